@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := expectations flows sql tasks
+
+.PHONY: install demo test lint types
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tallyveil needs Python 3.11 or later")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# The demo has a workspace of its own, so it never touches a real ledger.
+demo: install
+	test -f out/demo/country/release.toml || $(BIN)/tallyveil synth --out out/demo/country
+	TALLYVEIL_HOME=out/demo/workspace $(BIN)/tallyveil release out/demo/country/release.toml \
+		--out out/demo/release-$$(date +%Y%m%d-%H%M%S)
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd .links && ../$(BIN)/lint-imports --config ../pyproject.toml --no-cache
+
+# mypy and import-linter cannot follow setuptools' package-dir, so they read links in the installed shape.
+types:
+	rm -rf .links && mkdir -p .links/tallyveil
+	for path in tallyveil/* $(FOLDERS); do ln -s ../../$$path .links/tallyveil/; done
+	cd .links && ../$(BIN)/mypy --config-file ../pyproject.toml --cache-dir ../.mypy_cache -p tallyveil

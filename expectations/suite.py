@@ -1,0 +1,69 @@
+"""Run a Great Expectations suite on a check table, without the library's false passes.
+
+DuckDB reduces the data to a check table, and the suite judges that table. A misspelt expectation, an empty
+suite, an empty table, a null and an error inside the library would each pass unnoticed; here each fails.
+"""
+
+import json
+import logging
+import os
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Check:
+    """One expectation's verdict. It quotes no value from the table."""
+
+    name: str
+    rule: str
+    passed: bool
+    error: str = ""
+
+
+def load_suite(name: str) -> list[dict[str, Any]]:
+    """The expectations of `name`.json. Each has a `meta` with the check's `name` and its `rule` in words."""
+    text = files(__package__).joinpath(f"{name}.json").read_text(encoding="utf-8")
+    return list(json.loads(text)["expectations"])
+
+
+def run_suite(expectations: list[dict[str, Any]], table: pd.DataFrame) -> list[Check]:
+    """One verdict for each expectation, in order."""
+    if not expectations:
+        return [Check("suite", "The suite has checks.", False, "the suite is empty")]
+    results = _validate(expectations, table) if len(table) else {}
+    checks = []
+    for expectation in expectations:
+        name, column = expectation["meta"]["name"], expectation["kwargs"].get("column")
+        if not len(table):
+            error = "there was nothing to check"
+        elif name not in results:
+            error = "the check did not run"
+        elif column is not None and (column not in table or table[column].isna().any()):
+            error = "the check has no value to judge"
+        else:
+            error = ""
+        checks.append(Check(name, expectation["meta"]["rule"], not error and results[name], error))
+    return checks
+
+
+def _validate(expectations: list[dict[str, Any]], table: pd.DataFrame) -> dict[str, bool]:
+    os.environ["GX_ANALYTICS_ENABLED"] = "false"
+    logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
+    import great_expectations as gx  # takes seconds to import
+    from great_expectations.data_context.types.base import ProgressBarsConfig
+
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    asset = context.data_sources.add_pandas("checks").add_dataframe_asset("checks")
+    batch = asset.add_batch_definition_whole_dataframe("checks").get_batch({"dataframe": table})
+    suite = gx.ExpectationSuite(name="checks", expectations=json.loads(json.dumps(expectations)))
+    verdicts: dict[str, bool] = {}
+    for result in batch.validate(suite, result_format="BOOLEAN_ONLY").results:
+        if result.expectation_config is not None:
+            name = (result.expectation_config.meta or {})["name"]
+            verdicts[name] = verdicts.get(name, True) and result.success is True
+    return verdicts

@@ -1,0 +1,1 @@
+"""Publish detailed counts of people under differential privacy."""

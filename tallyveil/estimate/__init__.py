@@ -1,0 +1,1 @@
+"""From noisy measurements to consistent whole counts. Nothing here reads confidential data."""

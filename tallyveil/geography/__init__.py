@@ -1,0 +1,1 @@
+"""Public geography: the list of areas, the spine, the invariants and the partitions."""

@@ -1,0 +1,1 @@
+"""Reading users' files. Whatever reads confidential records lives here."""

@@ -1,0 +1,1 @@
+"""The files of a release. Nothing here reads confidential data."""

@@ -1,0 +1,1 @@
+"""The privacy-critical core: accounting, exact noise, the ledger and measuring."""

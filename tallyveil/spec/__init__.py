@@ -1,0 +1,1 @@
+"""The configuration language and the specification that it resolves to."""

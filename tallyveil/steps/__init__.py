@@ -1,0 +1,1 @@
+"""The five steps of a release, callable without Prefect."""

@@ -1,0 +1,1 @@
+"""Thin Prefect tasks, one module a step. They pass paths, never data."""
