@@ -1,0 +1,61 @@
+"""What is decided for the whole country at once. It has one entry a block group, so it is small."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from tallyveil.synth.areas import BlockGroups, draw_block_groups, scaled
+from tallyveil.synth.communities import draw_group_mixes
+from tallyveil.synth.facilities import Sites, draw_sites
+from tallyveil.synth.places import Places, draw_places
+from tallyveil.synth.shares import Floats, Ints, divide
+
+# A block group has 1,000 block numbers. These caps leave 100 of them for sites with a block of their own.
+MOST_SETTLED, MOST_VACANT, MOST_EMPTY = 450, 50, 400
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Arrays run over block groups."""
+
+    groups: BlockGroups
+    sites: Sites
+    places: Places
+    mix: Floats
+    household_people: Ints
+    settled_blocks: Ints  # those that share the household population
+    vacant_blocks: Ints  # those whose housing is all vacant
+    empty_blocks: Ints  # those with no unit
+    blocks: Ints  # all of these, and those that hold only a site
+
+    def batches(self, people: int) -> Iterator[slice]:
+        """Runs of block groups with about this many people each."""
+        batch = (np.cumsum(self.groups.people) - self.groups.people) // people
+        edges = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(self.groups)]
+        return (slice(start, stop) for start, stop in pairwise(edges))
+
+
+def draw_plan(people: int, rng: np.random.Generator) -> Plan:
+    groups = draw_block_groups(people, rng)
+    sites = draw_sites(groups, rng)
+    count = len(groups)
+
+    # Facilities displace households, though never all of them, so that counties keep their sizes.
+    in_sites = np.bincount(sites.group, sites.people, count)
+    room = np.maximum(groups.people - in_sites, 0.05 * groups.people)
+    household_people = divide(people - int(sites.people.sum()), room)
+
+    # The countryside has more blocks for its people, and far more with nobody in them.
+    extent = room**0.6 * np.exp(-1.1 * groups.urban) * rng.lognormal(0, 0.45, count)
+    wilds = extent * np.exp(-1.2 * groups.urban) * rng.lognormal(0, 0.7, count)
+    settled = 1 + divide(scaled(5_620_000, people, at_least=3 * count) - count, extent)
+    settled = settled.clip(max=MOST_SETTLED)
+    vacant = divide(scaled(150_000, people, at_least=4), wilds).clip(max=MOST_VACANT)
+    empty = divide(scaled(2_300_000, people, at_least=count), wilds).clip(max=MOST_EMPTY)
+    blocks = settled + vacant + empty + np.bincount(sites.group[sites.own_block], minlength=count)
+
+    places = draw_places(groups, blocks, rng)
+    mix = draw_group_mixes(groups, rng)
+    return Plan(groups, sites, places, mix, household_people, settled, vacant, empty, blocks)
