@@ -29,7 +29,7 @@ def divide_each(totals: Ints, sizes: Ints, weights: Floats) -> Ints:
     """
     first = starts(sizes)
     quotas = weights * np.repeat(totals / np.add.reduceat(weights, first), sizes)
-    return np.diff(np.rint(np.cumsum(quotas)).astype(np.int64), prepend=0)
+    return np.diff(np.rint(np.cumsum(quotas)), prepend=0).astype(np.int64)
 
 
 def divide(total: int, weights: Floats) -> Ints:
