@@ -72,3 +72,17 @@ class GateFailed(TallyveilError):
     """A check on the release failed, so nothing was published."""
 
     exit_status = 4
+
+
+class DiskFull(TallyveilError):
+    """A write failed for lack of space."""
+
+    def __str__(self) -> str:
+        return (
+            f"The disk is full (the workspace is {self.args[0]}). Free some space and run the same command "
+            "again: it resumes, with the same measurements and no second charge."
+        )
+
+
+class SolverFailed(TallyveilError):
+    """No solver found a family's optimum."""

@@ -1,0 +1,106 @@
+"""Files and folders that appear whole or not at all, and survive a power cut once they have appeared."""
+
+import errno
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tallyveil.errors import ConfigError
+
+PARTIAL = ".partial"
+
+
+def partial_path(path: Path) -> Path:
+    """A hidden, unique name beside `path`, which no reader looks at."""
+    return path.with_name(f".{path.name}.{secrets.token_hex(6)}{PARTIAL}")
+
+
+def sync(path: Path) -> None:
+    """Force a file's content, or a folder's list of names, onto the disk."""
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """A name to write to, which becomes `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_path(path)
+    try:
+        yield partial
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    with atomic_file(path) as partial:
+        partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def require_new(path: Path) -> None:
+    """Refuse, before any work is done, a destination that exists or cannot be made."""
+    if os.path.lexists(path):
+        raise ConfigError(f"{path} exists, and is never overwritten. Choose a new --out.")
+    parent = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
+    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+        raise ConfigError(f"{path} cannot be made: {parent} is not a writable folder. Choose another --out.")
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which becomes `path` if the block ends well. `path` is never overwritten."""
+    require_new(path)
+    partial = partial_path(path.absolute())
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        _rename_new(partial, path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def move_folder(source: Path, path: Path) -> None:
+    """Make `source` appear as `path`, whole, even on another file system."""
+    path.absolute().parent.mkdir(parents=True, exist_ok=True)
+    try:
+        _rename_new(source, path)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        with new_folder(path) as partial:
+            shutil.copytree(source, partial, dirs_exist_ok=True)
+        shutil.rmtree(source)
+
+
+def remove_partials(folder: Path) -> None:
+    """Delete what interrupted writers left under a folder."""
+    for path in list(folder.rglob(f".*{PARTIAL}")):
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _rename_new(source: Path, path: Path) -> None:
+    for entry in [*source.rglob("*"), source]:
+        sync(entry)
+    require_new(path)
+    source.rename(path)  # fails if a folder with content has appeared since
+    sync(path.absolute().parent)

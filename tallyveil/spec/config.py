@@ -1,0 +1,161 @@
+"""Read a user's configuration file: merge its preset, check every key, and resolve it."""
+
+import datetime
+import tomllib
+import typing
+from dataclasses import dataclass
+from decimal import Decimal
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from tallyveil.errors import ConfigError
+from tallyveil.spec.domain import unknown_name
+from tallyveil.spec.schema import ConfigDocument, SpecificationDocument
+from tallyveil.spec.specification import Specification, resolve
+
+# A path, or in Python an Arrow table.
+Source = Any
+# Tables of shares and groups mean something only as a whole, so the user's replaces the preset's.
+REPLACED_WHOLE = {"levels", "queries", "groups", "where", "occupied"}
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    persons: Source
+    units: Source | None
+    areas: Source | None
+    count: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    specification: Specification
+    inputs: Inputs
+    document: ConfigDocument
+
+    @property
+    def dataset(self) -> str:
+        return self.document.dataset
+
+    @property
+    def period(self) -> str:
+        return self.document.period
+
+
+def load_config(path: Path | str) -> Config:
+    """The configuration in a TOML file. Its paths are relative to that file."""
+    path = Path(path).absolute()
+    document = read_toml(path)
+    try:
+        return config_from(document, path.parent)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def config_from(document: dict[str, Any], folder: Path) -> Config:
+    """The configuration that a parsed TOML document describes."""
+    if isinstance(document.get("period"), datetime.date):
+        document = document | {"period": document["period"].isoformat()}
+    if "budget" in document and _sets_amount(document["budget"]):
+        for name in ("persons", "units"):
+            if isinstance(section := document.get(name), dict) and _sets_amount(section.get("budget")):
+                raise ConfigError(f"Set the budget under [budget] or under [{name}.budget], not both.")
+    if "preset" in document:
+        document = _merge(_preset(str(document["preset"])), document)
+    parsed = validated(ConfigDocument, document)
+    parts = {name: getattr(parsed, name) for name in SpecificationDocument.model_fields}
+    specification = resolve(SpecificationDocument(**parts))
+    given = parsed.input
+    if specification.units and given.units is None:
+        raise ConfigError(
+            "input.units is missing. This specification publishes each area's units exactly, and they decide "
+            "which areas are measured: taking the areas from the person file would show where people live. "
+            "Give a unit file (for PPMF data, the unit file of the same vintage), or write a specification "
+            "with no [units] section and give a public list of areas as input.areas."
+        )
+    if given.units is not None and not specification.units:
+        raise ConfigError("input.units is given, and no [units] section describes it. Add one.")
+    if given.units is None and given.areas is None:
+        raise ConfigError(
+            "input.areas is missing. With no unit file, a public list of all areas must give the geography: "
+            "taking the areas from the records would show where people live."
+        )
+    if given.areas is None and (parsed.split_by or parsed.area_kinds):
+        raise ConfigError("`split_by` and `area_kinds` name columns of input.areas, which is not given.")
+    paths = [None if p is None else folder / Path(p).expanduser() for p in (given.persons, given.units, given.areas)]
+    return Config(specification, Inputs(paths[0], paths[1], paths[2], given.count), parsed)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return tomllib.loads(text, parse_float=Decimal)
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Give a TOML file, saved as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+
+
+Model = typing.TypeVar("Model", bound=BaseModel)
+
+
+def validated(model: type[Model], document: dict[str, Any]) -> Model:
+    """The document as the model, or an error that names each wrong key and its likely fix."""
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        problems = []
+        for fault in sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")[:5]:
+            *parents, last = map(str, fault["loc"])
+            key = ".".join([*parents, last])
+            if fault["type"] == "extra_forbidden":
+                problems.append(str(unknown_name(key, last, _keys_at(model, parents))))
+            elif fault["type"] == "missing":
+                problems.append(f"{key} is missing. Add it.")
+            elif last == "[key]" or key.endswith("name"):
+                problems.append(f"{key}: a name is letters, digits and _, and starts with a letter.")
+            else:
+                problems.append(f"{key}: {fault['msg'].removeprefix('Value error, ')}.")
+        raise ConfigError("\n".join(problems)) from None
+
+
+def _keys_at(model: type[BaseModel], path: list[str]) -> list[str]:
+    for step in path:
+        pending = [model.model_fields[step].annotation] if step in model.model_fields else []
+        while pending:
+            kind = pending.pop()
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                model = kind
+                break
+            pending.extend(typing.get_args(kind))
+    return list(model.model_fields)
+
+
+def _preset(name: str) -> dict[str, Any]:
+    presets = {f.name.removesuffix(".toml"): f for f in files(__package__).iterdir() if f.name.endswith(".toml")}
+    if name not in presets:
+        raise unknown_name("preset", name, presets)
+    return tomllib.loads(presets[name].read_text(encoding="utf-8"), parse_float=Decimal)
+
+
+def _sets_amount(section: object) -> bool:
+    return isinstance(section, dict) and ("rho" in section or "epsilon" in section)
+
+
+def _merge(preset: dict[str, Any], own: dict[str, Any], whole: bool = False) -> dict[str, Any]:
+    merged = dict(preset)
+    if _sets_amount(own):
+        merged = {key: value for key, value in merged.items() if key not in ("rho", "epsilon")}
+    if "queries" in own:
+        merged.pop("queries_at", None)
+    for key, value in own.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        replaced = whole or key in REPLACED_WHOLE or not both
+        merged[key] = value if replaced else _merge(merged[key], value, whole=key == "queries_at")
+    return merged

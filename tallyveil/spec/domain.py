@@ -1,0 +1,164 @@
+"""The cells of a universe, with named axes, so that no other code counts axis positions."""
+
+import difflib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from tallyveil.arrays import Bools, Ints
+from tallyveil.errors import ConfigError
+from tallyveil.spec.schema import AttributeSection, RecodeSection, UniverseSection
+
+MAX_CELLS = 200_000
+RESERVED = ("total", "detailed")
+
+
+def unknown_name(key: str, name: str, known: Iterable[str]) -> ConfigError:
+    """The error for a name that is not among `known`, with the nearest one."""
+    choices = list(known)
+    near = difflib.get_close_matches(name, choices, 1)
+    listed = ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")
+    fix = f'Did you mean "{near[0]}"?' if near else f"Use one of: {listed}." if choices else "Remove it."
+    return ConfigError(f'{key}: "{name}" is not known. {fix}')
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An attribute, or a recode of one. `group` maps each of the attribute's values to its own, or to -1."""
+
+    name: str
+    attribute: str
+    column: str | None
+    values: tuple[str, ...]
+    labels: tuple[str, ...]
+    group: tuple[int, ...]
+    bands: tuple[int, ...] = ()
+    maximum: int | None = None
+    unknown: str | None = None
+
+    def positions(self, key: str, values: Iterable[str]) -> list[int]:
+        """Where each value, given by code or label, stands on the axis."""
+        known = {text: i for texts in (self.labels, self.values) for i, text in enumerate(texts)}
+        for value in values:
+            if value not in known:
+                raise unknown_name(key, value, self.values)
+        return [known[value] for value in values]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Every combination of the attributes' values, the last attribute running fastest."""
+
+    attributes: tuple[Axis, ...]
+    recodes: tuple[Axis, ...]
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(axis.values) for axis in self.attributes)
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def axes(self) -> dict[str, Axis]:
+        return {axis.name: axis for axis in self.attributes + self.recodes}
+
+    def axis(self, key: str, name: str) -> Axis:
+        if name not in self.axes:
+            raise unknown_name(key, name, self.axes)
+        return self.axes[name]
+
+    def position(self, name: str) -> int:
+        """The place of an axis's attribute among the attributes."""
+        return [axis.name for axis in self.attributes].index(self.axes[name].attribute)
+
+    def codes(self, name: str) -> Ints:
+        """Each cell's position on the axis, or -1 where a recode leaves the cell out."""
+        at = self.position(name)
+        own = np.arange(self.size) // math.prod(self.shape[at + 1 :]) % self.shape[at]
+        return np.array(self.axes[name].group, dtype=np.int64)[own]
+
+    def marginal(self, names: Sequence[str]) -> tuple[Ints, int]:
+        """The one answer of the marginal that each cell counts in (-1: none), and the number of answers."""
+        index, size = np.zeros(self.size, np.int64), 1
+        for name in names:
+            codes, length = self.codes(name), len(self.axes[name].values)
+            index = np.where((index < 0) | (codes < 0), -1, index * length + codes)
+            size *= length
+        return index, size
+
+    def select(self, key: str, where: Mapping[str, Sequence[str]]) -> Bools:
+        """The cells that have one of the listed values on every named axis."""
+        chosen = np.ones(self.size, bool)
+        for name, values in where.items():
+            positions = self.axis(key, name).positions(f"{key}.{name}", values)
+            chosen &= np.isin(self.codes(name), positions)
+        return chosen
+
+
+def resolve_domain(key: str, section: UniverseSection) -> Domain:
+    attributes = {n: _attribute(f"{key}.attributes.{n}", n, a) for n, a in section.attributes.items()}
+    recodes = [_recode(f"{key}.recodes.{n}", n, r, attributes) for n, r in section.recodes.items()]
+    names = [*attributes, *section.recodes]
+    for name in names:
+        if name in RESERVED or names.count(name) > 1:
+            raise ConfigError(f'{key}: the name "{name}" is reserved or used twice. Choose another.')
+    domain = Domain(tuple(attributes.values()), tuple(recodes))
+    if domain.size > MAX_CELLS:
+        raise ConfigError(
+            f"{key}: the attributes make {domain.size:,} cells, and the limit is {MAX_CELLS:,}. "
+            "Group values (bands, fewer codes) or drop an attribute."
+        )
+    return domain
+
+
+def _attribute(key: str, name: str, section: AttributeSection) -> Axis:
+    if (section.values is None) == (section.bands is None):
+        raise ConfigError(f"{key}: give either `values` or `bands`.")
+    values = list(section.values or _band_codes(key, section))
+    if section.maximum is not None and not section.bands:
+        raise ConfigError(f"{key}: `maximum` applies only to `bands`. Remove it.")
+    if section.unknown is not None and section.unknown not in values:
+        values.append(section.unknown)
+    labels = list(section.labels or values)
+    if len(labels) == len(values) - 1 and section.unknown == values[-1]:
+        labels.append(values[-1])
+    if len(labels) != len(values):
+        raise ConfigError(f"{key}: there are {len(values)} values and {len(labels)} labels. Give one each.")
+    owners: dict[str, int] = {}
+    for i, text in [*enumerate(values), *enumerate(labels)]:
+        if owners.setdefault(text.strip().casefold(), i) != i:
+            raise ConfigError(f'{key}: "{text}" names two values. Make codes and labels distinct.')
+    group, bands = tuple(range(len(values))), tuple(section.bands or ())
+    column = section.column or name
+    return Axis(name, name, column, tuple(values), tuple(labels), group, bands, section.maximum, section.unknown)
+
+
+def _band_codes(key: str, section: AttributeSection) -> list[str]:
+    starts = section.bands or []
+    if any(a >= b for a, b in pairwise(starts)) or (section.maximum is not None and section.maximum < starts[-1]):
+        raise ConfigError(f"{key}: `bands` are each band's first value. They must rise, up to `maximum`.")
+    return [str(a) if b == a + 1 else f"{a}-{b - 1}" for a, b in pairwise(starts)] + [f"{starts[-1]}+"]
+
+
+def _recode(key: str, name: str, section: RecodeSection, attributes: Mapping[str, Axis]) -> Axis:
+    if section.of not in attributes:
+        raise unknown_name(f"{key}.of", section.of, attributes)
+    source = attributes[section.of]
+    group = [-1] * len(source.values)
+    for i, members in enumerate(section.groups.values()):
+        for at in source.positions(f"{key}.groups", members):
+            if group[at] != -1:
+                raise ConfigError(
+                    f'{key}: "{source.values[at]}" is in two groups. The privacy guarantee needs each '
+                    "record to count in one cell of a query, so put it in one group."
+                )
+            group[at] = i
+    if section.column and -1 in group:
+        raise ConfigError(f"{key}: a recode with a `column` must put every value of {source.name} in a group.")
+    return Axis(name, source.name, section.column, tuple(section.groups), tuple(section.groups), tuple(group))

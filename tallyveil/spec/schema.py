@@ -1,0 +1,162 @@
+"""The configuration language: every key, its type and its default. `docs/configuration.md` explains them."""
+
+from decimal import Decimal
+from fractions import Fraction
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator
+
+
+def exact(value: object) -> Fraction:
+    """A number as written, with no binary rounding: 0.1 is one tenth."""
+    try:
+        if isinstance(value, bool) or not isinstance(value, int | float | str | Decimal | Fraction):
+            raise ValueError
+        if "/" not in str(value) and abs(Decimal(str(value)).adjusted()) > 300:
+            raise ValueError
+        return Fraction(str(value).replace(" ", ""))
+    except (ValueError, ArithmeticError):
+        raise ValueError('must be a number, or a fraction in quotes such as "1/3"') from None
+
+
+def _code(value: object) -> object:
+    return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Exact = Annotated[Fraction, PlainValidator(exact), PlainSerializer(str)]
+Code = Annotated[str, BeforeValidator(_code), Field(min_length=1)]
+Codes = Annotated[list[Code], BeforeValidator(_listed), Field(min_length=1)]
+Name = Annotated[str, Field(pattern=r"^[^\W\d]\w*$", max_length=60)]
+Where = dict[str, Codes]
+Shares = dict[str, Exact]
+Count = Annotated[int, Field(ge=0, le=10**9, strict=True)]
+Width = Annotated[int, Field(ge=1, le=60, strict=True)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class LevelSection(Section):
+    name: Name
+    column: str | None = None
+    width: Width | None = None
+    prefix: Width | None = None
+    within_parent: bool = False
+
+
+class GeographySection(Section):
+    root: Name = "nation"
+    root_id: Code = "all"
+    code: str | None = None
+    digits_only: bool = False
+    levels: Annotated[list[LevelSection], Field(min_length=1, max_length=12)]
+
+
+class AttributeSection(Section):
+    column: str | None = None
+    values: Codes | None = None
+    labels: list[str] | None = None
+    bands: Annotated[list[int], Field(min_length=1)] | None = None
+    maximum: int | None = None
+    unknown: Code | None = None
+
+
+class RecodeSection(Section):
+    of: str
+    groups: Annotated[dict[str, Codes], Field(min_length=1)]
+    column: str | None = None
+
+
+class UniverseBudgetSection(Section):
+    rho: Exact | None = None
+    epsilon: Exact | None = None
+    levels: Shares | None = None
+    queries: Shares | None = None
+    queries_at: dict[str, Shares] = {}
+
+
+class UniverseSection(Section):
+    attributes: dict[Name, AttributeSection] = {}
+    recodes: dict[Name, RecodeSection] = {}
+    structural_zeros: list[Where] = []
+    rounding_order: list[str] | None = None
+    totals_first: list[str] | None = None
+    budget: UniverseBudgetSection = UniverseBudgetSection()
+
+
+class PersonsSection(UniverseSection):
+    invariant_total: str | None = None
+
+
+class ResidenceSection(Section):
+    """How persons live in units."""
+
+    attribute: str | None = None
+    unit_attribute: str | None = None
+    min_per_unit: Count | dict[str, Count] = 0
+    max_per_unit: Count | dict[str, Count] = 99_999
+    occupied: Where | None = None
+
+
+class LinesSection(Section):
+    label: str | None = None
+    where: Where = {}
+    by: list[str] = []
+    table: str | None = None
+
+
+class TableSection(Section):
+    title: str = ""
+    universe: Literal["persons", "units"] = "persons"
+    prefix: Name | None = None
+    where: Where = {}
+    by: list[str] | None = None
+    lines: list[LinesSection] | None = None
+
+
+class BudgetSection(Section):
+    rho: Exact | None = None
+    epsilon: Exact | None = None
+    delta: Exact = Fraction(1, 10**10)
+    mechanism: Literal["discrete_gaussian", "discrete_laplace"] = "discrete_gaussian"
+
+
+class SolverSection(Section):
+    name: str = "highs"
+    pyomo_rounds_down_to: str | None = None
+
+
+class SpecificationDocument(Section):
+    """What is counted, where, and at what privacy. A release's manifest carries it, fully resolved."""
+
+    geography: GeographySection
+    persons: PersonsSection
+    units: UniverseSection | None = None
+    residence: ResidenceSection = ResidenceSection()
+    budget: BudgetSection = BudgetSection()
+    tables: dict[Name, TableSection] = {}
+    solver: SolverSection = SolverSection()
+
+
+class InputSection(Section):
+    persons: str
+    units: str | None = None
+    areas: str | None = None
+    count: str | None = None
+
+
+class ConfigDocument(SpecificationDocument):
+    """A user's file, after the preset has been merged in."""
+
+    dataset: Annotated[str, Field(min_length=1, max_length=200, pattern=r"^\S(.*\S)?$")]
+    preset: str | None = None
+    period: Annotated[str, BeforeValidator(_code), Field(max_length=100)] = ""
+    revision: Annotated[int, Field(ge=1, strict=True)] = 1
+    input: InputSection
+    area_kinds: list[str] | None = None
+    split_by: list[str] | None = None

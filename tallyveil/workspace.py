@@ -1,0 +1,82 @@
+"""The private folder that holds the ledger, cross-tabs, measurements and scratch files."""
+
+import errno
+import os
+import secrets
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import platformdirs
+
+from tallyveil.errors import ConfigError, DiskFull, InputRefused, TallyveilError
+
+
+@dataclass(frozen=True)
+class Workspace:
+    home: Path
+
+    @classmethod
+    def open(cls, home: Path | str | None = None) -> "Workspace":
+        """The workspace at `home`, else at $TALLYVEIL_HOME, else in the user's data folder."""
+        chosen = home or os.environ.get("TALLYVEIL_HOME") or platformdirs.user_data_dir("tallyveil")
+        path = Path(chosen).expanduser().absolute()
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.chmod(0o700)
+        except OSError as error:
+            raise ConfigError(
+                f"The workspace {path} cannot be made private: {error.strerror}. "
+                "Set TALLYVEIL_HOME to a folder that you own."
+            ) from None
+        return cls(path)
+
+    @property
+    def ledger(self) -> Path:
+        return self.home / "ledger.sqlite"
+
+    def folder(self, name: str) -> Path:
+        path = self.home / name
+        path.mkdir(exist_ok=True)
+        return path
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private folder that is removed afterwards."""
+        with tempfile.TemporaryDirectory(dir=self.folder("scratch")) as path:
+            yield Path(path)
+
+    def new_name(self, folder: str, suffix: str = "") -> Path:
+        return self.folder(folder) / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}{suffix}"
+
+    def refusal(self, reasons: str, values: str = "", kind: type[InputRefused] = InputRefused) -> InputRefused:
+        """Write down why input was refused, and give the error that says only where."""
+        path = self.new_name("refusals", ".txt")
+        path.write_text(reasons + (kind.VALUES_HEADING + values if values else "") + "\n", encoding="utf-8")
+        return kind(path)
+
+    @contextmanager
+    def confidential(self) -> Iterator[None]:
+        """Keep the text of unforeseen errors, which may quote records, inside the workspace."""
+        try:
+            yield
+        except TallyveilError:
+            raise
+        except Exception as error:
+            if is_disk_full(error):
+                raise DiskFull(self.home) from None
+            path = self.new_name("errors", ".txt")
+            path.write_text(traceback.format_exc(), encoding="utf-8")
+            raise TallyveilError(
+                f"A step that reads confidential data failed. The cause is in {path}, which may quote records."
+            ) from None
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Whether the operating system, DuckDB, Arrow or SQLite reports a lack of space."""
+    signs = ("No space left on device", "Disk quota exceeded", "database or disk is full")
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or any(s in str(error) for s in signs)
