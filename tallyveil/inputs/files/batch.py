@@ -1,10 +1,15 @@
 """What every format is read into."""
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+# Far below the 2 GiB that one Arrow text column can hold.
+_BATCH_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -18,3 +23,51 @@ class Batch:
     file: str
     table: pa.Table
     lines: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to read from a table. `columns` maps each asked name to its position in the header."""
+
+    columns: Mapping[str, int]
+    batch_rows: int
+    keep_blank_rows: bool
+
+
+class OpenTable(Protocol):
+    """One table in a file: the whole file, a sheet, or a member of a zip."""
+
+    file: str
+    names: Sequence[str]
+    # The first rows as text, where the format has no header of its own and so may lack one.
+    head: Sequence[Sequence[str]]
+
+    def batches(self, request: Request) -> Iterator[Batch]: ...
+
+
+def numbered(first: int, count: int) -> NDArray[np.int64]:
+    return np.arange(first, first + count, dtype=np.int64)
+
+
+def resized(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
+    """The same rows of one file, in batches of at most `rows`, none of them empty."""
+    held: list[Batch] = []
+    held_rows = held_bytes = 0
+    for batch in batches:
+        start = 0
+        while start < len(batch.lines):
+            lines = batch.lines[start : start + rows - held_rows]
+            held.append(Batch(batch.file, batch.table.slice(start, len(lines)), lines))
+            start += len(lines)
+            held_rows += len(lines)
+            held_bytes += held[-1].table.nbytes
+            if held_rows == rows or held_bytes > _BATCH_BYTES:
+                full, held, held_rows, held_bytes = _joined(held), [], 0, 0
+                yield full
+    if held:
+        yield _joined(held)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    table = pa.concat_tables([batch.table for batch in batches]).combine_chunks()
+    return Batch(batches[0].file, table, np.concatenate([batch.lines for batch in batches]))

@@ -1,34 +1,33 @@
-import csv
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+"""Reading a source: choosing each file's table, and keeping its values out of every error."""
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
+import errno
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 from tallyveil.errors import UnreadableFile
-from tallyveil.inputs.files.batch import Batch
-from tallyveil.inputs.files.header import fold
-from tallyveil.inputs.files.sources import Source, exists, paths_of
+from tallyveil.inputs.files import packing
+from tallyveil.inputs.files.batch import Batch, OpenTable, Request
+from tallyveil.inputs.files.columnar import MemoryTable
+from tallyveil.inputs.files.formats import Opener
+from tallyveil.inputs.files.header import locate, matches, resembles
+from tallyveil.inputs.files.sources import Source, paths_of
 
-
-def _tables(source: Source) -> Iterator[tuple[str, pa.Table, int]]:
-    if not exists(source):
-        raise UnreadableFile(f"{source} does not exist. Check the path.")
-    if not isinstance(source, Path):
-        yield "the table", source, 1
-    for path in paths_of(source):
-        if path.suffix == ".parquet":
-            yield path.name, pq.read_table(path), 1
-        else:
-            with path.open(newline="", encoding="utf-8-sig") as text:
-                names, *rows = (row or [""] for row in csv.reader(text))
-            columns = [pa.array([row[i] for row in rows], pa.string()) for i in range(len(names))]
-            yield path.name, pa.table(columns, names=names), 2
+T = TypeVar("T")
 
 
 def read_header(source: Source, expected: Sequence[str] = (), *, scratch: Path) -> tuple[str, ...]:
-    return tuple(name.strip() for name in next(_tables(source))[1].column_names)
+    """The first file's column names as written, stripped.
+
+    `expected` names help to find the header under title rows, and the table among several sheets. A file
+    with no header gives its first record, so treat the result as confidential.
+    """
+    file, part = _files(source)[0]
+    with ExitStack() as cleanup:
+        table = _guarded(file, partial(_open, part, file, Opener(expected, scratch, cleanup), ()))
+        return tuple(name.strip() for name in table.names)
 
 
 def read_batches(
@@ -40,12 +39,102 @@ def read_batches(
     batch_rows: int = 2_000_000,
     keep_blank_rows: bool = False,
 ) -> Iterator[Batch]:
-    for file, table, first in _tables(source):
-        found = {fold(name): i for i, name in enumerate(table.column_names)}
-        if missing := [name for name in required if fold(name) not in found]:
-            raise UnreadableFile(f"{file} has no column {', '.join(missing)}. Add or rename it.")
-        asked = [name for name in (*required, *optional) if fold(name) in found]
-        text = pa.table({name: table.column(found[fold(name)]).cast(pa.string()) for name in asked})
-        for start in range(0, len(text), batch_rows):
-            part = text.slice(start, batch_rows)
-            yield Batch(file, part, np.arange(len(part), dtype=np.int64) + first + start)
+    """Every row of the source, in order, in batches of at most `batch_rows`.
+
+    Blank rows of text files and sheets are passed over. With `keep_blank_rows`, one that has a place for
+    every column is a row of blanks; in a file of one column that is any empty line below the header.
+    A fault may come after some batches, so use nothing until the last has been read.
+    """
+    if batch_rows < 1:
+        raise ValueError("batch_rows must be at least 1")
+    first: tuple[str, set[str]] | None = None
+    for file, part in _files(source):
+        with ExitStack() as cleanup:
+            opener = Opener((*required, *optional), scratch, cleanup)
+            table = _guarded(file, partial(_open, part, file, opener, required))
+            columns = locate(table.file, table.names, required, optional)
+            first = first or (table.file, set(columns))
+            if differing := sorted(first[1] ^ set(columns)):
+                raise UnreadableFile(
+                    f"Only one of {first[0]} and {table.file} has the column {', '.join(differing)}. "
+                    "Give all the files the same columns."
+                )
+            request = Request(columns, batch_rows, keep_blank_rows)
+            batches = cleanup.enter_context(closing(_batches(table, request)))
+            while batch := _guarded(table.file, partial(next, batches, None)):
+                yield batch
+
+
+def _batches(table: OpenTable, request: Request) -> Generator[Batch, None, None]:
+    yield from table.batches(request)
+
+
+def _files(source: Source) -> list[tuple[str, Source]]:
+    """Each file of the source, with its name for messages."""
+    if not isinstance(source, Path):
+        return [("the table", source)]
+    paths = _guarded(str(source), partial(paths_of, source))
+    if not paths and source.is_dir():
+        raise UnreadableFile(
+            f"The folder {source} holds no Parquet files. For other files, give a pattern such as "
+            f"{source / '*.csv'}."
+        )
+    if not paths:
+        raise UnreadableFile(f"No file matches {source}. Check the path.")
+    distinct = len({path.name for path in paths}) == len(paths)
+    return [(path.name if distinct else str(path), path) for path in paths]
+
+
+def _open(source: Source, file: str, opener: Opener, required: Sequence[str]) -> OpenTable:
+    """The file's one table that has the expected columns."""
+    if not isinstance(source, Path):
+        return MemoryTable(source)
+    tables = opener.tables(packing.plain(source, file))
+    if not tables:
+        raise UnreadableFile(f"{file} is empty. It needs a header row with the column names, then the rows.")
+
+    def merit(table: OpenTable) -> tuple[int, int]:
+        return matches(table.names, required), matches(table.names, opener.expected)
+
+    best = max(tables, key=merit)
+    if opener.expected and not any(merit(best)):
+        return best  # The missing columns are the fault to report.
+    for other in tables:
+        has_the_columns = merit(other) == merit(best) or (required and merit(other)[0] == merit(best)[0])
+        if other is not best and (has_the_columns or _continues(other, best)):
+            raise UnreadableFile(
+                f"Both {best.file} and {other.file} look like the table to read. Keep only one in the "
+                "file. If both hold rows, save each as a file with a header, and name them with a pattern "
+                "such as part-*.csv."
+            )
+    return best
+
+
+def _continues(other: OpenTable, table: OpenTable) -> bool:
+    """Whether `other` may be more of the table's rows, with no header or a misspelt one."""
+    if len(other.names) != len(table.names):
+        return False
+    if matches(other.names, table.names) >= max(1, len(table.names) - 1):
+        return True
+    return any(resembles(row, table.head) for row in other.head[:1])
+
+
+def _guarded(file: str, action: Callable[[], T]) -> T:
+    """Run `action`. Libraries quote the data in their errors, so none leaves here, even as context."""
+    try:
+        return action()
+    except UnreadableFile as error:
+        problem, quoted = str(error), error.quoted
+    except MemoryError:
+        problem, quoted = f"{file} does not fit in memory. Save it as CSV or Parquet, which are streamed.", ""
+    except Exception as error:
+        problem, quoted = _explained(file, error), f"{type(error).__name__}: {error}"
+    raise UnreadableFile(problem, quoted) from None
+
+
+def _explained(file: str, error: Exception) -> str:
+    if isinstance(error, PermissionError):
+        return f"{file} cannot be opened. Check its permissions, and close any program that has it open."
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return f"There is no room to unpack {file}. Free some space on the workspace's disk."
+    return f"{file} is cut short or damaged. Copy or export it again."

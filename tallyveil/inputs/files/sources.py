@@ -1,4 +1,5 @@
-import glob
+"""Which files a source stands for."""
+
 from pathlib import Path
 from typing import TypeAlias
 
@@ -6,14 +7,43 @@ import pyarrow as pa
 
 Source: TypeAlias = Path | pa.Table
 
-
-def paths_of(source: Source) -> list[Path]:
-    if not isinstance(source, Path):
-        return []
-    if source.is_dir():
-        return sorted(source.rglob("*.parquet"))
-    return [source] if source.exists() else sorted(map(Path, glob.glob(str(source))))  # noqa: PTH207
+PARQUET_MARK = b"PAR1"
 
 
 def exists(source: Source) -> bool:
+    """Whether there is anything to read."""
     return not isinstance(source, Path) or bool(paths_of(source))
+
+
+def paths_of(source: Source) -> list[Path]:
+    """The file itself, a folder's Parquet files or a pattern's matches, sorted. A table has none."""
+    if not isinstance(source, Path):
+        return []
+    if source.is_dir():
+        return sorted(path for path in source.rglob("*") if _is_part(path, source))
+    if source.is_file():
+        return [source]
+    # Only the part that does not exist is a pattern: a real folder may have brackets in its name.
+    folder = next(parent for parent in source.parents if parent.is_dir()) if source.parents else source
+    pattern = source.relative_to(folder)
+    if not any(character in str(pattern) for character in "*?["):
+        return []
+    if any("**" in part and part != "**" for part in pattern.parts):
+        return []
+    matches = [match for match in folder.glob(str(pattern)) if not is_by_product(match.name)]
+    return sorted({path for match in matches for path in paths_of(match)})
+
+
+def is_by_product(name: str) -> bool:
+    """Hidden files, macOS resource forks and Excel's lock files hold no rows."""
+    return name.startswith((".", "~$", "__MACOSX"))
+
+
+def _is_part(path: Path, folder: Path) -> bool:
+    # Spark and Dask keep their bookkeeping under names that start with an underscore.
+    if not path.is_file() or any(part.startswith((".", "_")) for part in path.relative_to(folder).parts):
+        return False
+    if path.suffix.lower() in (".parquet", ".parq", ".pq"):
+        return True
+    with path.open("rb") as file:
+        return file.read(len(PARQUET_MARK)) == PARQUET_MARK

@@ -1,0 +1,59 @@
+"""Typed values as text, without inventing or losing a digit."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallyveil.errors import UnreadableFile
+
+
+def as_text(values: pa.Array, file: str, name: str) -> pa.Array:
+    """A column as text or a dictionary of text. Each distinct number is formatted once."""
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    if pa.types.is_nested(kind):
+        raise UnreadableFile(f"{file}: the column {name} holds lists or records. Give it one value a row.")
+    if pa.types.is_integer(values.type) or values.type in (pa.float32(), pa.float64()):
+        values = values.dictionary_encode()
+    if not pa.types.is_dictionary(values.type):
+        return _formatted(values, file, name)
+    words = _formatted(values.dictionary, file, name)
+    if words.null_count:
+        return words.take(values.indices).dictionary_encode()
+    return pa.DictionaryArray.from_arrays(values.indices.cast(pa.int32()), words, safe=False)
+
+
+def float_text(values: pa.Array, exact_below: float) -> pa.Array:
+    """Whole numbers as digits, others in their shortest form, and NaN as null.
+
+    From `exact_below` up the type has rounded the last digits away. Such a number keeps its exponent, so
+    that it cannot pass for a code.
+    """
+    numbers = values.to_numpy(zero_copy_only=False)
+    exact = np.abs(numbers) < exact_below
+    whole = exact & (numbers == np.trunc(numbers))
+    digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
+    text = pc.if_else(pa.array(whole), digits, values.cast(pa.string()))
+    rounded = ~exact & np.isfinite(numbers)
+    if rounded.any():
+        exponents = pa.array([np.format_float_scientific(number, trim="0") for number in numbers[rounded]])
+        text = pc.replace_with_mask(text, pa.array(rounded), exponents)
+    return pc.if_else(pa.array(np.isnan(numbers)), None, text)
+
+
+def _formatted(values: pa.Array, file: str, name: str) -> pa.Array:
+    kind = values.type
+    if pa.types.is_floating(kind):
+        digits = np.finfo(f"float{kind.bit_width}").nmant + 1
+        return float_text(values.cast(pa.float32()) if kind == pa.float16() else values, 2.0**digits)
+    try:
+        text = values.cast(pa.string())
+        text.validate(full=True)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise UnreadableFile(
+            f"{file}: the column {name} holds neither numbers nor UTF-8 text. Save it as text."
+        ) from None
+    if pa.types.is_decimal(kind):
+        return pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2")
+    if pa.types.is_timestamp(kind):
+        return pc.replace_substring_regex(text, r" 00:00:00(?:\.0+)?$", "")
+    return text

@@ -1,0 +1,168 @@
+import datetime
+import gzip
+import zipfile
+from decimal import Decimal
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyreadstat
+import pytest
+import xlsxwriter
+
+from tallyveil.inputs.files import exists, paths_of, read_header
+
+CSV = "id,name\n1001,Doña Ana\n1002,\n"
+FRAME = pd.DataFrame({"ID": [1001.0, 1002.0, 1.6], "x": [1, 2, 3], "Name": ["Doña Ana", "", "c"]})
+WRITERS = {
+    "parquet": lambda frame, path: frame.to_parquet(path),
+    "sav": pyreadstat.write_sav,
+    "zsav": lambda frame, path: pyreadstat.write_sav(frame, path, compress=True),
+    "dta": pyreadstat.write_dta,
+    "old.dta": lambda frame, path: frame.astype({"ID": "float32"}).to_stata(path, version=114),
+    "xpt": pyreadstat.write_xport,
+}
+
+
+def zipped(path, members):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return path
+
+
+def workbook(path, *sheets, corner=(0, 0)):
+    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+        for rows in sheets:
+            sheet = book.add_worksheet()
+            for at, row in enumerate(rows):
+                sheet.write_row(corner[0] + at, corner[1], row)
+    return path
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.parametrize("batch_rows", [1, 2, 100])
+def test_typed_formats_plain_and_packed(read, tmp_path, kind, batch_rows):
+    path = tmp_path / f"people.{kind}"
+    WRITERS[kind](FRAME, path)
+    content = path.read_bytes()
+    expected = [(1, "1001", "Doña Ana"), (2, "1002", ""), (3, "1.6", "c")]
+    for source in path, gzip.compress(content), zipped(tmp_path / "a.zip", {path.name: content}):
+        assert read(source, batch_rows=batch_rows) == expected
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.parametrize("kept", [0.5, 0.9])
+def test_typed_formats_cut_short(refusal, tmp_path, kind, kept):
+    path = tmp_path / f"people.{kind}"
+    WRITERS[kind](pd.DataFrame({"ID": [float(n) for n in range(3000)], "name": "SECRET"}), path)
+    content = path.read_bytes()
+    assert "cut short" in refusal(content[: int(len(content) * kept) // 80 * 80 + 7], batch_rows=1000)
+
+
+def test_spss_missing_codes_stay_codes(read, tmp_path):
+    frame = pd.DataFrame({"id": [99.0, None]})
+    pyreadstat.write_sav(frame, tmp_path / "a.sav", missing_ranges={"id": [99]})
+    assert read(tmp_path / "a.sav", ["id"]) == [(1, "99"), (2, "")]
+
+
+def test_a_transport_file_of_two_data_sets(refusal, tmp_path):
+    pyreadstat.write_xport(FRAME, tmp_path / "a.xpt")
+    content = (tmp_path / "a.xpt").read_bytes()
+    assert "several data sets" in refusal(content + content[240:])
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        (pa.array([1001, None, 2**62]), ["1001", "", str(2**62)]),
+        (pa.array([1001.0, float("nan"), None, 1.6, -0.0]), ["1001", "", "", "1.6", "0"]),
+        (pa.array([440070006002028.0, 1e17]), ["440070006002028", "1.0e+17"]),
+        (pa.array([1.6, 44007000600.0], pa.float32()), ["1.6", "4.4007002e+10"]),
+        (pa.array([True, False, None]), ["true", "false", ""]),
+        (pa.array([Decimal("1000.00"), Decimal("1.60"), Decimal("0.05")]), ["1000", "1.6", "0.05"]),
+        (pa.array(["01", None], pa.large_string()), ["01", ""]),
+        (pa.DictionaryArray.from_arrays(pa.array([1, None], pa.int8()), [5.0, 7.0]), ["7", ""]),
+        (pa.array([datetime.datetime(2020, 4, 1)]), ["2020-04-01"]),
+        (pa.nulls(2), ["", ""]),
+    ],
+)
+def test_values_as_text(read, tmp_path, values, text):
+    table = pa.table({"id": values})
+    pq.write_table(table, tmp_path / "a.parquet")
+    assert read(table, ["id"]) == read(tmp_path / "a.parquet", ["id"]) == list(enumerate(text, 1))
+
+
+def test_values_that_are_not_text(refusal):
+    assert "lists or records" in refusal(pa.table({"id": [["SECRET"]]}), ["id"])
+    assert "UTF-8" in refusal(pa.table({"id": [b"SECRET\xff"]}), ["id"])
+
+
+def test_workbook(read, scratch, tmp_path):
+    values = [1001, "01001", 1e-10, 440070006002028, 12345678901234567, True, datetime.date(2020, 4, 1)]
+    rows = [["People"], [], ["x", " ID", "name"], [], *(["x", value, "NA"] for value in values)]
+    path = workbook(tmp_path / "a.xlsx", [["Notes"], ["None"]], rows, [], corner=(2, 1))
+    text = ["1001", "01001", "1e-10", "440070006002028", "1.234567890123457e+16", "true", "2020-04-01"]
+    assert read(path) == read(path.read_bytes()) == [(at, value, "NA") for at, value in enumerate(text, 7)]
+    assert read_header(path, ["id"], scratch=scratch) == ("x", "ID", "name")
+
+
+@pytest.mark.parametrize(
+    "second", [[["id", "name"], [2, "b"]], [[2, "b"], [3, "c"]], [["id", "nmae"], [2, "b"]]]
+)
+def test_a_table_split_over_sheets_or_members(refusal, tmp_path, second):
+    first = [["id", "name"], [1, "SECRET"]]
+    assert "sheet 2 look like the table" in refusal(workbook(tmp_path / "a.xlsx", first, second))
+    files = {f"{n}.csv": "".join(f"{a},{b}\n" for a, b in rows) for n, rows in enumerate([first, second])}
+    assert "1.csv look like the table" in refusal(zipped(tmp_path / "a.zip", files))
+
+
+@pytest.mark.parametrize(
+    ("row", "column", "cause"),
+    [
+        (2, 1, "line 3: the column name holds an error"),
+        (900_000, 9000, "spans more"),
+        (2**20 - 1, 0, "cut it"),
+    ],
+)
+def test_workbook_faults(refusal, tmp_path, row, column, cause):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["id", "name"])
+        sheet.write_formula(row, column, "=NA()", None, "#N/A")
+    assert cause in refusal(tmp_path / "a.xlsx")
+
+
+def test_packed_text(read, tmp_path):
+    extras = {"README.txt": "Read me, please.\n", "guide.pdf": "%PDF-1.4", "__MACOSX/._a.csv": b"\0\5"}
+    archive = zipped(tmp_path / "a.zip", {**extras, "data/a.csv": CSV})
+    assert read(archive) == read(gzip.compress(CSV.encode("utf-16"))) == read(CSV)
+
+
+def test_packed_text_cut_short(refusal, tmp_path):
+    content = ("id,name\n" + "".join(f"{n},SECRET\n" for n in range(30_000))).encode()
+    assert "cut short" in refusal(gzip.compress(content)[:-4])
+    assert "cut short" in refusal(zipped(tmp_path / "a.zip", {"a.csv": content}).read_bytes()[:-30])
+
+
+def test_packing_beyond_the_limit(refusal, tmp_path):
+    content = b"id,name\n" + b"1,1\n" * 6_000_000
+    assert "times its size" in refusal(zipped(tmp_path / "a.zip", {"a.csv": content}))
+    assert "times its size" in refusal(gzip.compress(b"PAR1\x15" + content))
+
+
+def test_patterns_and_folders(read, refusal, tmp_path):
+    folder = tmp_path / "data [2020]"
+    (folder / "deep").mkdir(parents=True)
+    (folder / "b.csv").write_text("name;id;age\nb;2;5\n")
+    (folder / "a.csv").write_text("id,name\n1,a\n")
+    (folder / "~$a.csv").write_text("lock")
+    assert read(folder / "*.csv") == [(2, "1", "a"), (2, "2", "b")]
+    assert "Only one of a.csv and b.csv has the column age" in refusal(folder / "*.csv", ["id"], ["age"])
+    assert "holds no Parquet" in refusal(folder)
+    assert "No file matches" in refusal(folder / "*.tsv")
+    assert not exists(folder / "c.csv") and exists(pa.table({}))
+    for name in "0.parquet", "deep/000001_0", "_metadata":
+        FRAME.to_parquet(folder / name)
+    assert paths_of(folder) == [folder / "0.parquet", folder / "deep/000001_0"]
+    assert len(read(folder)) == 6
