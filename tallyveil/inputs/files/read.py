@@ -94,6 +94,8 @@ def _open(source: Source, file: str, opener: Opener, required: Sequence[str]) ->
         raise UnreadableFile(f"{file} is empty. It needs a header row with the column names, then the rows.")
 
     def merit(table: OpenTable) -> tuple[int, int]:
+        if not opener.expected:
+            return 0, len(table.names) > 1  # Beside a wider table, a single column is taken for notes.
         return matches(table.names, required), matches(table.names, opener.expected)
 
     best = max(tables, key=merit)

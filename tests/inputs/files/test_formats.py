@@ -104,7 +104,8 @@ def test_workbook(read, scratch, tmp_path):
     path = workbook(tmp_path / "a.xlsx", [["Notes"], ["None"]], rows, [], corner=(2, 1))
     text = ["1001", "01001", "1e-10", "440070006002028", "1.234567890123457e+16", "true", "2020-04-01"]
     assert read(path) == read(path.read_bytes()) == [(at, value, "NA") for at, value in enumerate(text, 7)]
-    assert read_header(path, ["id"], scratch=scratch) == ("x", "ID", "name")
+    for expected in ["id"], []:
+        assert read_header(path, expected, scratch=scratch) == ("x", "ID", "name")
 
 
 @pytest.mark.parametrize(
