@@ -1,0 +1,156 @@
+"""Public P.L. 94-171 files as stand-in input for a release."""
+
+import csv
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from tallyveil.atomic import new_folder, require_new
+from tallyveil.bureau.microdata import MicrodataFile, person_codes, unit_codes
+from tallyveil.bureau.reading import StateFiles, find_states, read_blocks
+from tallyveil.bureau.stand_in import Records, joined, stand_in
+from tallyveil.errors import ConfigError
+
+_CONFIG = """\
+# Stand-in records, rebuilt from public P.L. 94-171 tables. They are not the confidential census records.
+{notes}
+dataset = "{dataset}"
+preset = "us-2020-redistricting"
+
+[input]
+persons = "persons.parquet"
+units = "units.parquet"
+areas = "areas.csv"
+"""
+
+
+@dataclass(frozen=True)
+class ImportSummary:
+    """What was written. `assumptions` are sentences on what the files could not settle."""
+
+    config: Path
+    states: tuple[str, ...]
+    blocks: int
+    people: int
+    housing_units: int
+    facilities: int
+    assumptions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _State:
+    """`areas` has each block's GEOID, place and town. `population` is from the state's own row."""
+
+    persons: Records
+    units: Records
+    areas: list[tuple[str, str, str]]
+    population: int | None
+
+
+def import_pl(source: Path, out: Path) -> ImportSummary:
+    """Write persons.parquet, units.parquet, areas.csv and release.toml into the new folder `out`.
+
+    `source` is a zip or a folder, with the files of one state or several in the 2010 or the 2020 form.
+    """
+    require_new(out)
+    states = find_states(source)
+    tally: Counter[str] = Counter()
+    try:
+        with new_folder(out) as folder:
+            coverage = _write_records(states, folder, tally)
+            assumptions = (*_assumptions(states, tally), *coverage)
+            names = "-".join(s.postal_code for s in states) if len(states) < 4 else f"{len(states)}-states"
+            notes = "".join(f"# {assumption}\n" for assumption in assumptions)
+            config = _CONFIG.format(notes=notes, dataset=f"pl-{states[0].year}-{names}")
+            (folder / "release.toml").write_text(config, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"Cannot write {out}: {error}. Give --out a writable place with room.") from None
+    return ImportSummary(
+        config=out / "release.toml",
+        states=tuple(state.postal_code.upper() for state in states),
+        blocks=tally["blocks"],
+        people=tally["people"],
+        housing_units=tally["housing_units"],
+        facilities=tally["facilities"],
+        assumptions=assumptions,
+    )
+
+
+def _write_records(states: list[StateFiles], folder: Path, tally: Counter[str]) -> list[str]:
+    """Write a state at a time, and give a note on each state that the files cover only in part."""
+    notes = []
+    seen: dict[str, str] = {}
+    with (
+        closing(MicrodataFile(folder / "persons.parquet", person_codes)) as persons,
+        closing(MicrodataFile(folder / "units.parquet", unit_codes)) as units,
+        (folder / "areas.csv").open("w", encoding="utf-8", newline="") as text,
+    ):
+        areas = csv.writer(text, lineterminator="\n")
+        areas.writerow(["GEOID", "place", "town"])
+        for files in states:
+            name = files.header.name
+            state = _read_state(files, tally)
+            for code in {geoid[:2] for geoid, _, _ in state.areas}:
+                if seen.setdefault(code, name) != name:
+                    raise ConfigError(f"{seen[code]} and {name} both hold state {code}. Keep one of them.")
+            persons.write(state.persons)
+            units.write(state.units)
+            for geoid, *codes in state.areas:
+                # These codes are unique only within a state.
+                prefix = geoid[:2] if len(states) > 1 else ""
+                areas.writerow([geoid, *(code and prefix + code for code in codes)])
+            if state.population not in (None, people := int(state.persons.counts.sum())):
+                notes.append(
+                    f"The blocks in {name} hold {people:,} people, and its row for the state has "
+                    f"{state.population:,}. The blocks are taken to be the whole state."
+                )
+    return notes
+
+
+def _read_state(files: StateFiles, tally: Counter[str]) -> _State:
+    persons, units = [], []
+    areas: list[tuple[str, str, str]] = []
+    population = None
+    for blocks in read_blocks(files):
+        their_persons, their_units = stand_in(blocks, tally)
+        persons.append(their_persons)
+        units.append(their_units)
+        areas += zip(blocks.geoids, blocks.places, blocks.towns, strict=True)
+        population = blocks.state_population
+    if not areas:
+        raise ConfigError(
+            f"{files.header.name} has no blocks (summary level 750). Use the state's full files."
+        )
+    areas.sort()
+    for one, other in pairwise(areas):
+        if one[0] == other[0]:
+            raise ConfigError(f"{files.header.name} has block {one[0]} twice. Download the files again.")
+    return _State(joined(persons), joined(units), areas, population)
+
+
+def _assumptions(states: list[StateFiles], tally: Counter[str]) -> list[str]:
+    result = f"That gives {tally['facilities']:,} facilities with {tally['in_facilities']:,} people."
+    notes = []
+    if not all(state.is_2020_form for state in states):
+        notes.append(
+            "The 2010 form has no group-quarters table. A block with people and no occupied unit, or with "
+            "more than 6 x occupied units + 20 people, is given a facility of type 7 that holds all but "
+            f"three people for each occupied unit. {result}"
+        )
+    if any(state.is_2020_form for state in states):
+        notes.append(
+            "P5 counts people and not facilities. A block is given one facility of each type that has "
+            f"residents. {result}"
+        )
+    notes.append(
+        "The tables do not say who lives in group quarters. Residents are drawn at random from the block, "
+        "adults first, or minors first for juvenile facilities."
+    )
+    if tally["at_odds"]:
+        notes.append(
+            f"{tally['at_odds']:,} blocks have more occupied units than household residents, or household "
+            "residents and only vacant units. They are kept as published."
+        )
+    return notes
