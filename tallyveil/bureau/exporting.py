@@ -136,8 +136,7 @@ def _write_state(
     order = pc.sort_indices(_text(areas["block"]))
     blocks = _text(areas["block"]).take(order)
     codes = {
-        field: pc.utf8_slice_codeunits(_text(areas[kind]).take(order), -_CODE_WIDTH)
-        for field, kind in kinds.items()
+        field: pc.utf8_slice_codeunits(_text(areas[kind]).take(order), -_CODE_WIDTH) for field, kind in kinds.items()
     }
     levels = []
     for level in _LEVELS:
@@ -181,9 +180,7 @@ def _write_files(
     with (folder / f"{postal_code.lower()}geo2020.pl").open("w", encoding="ascii", newline="") as header:
         for area, (record, people, units) in zip(_areas(levels, codes), figures, strict=True):
             fields = [""] * layout.HEADER_FIELDS
-            for name, value in (
-                fixed | area | {"LOGRECNO": record, "POP100": people, "HU100": units}
-            ).items():
+            for name, value in (fixed | area | {"LOGRECNO": record, "POP100": people, "HU100": units}).items():
                 fields[layout.HEADER_2020[name]] = str(value)
             header.write("|".join(fields) + "\n")
 

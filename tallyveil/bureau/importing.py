@@ -120,9 +120,7 @@ def _read_state(files: StateFiles, tally: Counter[str]) -> _State:
         areas += zip(blocks.geoids, blocks.places, blocks.towns, strict=True)
         population = blocks.state_population
     if not areas:
-        raise ConfigError(
-            f"{files.header.name} has no blocks (summary level 750). Use the state's full files."
-        )
+        raise ConfigError(f"{files.header.name} has no blocks (summary level 750). Use the state's full files.")
     areas.sort()
     for one, other in pairwise(areas):
         if one[0] == other[0]:

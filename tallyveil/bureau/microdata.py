@@ -11,9 +11,7 @@ from tallyveil.arrays import Ints
 from tallyveil.bureau.layout import GEOID_PARTS
 from tallyveil.bureau.stand_in import PERSON_SHAPE, VACANT, Records
 
-_GEOGRAPHY = dict(
-    zip(("TABBLKST", "TABBLKCOU", "TABTRACT", "TABBLKGRP", "TABBLK"), GEOID_PARTS.values(), strict=True)
-)
+_GEOGRAPHY = dict(zip(("TABBLKST", "TABBLKCOU", "TABTRACT", "TABBLKGRP", "TABBLK"), GEOID_PARTS.values(), strict=True))
 _ROWS_AT_ONCE = 1_000_000
 
 # Each column's numbers, and the width to which they are padded.

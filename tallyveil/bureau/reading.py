@@ -45,9 +45,7 @@ class File:
         with _reading(self.path), ExitStack() as stack:
             stream: IO[bytes]
             if self.member:
-                stream = stack.enter_context(
-                    stack.enter_context(zipfile.ZipFile(self.path)).open(self.member)
-                )
+                stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(self.path)).open(self.member))
             else:
                 stream = stack.enter_context(self.path.open("rb"))
             for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), b""), 1):
@@ -153,9 +151,7 @@ def _members(path: Path) -> list[File]:
     with _reading(path), zipfile.ZipFile(path) as archive:
         entries = [entry for entry in archive.infolist() if entry.filename.lower().endswith(".pl")]
     if sum(entry.file_size for entry in entries) > MAX_RATIO * path.stat().st_size:
-        raise ConfigError(
-            f"{path} unpacks to over {MAX_RATIO} times its size. Unpack it and name the folder."
-        )
+        raise ConfigError(f"{path} unpacks to over {MAX_RATIO} times its size. Unpack it and name the folder.")
     return [File(path, entry.filename) for entry in entries]
 
 
@@ -225,8 +221,7 @@ def _blocks(
         ends = np.cumsum([layout.TABLE_LINES[name] for name in names])
         tables.update(zip(names, np.split(numbers, ends[:-1], axis=1), strict=True))
     places, towns = (
-        ["" if area[field] == layout.NO_AREA else area[field] for area in areas]
-        for field in ("PLACE", "COUSUB")
+        ["" if area[field] == layout.NO_AREA else area[field] for area in areas] for field in ("PLACE", "COUSUB")
     )
     return Blocks(geoids, places, towns, tables, population)
 

@@ -43,9 +43,7 @@ def stand_in(blocks: Blocks, tally: Counter[str]) -> tuple[Records, Records]:
     by_type = _published_types(blocks) if "P5" in blocks.tables else _assumed_types(total, occupied)
     household = total - by_type.sum(axis=1)
     _require(blocks, household >= 0, "P5 has more people than P1")
-    _require(
-        blocks, household <= MAX_PER_UNIT * housing, "its household population has too few housing units"
-    )
+    _require(blocks, household <= MAX_PER_UNIT * housing, "its household population has too few housing units")
     adults = people[:, _ADULTS].sum(axis=1)
     _require(blocks, by_type[:, _NURSING - 1] <= adults, "its nursing facilities would have to hold minors")
 

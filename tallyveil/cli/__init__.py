@@ -1,1 +1,33 @@
-"""The command line."""
+"""The command line. Commands import their libraries when they run, so that help comes at once."""
+
+import sys
+
+import typer
+
+from tallyveil.cli import ledger
+from tallyveil.cli.import_pl import import_pl
+from tallyveil.cli.release import release
+from tallyveil.cli.synth import synth
+from tallyveil.cli.terminal import errors
+from tallyveil.errors import InputRefused, TallyveilError
+
+app = typer.Typer(
+    help="Publish detailed counts of people under differential privacy.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(release)
+app.add_typer(ledger.app, name="ledger")
+app.command()(synth)
+app.command("import-pl")(import_pl)
+
+
+def main() -> None:
+    try:
+        app()
+    except TallyveilError as error:
+        if isinstance(error, InputRefused):
+            errors.print(error.reasons())
+        errors.print(f"Error: {error}", style="red")
+        sys.exit(error.exit_status)

@@ -91,7 +91,15 @@ class Ledger:
             if not self._account(database, charge.dataset).limits:
                 self._add_limit(database, charge.dataset, charge.rho, "the default: one release")
             stored = json.dumps({"records": fingerprints.records, "whole": fingerprints.whole})
-            row = (charge.key, charge.dataset, charge.period, charge.revision, str(charge.rho), stored, _now())
+            row = (
+                charge.key,
+                charge.dataset,
+                charge.period,
+                charge.revision,
+                str(charge.rho),
+                stored,
+                _now(),
+            )
             database.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             return True
 

@@ -81,9 +81,7 @@ def _refuse_existing(out: Path) -> None:
         raise ConfigError(f"{out} already exists, and is never overwritten. Give --out a new folder.")
 
 
-def _write(
-    folder: Path, people: int, seed: int, on_progress: Callable[[int, int], None] | None
-) -> Counter[str]:
+def _write(folder: Path, people: int, seed: int, on_progress: Callable[[int, int], None] | None) -> Counter[str]:
     """Write the four files, and return the counts of a `Summary`."""
     rng = np.random.default_rng(seed)
     plan = draw_plan(people, rng)

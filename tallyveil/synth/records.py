@@ -50,8 +50,7 @@ def draw_persons(blocks: Blocks, rng: np.random.Generator) -> Persons:
 
     at = np.repeat(np.cumsum(blocks.household_people)[block], people)
     return Persons(
-        per_block=blocks.household_people
-        + np.bincount(np.repeat(block, people), minlength=len(blocks.geoid)),
+        per_block=blocks.household_people + np.bincount(np.repeat(block, people), minlength=len(blocks.geoid)),
         type=np.insert(np.zeros(len(adult), np.uint8), at, np.repeat(kind, people)),
         adult=np.insert(adult, at, resident_adult),
         identity=np.insert(identity, at, draw_identities(community, rng)),

@@ -60,9 +60,7 @@ def tabulate(persons, units, blocks):
     homes, types = count(units, "HH_STATUS", 3), count(persons, "GQTYPE_PL", 8)
     tables["H1"] = np.column_stack([homes.sum(axis=1), homes])
     inside, outside = types[:, :4], types[:, 4:]
-    tables["P5"] = np.column_stack(
-        [types.sum(axis=1), inside.sum(axis=1), inside, outside.sum(axis=1), outside]
-    )
+    tables["P5"] = np.column_stack([types.sum(axis=1), inside.sum(axis=1), inside, outside.sum(axis=1), outside])
     return tables
 
 
@@ -84,9 +82,7 @@ def imported_tables(folder, blocks):
 def release(tmp_path_factory):
     """A release of two states, one of them invented, with its block tables and areas."""
     random = np.random.default_rng(1)
-    blocks = [
-        f"{s}{c}000100{b}" for s in ("03", "44") for c in ("001", "003") for b in ("1000", "1001", "2000")
-    ]
+    blocks = [f"{s}{c}000100{b}" for s in ("03", "44") for c in ("001", "003") for b in ("1000", "1001", "2000")]
     areas = pd.DataFrame({level: [b[:width] or "US" for b in blocks] for level, width in PREFIXES.items()})
     areas["place"] = [b[:2] + "00500" if b[-1] == "0" else "" for b in blocks]
     areas["town"] = [b[:2] + "0100" + b[11] for b in blocks]
@@ -108,9 +104,7 @@ def release(tmp_path_factory):
         (folder / "tables" / name).mkdir(parents=True)
         for level in areas:
             sums = frame.groupby(areas[level].rename("geoid")).sum().drop("", errors="ignore").reset_index()
-            sums.assign(level=level)[::-1].to_parquet(
-                folder / "tables" / name / f"{level}.parquet", index=False
-            )
+            sums.assign(level=level)[::-1].to_parquet(folder / "tables" / name / f"{level}.parquet", index=False)
     areas[::-1].to_parquet(folder / "areas.parquet", index=False)
     (folder / "manifest.json").write_text('{"private": false}')
     return folder, tables, areas
@@ -139,9 +133,7 @@ def test_export_reads_back_unchanged(release, exported, tmp_path):
 def test_exported_layout(release, tmp_path):
     folder, tables, areas = release
     assert export_pl(folder, tmp_path / "pl").left_out == ("parish",)
-    header, *segments = (
-        fields(tmp_path / f"pl/ri{part}2020.pl") for part in ("geo", "00001", "00002", "00003")
-    )
+    header, *segments = (fields(tmp_path / f"pl/ri{part}2020.pl") for part in ("geo", "00001", "00002", "00003"))
     assert [{len(row) for row in rows} for rows in (header, *segments)] == [{97}, {149}, {152}, {15}]
     assert all([row[4] for row in rows] == [row[7] for row in header] for rows in segments)
     people = {row[8]: int(counts[5]) for row, counts in zip(header, segments[0], strict=True)}

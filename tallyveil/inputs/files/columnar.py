@@ -48,9 +48,7 @@ class ParquetTable:
                 rows += len(batch.lines)
                 yield batch
         if rows != self._rows:
-            raise UnreadableFile(
-                f"{self.file} is damaged: it has fewer rows than it declares. Copy it again."
-            )
+            raise UnreadableFile(f"{self.file} is damaged: it has fewer rows than it declares. Copy it again.")
 
 
 def _text_batches(

@@ -27,8 +27,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _REAL_UTF8 = re.compile("[\u00a0-\u017f\u2010-\u2027]|[\u0180-\ud7ff]{2}")
 # Unassigned bytes, whole words of accented letters (Cyrillic, Greek), or a sign in a word (DOS, Mac).
 _OTHER_CODE_PAGE = re.compile(
-    "\ufffd|[\u00c0-\u00ff]{5}"
-    "|(?<=[A-Za-z])[\u201a\u0192\u2020\u2021\u02c6\u2030\u00a1-\u00a5\u00b3\u00b9](?=[a-z])"
+    "\ufffd|[\u00c0-\u00ff]{5}|(?<=[A-Za-z])[\u201a\u0192\u2020\u2021\u02c6\u2030\u00a1-\u00a5\u00b3\u00b9](?=[a-z])"
 )
 _SAVE_AS_UTF8 = 'Save it again as UTF-8 (in Excel, "CSV UTF-8").'
 
@@ -95,8 +94,7 @@ def _settle(file: str, piece: str, line: int, utf8: bool | None) -> tuple[str, b
     clash = real if utf8 is False else undecoded
     if clash and (utf8 or real):
         raise UnreadableFile(
-            f"{_place(file, piece, line, clash.start())}: the file mixes UTF-8 with another encoding. "
-            f"{_SAVE_AS_UTF8}"
+            f"{_place(file, piece, line, clash.start())}: the file mixes UTF-8 with another encoding. {_SAVE_AS_UTF8}"
         )
     piece = piece.encode("utf-8", "surrogateescape").decode("cp1252", "replace")
     if odd := _OTHER_CODE_PAGE.search(piece):

@@ -154,10 +154,7 @@ class _Parser:
         if pc.match_substring_regex(data, rf'(?:\A|\n)[{_SPACES}{delimiter}"]*\n')[0].as_py():
             return None
         field = rf'(?:"(?:[^"\n]|"")*"|[^"\n{delimiter}]*)'
-        if (
-            '"' in piece
-            and not pc.match_substring_regex(data, rf"\A(?:{field}[{delimiter}\n])*\z")[0].as_py()
-        ):
+        if '"' in piece and not pc.match_substring_regex(data, rf"\A(?:{field}[{delimiter}\n])*\z")[0].as_py():
             return None
         columns = self._request.columns
         wanted = sorted({str(at) for at in columns.values()}) or ["0"]
@@ -182,9 +179,7 @@ class _Parser:
         """The piece's rows, with those of later pieces if a quoted value runs on into them."""
         self._waiting.extend(_lines(piece))
         spaced_quotes = re.search(f'[{self._delimiter}] +"', piece) is not None
-        reader = csv.reader(
-            self._feed(), delimiter=self._delimiter, skipinitialspace=spaced_quotes, strict=True
-        )
+        reader = csv.reader(self._feed(), delimiter=self._delimiter, skipinitialspace=spaced_quotes, strict=True)
         positions = list(self._request.columns.values())
         values: list[list[str]] = [[] for _ in positions]
         lines = []

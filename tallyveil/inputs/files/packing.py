@@ -75,10 +75,7 @@ def members(path: Path, name: str) -> dict[str, Stored]:
         raise UnreadableFile(f"{name} is locked with a password. Unpack it and name the unpacked file.")
     # zipfile never returns more than an entry's declared size, so the declarations can be trusted.
     _check_size(name, sum(entry.file_size for entry in entries), path.stat().st_size)
-    return {
-        entry.filename: Stored(f"{name}/{entry.filename}", partial(_open_member, path, entry))
-        for entry in entries
-    }
+    return {entry.filename: Stored(f"{name}/{entry.filename}", partial(_open_member, path, entry)) for entry in entries}
 
 
 @contextmanager

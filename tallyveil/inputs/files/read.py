@@ -76,8 +76,7 @@ def _files(source: Source) -> list[tuple[str, Source]]:
     paths = _guarded(str(source), partial(paths_of, source))
     if not paths and source.is_dir():
         raise UnreadableFile(
-            f"The folder {source} holds no Parquet files. For other files, give a pattern such as "
-            f"{source / '*.csv'}."
+            f"The folder {source} holds no Parquet files. For other files, give a pattern such as {source / '*.csv'}."
         )
     if not paths:
         raise UnreadableFile(f"No file matches {source}. Check the path.")

@@ -40,9 +40,7 @@ class StatisticalTable:
             values = self._read(usecols=stored, row_offset=done, row_limit=step)[0]
             rows = len(values[stored[0]])
             if rows:
-                text = {
-                    name: self._text(values, name, self.names[at]) for name, at in request.columns.items()
-                }
+                text = {name: self._text(values, name, self.names[at]) for name, at in request.columns.items()}
                 yield Batch(self.file, pa.table(text), numbered(done + 1, rows))
             done += rows
             if rows < step:

@@ -108,9 +108,7 @@ def test_workbook(read, scratch, tmp_path):
         assert read_header(path, expected, scratch=scratch) == ("x", "ID", "name")
 
 
-@pytest.mark.parametrize(
-    "second", [[["id", "name"], [2, "b"]], [[2, "b"], [3, "c"]], [["id", "nmae"], [2, "b"]]]
-)
+@pytest.mark.parametrize("second", [[["id", "name"], [2, "b"]], [[2, "b"], [3, "c"]], [["id", "nmae"], [2, "b"]]])
 def test_a_table_split_over_sheets_or_members(refusal, tmp_path, second):
     first = [["id", "name"], [1, "SECRET"]]
     assert "sheet 2 look like the table" in refusal(workbook(tmp_path / "a.xlsx", first, second))

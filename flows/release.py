@@ -1,0 +1,33 @@
+"""The release flow."""
+
+from pathlib import Path
+
+from prefect import flow
+
+from tallyveil.options import Options
+from tallyveil.spec.config import load_config
+from tallyveil.steps.run import open_run
+from tallyveil.tasks.measure import charge, measure
+from tallyveil.tasks.prepare import prepare
+from tallyveil.tasks.publish import publish
+from tallyveil.tasks.reconcile import reconcile
+from tallyveil.tasks.step import progress, say
+from tallyveil.tasks.validate import validate
+from tallyveil.workers import LocalWorkers
+
+
+@flow(name="release", persist_result=False)
+def release(config: Path, out: Path, options: Options, seed: int | None = None, processes: int | None = None) -> None:
+    """From confidential records to a published release."""
+    with (
+        open_run(load_config(config), out, seed, options, say=say) as run,
+        LocalWorkers(processes, progress) as workers,
+    ):
+        prepare(run)
+        charge(run, workers)
+        for level in run.config.specification.hierarchy.names:
+            measure(run, level, workers)
+        draft = run.draft()  # from here on, nothing is confidential
+        reconcile(draft, workers)
+        validate(draft, workers)
+        publish(draft, out, workers)

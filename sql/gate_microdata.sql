@@ -1,0 +1,18 @@
+-- One file of microdata, tallied by the leaf's position in its part and each column's position on its axis.
+-- Anything not declared gets -1.
+SELECT
+    coalesce(leaves." leaf", -1),
+    tally." n"
+{% for axis in axes %}
+    , coalesce(list_position([{{ axis.values | map("literal") | join(", ") }}], tally.{{ axis.column | identifier }}) - 1, -1)
+{% endfor %}
+FROM (
+    SELECT
+        {% for column in geography + axes | map(attribute="column") | list %}
+        {{ column | identifier }}::VARCHAR AS {{ column | identifier }},
+        {% endfor %}
+        count(*) AS " n"
+    FROM {{ path | parquet }}
+    GROUP BY ALL
+) AS tally
+LEFT JOIN leaves USING ({{ geography | map("identifier") | join(", ") }})

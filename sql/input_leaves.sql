@@ -1,0 +1,16 @@
+-- The public list of leaves with every ancestor, from the list of areas or else from the units.
+CREATE VIEW leaves AS
+SELECT
+    {{ hierarchy.root_id | literal }} AS level0,
+{% for level in hierarchy.levels[:-1] %}
+    {{ "left(leaf, %d)" % level.prefix if hierarchy.by_prefix else "level%d" % loop.index }} AS level{{ loop.index }},
+{% endfor %}
+    leaf AS level{{ hierarchy.leaf_depth }},
+    {% for k in kinds %}kind{{ k }}, {% endfor %}
+    leaf,
+    origin
+{% if listed %}
+FROM {{ pieces | parquet }}
+{% else %}
+FROM (SELECT * EXCLUDE (cell, n, origin), min(origin) AS origin FROM {{ pieces | parquet }} GROUP BY ALL)
+{% endif %}

@@ -1,0 +1,35 @@
+"""`tallyveil release`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tallyveil.options import ESTIMATORS, SOLVERS, Options
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The release's folder. It must not exist yet.")]
+Estimator = Annotated[str, typer.Option(metavar="NAME", help=f"One of: {', '.join(ESTIMATORS)}.")]
+Solver = Annotated[str, typer.Option(metavar="NAME", help=f"One of: {', '.join(SOLVERS)}.")]
+Processes = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use. Default: one a core.")]
+
+
+def release(
+    config: Annotated[Path, typer.Argument(help="The configuration, a TOML file.")],
+    out: Out,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="For tests and studies: NOT PRIVATE.")] = None,
+    estimator: Estimator = Options.estimator,
+    solver: Solver = Options.solver,
+    workers: Processes = None,
+) -> None:
+    """Prepare, measure, reconcile, validate and publish a release."""
+    from tallyveil.atomic import require_new
+    from tallyveil.cli.prefect_setup import prefect_session
+    from tallyveil.spec.config import load_config
+
+    options = Options(estimator, solver)
+    load_config(config)  # refuse a bad file before the seconds that Prefect takes to start
+    require_new(out)
+    with prefect_session():
+        from tallyveil.flows.release import release as flow
+
+        flow(config.absolute(), out.absolute(), options, seed, workers)

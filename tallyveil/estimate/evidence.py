@@ -1,0 +1,92 @@
+"""What is known of a partition's areas, as targets and weights for the fit."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from tallyveil.arrays import Floats, Ints
+from tallyveil.geography.tree import Partition, Tree
+from tallyveil.measurements import file_name, read_answers
+from tallyveil.spec.budget import Query
+from tallyveil.spec.specification import Universe
+
+
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """Some queries' answers, laid end to end. `answer[q, cell]` is where the cell counts in query q, or -1."""
+
+    queries: tuple[Query, ...]
+    answer: Ints
+    starts: Ints
+
+    @property
+    def total(self) -> int | None:
+        """Which query is the total."""
+        return next((q for q, query in enumerate(self.queries) if query.name == "total"), None)
+
+
+@cache
+def margins_of(universe: Universe, queries: tuple[Query, ...]) -> Margins:
+    answer, starts = np.empty((len(queries), universe.domain.size), np.int64), [0]
+    for q, query in enumerate(queries):
+        index, size = universe.domain.marginal(query.axes)
+        answer[q] = np.where(index < 0, -1, index + starts[-1])
+        starts.append(starts[-1] + size)
+    return Margins(queries, answer, np.array(starts))
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Weights are inverse variances, and zero where nothing was measured.
+
+    Cells are kept only for the residence types that an area has: `slot[area, type]` is their row in `cells`.
+    """
+
+    margins: Margins
+    sums: Floats
+    sum_weight: Floats
+    slot: Ints
+    cells: Floats
+    cell_weight: Floats
+
+
+def slots_of(tree: Tree, partition: Partition) -> Ints:
+    present = tree.types_present(partition.depth, partition.areas)
+    return np.where(present, np.cumsum(present).reshape(present.shape) - 1, -1)
+
+
+def measured_evidence(universe: Universe, tree: Tree, partition: Partition, measurements: Path) -> Evidence:
+    """Each area's own measurements."""
+    shares = universe.budget.query_shares[partition.depth] if universe.budget else ()
+    margins = margins_of(universe, tuple(query for query, _ in shares if query.name != "detailed"))
+    measured, slot = tree.chains(partition.depth, partition.areas) > 0, slots_of(tree, partition)
+    area_of_slot = np.nonzero(slot >= 0)[0]
+    evidence = Evidence(
+        margins,
+        np.zeros((len(slot), margins.starts[-1])),
+        np.zeros((len(slot), len(margins.queries))),
+        slot,
+        np.zeros((len(area_of_slot), universe.cells_per_type)),
+        np.zeros(len(area_of_slot)),
+    )
+    if not shares or not measured.any():
+        return evidence
+    answers = read_answers(measurements / file_name(universe, partition))
+    rows = slice(None) if measured.all() else measured
+    for q, query in enumerate(margins.queries):
+        own = answers[query.name]
+        evidence.sums[rows, margins.starts[q] : margins.starts[q + 1]] = own.values.reshape(len(own.variance), -1)
+        evidence.sum_weight[rows, q] = _weights(own.variance)
+    if detailed := answers.get("detailed"):
+        evidence.cells[measured[area_of_slot]] = detailed.values.reshape(-1, universe.cells_per_type)
+        weight = np.zeros(len(slot))
+        weight[rows] = _weights(detailed.variance)
+        evidence.cell_weight[:] = weight[area_of_slot]
+    return evidence
+
+
+def _weights(variance: Floats) -> Floats:
+    """Noise of variance 1e-4 is already zero, all but always. Weights beyond that only spoil the conditioning."""
+    return 1 / np.maximum(variance, 1e-4)

@@ -1,0 +1,103 @@
+"""The public files `areas`, `spine` and `invariants`, cut into parts of consecutive leaves."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tallyveil import sql
+from tallyveil.parquet import part_name, write_file
+from tallyveil.spec.specification import Specification
+
+FOLDERS = ("areas", "spine", "invariants")
+TOTALS = "totals.parquet"
+# A part's tables are held densely while they are written and checked.
+VALUES_PER_PART = 10_000_000
+INVARIANTS = pa.schema(
+    [
+        ("universe", pa.string()),
+        ("level", pa.string()),
+        ("geoid", pa.string()),
+        ("residence", pa.string()),
+        ("count", pa.int64()),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive rows of the list of areas. Its files have the same name in every folder of a release."""
+
+    name: str
+    rows: range
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The list of all leaves, with each one's ancestors and its kinds of area."""
+
+    public: Path
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        return sorted((self.public / "areas").glob("part-*.parquet"))
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        parts, start = [], 0
+        for path in self.paths:
+            stop = start + pq.read_metadata(path).num_rows
+            parts.append(Part(path.name, range(start, stop)))
+            start = stop
+        return parts
+
+    @cached_property
+    def groupings(self) -> list[str]:
+        """The levels, then the kinds of area: everything that tables are published for."""
+        return list(pq.read_schema(self.paths[0]).names)
+
+
+def write_public(
+    database: duckdb.DuckDBPyConnection,
+    specification: Specification,
+    kinds: list[str],
+    split_by: list[str],
+    public: Path,
+) -> None:
+    """Write the three folders from the relations `leaves`, `unit_types` and `person_types`."""
+    hierarchy, residence = specification.hierarchy, specification.residence
+    names = list(hierarchy.names)
+    lines = sum(len(table.lines) for table in specification.tables)
+    rows = min(max(VALUES_PER_PART // lines, 500), 100_000)
+    text = sql.query(
+        "public_leaves",
+        depths=range(len(names)),
+        kinds=range(len(kinds)),
+        split=[kinds.index(kind) for kind in split_by],
+        has_units=residence is not None,
+    )
+    for number, batch in enumerate(database.sql(text).to_arrow_reader(rows)):
+        leaves = pa.Table.from_batches([batch])
+        areas = leaves.select(range(len(names) + len(kinds))).rename_columns(names + kinds)
+        spine = areas.select(names).set_column(len(names) - 2, names[-2], leaves["piece"])
+        write_file(areas, public / "areas" / part_name(number))
+        write_file(spine.filter(leaves["on_spine"]), public / "spine" / part_name(number))
+        if residence:
+            types = pc.list_flatten(leaves["types"])
+            columns = [
+                pa.repeat("units", len(types)),
+                pa.repeat(hierarchy.leaf, len(types)),
+                areas[hierarchy.leaf].take(pc.list_parent_indices(leaves["types"])),
+                pa.array(residence.codes).take(pc.struct_field(types, "type")),
+                pc.struct_field(types, "n"),
+            ]
+            write_file(pa.table(columns, schema=INVARIANTS), public / "invariants" / part_name(number))
+    totals = INVARIANTS.empty_table()
+    if (depth := specification.persons.invariant_depth) is not None:
+        text = sql.query("public_totals", depth=depth, level=names[depth], has_units=residence is not None)
+        totals = database.sql(text).to_arrow_table().cast(INVARIANTS)
+    write_file(totals, public / "invariants" / TOTALS)

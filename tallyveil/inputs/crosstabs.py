@@ -1,0 +1,50 @@
+"""The confidential cross-tabs: for each universe and level, the count in each area and non-empty cell."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow.parquet as pq
+import scipy.sparse as sp
+
+from tallyveil import sql
+from tallyveil.arrays import Sparse
+from tallyveil.atomic import write_json
+from tallyveil.geography.tree import Partition, Tree
+from tallyveil.privacy.ledger import Fingerprints
+from tallyveil.spec.specification import Universe
+
+
+@dataclass(frozen=True)
+class Crosstabs:
+    folder: Path
+
+    def _path(self, universe: Universe, depth: int) -> Path:
+        return self.folder / f"{universe.name}-{depth}.parquet"
+
+    def write(self, database: duckdb.DuckDBPyConnection, universe: Universe, pieces: list[Path], tree: Tree) -> None:
+        self.folder.mkdir(exist_ok=True)
+        leaf = len(tree.cuts) - 1
+        for depth in range(leaf, -1, -1):
+            source = pieces if depth == leaf else self._path(universe, depth + 1)
+            ids, out = tree.folder / f"ids-{min(depth + 1, leaf)}.parquet", self._path(universe, depth)
+            database.execute(sql.query("crosstab", source=source, from_pieces=depth == leaf, ids=ids, out=out))
+
+    def read(self, universe: Universe, partition: Partition) -> Sparse:
+        """A partition's areas by cells."""
+        first, stop = partition.areas.start, partition.areas.stop
+        with pq.ParquetFile(self._path(universe, partition.depth)) as file:
+            spans = [file.metadata.row_group(g).column(0).statistics for g in range(file.num_row_groups)]
+            groups = [g for g, span in enumerate(spans) if span.max >= first and span.min < stop]
+            area, cell, n = (column.to_numpy() for column in file.read_row_groups(groups, use_threads=False))
+        own = slice(*np.searchsorted(area, [first, stop]))
+        return sp.csr_array((n[own], (area[own] - first, cell[own])), shape=(stop - first, universe.domain.size))
+
+    def write_fingerprints(self, fingerprints: Fingerprints) -> None:
+        write_json(self.folder / "fingerprints.json", {"records": fingerprints.records, "whole": fingerprints.whole})
+
+    def fingerprints(self) -> Fingerprints:
+        stored = json.loads((self.folder / "fingerprints.json").read_text(encoding="utf-8"))
+        return Fingerprints(tuple(stored["records"]), stored["whole"])

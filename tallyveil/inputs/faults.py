@@ -1,0 +1,68 @@
+"""What is wrong with the input. A Great Expectations suite gives the verdict."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from tallyveil.expectations.suite import load_suite, run_suite
+
+EXAMPLES = 5
+
+
+@dataclass
+class _Finding:
+    count: int = 0
+    lines: list[int] = field(default_factory=list)
+    values: list[str] = field(default_factory=list)
+
+
+class InputFaults(Exception):
+    """`reasons` has columns, rules and line numbers. `values` quotes the records."""
+
+    def __init__(self, reasons: str, values: str = "") -> None:
+        super().__init__()
+        self.reasons, self.values = reasons, values
+
+
+class Faults:
+    """Counts breaches of the rules of `expectations/input.json`, and keeps the first few of each."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, int] = {}
+        self._findings: dict[tuple[str, str, str], _Finding] = defaultdict(_Finding)
+
+    def add(self, rule: str, file: str, column: str, count: int, examples: Iterable[tuple[int, object]]) -> None:
+        finding = self._findings[rule, file, column]
+        finding.count += count
+        for line, value in examples:
+            if len(finding.lines) < EXAMPLES:
+                finding.lines.append(int(line))
+                finding.values.append(repr(value))
+
+    def __bool__(self) -> bool:
+        return bool(self._findings) or not all(self.rows.values())
+
+    def judge(self) -> None:
+        """Raise `InputFaults` unless the suite passes."""
+        suite = load_suite("input")
+        counts = {expectation["kwargs"]["column"]: 0 for expectation in suite}
+        for (rule, _, _), finding in self._findings.items():
+            counts[rule] += finding.count
+        table = pd.DataFrame([counts | {"rows": min(self.rows.values())}])
+        reasons, values = [], []
+        for check in run_suite(suite, table):
+            if check.passed:
+                continue
+            found = [(key, finding) for key, finding in self._findings.items() if key[0] == check.name]
+            for (_, file, column), finding in found:
+                lines = ", ".join(map(str, finding.lines)) + (" and more" if finding.count > EXAMPLES else "")
+                place = f"{file}, {f'column {column}, ' if column else ''}line {lines}"
+                reasons.append(f"{place}: {check.rule}")
+                values.append(f"{place}: {', '.join(finding.values)}")
+            if not found:
+                empty = ", ".join(name for name, rows in self.rows.items() if not rows)
+                reasons.append(f"{check.error or empty}: {check.rule}")
+        if reasons:
+            raise InputFaults("\n".join(reasons), "\n".join(values))

@@ -1,0 +1,152 @@
+"""Read and check all of a configuration's input, and turn it into public geography and cross-tabs."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from tallyveil import sql
+from tallyveil.errors import ConfigError, UnreadableFile
+from tallyveil.geography.public import write_public
+from tallyveil.geography.tree import Tree, build_tree
+from tallyveil.inputs.crosstabs import Crosstabs
+from tallyveil.inputs.faults import EXAMPLES, InputFaults
+from tallyveil.inputs.files import fold, read_header
+from tallyveil.inputs.tally import LINES_PER_FILE, Tallier
+from tallyveil.privacy.ledger import Fingerprints
+from tallyveil.spec.config import Config
+from tallyveil.spec.domain import unknown_name
+from tallyveil.spec.specification import Universe
+from tallyveil.workspace import Workspace
+
+RELATIONS = {"persons": "person_types", "units": "unit_types"}
+
+
+@dataclass(frozen=True)
+class CheckedInput:
+    """Input that has passed every check, as the relations `leaves`, `person_types` and `unit_types`."""
+
+    config: Config
+    database: duckdb.DuckDBPyConnection
+    pieces: dict[str, list[Path]]
+    kinds: list[str]
+    split_by: list[str]
+
+    def write_geography(self, folder: Path, cuts: list[list[int]] | None = None) -> Tree:
+        specification = self.config.specification
+        write_public(self.database, specification, self.kinds, self.split_by, folder)
+        return build_tree(self.database, specification, folder, folder / "tree", cuts)
+
+    def fingerprints(self, public: Path) -> Fingerprints:
+        specification = self.config.specification
+        records = {
+            universe: self._digest(f"SELECT leaf || ':' || sum(digest) FROM {RELATIONS[universe.name]} GROUP BY leaf")
+            for universe in specification.universes
+        }
+        levels = ", ".join(map(sql.identifier, specification.hierarchy.names))
+        spine = self._digest(f"SELECT to_json([{levels}]) FROM {sql.parquet(sorted(public.glob('spine/*')))}")
+        measured = tuple(digest for universe, digest in records.items() if universe.budget)
+        return Fingerprints(measured, hashlib.sha256(" ".join([*records.values(), spine]).encode()).hexdigest())
+
+    def write_crosstabs(self, crosstabs: Crosstabs, tree: Tree) -> None:
+        for universe in self.config.specification.universes:
+            if universe.budget:
+                crosstabs.write(self.database, universe, self.pieces[universe.name], tree)
+
+    def _digest(self, texts: str) -> str:
+        return str(self.database.execute(sql.query("input_fingerprint", texts=texts)).fetchall()[0][0])
+
+
+@contextmanager
+def read_input(config: Config, workspace: Workspace, scratch: Path) -> Iterator[CheckedInput]:
+    """Raises `InputRefused` for any fault. Unforeseen errors inside the block stay in the workspace too."""
+    with workspace.confidential(), sql.connect(scratch) as database:
+        try:
+            checked = _check(config, database, scratch)
+        except UnreadableFile as error:
+            raise workspace.refusal(str(error), error.quoted) from None
+        except InputFaults as faults:
+            raise workspace.refusal(faults.reasons, faults.values) from None
+        yield checked
+
+
+def _check(config: Config, database: duckdb.DuckDBPyConnection, scratch: Path) -> CheckedInput:
+    specification, inputs = config.specification, config.inputs
+    hierarchy, listed = specification.hierarchy, inputs.areas is not None
+    kinds, split_by = _kinds(config, scratch)
+    tallier = Tallier(database, hierarchy, scratch)
+    pieces = {"areas": tallier.areas(inputs.areas, kinds)} if listed else {}
+    for universe in reversed(specification.universes):
+        source, defines = getattr(inputs, universe.name), universe.name == "units" and not listed
+        pieces[universe.name] = tallier.records(source, universe, inputs.count, defines)
+    # Rows that cannot be read would make the checks between rows report faults that are not there.
+    if not tallier.faults:
+        for universe in specification.universes:
+            database.register("cell_digests", _cell_digests(universe))
+            name, size = RELATIONS[universe.name], universe.cells_per_type
+            database.execute(sql.query("input_types", name=name, pieces=pieces[universe.name], cells_per_type=size))
+        defining = "areas" if listed else "units"
+        common = {"hierarchy": hierarchy, "listed": listed}
+        database.execute(sql.query("input_leaves", **common, kinds=range(len(kinds)), pieces=pieces[defining]))
+        text = sql.query(
+            "input_faults",
+            **common,
+            relations=[RELATIONS[universe.name] for universe in specification.universes],
+            named_ancestors=[] if hierarchy.by_prefix else range(1, hierarchy.leaf_depth),
+            placed=[paths for name, paths in pieces.items() if name != defining],
+            residence=specification.residence,
+            lines_per_file=LINES_PER_FILE,
+            examples=EXAMPLES,
+        )
+        for rule, file, count, origins, values in database.execute(text).fetchall():
+            lines = [origin % LINES_PER_FILE for origin in origins]
+            tallier.faults.add(rule, tallier.files[file], "", count, zip(lines, values, strict=True))
+    tallier.faults.judge()
+    return CheckedInput(config, database, pieces, kinds, split_by)
+
+
+def _kinds(config: Config, scratch: Path) -> tuple[list[str], list[str]]:
+    """The kinds of area to tabulate, and those of them that split the spine."""
+    if config.inputs.areas is None:
+        return [], []
+    specification, document = config.specification, config.document
+    hierarchy = specification.hierarchy
+    geography = [*hierarchy.columns, *([hierarchy.code] if hierarchy.code else [])]
+    kinds = document.area_kinds
+    if kinds is None:
+        header = read_header(config.inputs.areas, geography, scratch=scratch)
+        kinds = [fold(name) for name in header if name and fold(name) not in map(fold, geography)]
+    for kind in kinds:
+        if [*map(fold, (*hierarchy.names, *geography, *kinds))].count(fold(kind)) > 1:
+            raise ConfigError(
+                f'input.areas: the kind of area "{kind}" has the name of a level or of another kind. '
+                "Rename the column, or list the kinds to keep as `area_kinds`."
+            )
+    named = {fold(kind): kind for kind in kinds}
+    for kind in document.split_by or ():
+        if fold(kind) not in named:
+            raise unknown_name("split_by", kind, kinds)
+    split_by = kinds[:1] if document.split_by is None else [named[fold(kind)] for kind in document.split_by]
+    # The pieces replace the leaves' parents, which can be neither the root nor an area with an exact total.
+    if hierarchy.leaf_depth - 1 in (0, specification.persons.invariant_depth):
+        if document.split_by:
+            raise ConfigError(
+                f"split_by: {hierarchy.names[-2]} is the root or has invariant totals, so it cannot be split. "
+                "Remove `split_by`; the kinds of area are still tabulated."
+            )
+        split_by = []
+    return kinds, split_by
+
+
+def _cell_digests(universe: Universe) -> pa.Table:
+    """A number for each cell that depends on its codes, and not on their order in the specification."""
+    named = [[f"{fold(str(a.column))}={value}" for value in a.values] for a in universe.domain.attributes]
+    hashes = [hashlib.sha256(repr(sorted(cell)).encode()).digest() for cell in itertools.product(*named)]
+    digests = [int.from_bytes(digest[:8]) >> 1 for digest in hashes]
+    return pa.table({"cell": np.arange(len(digests), dtype=np.int32), "digest": pa.array(digests, pa.int64())})

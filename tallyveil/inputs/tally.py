@@ -1,0 +1,184 @@
+"""Read a file a batch at a time, check each row, and tally it by leaf and cell into Parquet pieces."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from tallyveil import sql
+from tallyveil.arrays import Bools
+from tallyveil.errors import UnreadableFile
+from tallyveil.inputs.codes import BLANK, UNKNOWN, Column, read_area_codes, read_counts, read_values, tidy
+from tallyveil.inputs.faults import EXAMPLES, Faults
+from tallyveil.inputs.files import Batch, Source, read_batches
+from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
+from tallyveil.spec.specification import Universe
+
+# A row's `origin` packs the file's number and the line into one integer, so that min() finds the first.
+LINES_PER_FILE = 1 << 40
+COUNT_COLUMN = "count"
+
+
+@dataclass
+class Tallier:
+    """Pieces have `leaf`, its ancestors `level1`... where the file names them, `cell`, `n` and `origin`."""
+
+    database: duckdb.DuckDBPyConnection
+    hierarchy: Hierarchy
+    scratch: Path
+    faults: Faults = field(default_factory=Faults)
+    files: list[str] = field(default_factory=list)
+
+    def records(self, source: Source, universe: Universe, count: str | None, defines_areas: bool) -> list[Path]:
+        required = [str(axis.column) for axis in universe.domain.attributes]
+        optional = [axis.column for axis in universe.domain.recodes if axis.column]
+        counted = count or COUNT_COLUMN
+        if counted.casefold() in (name.casefold() for name in (*required, *optional, *self.hierarchy.columns)):
+            counted = ""
+        else:
+            (required if count and universe.name == "persons" else optional).append(counted)
+        pieces: list[Path] = []
+        for batch in self._batches(universe.name, source, required, optional, defines_areas):
+            rows = {"cell": self._cells(batch, universe), "origin": self._origins(batch)}
+            if counted in batch.table.column_names:
+                column = Column.of(batch.table[counted])
+                rows["n"] = read_counts(column.texts)[column.rows]
+                self._note("bad_count", batch, counted, rows["n"] < 0)
+            if not universe.allowed.all():
+                ruled_out = np.append(~universe.allowed, False)[rows["cell"]] & (rows.get("n", 1) != 0)
+                self._note("structural_zero", batch, "", ruled_out)
+            codes = self._area_codes(batch)
+            rows |= {f"code{i}": column.rows for i, column in enumerate(codes.values())}
+            self.database.register("batch", pa.table(rows))
+            text = sql.query("input_tally", codes=range(len(codes)), counted="n" in rows)
+            tally = self.database.sql(text).to_arrow_table()
+            self.database.unregister("batch")
+            texts = {name: column.texts.take(tally[f"code{i}"]) for i, (name, column) in enumerate(codes.items())}
+            piece = self._ids(batch, texts, tally["origin"].to_numpy())
+            pieces.append(
+                self._write(universe.name, len(pieces), piece | {c: tally[c] for c in ("cell", "n", "origin")})
+            )
+            self.faults.rows[f"input.{universe.name}"] += len(tally)
+        return pieces
+
+    def areas(self, source: Source, kinds: Sequence[str]) -> list[Path]:
+        """Pieces of the public list of leaves, with `kind0`... in place of `cell` and `n`."""
+        pieces: list[Path] = []
+        for batch in self._batches("areas", source, list(kinds), [], defines_areas=True):
+            texts = {name: column.texts.take(column.rows) for name, column in self._area_codes(batch).items()}
+            origins = self._origins(batch)
+            piece = self._ids(batch, texts, origins) | {"origin": origins}
+            for i, kind in enumerate(kinds):
+                column = Column.of(batch.table[kind])
+                codes, broken = tidy(column.texts), read_area_codes(column.texts, None, 0, False)[1]
+                self._note("scientific_code", batch, kind, broken["scientific_code"][column.rows])
+                piece[f"kind{i}"] = pc.if_else(broken["blank_area"], None, codes).take(column.rows)
+            pieces.append(self._write("areas", len(pieces), piece))
+            self.faults.rows["input.areas"] += len(origins)
+        return pieces
+
+    def _batches(
+        self, name: str, source: Source, required: list[str], optional: list[str], defines_areas: bool
+    ) -> Iterator[Batch]:
+        hierarchy = self.hierarchy
+        columns = [*dict.fromkeys([*hierarchy.columns, *([hierarchy.code] if hierarchy.code else [])])]
+        if hierarchy.by_prefix:
+            parts = [str(level.column) for level in hierarchy.code_parts]
+            needed = [] if parts and hierarchy.code else parts or [str(hierarchy.code)]
+        else:
+            own = max(i for i, level in enumerate(hierarchy.levels) if not level.within_parent)
+            needed = columns if defines_areas else columns[own:]
+        self.faults.rows[f"input.{name}"] = 0
+        rest = [column for column in columns if column not in needed]
+        return read_batches(source, needed + required, rest + optional, scratch=self.scratch)
+
+    def _origins(self, batch: Batch) -> NDArray[Any]:
+        if self.files[-1:] != [batch.file]:
+            self.files.append(batch.file)
+        return batch.lines + (len(self.files) - 1) * LINES_PER_FILE
+
+    def _cells(self, batch: Batch, universe: Universe) -> NDArray[Any]:
+        """Each row's cell, or -1 where a value cannot be read."""
+        cells, unread = np.zeros(len(batch.lines), np.int32), np.zeros(len(batch.lines), bool)
+        positions = {}
+        for axis in universe.domain.axes.values():
+            if axis.column not in batch.table.column_names:
+                continue
+            column = Column.of(batch.table[axis.column])
+            values = read_values(axis, column.texts)
+            found = positions[axis.name] = values.take(column.rows)
+            if (values < 0).any():
+                self._note("blank_value", batch, str(axis.column), found == BLANK)
+                self._note("unknown_code", batch, str(axis.column), found == UNKNOWN)
+                unread |= found < 0
+            if axis.name == axis.attribute:
+                cells = cells * len(axis.values) + found
+            else:
+                implied = np.array(axis.group, np.int32).take(positions[axis.attribute], mode="clip")
+                self._note("recode_disagrees", batch, str(axis.column), (implied != found) & ~unread)
+        cells[unread] = -1
+        return cells
+
+    def _area_codes(self, batch: Batch) -> dict[str, Column]:
+        """The geography columns that the file has, each at its declared width."""
+        hierarchy = self.hierarchy
+        shapes = {level.column: (level.width, (level.width or 1) - 1) for level in hierarchy.levels}
+        shapes[hierarchy.code] = (hierarchy.levels[-1].prefix, (hierarchy.levels[0].prefix or 1) - 1)
+        codes = {}
+        for name, (width, may_lose) in shapes.items():
+            if name is not None and name in batch.table.column_names:
+                column = Column.of(batch.table[name])
+                texts, broken = read_area_codes(column.texts, width, may_lose, hierarchy.digits_only)
+                for rule, which in broken.items():
+                    if which.any():
+                        self._note(rule, batch, name, which[column.rows])
+                codes[name] = Column(texts, column.rows)
+        return codes
+
+    def _ids(self, batch: Batch, codes: dict[str, pa.Array], origins: NDArray[Any]) -> dict[str, pa.Array]:
+        hierarchy = self.hierarchy
+        if not hierarchy.by_prefix:
+            ids, above = {}, None
+            for depth, level in enumerate(hierarchy.levels, 1):
+                own = codes.get(str(level.column), pa.nulls(len(origins), pa.string()))
+                above = pc.binary_join_element_wise(above, own, NESTED_SEPARATOR) if level.within_parent else own
+                ids["leaf" if depth == hierarchy.leaf_depth else f"level{depth}"] = above
+            return ids
+        parts = [str(level.column) for level in hierarchy.code_parts]
+        if hierarchy.code in codes:
+            leaf, parts = codes[str(hierarchy.code)], []
+        elif all(name in codes for name in parts):
+            leaf = pc.binary_join_element_wise(*(codes[name] for name in parts), "")
+        else:
+            raise UnreadableFile(
+                f"{batch.file} does not say where its rows are. It needs the column {hierarchy.code}, "
+                f"or all of {', '.join(parts)}."
+            )
+        for level in hierarchy.levels:
+            if level.column in codes and level.column not in parts:
+                own, implied = codes[str(level.column)], pc.utf8_slice_codeunits(leaf, *hierarchy.span(level))
+                whole = pc.equal(pc.utf8_length(leaf), hierarchy.levels[-1].prefix)
+                wrong = pc.and_(pc.not_equal(own, implied), whole).to_numpy(zero_copy_only=False)
+                if wrong.any():
+                    lines = np.isin(batch.lines, origins[wrong] % LINES_PER_FILE)
+                    self._note("codes_disagree", batch, str(level.column), lines)
+        return {"leaf": leaf}
+
+    def _note(self, rule: str, batch: Batch, column: str, broken: Bools) -> None:
+        if broken.any():
+            rows = np.flatnonzero(broken)
+            quoted = (batch.table.select([column]) if column else batch.table).take(rows[:EXAMPLES]).to_pylist()
+            values = [row[column] if column else row for row in quoted]
+            self.faults.add(rule, batch.file, column, len(rows), zip(batch.lines[rows], values, strict=False))
+
+    def _write(self, name: str, number: int, columns: dict[str, Any]) -> Path:
+        path = self.scratch / f"{name}-{number:05}.parquet"
+        pq.write_table(pa.table(columns), path, use_dictionary=False, write_statistics=False)
+        return path

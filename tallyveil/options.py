@@ -1,0 +1,22 @@
+"""How to post-process. None of it changes what is measured, or costs any budget."""
+
+from dataclasses import dataclass
+
+from tallyveil.errors import ConfigError
+
+ESTIMATORS = ("bureau",)
+SOLVERS = ("pyomo",)
+
+
+@dataclass(frozen=True)
+class Options:
+    estimator: str = ESTIMATORS[0]
+    solver: str = SOLVERS[0]
+
+    def __post_init__(self) -> None:
+        for flag, value, known in (
+            ("estimator", self.estimator, ESTIMATORS),
+            ("solver", self.solver, SOLVERS),
+        ):
+            if value not in known:
+                raise ConfigError(f'There is no {flag} "{value}". Use one of: {", ".join(known)}.')

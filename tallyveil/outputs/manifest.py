@@ -1,0 +1,115 @@
+"""A release's `manifest.json`: what it is, how it was made, and the hash of every other file."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from tallyveil.atomic import sha256, write_json
+from tallyveil.errors import ConfigError
+from tallyveil.outputs.gate import GateResult
+from tallyveil.spec.specification import Specification, specification_from_json
+from tallyveil.workers import Workers
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+NOT_PRIVATE = "NOT PRIVATE"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a release's measurements come from. Only a seeded release has a `seed`."""
+
+    dataset: str
+    period: str
+    revision: int
+    seed: int | None
+
+    @property
+    def private(self) -> bool:
+        return self.seed is None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`document` is the file's content; `docs/output.md` lists its keys."""
+
+    document: Mapping[str, Any]
+
+    @classmethod
+    def read(cls, release: Path) -> "Manifest":
+        try:
+            document = json.loads((release / MANIFEST).read_text(encoding="utf-8"))
+            newer = document["format_version"] > FORMAT_VERSION
+        except (OSError, ValueError, KeyError, TypeError):
+            raise ConfigError(f"{release} has no readable {MANIFEST}. Give the folder of a release.") from None
+        if newer:
+            raise ConfigError(f"{release} was written by a newer Tallyveil. Upgrade to read it.")
+        return cls(document)
+
+    @cached_property
+    def specification(self) -> Specification:
+        return specification_from_json(json.dumps(self.document["specification"]))
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance(*(self.document[key] for key in ("dataset", "period", "revision", "seed")))
+
+    @property
+    def files(self) -> dict[str, str]:
+        return dict(self.document["files"])
+
+    @property
+    def measurements(self) -> dict[str, str]:
+        folder = "measurements/"
+        return {name.removeprefix(folder): digest for name, digest in self.files.items() if name.startswith(folder)}
+
+    def write(self, release: Path) -> None:
+        write_json(release / MANIFEST, self.document)
+
+
+def describe(
+    specification: Specification, provenance: Provenance, method: Mapping[str, Any], gate: GateResult
+) -> Manifest:
+    """The manifest, as yet without the files' hashes."""
+    guarantee = specification.guarantee
+    return Manifest(
+        {
+            "format_version": FORMAT_VERSION,
+            "software": f"tallyveil {version('tallyveil')}",
+            "private": provenance.private,
+            **({} if provenance.private else {"warning": f"{NOT_PRIVATE}: the noise follows from the seed"}),
+            **asdict(provenance),
+            "mechanism": specification.mechanism.value,
+            "rho": float(guarantee.rho),
+            "rho_exact": str(guarantee.rho),
+            "epsilon": guarantee.epsilon,
+            "delta": float(guarantee.delta),
+            **method,
+            "gate": {
+                "passed": gate.passed,
+                "areas": gate.areas,
+                "checks": [asdict(v) for v in gate.verdicts],
+            },
+            "specification": specification.as_json(),
+            "files": {},
+        }
+    )
+
+
+def hash_files(release: Path, workers: Workers, known: Mapping[str, str] | None = None) -> dict[str, str]:
+    """The SHA-256 of every file but the manifest, by relative path. `known` ones are not read again."""
+    names = sorted(path.relative_to(release).as_posix() for path in release.rglob("*") if not path.is_dir())
+    missing = [name for name in names if name != MANIFEST and name not in (known or {})]
+    groups = [(release, missing[start : start + 50]) for start in range(0, len(missing), 50)]
+    hashes = dict(known or {})
+    for found in workers.each("hash files", _hash_group, groups):
+        hashes |= found
+    return {name: hashes[name] for name in names if name != MANIFEST}
+
+
+def _hash_group(job: tuple[Path, list[str]]) -> dict[str, str]:
+    return {name: sha256(job[0] / name) for name in job[1]}

@@ -1,0 +1,62 @@
+"""Counts as records, one row each, in the input's columns and codes."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tallyveil.arrays import Sparse
+from tallyveil.atomic import atomic_file
+from tallyveil.spec.domain import Axis
+from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
+from tallyveil.spec.specification import Universe
+
+ROWS_PER_GROUP = 1 << 20
+
+
+def geography_columns(hierarchy: Hierarchy, areas: pa.Table) -> dict[str, pa.Array]:
+    """The values that records in these leaves have in the geography columns."""
+    ids = [areas[name].combine_chunks() for name in hierarchy.names]
+    if hierarchy.by_prefix:
+        own = {level.column: pc.utf8_slice_codeunits(ids[-1], *hierarchy.span(level)) for level in hierarchy.levels}
+        return {column: own.get(column, ids[-1]) for column in hierarchy.columns}
+    columns = {}
+    for level, above, codes in zip(hierarchy.levels, ids, ids[1:], strict=False):
+        if level.within_parent:
+            pairs = zip(codes.to_pylist(), above.to_pylist(), strict=True)
+            codes = pa.array([code.removeprefix(parent + NESTED_SEPARATOR) for code, parent in pairs])
+        columns[str(level.column)] = codes
+    return columns
+
+
+def record_axes(universe: Universe) -> list[Axis]:
+    """The axes that have a column, each recode just before its attribute."""
+    domain = universe.domain
+    return sorted((a for a in domain.recodes + domain.attributes if a.column), key=lambda a: domain.position(a.name))
+
+
+def write_microdata(hierarchy: Hierarchy, universe: Universe, areas: pa.Table, counts: Sparse, path: Path) -> None:
+    """Rows go by area and then by cell, so their order says nothing of the input's."""
+    entries = counts.sorted_indices().tocoo()
+    columns = {}
+    for name, values in geography_columns(hierarchy, areas).items():
+        coded = values.dictionary_encode()
+        columns[name] = (coded.indices.to_numpy()[entries.row], coded.dictionary)
+    for axis in record_axes(universe):
+        codes = universe.domain.codes(axis.name).astype(np.int32)
+        columns[str(axis.column)] = (codes[entries.col], pa.array(axis.values))
+    schema = pa.schema([(name, pa.dictionary(pa.int32(), pa.string())) for name in columns])
+    ends = np.cumsum(entries.data)
+    with (
+        atomic_file(path) as partial,
+        pq.ParquetWriter(partial, schema, compression="zstd", store_schema=False, write_statistics=False) as writer,
+    ):
+        for start in range(0, int(entries.data.sum()), ROWS_PER_GROUP):
+            repeats = np.diff(np.clip(ends, start, start + ROWS_PER_GROUP), prepend=start)
+            arrays = [
+                pa.DictionaryArray.from_arrays(np.repeat(indices, repeats), texts, safe=False)
+                for indices, texts in columns.values()
+            ]
+            writer.write_table(pa.table(arrays, schema=schema))

@@ -1,0 +1,34 @@
+"""Read slices of the Parquet files that steps exchange, and write them atomically."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tallyveil.atomic import atomic_file
+
+
+def part_name(number: int) -> str:
+    return f"part-{number:05}.parquet"
+
+
+def read_file(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        return file.read(columns=columns, use_threads=False)
+
+
+def read_rows(path: Path, rows: range) -> pa.Table:
+    """Some consecutive rows, touching only their row groups."""
+    with pq.ParquetFile(path) as file:
+        starts = np.cumsum([0, *(file.metadata.row_group(g).num_rows for g in range(file.num_row_groups))])
+        groups = np.flatnonzero((starts[1:] > rows.start) & (starts[:-1] < rows.stop))
+        table = file.read_row_groups(groups.tolist(), use_threads=False)
+    return table.slice(rows.start - int(starts[groups[0]]), len(rows)) if len(groups) else table
+
+
+def write_file(table: pa.Table, path: Path, **options: Any) -> None:
+    with atomic_file(path) as partial:
+        pq.write_table(table, partial, compression="zstd", **options)

@@ -1,0 +1,133 @@
+"""Step 2: charge the ledger, then draw each partition's noise once.
+
+Workers write their draws under hidden names that nothing reads. This process alone commits one, by recording
+its hash in the ledger, and then gives it its real name. So a draw is either committed for good or never seen.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tallyveil.atomic import PARTIAL, partial_path, sha256, sync
+from tallyveil.errors import MeasurementsLost, RecordsRefused
+from tallyveil.geography.tree import Partition, Tree
+from tallyveil.inputs.crosstabs import Crosstabs
+from tallyveil.measurements import file_name, measured_partitions, write_answers
+from tallyveil.privacy.ledger import FingerprintConflict
+from tallyveil.privacy.noising import Streams, noisy_answers
+from tallyveil.spec.specification import Specification
+from tallyveil.steps.run import Run
+from tallyveil.workers import Workers
+from tallyveil.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class DrawJob:
+    specification: Specification
+    universe: str
+    partition: Partition
+    tree: Tree
+    crosstabs: Path
+    out: Path
+    workspace: Workspace
+    seed: int | None
+    period: str
+
+
+def charge(run: Run, workers: Workers) -> None:
+    """Charge the ledger if this is a new release, and make sure that what was committed before is intact."""
+    ledger, key = run.ledger, run.charge.key
+    committed = _recover(run, workers)
+    if run.seed is not None:
+        run.say("Seeded, so not private: the ledger is not charged, and the release must not be published.")
+    if ledger.is_charged(key):
+        run.say(f'Reusing the measurements of "{run.charge.dataset}" ({len(committed)} files). There is no new charge.')
+        return
+    try:
+        ledger.charge(run.charge, Crosstabs(run.crosstabs).fingerprints())
+    except FingerprintConflict as conflict:
+        raise run.workspace.refusal(str(conflict), kind=RecordsRefused) from None
+    if run.seed is None:
+        run.say(f'Charged "{run.charge.dataset}" rho {float(run.charge.rho):.6g}.')
+
+
+def measure(run: Run, level: str, workers: Workers) -> None:
+    """Draw and commit whatever one level still lacks. `charge` comes first."""
+    specification, ledger, key = run.config.specification, run.ledger, run.charge.key
+    if not ledger.is_charged(key):
+        raise RuntimeError("measure() was called before charge()")
+    committed, tree = ledger.commits(key), run.tree
+    jobs = [
+        DrawJob(
+            specification,
+            universe.name,
+            partition,
+            tree,
+            run.crosstabs,
+            out,
+            run.workspace,
+            run.seed,
+            run.charge.period,
+        )
+        for universe, partition in measured_partitions(specification, tree, specification.hierarchy.names.index(level))
+        if (out := run.measurements / file_name(universe, partition)).name not in committed
+    ]
+    if jobs and not run.crosstabs.exists():
+        raise MeasurementsLost(
+            "This release was charged but not fully measured, and its cross-tabs are gone. "
+            "Put the same input back and run again: that finishes it with no second charge."
+        )
+    for partial, name, digest in workers.each(f"measure: {level}", draw, jobs):
+        ledger.commit(key, name, digest)
+        partial.rename(run.measurements / name)
+
+
+def draw(job: DrawJob) -> tuple[Path, str, str]:
+    """One partition's measurements under a hidden name; their real name; and their hash."""
+    with job.workspace.confidential():
+        specification, partition, depth = job.specification, job.partition, job.partition.depth
+        universe, level = specification.universe(job.universe), specification.hierarchy.names[depth]
+        assert universe.budget
+        chains = job.tree.chains(depth, partition.areas)
+        measured = np.flatnonzero(chains)
+        counts = Crosstabs(job.crosstabs).read(universe, partition)[measured]
+        present = job.tree.types_present(depth, partition.areas)[measured]
+        streams = Streams(job.seed, [job.period, universe.name, level, partition.number])
+        mechanism = specification.mechanism
+        answers = noisy_answers(universe, universe.budget, mechanism, depth, counts, present, chains[measured], streams)
+        partial, ids = partial_path(job.out), job.tree.ids(depth, partition.areas).take(measured)
+        write_answers(partial, universe.name, level, mechanism.value, ids, answers)
+        sync(partial)
+        sync(partial.parent)
+        return partial, job.out.name, sha256(partial)
+
+
+def _recover(run: Run, workers: Workers) -> dict[str, str]:
+    """Finish interrupted commits, delete uncommitted draws, and refuse if files and ledger disagree."""
+    specification, folder = run.config.specification, run.measurements
+    committed = dict(run.ledger.commits(run.charge.key))
+    folder.mkdir(exist_ok=True)
+    sync(folder.parent)
+    for partial in folder.glob(f".*{PARTIAL}"):
+        name = partial.name[1:].rsplit(".", 2)[0]
+        if name in committed and sha256(partial) == committed[name]:
+            partial.replace(folder / name)
+        else:
+            partial.unlink()
+    found = dict(workers.each("verify measurements", _hash, sorted(folder.glob("*.parquet"))))
+    depths = range(len(specification.hierarchy.names))
+    planned = {file_name(*own) for depth in depths for own in measured_partitions(specification, run.tree, depth)}
+    faulty = sorted(n for n in found.keys() | committed.keys() if found.get(n) != committed.get(n) or n not in planned)
+    if faulty:
+        raise MeasurementsLost(
+            f"{len(faulty)} files of measurements in {folder} are missing, damaged or unknown to the ledger, "
+            f"such as {faulty[0]}. They are never drawn again, as that would spend the budget twice. Restore "
+            "them and the ledger from a backup, or copy them from a published release's measurements folder. "
+            f"Failing that, set `revision = {run.charge.revision + 1}` to measure again as a second charge."
+        )
+    return committed
+
+
+def _hash(path: Path) -> tuple[str, str]:
+    return path.name, sha256(path)

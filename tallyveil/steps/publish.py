@@ -1,0 +1,21 @@
+"""Step 5: make the validated release appear, whole."""
+
+import shutil
+from pathlib import Path
+
+from tallyveil.atomic import move_folder
+from tallyveil.errors import GateFailed
+from tallyveil.outputs.manifest import MANIFEST, Manifest, hash_files
+from tallyveil.steps.run import Draft
+from tallyveil.workers import Workers
+
+
+def publish(draft: Draft, out: Path, workers: Workers) -> None:
+    """Publishes only the files that passed the gate, unchanged."""
+    if not (draft.stage / MANIFEST).exists():
+        raise GateFailed("The release has not passed the gate, so it cannot be published. Validate it first.")
+    if hash_files(draft.stage, workers) != Manifest.read(draft.stage).files:
+        shutil.rmtree(draft.folder)
+        raise GateFailed("The release's files changed after the gate, so nothing was published. Run it again.")
+    move_folder(draft.stage, out)
+    shutil.rmtree(draft.folder)

@@ -1,0 +1,36 @@
+"""Step 3: turn the measurements into consistent whole counts, and stage them as a release's files."""
+
+import shutil
+from pathlib import Path
+
+from tallyveil.atomic import atomic_file
+from tallyveil.estimate.topdown import Estimation, estimate
+from tallyveil.geography.public import FOLDERS
+from tallyveil.outputs.tables import write_counts
+from tallyveil.steps.run import Draft
+from tallyveil.workers import Workers
+
+
+def estimation_of(draft: Draft) -> Estimation:
+    options = draft.options
+    return Estimation(
+        draft.specification, draft.tree, draft.measurements, draft.folder, options.estimator, options.solver
+    )
+
+
+def reconcile(draft: Draft, workers: Workers) -> None:
+    """Goes on from whatever an interrupted attempt finished."""
+    estimation = estimation_of(draft)
+    estimate(estimation, workers)
+    sources = [path for name in FOLDERS for path in sorted((draft.geography / name).glob("*.parquet"))]
+    sources += [draft.measurements / name for name in draft.committed]
+    copies = [(path, draft.stage / path.parent.name / path.name) for path in sources]
+    missing = [copy for copy in copies if not copy[1].exists()]
+    workers.all("copy public files", _copy, [missing[start : start + 20] for start in range(0, len(missing), 20)])
+    write_counts(draft.specification, estimation.solution, draft.stage, draft.folder, workers)
+
+
+def _copy(pairs: list[tuple[Path, Path]]) -> None:
+    for source, target in pairs:
+        with atomic_file(target) as partial:
+            shutil.copyfile(source, partial)

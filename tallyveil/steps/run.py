@@ -1,0 +1,201 @@
+"""One release in the making: its options, and its place in the workspace."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+import filelock
+
+from tallyveil.atomic import remove_partials, require_new, sha256, write_json
+from tallyveil.errors import ConfigError, DiskFull
+from tallyveil.geography.tree import Tree
+from tallyveil.options import Options
+from tallyveil.outputs.manifest import Provenance
+from tallyveil.privacy.ledger import Charge, Ledger
+from tallyveil.spec.config import Config
+from tallyveil.spec.specification import Specification
+from tallyveil.workspace import Workspace, is_disk_full
+
+FORMAT_VERSION = 1
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """All that the steps after `measure` get. None of it is confidential."""
+
+    specification: Specification
+    provenance: Provenance
+    options: Options
+    geography: Path
+    measurements: Path
+    committed: dict[str, str]
+    folder: Path
+    workspace: Workspace
+
+    @property
+    def tree(self) -> Tree:
+        return Tree(self.geography / "tree")
+
+    @property
+    def stage(self) -> Path:
+        """The release, until it is published."""
+        return self.folder / "release"
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """`say` receives public messages for the operator."""
+
+    config: Config
+    workspace: Workspace
+    seed: int | None
+    options: Options
+    say: Say
+
+    @cached_property
+    def charge(self) -> Charge:
+        document, rho = self.config.document, self.config.specification.guarantee.rho
+        return Charge(measurement_key(self.config), document.dataset, document.period, document.revision, rho)
+
+    @property
+    def folder(self) -> Path:
+        if self.seed is None:
+            return self.workspace.home / "runs" / self.charge.key
+        return self.workspace.home / "seeded" / f"{self.charge.key}-{self.seed}"
+
+    @property
+    def ledger(self) -> Ledger:
+        """A seeded run stays outside the real ledger, and keeps one of its own for its commits."""
+        return Ledger(self.workspace.ledger if self.seed is None else self.folder / "commits.sqlite")
+
+    @property
+    def geography(self) -> Path:
+        return self.folder / "geography"
+
+    @property
+    def tree(self) -> Tree:
+        return Tree(self.geography / "tree")
+
+    @property
+    def crosstabs(self) -> Path:
+        return self.folder / "crosstabs"
+
+    @property
+    def measurements(self) -> Path:
+        return self.folder / "measurements"
+
+    def draft(self) -> Draft:
+        """The public side of the run. An interrupted draft is taken up only if nothing about it has changed."""
+        specification, committed = self.config.specification, dict(self.ledger.commits(self.charge.key))
+        areas = [sha256(path) for path in sorted((self.geography / "areas").iterdir())]
+        name = _digest(
+            [
+                version("tallyveil"),
+                specification.as_json(),
+                repr(self.options),
+                areas,
+                sorted(committed.items()),
+            ]
+        )
+        provenance = Provenance(self.charge.dataset, self.charge.period, self.charge.revision, self.seed)
+        folder = self.folder / "drafts" / name
+        return Draft(
+            specification,
+            provenance,
+            self.options,
+            self.geography,
+            self.measurements,
+            committed,
+            folder,
+            self.workspace,
+        )
+
+
+@contextmanager
+def open_run(
+    config: Config,
+    out: Path,
+    seed: int | None = None,
+    options: Options | None = None,
+    workspace: Workspace | None = None,
+    say: Say = lambda message: None,
+) -> Iterator[Run]:
+    """Hold a run for this process alone. A second process with the same measurements waits its turn."""
+    require_new(out)
+    run = Run(config, workspace or Workspace.open(), seed, options or Options(), say)
+    lock = filelock.FileLock(run.workspace.folder("locks") / f"{run.folder.name}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        say("Another run is using the same measurements. Waiting for it to end.")
+        lock.acquire()
+    try:
+        require_new(out)
+        _check_format(run)
+        remove_partials(run.folder / "drafts")
+        yield run
+        if seed is not None and out.exists():
+            shutil.rmtree(run.folder)
+    except Exception as error:
+        if is_disk_full(error):
+            raise DiskFull(run.workspace.home) from None
+        raise
+    finally:
+        lock.release()
+
+
+def measurement_key(config: Config) -> str:
+    """Names a set of measurements, by public facts alone. What goes into it must never change."""
+    specification, document = config.specification, config.document
+    hierarchy = specification.hierarchy
+    levels = [[level.name, level.prefix, level.within_parent] for level in hierarchy.levels]
+    split = document.split_by if document.split_by is not None else config.inputs.areas is not None
+    universes = []
+    for universe in specification.universes:
+        domain, budget = universe.domain, universe.budget
+        cells = [[axis.name, axis.values] for axis in domain.attributes]
+        spending = [
+            [
+                [query.name, [domain.axes[a].group for a in query.axes], str(amount)]
+                for query, amount in budget.spending(d, 1)
+            ]
+            for d in range(len(hierarchy.names))
+            if budget
+        ]
+        universes.append(
+            [universe.name, cells, universe.types, universe.invariant_depth, [sorted(s) for s in spending]]
+        )
+    identity = [document.dataset, document.period, document.revision]
+    return _digest(
+        [
+            identity,
+            hierarchy.root,
+            hierarchy.root_id,
+            levels,
+            split or False,
+            specification.mechanism,
+            universes,
+        ]
+    )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
+
+
+def _check_format(run: Run) -> None:
+    path = run.folder / "run.json"
+    if not path.exists():
+        write_json(
+            path,
+            {"format_version": FORMAT_VERSION, "dataset": run.charge.dataset, "period": run.charge.period},
+        )
+    elif json.loads(path.read_text(encoding="utf-8"))["format_version"] > FORMAT_VERSION:
+        raise ConfigError(f"{run.folder} was written by a newer Tallyveil. Upgrade to use its measurements.")

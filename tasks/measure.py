@@ -1,0 +1,16 @@
+"""The tasks that charge the ledger and add noise."""
+
+from tallyveil.steps import measure as library
+from tallyveil.steps.run import Run
+from tallyveil.tasks.step import step
+from tallyveil.workers import Workers
+
+
+@step("charge", "charge the ledger")
+def charge(run: Run, workers: Workers) -> None:
+    library.charge(run, workers)
+
+
+@step("measure", "measure {level}")
+def measure(run: Run, level: str, workers: Workers) -> None:
+    library.measure(run, level, workers)

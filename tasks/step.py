@@ -1,0 +1,47 @@
+"""What every task shares: no caching, and a way to tell the operator what is happening."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import ParamSpec, TypeVar
+
+from prefect import Task, get_run_logger, task
+from prefect.cache_policies import NO_CACHE
+
+from tallyveil.workers import Progress
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Terminal:
+    """Where messages and progress go besides Prefect, when a person started the flow from a command line."""
+
+    say: Callable[[str], None]
+    progress: Progress
+
+
+TERMINAL: ContextVar[Terminal | None] = ContextVar("terminal", default=None)
+
+
+def step(name: str, run_name: str | None = None) -> Callable[[Callable[P, R]], Task[P, R]]:
+    """A task that Prefect never caches or persists. A step resumes from the workspace alone."""
+
+    def decorate(function: Callable[P, R]) -> Task[P, R]:
+        options = task(name=name, task_run_name=run_name or name, cache_policy=NO_CACHE, persist_result=False)
+        return options(function)
+
+    return decorate
+
+
+def say(message: str) -> None:
+    """Prefect stores the message, so it must be public."""
+    get_run_logger().info("%s", message)
+    if terminal := TERMINAL.get():
+        terminal.say(message)
+
+
+def progress(label: str, done: int, total: int) -> None:
+    if terminal := TERMINAL.get():
+        terminal.progress(label, done, total)

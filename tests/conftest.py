@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import tallyveil
+from tallyveil.synth import synthesize
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test touches the user's own workspace or Prefect server."""
+    for name in [name for name in os.environ if name.startswith("PREFECT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("TALLYVEIL_HOME", str(tmp_path / "workspace"))
+    return tmp_path / "workspace"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(os.environ.get("TALLYVEIL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"the real test data is not at {folder}; set TALLYVEIL_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_country(tmp_path_factory):
+    """The configuration of a synthetic country in the US preset. Copy its folder before changing anything."""
+    return synthesize(tmp_path_factory.mktemp("small") / "country", people=1500).config
+
+
+@pytest.fixture(scope="session")
+def small_release(small_country, tmp_path_factory):
+    """A seeded release of the small country. Copy it before changing anything."""
+    folder = tmp_path_factory.mktemp("released")
+    return tallyveil.release(small_country, folder / "release", seed=1, home=folder / "workspace")
