@@ -7,21 +7,28 @@ from prefect import flow
 from tallyveil.options import Options
 from tallyveil.spec.config import load_config
 from tallyveil.steps.run import open_run
+from tallyveil.tasks.cluster import workers_for
 from tallyveil.tasks.measure import charge, measure
 from tallyveil.tasks.prepare import prepare
 from tallyveil.tasks.publish import publish
 from tallyveil.tasks.reconcile import reconcile
-from tallyveil.tasks.step import progress, say
+from tallyveil.tasks.step import say
 from tallyveil.tasks.validate import validate
-from tallyveil.workers import LocalWorkers
 
 
 @flow(name="release", persist_result=False)
-def release(config: Path, out: Path, options: Options, seed: int | None = None, processes: int | None = None) -> None:
+def release(
+    config: Path,
+    out: Path,
+    options: Options,
+    seed: int | None = None,
+    processes: int | None = None,
+    dask: str | None = None,
+) -> None:
     """From confidential records to a published release."""
     with (
         open_run(load_config(config), out, seed, options, say=say) as run,
-        LocalWorkers(processes, progress) as workers,
+        workers_for(processes, dask) as workers,
     ):
         prepare(run)
         charge(run, workers)

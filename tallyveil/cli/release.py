@@ -20,6 +20,7 @@ def release(
     estimator: Estimator = Options.estimator,
     solver: Solver = Options.solver,
     workers: Processes = None,
+    dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
 ) -> None:
     """Prepare, measure, reconcile, validate and publish a release."""
     from tallyveil.atomic import require_new
@@ -32,4 +33,4 @@ def release(
     with prefect_session():
         from tallyveil.flows.release import release as flow
 
-        flow(config.absolute(), out.absolute(), options, seed, workers)
+        flow(config.absolute(), out.absolute(), options, seed, workers, dask)
