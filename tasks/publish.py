@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tallyveil.report.release import REPORT
 from tallyveil.steps import publish as library
-from tallyveil.steps.run import Draft
+from tallyveil.steps.draft import Draft
 from tallyveil.tasks.step import say, step
 from tallyveil.workers import Workers
 

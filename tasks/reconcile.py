@@ -1,7 +1,7 @@
 """The task that makes the measurements consistent."""
 
 from tallyveil.steps import reconcile as library
-from tallyveil.steps.run import Draft
+from tallyveil.steps.draft import Draft
 from tallyveil.tasks.step import step
 from tallyveil.workers import Workers
 

@@ -1,7 +1,7 @@
 """The task that runs the gate."""
 
 from tallyveil.steps import validate as library
-from tallyveil.steps.run import Draft
+from tallyveil.steps.draft import Draft
 from tallyveil.tasks.step import say, step
 from tallyveil.workers import Workers
 

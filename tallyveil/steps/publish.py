@@ -6,7 +6,7 @@ from pathlib import Path
 from tallyveil.atomic import move_folder
 from tallyveil.errors import GateFailed
 from tallyveil.outputs.manifest import MANIFEST, Manifest, hash_files
-from tallyveil.steps.run import Draft
+from tallyveil.steps.draft import Draft
 from tallyveil.workers import Workers
 
 

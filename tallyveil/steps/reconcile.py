@@ -7,7 +7,7 @@ from tallyveil.atomic import atomic_file
 from tallyveil.estimate.topdown import Estimation, estimate
 from tallyveil.geography.public import FOLDERS
 from tallyveil.outputs.tables import write_counts
-from tallyveil.steps.run import Draft
+from tallyveil.steps.draft import Draft
 from tallyveil.workers import Workers
 
 

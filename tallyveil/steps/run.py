@@ -19,34 +19,11 @@ from tallyveil.options import Options
 from tallyveil.outputs.manifest import Provenance
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.spec.config import Config
-from tallyveil.spec.specification import Specification
+from tallyveil.steps.draft import Draft
 from tallyveil.workspace import Workspace, is_disk_full
 
 FORMAT_VERSION = 1
 Say = Callable[[str], None]
-
-
-@dataclass(frozen=True, eq=False)
-class Draft:
-    """All that the steps after `measure` get. None of it is confidential."""
-
-    specification: Specification
-    provenance: Provenance
-    options: Options
-    geography: Path
-    measurements: Path
-    committed: dict[str, str]
-    folder: Path
-    workspace: Workspace
-
-    @property
-    def tree(self) -> Tree:
-        return Tree(self.geography / "tree")
-
-    @property
-    def stage(self) -> Path:
-        """The release, until it is published."""
-        return self.folder / "release"
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from tallyveil.errors import GateFailed
 from tallyveil.outputs.gate import run_gate
 from tallyveil.outputs.manifest import MANIFEST, NOT_PRIVATE, Manifest, describe, hash_files
 from tallyveil.report.release import REPORT, write_report
-from tallyveil.steps.run import Draft
+from tallyveil.steps.draft import Draft
 from tallyveil.workers import Workers
 
 
