@@ -24,10 +24,11 @@ def release(
     seed: int | None = None,
     processes: int | None = None,
     dask: str | None = None,
+    period: str | None = None,
 ) -> None:
     """From confidential records to a published release."""
     with (
-        open_run(load_config(config), out, seed, options, say=say) as run,
+        open_run(load_config(config, period), out, seed, options, say=say) as run,
         workers_for(processes, dask) as workers,
     ):
         prepare(run)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tallyveil.errors import ConfigError
 from tallyveil.options import ESTIMATORS, SOLVERS, Options
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The release's folder. It must not exist yet.")]
@@ -16,6 +17,7 @@ Processes = Annotated[int | None, typer.Option(min=1, metavar="N", help="Process
 def release(
     config: Annotated[Path, typer.Argument(help="The configuration, a TOML file.")],
     out: Out,
+    period: Annotated[str | None, typer.Option(metavar="NAME", help="Fills {period} in the input's paths.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="For tests and studies: NOT PRIVATE.")] = None,
     estimator: Estimator = Options.estimator,
     solver: Solver = Options.solver,
@@ -28,9 +30,10 @@ def release(
     from tallyveil.spec.config import load_config
 
     options = Options(estimator, solver)
-    load_config(config)  # refuse a bad file before the seconds that Prefect takes to start
+    if load_config(config, period).needs_period:  # refuse a bad file before the seconds that Prefect takes to start
+        raise ConfigError("The input's path has a {period} in it. Say which one to release with --period.")
     require_new(out)
     with prefect_session():
         from tallyveil.flows.release import release as flow
 
-        flow(config.absolute(), out.absolute(), options, seed, workers, dask)
+        flow(config.absolute(), out.absolute(), options, seed, workers, dask, period)

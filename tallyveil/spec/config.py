@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from tallyveil.errors import ConfigError
 from tallyveil.spec.domain import unknown_name
+from tallyveil.spec.period import PERIOD, with_period
 from tallyveil.spec.schema import ConfigDocument, SpecificationDocument
 from tallyveil.spec.specification import Specification, resolve
 
@@ -44,11 +45,16 @@ class Config:
     def period(self) -> str:
         return self.document.period
 
+    @property
+    def needs_period(self) -> bool:
+        """Whether the input's path still has a `{period}` to fill."""
+        return PERIOD in self.document.input.persons
 
-def load_config(path: Path | str) -> Config:
-    """The configuration in a TOML file. Its paths are relative to that file."""
+
+def load_config(path: Path | str, period: str | None = None) -> Config:
+    """The configuration in a TOML file. Its paths are relative to that file. `period` replaces the file's."""
     path = Path(path).absolute()
-    document = read_toml(path)
+    document = read_toml(path) | ({} if period is None else {"period": period})
     try:
         return config_from(document, path.parent)
     except ConfigError as error:
@@ -65,7 +71,7 @@ def config_from(document: dict[str, Any], folder: Path) -> Config:
                 raise ConfigError(f"Set the budget under [budget] or under [{name}.budget], not both.")
     if "preset" in document:
         document = _merge(_preset(str(document["preset"])), document)
-    parsed = validated(ConfigDocument, document)
+    parsed = with_period(validated(ConfigDocument, document))
     parts = {name: getattr(parsed, name) for name in SpecificationDocument.model_fields}
     specification = resolve(SpecificationDocument(**parts))
     given = parsed.input

@@ -150,6 +150,24 @@ class InputSection(Section):
     count: str | None = None
 
 
+class ServiceSection(Section):
+    """How `tallyveil serve` releases. The two folders are all that its forms can reach."""
+
+    releases: Annotated[str, Field(min_length=1)] = "releases"
+    evaluations: Annotated[str, Field(min_length=1)] | None = None
+    approval: Annotated[bool, Field(strict=True)] = False
+    estimator: str | None = None
+    solver: str | None = None
+    replicates: Count | None = None
+    workers: Annotated[int, Field(ge=1, strict=True)] | None = None
+
+
+class ScheduleSection(Section):
+    cron: str
+    timezone: str = "UTC"
+    quiet_seconds: Count = 300
+
+
 class ConfigDocument(SpecificationDocument):
     """A user's file, after the preset has been merged in."""
 
@@ -160,3 +178,5 @@ class ConfigDocument(SpecificationDocument):
     input: InputSection
     area_kinds: list[str] | None = None
     split_by: list[str] | None = None
+    service: ServiceSection = ServiceSection()
+    schedule: ScheduleSection | None = None

@@ -1,0 +1,31 @@
+"""`{period}` in a configuration: one file describes every period of a series."""
+
+import re
+
+from tallyveil.errors import ConfigError
+from tallyveil.spec.schema import ConfigDocument
+
+PERIOD = "{period}"
+# A period becomes part of a path, so it can hold no separator, no pattern and no leading dot.
+PERIOD_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,98}[A-Za-z0-9])?"
+
+
+def with_period(document: ConfigDocument) -> ConfigDocument:
+    """The document with its period, if it has one, in the input's paths and the data set's name."""
+    given, period = document.input, document.period
+    paths = {name: path for name in ("persons", "units", "areas") if (path := getattr(given, name))}
+    if PERIOD not in given.persons:
+        if document.schedule or any(PERIOD in text for text in (document.dataset, *paths.values())):
+            raise ConfigError(
+                f"A schedule, or a {PERIOD} elsewhere, needs {PERIOD} in input.persons, "
+                f'such as "incoming/{PERIOD}/persons.csv".'
+            )
+        return document
+    if not period:
+        return document
+    if not re.fullmatch(PERIOD_NAME, period):
+        raise ConfigError(
+            f'The period "{period}" cannot be part of a path. Use letters and digits, with . _ - between.'
+        )
+    filled = given.model_copy(update={name: path.replace(PERIOD, period) for name, path in paths.items()})
+    return document.model_copy(update={"input": filled, "dataset": document.dataset.replace(PERIOD, period)})
