@@ -1,5 +1,5 @@
 -- Compare the larger areas' published rows, and the invariant totals, with the sums of the leaves.
--- Line -1 marks that an area is there, and the last line is the microdata's population.
+-- Line -1 marks that an area is there, and the last two are the microdata's population and the leaves on the spine.
 WITH summed AS (
     SELECT level, geoid, line, sum(value) AS value FROM {{ sums | parquet }} GROUP BY ALL
 ), published AS (
@@ -14,9 +14,18 @@ WITH summed AS (
     END
     UNION ALL
     SELECT 'invariant_totals', level, geoid
-    FROM (FROM summed WHERE level = {{ exact | literal }} AND line = {{ population }}) AS summed
-    FULL JOIN {{ totals | parquet }} AS stated USING (level, geoid)
-    WHERE coalesce(summed.value, 0) <> coalesce(stated.count, 0)
+    FROM (
+        SELECT level, geoid, coalesce(sum(value) FILTER (line = {{ population }}), 0) AS people
+        FROM summed
+        WHERE level = {{ exact | literal }} AND line >= {{ population }}
+        GROUP BY ALL
+    ) AS summed
+    FULL JOIN (
+        SELECT level, geoid, min(count) AS people, count(*) = 1 AND min(universe) = 'persons' AS once
+        FROM {{ totals | parquet }}
+        GROUP BY ALL
+    ) AS stated USING (level, geoid)
+    WHERE (summed.people = stated.people AND once) IS NOT TRUE
 )
 SELECT rule, count(*), min(coalesce(level, '?') || ' ' || coalesce(geoid, '?'), {{ examples }})
 FROM faults

@@ -32,6 +32,8 @@ from tallyveil.workspace import is_disk_full
 
 Job = TypeVar("Job")
 CHECKED_FOLDERS = ("areas", "spine", "invariants", "microdata", "tables", "measurements")
+# All else that a release may hold. A stray file could be confidential, so any other name stops the release.
+OTHER_ENTRIES = ("estimates", "intervals", "replicates", "manifest.json", "report.html", "NOT-PRIVATE.txt")
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,7 @@ def _inspect_files(job: tuple[Specification, Path, tuple[str, ...]]) -> Findings
     wanted = {f"{folder}/{name}": columns for folder, (names, columns) in folders.items() for name in names}
     paths = [path for folder in CHECKED_FOLDERS for path in (release / folder).rglob("*") if not path.is_dir()]
     present = {path.relative_to(release).as_posix() for path in paths}
+    present |= {path.name for path in release.iterdir()} - {*CHECKED_FOLDERS, *OTHER_ENTRIES}
     faults = [f"{name} is missing" for name in sorted(wanted.keys() - present)]
     faults += [f"{name} does not belong" for name in sorted(present - wanted.keys())]
     for name in sorted(present & wanted.keys()):

@@ -52,7 +52,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class PartInspection:
-    """`sums` receives the leaves' lines and population, added up by every larger area."""
+    """`sums` receives the leaves' lines, population and number on the spine, added up by every larger area."""
 
     specification: Specification
     release: Path
@@ -70,7 +70,7 @@ def inspect_part(job: PartInspection) -> Findings:
     for table in specification.tables:
         rows = read_file(release / "tables" / table.name / name)
         at = _positions(rows["geoid"], ids)
-        at[~pc.equal(rows["level"], leaf).fill_null(False).to_numpy()] = -1
+        at[~_equal(rows["level"], leaf)] = -1
         findings.flag("missing_areas", np.bincount(at[at >= 0], minlength=len(ids)) != 1, leaf, ids)
         findings.flag("missing_areas", at < 0, leaf, rows["geoid"])
         lines = indicator(at, len(ids)).T.tocsr() @ read_lines(rows, table.columns, findings, table.name)
@@ -79,11 +79,9 @@ def inspect_part(job: PartInspection) -> Findings:
     lines = sp.hstack(blocks, format="csr")
     check_lines(specification, lines, leaf, ids, findings)
     inhabitable = _check_residence(job, counts, ids, findings)
-    spine = _positions(read_file(release / "spine" / name, [leaf])[leaf], ids)
-    findings.flag("spine", np.bincount(spine[spine >= 0], minlength=len(ids)) != inhabitable, leaf, ids)
-    findings.add("spine", int((spine < 0).sum()), [f"spine/{name}"])
-    population = sp.csr_array(counts["persons"].sum(axis=1).reshape(-1, 1))
-    lines, sums = sp.hstack([lines, population], format="csr"), []
+    _check_spine(job, areas, inhabitable, findings)
+    extra = sp.csr_array(np.column_stack([counts["persons"].sum(axis=1), inhabitable]))
+    lines, sums = sp.hstack([lines, extra], format="csr"), []
     exact = specification.persons.invariant_depth
     for number, level, own, group in groupings(areas):
         if level != leaf or number == exact:
@@ -155,7 +153,7 @@ def _check_residence(job: PartInspection, counts: dict[str, Sparse], ids: pa.Arr
     persons, units = ((counts[u.name] @ indicator(u.type_of_cell, u.types)).toarray() for u in specification.universes)
     stated = read_file(job.release / "invariants" / job.name)
     area, kind = _positions(stated["geoid"], ids), _positions(stated["residence"], pa.array(residence.codes))
-    known = (area >= 0) & (kind >= 0)
+    known = (area >= 0) & (kind >= 0) & _equal(stated["universe"], "units") & _equal(stated["level"], leaf)
     findings.add("invariant_units", int((~known).sum()), [f"invariants/{job.name}"])
     invariant = np.zeros_like(units)
     np.add.at(invariant, (area[known], kind[known]), stated["count"].to_numpy()[known])
@@ -169,6 +167,27 @@ def _check_residence(job: PartInspection, counts: dict[str, Sparse], ids: pa.Arr
         findings.flag(rule, mask.any(axis=1), leaf, ids)
     inhabitable: Bools = invariant.any(axis=1)
     return inhabitable
+
+
+def _check_spine(job: PartInspection, areas: pa.Table, inhabitable: Bools, findings: Findings) -> None:
+    """Each inhabitable leaf is there once, under its listed ancestors. Its parent may be a piece of the listed one."""
+    *ancestors, leaf = job.specification.hierarchy.names
+    spine, ids = read_file(job.release / "spine" / job.name), areas[leaf].combine_chunks()
+    at = _positions(spine[leaf], ids)
+    findings.flag("spine", np.bincount(at[at >= 0], minlength=len(ids)) != inhabitable, leaf, ids)
+    listed, placed = areas.take(pa.array(at, mask=at < 0)), at >= 0
+    for level in ancestors:
+        same = _equal(spine[level], listed[level])
+        if level == ancestors[-1]:
+            pairs = zip(spine[level].to_pylist(), listed[level].to_pylist(), strict=True)
+            same = same | np.array([str(piece).startswith(f"{whole}|") for piece, whole in pairs], bool)
+        placed &= same
+    findings.flag("spine", ~placed, leaf, spine[leaf])
+
+
+def _equal(values: pa.ChunkedArray, other: pa.ChunkedArray | str) -> Bools:
+    same: Bools = pc.equal(values, other).fill_null(False).to_numpy()
+    return same
 
 
 def _positions(values: pa.ChunkedArray, among: pa.Array) -> Ints:

@@ -1,7 +1,7 @@
 """The relations that hold among the tables' lines for any counts, worked out from the lines' cells."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,7 +19,7 @@ class Relations:
     within: Sparse  # gives at least 0: a line of another table less a line that lies within it
 
 
-@cache
+@lru_cache(maxsize=8)
 def relations_of(specification: Specification) -> Relations:
     tables = specification.tables
     table_of = np.repeat(np.arange(len(tables)), [len(table.lines) for table in tables])
