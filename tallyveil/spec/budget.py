@@ -86,6 +86,8 @@ def resolve_budget(
     domain: Domain,
     defaults: Sequence[Mapping[str, Fraction]],
 ) -> Budget:
+    if amount < SMALLEST_BUDGET:
+        raise ConfigError(f"{key} comes to {float(amount):g}, and the least is 1e-9. Raise the budget.")
     shares = section.levels if section.levels is not None else dict.fromkeys(levels, Fraction(1, len(levels)))
     for part, names in (("levels", shares), ("queries_at", section.queries_at)):
         for name in names:
