@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all, and survive a power cut once they have appeared."""
+"""Files and folders that appear whole or not at all, even across a power cut."""
 
 import errno
 import hashlib
@@ -84,6 +84,25 @@ def move_folder(source: Path, path: Path) -> None:
         shutil.rmtree(source)
 
 
+def replace_folder(source: Path, path: Path) -> None:
+    """Put `source` in the place of `path`. After an interruption, `restore_folder` leaves one of them there."""
+    restore_folder(path)
+    if path.exists():
+        path.rename(_set_aside(path))
+    move_folder(source, path)
+    restore_folder(path)
+
+
+def restore_folder(path: Path) -> None:
+    """Undo or complete an interrupted `replace_folder`."""
+    old = _set_aside(path)
+    if old.exists():
+        # Renamed before it is deleted, so that a half-deleted folder can never be restored.
+        old.rename(partial_path(path) if path.exists() else path)
+    for leftover in list(path.parent.glob(f".{path.name}.*{PARTIAL}")):
+        shutil.rmtree(leftover)
+
+
 def remove_partials(folder: Path) -> None:
     """Delete what interrupted writers left under a folder."""
     for path in list(folder.rglob(f".*{PARTIAL}")):
@@ -96,6 +115,10 @@ def remove_partials(folder: Path) -> None:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _set_aside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.old")
 
 
 def _rename_new(source: Path, path: Path) -> None:

@@ -15,6 +15,8 @@ import platformdirs
 
 from tallyveil.errors import ConfigError, DiskFull, InputRefused, TallyveilError
 
+LEDGER = "ledger.sqlite"
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -27,6 +29,11 @@ class Workspace:
         path = Path(chosen).expanduser().absolute()
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if os.name != "nt" and path.stat().st_mode & 0o077 and _holds_other_things(path):
+                raise ConfigError(
+                    f"The workspace must be private, and {path} holds other files that other users can reach. "
+                    "Set TALLYVEIL_HOME to a new or empty folder."
+                )
             path.chmod(0o700)
         except OSError as error:
             raise ConfigError(
@@ -37,7 +44,7 @@ class Workspace:
 
     @property
     def ledger(self) -> Path:
-        return self.home / "ledger.sqlite"
+        return self.home / LEDGER
 
     def folder(self, name: str) -> Path:
         path = self.home / name
@@ -56,7 +63,8 @@ class Workspace:
     def refusal(self, reasons: str, values: str = "", kind: type[InputRefused] = InputRefused) -> InputRefused:
         """Write down why input was refused, and give the error that says only where."""
         path = self.new_name("refusals", ".txt")
-        path.write_text(reasons + (kind.VALUES_HEADING + values if values else "") + "\n", encoding="utf-8")
+        text = reasons + (kind.VALUES_HEADING + values if values else "") + "\n"
+        path.write_text(text, encoding="utf-8", errors="backslashreplace")
         return kind(path)
 
     @contextmanager
@@ -64,16 +72,32 @@ class Workspace:
         """Keep the text of unforeseen errors, which may quote records, inside the workspace."""
         try:
             yield
-        except TallyveilError:
-            raise
-        except Exception as error:
-            if is_disk_full(error):
-                raise DiskFull(self.home) from None
+        except BaseException as error:
+            # A panic in a Rust library is no Exception, and has no class to import. Interruptions must pass.
+            unforeseen = isinstance(error, Exception) or type(error).__name__ == "PanicException"
+            clean = self._unforeseen(error) if unforeseen and not isinstance(error, TallyveilError) else error
+            try:
+                raise clean from None
+            finally:
+                clean.__context__ = None  # `from None` only hides it, and Dask would still send it along
+
+    def _unforeseen(self, error: BaseException) -> TallyveilError:
+        if is_disk_full(error):
+            return DiskFull(self.home)
+        try:
             path = self.new_name("errors", ".txt")
-            path.write_text(traceback.format_exc(), encoding="utf-8")
-            raise TallyveilError(
-                f"A step that reads confidential data failed. The cause is in {path}, which may quote records."
-            ) from None
+            path.write_text("".join(traceback.format_exception(error)), encoding="utf-8", errors="backslashreplace")
+        except OSError as failure:  # raising it would carry `error` along
+            return TallyveilError(f"A step failed, and {self.home} cannot take a file to say why: {failure.strerror}.")
+        return TallyveilError(
+            f"A step that reads confidential data failed. The cause is in {path}, which may quote records."
+        )
+
+
+def _holds_other_things(folder: Path) -> bool:
+    """Whether closing the folder to other users could lock them out of something that is not ours."""
+    names = {path.name for path in folder.iterdir()} - {"lost+found"}
+    return bool(names) and not names & {LEDGER, "locks"}
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -20,6 +20,7 @@ SCHEMA = (
     """CREATE TABLE charges (key TEXT PRIMARY KEY, dataset TEXT NOT NULL, period TEXT NOT NULL,
        revision INTEGER NOT NULL, rho TEXT NOT NULL, fingerprints TEXT NOT NULL, at TEXT NOT NULL)""",
     "CREATE TABLE limits (dataset TEXT NOT NULL, rho TEXT NOT NULL, reason TEXT NOT NULL, at TEXT NOT NULL)",
+    "CREATE TABLE cuts (key TEXT PRIMARY KEY REFERENCES charges, cuts TEXT NOT NULL)",
     """CREATE TABLE commits (key TEXT NOT NULL REFERENCES charges, name TEXT NOT NULL, sha256 TEXT NOT NULL,
        PRIMARY KEY (key, name))""",
     f"PRAGMA user_version = {FORMAT_VERSION}",
@@ -91,15 +92,7 @@ class Ledger:
             if not self._account(database, charge.dataset).limits:
                 self._add_limit(database, charge.dataset, charge.rho, "the default: one release")
             stored = json.dumps({"records": fingerprints.records, "whole": fingerprints.whole})
-            row = (
-                charge.key,
-                charge.dataset,
-                charge.period,
-                charge.revision,
-                str(charge.rho),
-                stored,
-                _now(),
-            )
+            row = (charge.key, charge.dataset, charge.period, charge.revision, str(charge.rho), stored, _now())
             database.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             return True
 
@@ -123,6 +116,19 @@ class Ledger:
             names = database.execute("SELECT DISTINCT dataset FROM limits ORDER BY dataset").fetchall()
             return [self._account(database, name) for (name,) in names]
 
+    def fix_cuts(self, key: str, cuts: list[list[int]]) -> None:
+        """Record where the levels are cut into partitions, unless that is recorded already.
+
+        Commits name partitions, so finishing a run on other cuts would measure some areas twice.
+        """
+        with self._transaction() as database:
+            database.execute("INSERT OR IGNORE INTO cuts VALUES (?, ?)", (key, json.dumps(cuts)))
+
+    def cuts(self, key: str) -> list[list[int]] | None:
+        with self._transaction() as database:
+            row = database.execute("SELECT cuts FROM cuts WHERE key = ?", (key,)).fetchone()
+            return list(json.loads(row[0])) if row else None
+
     def commit(self, key: str, name: str, sha256: str) -> None:
         """Make one file of measurements final. A second commit of the same name fails."""
         with self._transaction() as database:
@@ -134,23 +140,25 @@ class Ledger:
 
     def _admit(self, database: sqlite3.Connection, charge: Charge, fingerprints: Fingerprints) -> bool:
         earlier = database.execute("SELECT key, dataset, fingerprints FROM charges").fetchall()
+        account = self._account(database, charge.dataset)
         for key, _, stored in earlier:
             if key == charge.key:
                 if json.loads(stored)["whole"] == fingerprints.whole:
                     return False
+                revision = 1 + max(own.revision for own in account.charges if own.period == charge.period)
+                room = f" Then run {self._raising(account, charge)}" if charge.rho > account.left else ""
                 raise FingerprintConflict(
                     f'"{charge.dataset}" was measured under this period and revision, and its records or spine '
-                    "have changed since. Restore the earlier input to reuse those measurements. A corrected "
-                    f"input is a second charge: set `revision = {charge.revision + 1}` at the top of the "
-                    f"configuration, and make room under the limit with\n  {_raise_command(charge, None)}"
+                    "have changed since. To reuse those measurements, restore the earlier input, or move the new "
+                    "one away so that the run goes on from what it froze. A corrected input is a second charge: "
+                    f"set `revision = {revision}` at the top of the configuration.{room}"
                 )
-        account = self._account(database, charge.dataset)
         if account.limits and charge.rho > account.left:
             raise BudgetRefused(
                 f'This release would charge "{charge.dataset}" rho {float(charge.rho):.6g}, and it has '
                 f"{float(account.left):.6g} left of its lifetime limit of {float(account.limits[-1].rho):.6g}. "
-                "Nothing was spent. More budget weakens everyone's protection; if that is decided, run\n"
-                f"  {_raise_command(charge, account.spent + charge.rho)}"
+                "Nothing was spent. More budget weakens everyone's protection; if that is decided, run "
+                + self._raising(account, charge)
             )
         for _, dataset, stored in earlier:
             if dataset != charge.dataset and set(json.loads(stored)["records"]) & set(fingerprints.records):
@@ -159,6 +167,12 @@ class Ledger:
                     f'fresh budget. Set dataset = "{dataset}" to reuse its measurements or to charge it again.'
                 )
         return True
+
+    def _raising(self, account: Account, charge: Charge) -> str:
+        """The command that makes just enough room for the charge."""
+        name, options = shlex.quote(account.dataset), f"--rho {account.spent + charge.rho} --reason TEXT"
+        arguments = f"{options} -- {name}" if account.dataset.startswith("-") else f"{name} {options}"
+        return f"this, with {self.path.parent} as the workspace:\n  tallyveil ledger limit {arguments}"
 
     def _account(self, database: sqlite3.Connection, dataset: str) -> Account:
         charges = database.execute(
@@ -195,11 +209,6 @@ class Ledger:
                 f"The ledger {self.path} cannot be used: {error}. If it is damaged, restore it from a backup; "
                 "deleting it would forget what has been spent."
             ) from None
-
-
-def _raise_command(charge: Charge, needed: Fraction | None) -> str:
-    amount = "--releases N" if needed is None else f"--rho {needed}"
-    return f"tallyveil ledger limit {shlex.quote(charge.dataset)} {amount} --reason TEXT"
 
 
 def _now() -> str:

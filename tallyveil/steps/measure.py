@@ -4,6 +4,8 @@ Workers write their draws under hidden names that nothing reads. This process al
 its hash in the ledger, and then gives it its real name. So a draw is either committed for good or never seen.
 """
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +40,7 @@ class DrawJob:
 def charge(run: Run, workers: Workers) -> None:
     """Charge the ledger if this is a new release, and make sure that what was committed before is intact."""
     ledger, key = run.ledger, run.charge.key
-    committed = _recover(run, workers)
+    committed = _verify(run, workers)
     if run.seed is not None:
         run.say("Seeded, so not private: the ledger is not charged, and the release must not be published.")
     if ledger.is_charged(key):
@@ -57,7 +59,7 @@ def measure(run: Run, level: str, workers: Workers) -> None:
     specification, ledger, key = run.config.specification, run.ledger, run.charge.key
     if not ledger.is_charged(key):
         raise RuntimeError("measure() was called before charge()")
-    committed, tree = ledger.commits(key), run.tree
+    committed, tree = _finish_commits(run), run.tree
     jobs = [
         DrawJob(
             specification,
@@ -73,14 +75,12 @@ def measure(run: Run, level: str, workers: Workers) -> None:
         for universe, partition in measured_partitions(specification, tree, specification.hierarchy.names.index(level))
         if (out := run.measurements / file_name(universe, partition)).name not in committed
     ]
-    if jobs and not run.crosstabs.exists():
-        raise MeasurementsLost(
-            "This release was charged but not fully measured, and its cross-tabs are gone. "
-            "Put the same input back and run again: that finishes it with no second charge."
-        )
+    if jobs:
+        _require_frozen(run)
     for partial, name, digest in workers.each(f"measure: {level}", draw, jobs):
         ledger.commit(key, name, digest)
         partial.rename(run.measurements / name)
+    _finish_commits(run)  # a cluster may have run a job twice, and the second draw must not stay
 
 
 def draw(job: DrawJob) -> tuple[Path, str, str]:
@@ -103,21 +103,39 @@ def draw(job: DrawJob) -> tuple[Path, str, str]:
         return partial, job.out.name, sha256(partial)
 
 
-def _recover(run: Run, workers: Workers) -> dict[str, str]:
-    """Finish interrupted commits, delete uncommitted draws, and refuse if files and ledger disagree."""
-    specification, folder = run.config.specification, run.measurements
-    committed = dict(run.ledger.commits(run.charge.key))
-    folder.mkdir(exist_ok=True)
-    sync(folder.parent)
-    for partial in folder.glob(f".*{PARTIAL}"):
+def _require_frozen(run: Run) -> None:
+    """Draw only from the records that were charged for, on the partitions of the earlier draws."""
+    ledger, key, cuts = run.ledger, run.charge.key, run.tree.cuts
+    with suppress(OSError, FingerprintConflict):
+        ledger.check(run.charge, Crosstabs(run.crosstabs).fingerprints())
+        ledger.fix_cuts(key, cuts)
+        if ledger.cuts(key) == cuts:
+            return
+    raise MeasurementsLost(
+        "This release was charged but not fully measured, and the cross-tabs that it froze are gone. "
+        "Put the same input back and run again: that finishes it with no second charge."
+    )
+
+
+def _finish_commits(run: Run) -> Mapping[str, str]:
+    """Give committed draws their real names, delete every other draw, and return the commits."""
+    committed = run.ledger.commits(run.charge.key)
+    for partial in list(run.measurements.glob(f".*{PARTIAL}")):
         name = partial.name[1:].rsplit(".", 2)[0]
         if name in committed and sha256(partial) == committed[name]:
-            partial.replace(folder / name)
+            partial.replace(run.measurements / name)
         else:
             partial.unlink()
+    return committed
+
+
+def _verify(run: Run, workers: Workers) -> Mapping[str, str]:
+    """The commits, unless the files and the ledger disagree."""
+    folder = run.measurements
+    folder.mkdir(exist_ok=True)
+    sync(folder.parent)
+    committed, planned = _finish_commits(run), run.planned(run.tree)
     found = dict(workers.each("verify measurements", _hash, sorted(folder.glob("*.parquet"))))
-    depths = range(len(specification.hierarchy.names))
-    planned = {file_name(*own) for depth in depths for own in measured_partitions(specification, run.tree, depth)}
     faulty = sorted(n for n in found.keys() | committed.keys() if found.get(n) != committed.get(n) or n not in planned)
     if faulty:
         raise MeasurementsLost(

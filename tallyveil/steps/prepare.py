@@ -1,10 +1,9 @@
 """Step 1: check the input, and freeze its cross-tabs and public geography in the workspace."""
 
 import shutil
-from pathlib import Path
 
-from tallyveil.atomic import move_folder
-from tallyveil.errors import ConfigError, RecordsRefused
+from tallyveil.atomic import replace_folder
+from tallyveil.errors import ConfigError, MeasurementsLost, RecordsRefused
 from tallyveil.estimate.models import require_solver
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.inputs.files import exists
@@ -16,31 +15,45 @@ from tallyveil.steps.run import Run
 def prepare(run: Run) -> None:
     """Spends nothing. With the input gone, a run that was already charged goes on from what it froze."""
     require_solver(run.config.specification.document.solver.name)
-    inputs = run.config.inputs
+    scratch = run.folder / "incoming"
+    shutil.rmtree(scratch, ignore_errors=True)
+    ledger, key, inputs = run.ledger, run.charge.key, run.config.inputs
+    charged = ledger.is_charged(key)
+    if not charged and run.seed is None:
+        _require_whole_ledger(run)
     sources = {"persons": inputs.persons, "units": inputs.units, "areas": inputs.areas}
     missing = [f"input.{name} ({path})" for name, path in sources.items() if path is not None and not exists(path)]
-    charged = run.ledger.is_charged(run.charge.key)
     if missing:
         if not (charged and run.geography.exists()):
             raise ConfigError(f"Not found: {', '.join(missing)}. Paths are relative to the configuration file.")
         run.say(f"Not found: {', '.join(missing)}. Going on from what was frozen when this release was charged.")
         return
-    scratch = run.folder / "incoming"
-    shutil.rmtree(scratch, ignore_errors=True)
     try:
         with read_input(run.config, run.workspace, scratch) as checked:
-            # Measurements are filed by partition, so a charged run keeps the partitions that it began with.
-            cuts = run.tree.cuts if charged and run.seed is None and run.geography.exists() else None
-            tree = checked.write_geography(scratch / "geography", cuts)
+            # A seeded run may be given other records, which its earlier partitions would not fit.
+            tree = checked.write_geography(scratch / "geography", ledger.cuts(key) if run.seed is None else None)
             fingerprints = checked.fingerprints(scratch / "geography")
             _admit(run, fingerprints)
-            crosstabs = Crosstabs(scratch / "crosstabs")
-            checked.write_crosstabs(crosstabs, tree)
-            crosstabs.write_fingerprints(fingerprints)
-        for name in ("crosstabs", "geography"):
-            _replace(run.folder / name, scratch / name)
+            if unmeasured := run.planned(tree) - ledger.commits(key).keys():
+                crosstabs = Crosstabs(scratch / "crosstabs")
+                checked.write_crosstabs(crosstabs, tree)
+                crosstabs.write_fingerprints(fingerprints)
+        if unmeasured:
+            replace_folder(scratch / "crosstabs", run.crosstabs)
+        replace_folder(scratch / "geography", run.geography)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _require_whole_ledger(run: Run) -> None:
+    """Measurements with no charge show that the ledger was lost or rolled back, and would give budget anew."""
+    for folder in sorted(run.folder.parent.iterdir()):
+        if any(folder.glob("measurements/*.parquet")) and not run.ledger.is_charged(folder.name):
+            raise MeasurementsLost(
+                f"{folder} holds measurements of which the ledger {run.ledger.path} has no record, so it no longer "
+                "knows what has been spent. Nothing new is charged until the ledger is restored from a backup. "
+                "If there is none, moving that folder out of the workspace forgets its charge for good."
+            )
 
 
 def _admit(run: Run, fingerprints: Fingerprints) -> None:
@@ -52,9 +65,3 @@ def _admit(run: Run, fingerprints: Fingerprints) -> None:
         # An interrupted study of other records: nothing was spent on it, so it can go.
         shutil.rmtree(run.measurements, ignore_errors=True)
         run.ledger.path.unlink()
-
-
-def _replace(folder: Path, fresh: Path) -> None:
-    if folder.exists():
-        folder.rename(fresh.with_name(f"old-{fresh.name}"))
-    move_folder(fresh, folder)

@@ -12,13 +12,15 @@ from pathlib import Path
 
 import filelock
 
-from tallyveil.atomic import remove_partials, require_new, sha256, write_json
+from tallyveil.atomic import remove_partials, require_new, restore_folder, sha256, sync, write_json
 from tallyveil.errors import ConfigError, DiskFull
 from tallyveil.geography.tree import Tree
+from tallyveil.measurements import file_name, measured_partitions
 from tallyveil.options import Options
 from tallyveil.outputs.manifest import Provenance
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.spec.config import Config
+from tallyveil.spec.specification import Universe
 from tallyveil.steps.draft import Draft
 from tallyveil.workspace import Workspace, is_disk_full
 
@@ -68,19 +70,20 @@ class Run:
     def measurements(self) -> Path:
         return self.folder / "measurements"
 
+    def planned(self, tree: Tree) -> set[str]:
+        """The name of every file of measurements that the run has once it is fully measured."""
+        specification = self.config.specification
+        depths = range(len(specification.hierarchy.names))
+        return {file_name(*own) for depth in depths for own in measured_partitions(specification, tree, depth)}
+
     def draft(self) -> Draft:
         """The public side of the run. An interrupted draft is taken up only if nothing about it has changed."""
         specification, committed = self.config.specification, dict(self.ledger.commits(self.charge.key))
         areas = [sha256(path) for path in sorted((self.geography / "areas").iterdir())]
-        name = _digest(
-            [
-                version("tallyveil"),
-                specification.as_json(),
-                repr(self.options),
-                areas,
-                sorted(committed.items()),
-            ]
-        )
+        if committed.keys() != self.planned(self.tree):
+            raise RuntimeError("draft() was called before every level was measured")
+        software, options = version("tallyveil"), repr(self.options)
+        name = _digest([software, specification.as_json(), options, areas, sorted(committed.items())])
         provenance = Provenance(self.charge.dataset, self.charge.period, self.charge.revision, self.seed)
         folder = self.folder / "drafts" / name
         return Draft(
@@ -116,6 +119,8 @@ def open_run(
     try:
         require_new(out)
         _check_format(run)
+        for frozen in (run.crosstabs, run.geography):
+            restore_folder(frozen)
         remove_partials(run.folder / "drafts")
         yield run
         if seed is not None and out.exists():
@@ -129,38 +134,26 @@ def open_run(
 
 
 def measurement_key(config: Config) -> str:
-    """Names a set of measurements, by public facts alone. What goes into it must never change."""
+    """Names a set of measurements, by public facts alone. Ledgers store it, so its recipe must never change."""
     specification, document = config.specification, config.document
     hierarchy = specification.hierarchy
+    identity = [document.dataset, document.period, document.revision]
     levels = [[level.name, level.prefix, level.within_parent] for level in hierarchy.levels]
     split = document.split_by if document.split_by is not None else config.inputs.areas is not None
-    universes = []
-    for universe in specification.universes:
-        domain, budget = universe.domain, universe.budget
-        cells = [[axis.name, axis.values] for axis in domain.attributes]
-        spending = [
-            [
-                [query.name, [domain.axes[a].group for a in query.axes], str(amount)]
-                for query, amount in budget.spending(d, 1)
-            ]
-            for d in range(len(hierarchy.names))
-            if budget
-        ]
-        universes.append(
-            [universe.name, cells, universe.types, universe.invariant_depth, [sorted(s) for s in spending]]
-        )
-    identity = [document.dataset, document.period, document.revision]
-    return _digest(
-        [
-            identity,
-            hierarchy.root,
-            hierarchy.root_id,
-            levels,
-            split or False,
-            specification.mechanism,
-            universes,
-        ]
-    )
+    geography = [hierarchy.root, hierarchy.root_id, levels, split or False]
+    return _digest([identity, geography, specification.mechanism, [_measured(u) for u in specification.universes]])
+
+
+def _measured(universe: Universe) -> list[object]:
+    """A universe's cells and invariants, and at each level what every query counts and spends."""
+    domain, budget = universe.domain, universe.budget
+    cells = [[axis.name, str(axis.column).casefold(), axis.values] for axis in domain.attributes]
+    counted = {name: [axis.attribute, axis.group] for name, axis in domain.axes.items()}
+    spending = [
+        sorted([query.name, [counted[name] for name in query.axes], str(amount)] for query, amount in own)
+        for own in ([budget.spending(depth, 1) for depth in range(len(budget.level_shares))] if budget else [])
+    ]
+    return [universe.name, cells, universe.types, universe.invariant_depth, spending]
 
 
 def _digest(value: object) -> str:
@@ -170,9 +163,8 @@ def _digest(value: object) -> str:
 def _check_format(run: Run) -> None:
     path = run.folder / "run.json"
     if not path.exists():
-        write_json(
-            path,
-            {"format_version": FORMAT_VERSION, "dataset": run.charge.dataset, "period": run.charge.period},
-        )
+        write_json(path, {"format_version": FORMAT_VERSION, "dataset": run.charge.dataset, "period": run.charge.period})
+        for folder in (run.folder, run.folder.parent, run.workspace.home):
+            sync(folder)  # or a power cut could keep a commit and lose the folder that holds its file
     elif json.loads(path.read_text(encoding="utf-8"))["format_version"] > FORMAT_VERSION:
         raise ConfigError(f"{run.folder} was written by a newer Tallyveil. Upgrade to use its measurements.")
