@@ -69,9 +69,13 @@ class MeasurementsLost(TallyveilError):
 
 
 class GateFailed(TallyveilError):
-    """A check on the release failed, so nothing was published."""
+    """A check on the release failed, so nothing was published. `report` is the folder that says more."""
 
     exit_status = 4
+
+    def __init__(self, problem: str, report: Path | None = None) -> None:
+        super().__init__(problem)
+        self.report = report
 
 
 class DiskFull(TallyveilError):

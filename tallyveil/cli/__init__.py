@@ -5,10 +5,12 @@ import sys
 import typer
 
 from tallyveil.cli import ledger
+from tallyveil.cli.clean import clean
 from tallyveil.cli.import_pl import import_pl
 from tallyveil.cli.release import release
 from tallyveil.cli.synth import synth
 from tallyveil.cli.terminal import errors
+from tallyveil.cli.verify import verify
 from tallyveil.errors import InputRefused, TallyveilError
 
 app = typer.Typer(
@@ -18,7 +20,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(release)
+app.command()(verify)
 app.add_typer(ledger.app, name="ledger")
+app.command()(clean)
 app.command()(synth)
 app.command("import-pl")(import_pl)
 

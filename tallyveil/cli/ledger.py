@@ -6,7 +6,43 @@ import typer
 
 from tallyveil.errors import ConfigError
 
-app = typer.Typer(help="Each data set's charges and lifetime limit.")
+app = typer.Typer(help="List each data set's charges and what is left, or set its lifetime limit.")
+
+
+@app.callback(invoke_without_command=True)
+def show(
+    context: typer.Context,
+    delta: Annotated[float, typer.Option(min=1e-100, max=0.1, help="The delta at which to give epsilon.")] = 1e-10,
+) -> None:
+    if context.invoked_subcommand:
+        return
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from tallyveil.cli.terminal import console, say
+    from tallyveil.privacy.accounting import epsilon_of_rho
+    from tallyveil.privacy.ledger import Ledger
+    from tallyveil.spec.schema import exact
+    from tallyveil.workspace import Workspace
+
+    workspace = Workspace.open()
+    accounts = Ledger(workspace.ledger).accounts()
+    if not accounts:
+        say(f"Nothing has been charged in {workspace.home}.")
+    for account in accounts:
+        events = [(own.at, f"limit: {own.reason}", own.rho) for own in account.limits]
+        for own in account.charges:
+            period = f"period {own.period}, " if own.period else ""
+            events.append((own.at, f"charge: {period}revision {own.revision}", own.rho))
+        columns = Column("When (UTC)", no_wrap=True), Column("What", overflow="fold"), Column("rho", justify="right")
+        table = Table(*columns, box=None)
+        for at, what, rho in sorted(events, key=lambda event: event[0]):
+            table.add_row(at[:19].replace("T", " "), Text(what), f"{float(rho):.6g}")
+        console.print(account.dataset, style="bold")
+        console.print(table, soft_wrap=False)
+        epsilon = epsilon_of_rho(account.spent, exact(delta))
+        say(f" Spent: rho {float(account.spent):.6g}, which is epsilon {epsilon:.4g} at delta {delta:g}")
+        say(f" Left: rho {float(account.left):.6g} of a lifetime limit of {float(account.limits[-1].rho):.6g}\n")
 
 
 @app.command()

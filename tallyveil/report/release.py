@@ -1,13 +1,62 @@
-"""A release's data-quality report, from public values alone."""
+"""A release's data-quality report, from public values alone: a page to read, and the same facts as JSON."""
 
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from markupsafe import Markup
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from tallyveil.atomic import write_json
 from tallyveil.outputs.manifest import Manifest
+from tallyveil.report.charts import figure, svg
+from tallyveil.report.facts import Subject, facts_of
 from tallyveil.report.page import render
 
-REPORT = "report.html"
+REPORT, FACTS = "report.html", "report.json"
+LABEL_LENGTH = 28
 
 
-def write_report(manifest: Manifest, folder: Path) -> None:
-    page = render("release.html", manifest=manifest.document, specification=manifest.specification)
-    (folder / REPORT).write_text(page, encoding="utf-8")
+def write_report(manifest: Manifest, subject: Subject, folder: Path) -> None:
+    facts = facts_of(manifest, subject)
+    write_json(folder / FACTS, facts)
+    (folder / REPORT).write_text(report_page(facts), encoding="utf-8")
+
+
+def report_page(facts: dict[str, Any]) -> str:
+    """The page says nothing that is not in `facts`."""
+    return render("release.html", **facts, budget_chart=_budget_chart, family_chart=_family_chart)
+
+
+def _budget_chart(budget: list[dict[str, Any]]) -> Markup:
+    levels = [_short(level["level"]) for level in budget[0]["levels"]]
+    with figure(height=0.7 + 0.28 * len(levels)) as chart:
+        for axes, universe in zip(chart.subplots(1, len(budget), sharey=True, squeeze=False)[0], budget, strict=True):
+            shares = [level["share"] for level in universe["levels"]]
+            axes.bar_label(axes.barh(np.arange(len(levels)), shares), [f"{share:.1%}" for share in shares], padding=3)
+            axes.set_yticks(np.arange(len(levels)), levels)
+            axes.set(title=universe["universe"], xlim=(0, 1.2 * max(shares)), ylim=(len(levels) - 0.5, -0.5))
+            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        return svg(chart, "Each level's share of the budget")
+
+
+def _family_chart(family: dict[str, Any]) -> Markup:
+    rows, counts = np.arange(len(family["children"])), family["counts"]
+    with figure(height=1.2 + 0.22 * len(rows)) as chart:
+        panels = chart.subplots(1, len(counts), sharey=True, squeeze=False)[0]
+        for axes, count, letter in zip(panels, counts, "AB", strict=False):
+            noisy = np.array(count["noisy"], float)
+            axes.axvline(0, color="#999999", linewidth=0.8)
+            axes.errorbar(
+                noisy, rows, xerr=count["noise"], fmt="o", mfc="white", label="measured, ± 1 standard deviation"
+            )
+            axes.plot(count["published"], rows, "D", markersize=5, label="published", zorder=3)
+            axes.set_yticks(rows, [_short(child) for child in family["children"]])
+            axes.set(title=f"Count {letter}", ylim=(len(rows) - 0.5, -0.5))
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        chart.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+        return svg(chart, "Measured and published counts in each area of the family")
+
+
+def _short(label: str) -> str:
+    return label if len(label) <= LABEL_LENGTH else "…" + label[1 - LABEL_LENGTH :]

@@ -2,18 +2,24 @@
 
 import shutil
 from dataclasses import asdict
+from pathlib import Path
 
 from tallyveil.atomic import remove_partials
 from tallyveil.errors import GateFailed
 from tallyveil.outputs.gate import run_gate
 from tallyveil.outputs.manifest import MANIFEST, NOT_PRIVATE, Manifest, describe, hash_files
+from tallyveil.report.facts import Subject
 from tallyveil.report.release import REPORT, write_report
 from tallyveil.steps.draft import Draft
+from tallyveil.steps.reconcile import estimation_of
 from tallyveil.workers import Workers
 
 
-def validate(draft: Draft, workers: Workers) -> Manifest:
-    """Only a release that passes gets a manifest. One that fails leaves its report in the workspace."""
+def validate(draft: Draft, workers: Workers, previous: Path | None = None) -> Manifest:
+    """Only a release that passes gets a manifest. One that fails leaves its report in the workspace.
+
+    The report shows the change from `previous`, the release of the period before.
+    """
     stage, scratch = draft.stage, draft.folder / "gate"
     (stage / MANIFEST).unlink(missing_ok=True)
     remove_partials(stage)
@@ -22,19 +28,21 @@ def validate(draft: Draft, workers: Workers) -> Manifest:
     gate = run_gate(draft.specification, stage, draft.committed, scratch, workers)
     method = asdict(draft.options) | {"partitions": draft.tree.cuts}
     manifest = describe(draft.specification, draft.provenance, method, gate)
+    subject = Subject(stage, estimation_of(draft).solution, previous)
     if not gate.passed:
         folder = draft.workspace.new_name("failed")
         folder.mkdir()
-        write_report(manifest, folder)
+        write_report(manifest, subject, folder)
         shutil.rmtree(draft.folder)
         raise GateFailed(
             f"The release failed the gate ({', '.join(gate.failed)}), so nothing was published. "
-            f"See {folder / REPORT}. The measurements are kept: running again costs no budget."
+            f"See {folder / REPORT}. The measurements are kept: running again costs no budget.",
+            report=folder,
         )
     if not draft.provenance.private:
         notice = f"{NOT_PRIVATE}. The noise in these files follows from a seed. Do not publish them.\n"
         (stage / "NOT-PRIVATE.txt").write_text(notice, encoding="utf-8")
-    write_report(manifest, stage)
+    write_report(manifest, subject, stage)
     known = {f"measurements/{name}": digest for name, digest in draft.committed.items()}
     manifest = Manifest({**manifest.document, "files": hash_files(stage, workers, known)})
     manifest.write(stage)

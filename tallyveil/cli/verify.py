@@ -1,0 +1,31 @@
+"""`tallyveil verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tallyveil.cli.release import Processes
+
+
+def verify(
+    release: Annotated[Path, typer.Argument(metavar="DIR", help="The release's folder.")], workers: Processes = None
+) -> None:
+    """Check a release's hashes, and run the gate on it again."""
+    from tallyveil.cli.terminal import console, progress_bars, say
+    from tallyveil.service import verification
+    from tallyveil.workers import LocalWorkers
+
+    with progress_bars() as progress, LocalWorkers(workers, progress) as pool:
+        result = verification.verify(release.resolve(), pool)
+    for verdict in result.verdicts:
+        console.print(
+            f"{'passed' if verdict.passed else 'FAILED'}  {verdict.rule}", style=None if verdict.passed else "red"
+        )
+        for place in verdict.places:
+            say(f"          {place}")
+    if not result.private:
+        console.print("NOT PRIVATE: this release's noise follows from a seed. Do not publish it.", style="red")
+    result.require_passed()
+    say(f'This release of "{result.dataset}" passes all {len(result.verdicts)} checks.')
+    say(f"Compare the SHA-256 of its manifest with the publisher's: {result.digest}")

@@ -1,0 +1,119 @@
+"""Everything that the data-quality report says, as the document that `report.json` holds."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from tallyveil.errors import ConfigError
+from tallyveil.estimate.solution import Solution
+from tallyveil.geography.public import TOTALS
+from tallyveil.geography.tree import Tree
+from tallyveil.outputs.manifest import Manifest
+from tallyveil.privacy.accounting import noise_for
+from tallyveil.report.change import change_since
+from tallyveil.report.movement import movements, worked_family
+from tallyveil.spec.specification import Specification
+from tallyveil.workspace import is_disk_full
+
+FORMAT_VERSION = 1
+TOTALS_SHOWN = 60
+FROM_MANIFEST = (
+    *("software", "dataset", "period", "revision", "private", "mechanism", "rho", "epsilon", "delta"),
+    *("estimator", "solver", "gate", "solving", "margins_of_error"),
+)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a report describes: the staged files, the counts behind them, and the period before, if any."""
+
+    release: Path
+    solution: Solution
+    previous: Path | None = None
+
+
+def facts_of(manifest: Manifest, subject: Subject) -> dict[str, Any]:
+    specification, solution, measurements = manifest.specification, subject.solution, subject.release / "measurements"
+    facts: dict[str, Any] = {"format_version": FORMAT_VERSION}
+    facts |= {key: manifest.document.get(key) for key in FROM_MANIFEST}
+    facts |= {"levels": _levels(specification, solution.tree), "budget": _budget(specification), "omitted": []}
+
+    def family() -> dict[str, Any] | None:
+        found = worked_family(specification, solution, measurements)
+        return asdict(found) if found else None
+
+    sections: dict[str, Callable[[], object]] = {
+        "invariants": lambda: _invariants(specification, solution.tree, subject.release),
+        "movement": lambda: [asdict(row) for row in movements(specification, solution, measurements)],
+        "worked_family": family,
+        "change": lambda: subject.previous and asdict(change_since(subject.previous, manifest, subject.release)),
+    }
+    for name, section in sections.items():
+        try:
+            facts[name] = section()
+        except Exception as error:
+            # Files that failed the gate may be unreadable, and so may another release's. The verdict must still show.
+            foreign = name == "change" and isinstance(error, ConfigError | OSError | ValueError)
+            if is_disk_full(error) or (manifest.document["gate"]["passed"] and not foreign):
+                raise
+            facts[name] = None
+            facts["omitted"].append(name)
+    return facts
+
+
+def _levels(specification: Specification, tree: Tree) -> list[dict[str, Any]]:
+    return [
+        {
+            "level": level,
+            "areas": tree.size(depth),
+            "measured": int(np.count_nonzero(tree.chains(depth, range(tree.size(depth))))),
+        }
+        for depth, level in enumerate(specification.hierarchy.names)
+    ]
+
+
+def _budget(specification: Specification) -> list[dict[str, Any]]:
+    """`amount` is rho, or epsilon under pure DP. `noise` is a standard deviation, in counts."""
+    return [
+        {
+            "universe": universe.name,
+            "amount": float(budget.amount),
+            "levels": [
+                {
+                    "level": level,
+                    "share": float(budget.level_shares[depth]),
+                    "queries": {
+                        query.name: {
+                            "share": float(amount / budget.amount),
+                            "noise": math.sqrt(noise_for(specification.mechanism, amount).variance),
+                        }
+                        for query, amount in budget.spending(depth, 1)
+                    },
+                }
+                for depth, level in enumerate(specification.hierarchy.names)
+            ],
+        }
+        for universe in specification.universes
+        if (budget := universe.budget)
+    ]
+
+
+def _invariants(specification: Specification, tree: Tree, release: Path) -> dict[str, Any]:
+    depth, residence = specification.persons.invariant_depth, specification.residence
+    totals = pq.read_table(release / "invariants" / TOTALS, columns=["geoid", "count"])
+    population = {
+        "level": specification.hierarchy.names[depth or 0],
+        "areas": len(totals),
+        "total": int(totals["count"].to_numpy().sum()),
+        "first": totals.sort_by("geoid").slice(0, TOTALS_SHOWN).to_pylist(),
+    }
+    units = zip(residence.labels, tree.units(0, range(1))[0].tolist(), strict=True) if residence else ()
+    return {
+        "population": None if depth is None else population,
+        "units": [{"type": label, "count": count} for label, count in units],
+    }

@@ -1,0 +1,1 @@
+"""What a standing service does that needs no Prefect: periods, reviews, verifying and cleaning."""

@@ -1,0 +1,137 @@
+import json
+import re
+import shutil
+
+import duckdb
+import numpy as np
+import pytest
+from service.series import deliver, write_register
+
+from tallyveil.errors import GateFailed
+from tallyveil.report import movement
+from tallyveil.report.release import report_page
+from tallyveil.spec.config import load_config
+from tallyveil.steps.measure import charge, measure
+from tallyveil.steps.prepare import prepare
+from tallyveil.steps.publish import publish
+from tallyveil.steps.reconcile import reconcile
+from tallyveil.steps.run import open_run
+from tallyveil.steps.validate import validate
+from tallyveil.workers import Workers
+from tallyveil.workspace import Workspace
+
+MARKUP = "<script>alert(1)</script>"
+
+
+def release(config, period, previous=None, spoil=lambda draft: None):
+    out, workers, loaded = config.parent / period, Workers(), load_config(config, period)
+    with open_run(loaded, out, seed=1, workspace=Workspace.open(config.parent / "workspace")) as run:
+        prepare(run)
+        charge(run, workers)
+        for level in loaded.specification.hierarchy.names:
+            measure(run, level, workers)
+        draft = run.draft()
+        reconcile(draft, workers)
+        spoil(draft)
+        validate(draft, workers, previous)
+        publish(draft, out, workers)
+    return out
+
+
+def facts_in(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def series(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("series")
+    config = write_register(folder, dataset=f"{MARKUP} register", label=MARKUP)
+    for period, people in (("2024", 400), ("2025", 460), ("2026", 470)):
+        deliver(folder / "incoming" / f"{period}.csv", people)
+    first = release(config, "2024")
+    return config, first, release(config, "2025", first)
+
+
+def test_the_page_is_the_json_and_loads_nothing(small_release):
+    page = (small_release / "report.html").read_text()
+    assert page == report_page(facts_in(small_release))
+    assert not re.search(r"<script|<link|<img|https?:|@import|href=\"[^#]", page)
+    assert page.index("NOT PRIVATE") < page.index("Passed.") < page.index("The guarantee") < page.index("Checks")
+    assert "epsilon 17.44" in page
+    assert {"report.html", "report.json"} <= json.loads((small_release / "manifest.json").read_text())["files"].keys()
+
+
+def test_budget_and_noise_are_those_of_the_measurements(small_release):
+    persons = facts_in(small_release)["budget"][0]
+    assert sum(query["share"] for level in persons["levels"] for query in level["queries"].values()) == pytest.approx(1)
+    declared = duckdb.sql(
+        f"""SELECT query, sqrt(max(variance)) FROM '{small_release}/measurements/persons*.parquet'
+            WHERE level = 'block' GROUP BY 1"""
+    ).fetchall()
+    assert {name: own["noise"] for name, own in persons["levels"][-1]["queries"].items()} == pytest.approx(
+        dict(declared)
+    )
+
+
+def test_movement_and_the_worked_family_agree_with_the_published_files(small_release):
+    facts = facts_in(small_release)
+    rows = duckdb.sql(
+        f"""SELECT geoid, "values"[1], P0010001 FROM '{small_release}/measurements/persons*.parquet'
+            JOIN '{small_release}/tables/P1/*.parquet' USING (level, geoid)
+            WHERE level = 'block' AND query = 'total'"""
+    ).fetchall()
+    moves = np.array([published - noisy for _, noisy, published in rows])
+    (stated,) = [
+        m for m in facts["movement"] if (m["universe"], m["level"], m["query"]) == ("persons", "block", "total")
+    ]
+    assert (stated["areas"], stated["sampled"]) == (len(rows), False)
+    assert stated["moved"] == pytest.approx(np.sqrt(np.mean(moves**2)))
+    assert stated["mean_absolute_move"] == pytest.approx(abs(moves).mean())
+    family, blocks = facts["worked_family"], {geoid: pair for geoid, *pair in rows}
+    total, cell = family["counts"]
+    assert [blocks[child] for child in family["children"]] == np.c_[total["noisy"], total["published"]].tolist()
+    assert all(abs(n - p) < 6 * s for n, p, s in zip(cell["noisy"], cell["published"], cell["noise"], strict=True) if n)
+    assert facts["invariants"]["population"]["total"] == 1500
+
+
+def test_a_large_level_is_sampled_and_the_page_says_so(series, monkeypatch):
+    monkeypatch.setattr("tallyveil.geography.tree.FEWEST_AREAS", 1)
+    monkeypatch.setattr(movement, "BYTES_READ_WHOLE", 0)
+    monkeypatch.setattr(movement, "PARTITIONS_SAMPLED", 1)
+    out = release(series[0], "2026")
+    assert {(m["level"], m["areas"]) for m in facts_in(out)["movement"] if m["sampled"]} == {("town", 4)}
+    assert "4 (sample)" in (out / "report.html").read_text()
+    shutil.rmtree(out)
+
+
+def test_a_period_shows_its_change_and_labels_stay_text(series):
+    _, first, second = series
+    assert facts_in(first)["change"] is None
+    change = facts_in(second)["change"]
+    assert (change["period"], change["lines"][0]["before"], change["lines"][0]["after"]) == ("2024", 400, 460)
+    assert sum(area["after"] - area["before"] for area in change["areas"]) == 60
+    facts = facts_in(second)
+    facts["worked_family"]["children"][0] = facts["worked_family"]["parent"] = "</text><script>$x^$"
+    page = report_page(facts)
+    assert "Change from 2024" in page
+    assert "<script" not in page
+    assert "&lt;script&gt;alert(1)" in page
+
+
+def test_an_unreadable_previous_period_does_not_stop_a_release(series, tmp_path):
+    out = release(series[0], "2026", previous=tmp_path)
+    assert facts_in(out)["omitted"] == ["change"]
+    shutil.rmtree(out)
+
+
+def test_a_failed_gate_leaves_a_report_of_what_and_where(series):
+    def spoil(draft):
+        (draft.stage / "invariants" / "totals.parquet").unlink()
+
+    with pytest.raises(GateFailed) as failure:
+        release(series[0], "2026", spoil=spoil)
+    page, facts = (failure.value.report / "report.html").read_text(), facts_in(failure.value.report)
+    assert failure.value.report.is_relative_to(series[0].parent / "workspace")
+    assert page.index("Failed.") < page.index("invariants/totals.parquet is missing") < page.index("The guarantee")
+    assert facts["omitted"] == ["invariants"]
+    assert facts["movement"]
