@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from tallyveil.errors import ConfigError
 
-ESTIMATORS = ("bureau",)
-SOLVERS = ("pyomo",)
+ESTIMATORS = ("bayes", "bureau")
+SOLVERS = ("auto", "pyomo")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A release that is corrupted in any one way is stopped, by the check for that rule."""
 
 import errno
+import json
 import shutil
 import tempfile
 from dataclasses import replace
@@ -120,6 +121,15 @@ def renoised(stage):
     edited(name, {}, variance=1.0)(stage)
 
 
+def audited(**excess):
+    def corrupt(stage):
+        solving = json.loads((stage / gate.SOLVING).read_bytes())
+        solving["audit"][0] |= excess
+        (stage / gate.SOLVING).write_text(json.dumps(solving))
+
+    return corrupt
+
+
 def retabulated(*corruptions):
     """Corrupt the microdata and make every table agree with it, as a faulty solver would."""
 
@@ -181,11 +191,14 @@ ALONE = {
         "an invariant at the wrong level": repeated(f"invariants/{PART}", {}, level="county", count=0),
     },
     "no_unit": {
-        "in an empty block": retabulated(edited(PERSONS, ADULT_IN_111, GEOID="113")),
         "in a prison that is not there": retabulated(edited(PERSONS, ADULT_IN_111, GQTYPE_PL=PRISON)),
     },
     "too_few_residents": {"an empty prison": retabulated(edited(PERSONS, {"GQTYPE_PL": PRISON}, GQTYPE_PL="0"))},
-    "too_many_residents": {"six in a home for five": retabulated(edited(PERSONS, ADULT_IN_111, GEOID="112"))},
+    "occupancy": {
+        "residents and no occupied home": retabulated(edited(UNITS, {"GEOID": "112"}, HH_STATUS="2")),
+        "an occupied home and no resident": retabulated(edited(UNITS, {"GEOID": "311"}, HH_STATUS="1")),
+    },
+    "solver_audit": {"a worse fit": audited(fit_excess=1e-3), "a dearer rounding": audited(rounding_excess=1)},
     "structural_zeros": {"a nursed child": retabulated(edited(PERSONS, {"GQTYPE_PL": NURSING}, VOTING_AGE=CHILD))},
     "spine": {
         "a block is left out": dropped(f"spine/{PART}", block="112"),
@@ -212,6 +225,8 @@ AMONG_OTHERS = {
             dropped(f"tables/{table}/{SUMMARY}", geoid="3")(stage) for table in CENSUS.tables()
         ],
     },
+    "no_unit": {"in an empty block": retabulated(edited(PERSONS, ADULT_IN_111, GEOID="113"))},
+    "too_many_residents": {"six in a home for five": retabulated(edited(PERSONS, ADULT_IN_111, GEOID="112"))},
     "negative_counts": {"in a block": ages(PART, "113", 0, -1, 1), "in a state": ages(SUMMARY, "3", 0, -1, 1)},
     "margins": {"in a block": ages(PART, "111", 6, 2, 5), "in a place": ages(SUMMARY, "b", 5, 1, 5)},
     "tables_agree": {"in a block": ages(PART, "111", 6, 3, 3), "in a county": ages(SUMMARY, "21", 3, 1, 2)},

@@ -9,8 +9,9 @@ import numpy as np
 from tallyveil.arrays import Floats, Ints
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.measurements import file_name, read_answers
+from tallyveil.privacy.accounting import noise_for
 from tallyveil.spec.budget import Query
-from tallyveil.spec.specification import Universe
+from tallyveil.spec.specification import Specification, Universe
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,11 @@ class Margins:
 
 
 @cache
-def margins_of(universe: Universe, queries: tuple[Query, ...]) -> Margins:
+def margins_of(universe: Universe) -> Margins:
+    """Every query but `detailed` that any level measures."""
+    levels = universe.budget.query_shares if universe.budget else ()
+    named = {query.name: query for shares in levels for query, _ in shares if query.name != "detailed"}
+    queries = tuple(named[name] for name in sorted(named))
     answer, starts = np.empty((len(queries), universe.domain.size), np.int64), [0]
     for q, query in enumerate(queries):
         index, size = universe.domain.marginal(query.axes)
@@ -52,16 +57,23 @@ class Evidence:
     cell_weight: Floats
 
 
-def slots_of(tree: Tree, partition: Partition) -> Ints:
-    present = tree.types_present(partition.depth, partition.areas)
+def weights_at(specification: Specification, universe: Universe, depth: int, chain: int) -> Floats:
+    """The weights that an area's measurements will have: for each margin, and then for `detailed`."""
+    spending = universe.budget.spending(depth, chain) if universe.budget and chain else []
+    variances = {query.name: noise_for(specification.mechanism, amount).variance for query, amount in spending}
+    names = [*(query.name for query in margins_of(universe).queries), "detailed"]
+    return _weights(np.array([variances.get(name, np.inf) for name in names]))
+
+
+def slots_of(tree: Tree, depth: int, areas: range) -> Ints:
+    present = tree.types_present(depth, areas)
     return np.where(present, np.cumsum(present).reshape(present.shape) - 1, -1)
 
 
 def measured_evidence(universe: Universe, tree: Tree, partition: Partition, measurements: Path) -> Evidence:
     """Each area's own measurements."""
-    shares = universe.budget.query_shares[partition.depth] if universe.budget else ()
-    margins = margins_of(universe, tuple(query for query, _ in shares if query.name != "detailed"))
-    measured, slot = tree.chains(partition.depth, partition.areas) > 0, slots_of(tree, partition)
+    margins = margins_of(universe)
+    measured, slot = tree.chains(partition.depth, partition.areas) > 0, slots_of(tree, partition.depth, partition.areas)
     area_of_slot = np.nonzero(slot >= 0)[0]
     evidence = Evidence(
         margins,
@@ -71,12 +83,13 @@ def measured_evidence(universe: Universe, tree: Tree, partition: Partition, meas
         np.zeros((len(area_of_slot), universe.cells_per_type)),
         np.zeros(len(area_of_slot)),
     )
-    if not shares or not measured.any():
+    if not universe.budget or not measured.any():
         return evidence
     answers = read_answers(measurements / file_name(universe, partition))
     rows = slice(None) if measured.all() else measured
     for q, query in enumerate(margins.queries):
-        own = answers[query.name]
+        if not (own := answers.get(query.name)):
+            continue
         evidence.sums[rows, margins.starts[q] : margins.starts[q + 1]] = own.values.reshape(len(own.variance), -1)
         evidence.sum_weight[rows, q] = _weights(own.variance)
     if detailed := answers.get("detailed"):

@@ -1,113 +1,92 @@
-"""From the root down, split each parent's whole counts among its children."""
+"""From the root down, split each parent's whole counts among its children. Finished partitions are kept."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import pairwise
-from pathlib import Path
+import json
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
-
-from tallyveil.arrays import Ints
-from tallyveil.estimate.evidence import measured_evidence
-from tallyveil.estimate.family import Family, build_family
-from tallyveil.estimate.limits import Rules
-from tallyveil.estimate.rounding import nesting
-from tallyveil.estimate.solution import Solution
-from tallyveil.estimate.solver import FamilySolver
-from tallyveil.geography.tree import Partition, Tree
-from tallyveil.spec.specification import Specification
+from tallyveil.atomic import write_json
+from tallyveil.estimate.estimation import Estimation, PartitionJob
+from tallyveil.estimate.evidence import Evidence
+from tallyveil.estimate.occupancy import write_occupancy_bounds
+from tallyveil.estimate.solver import SHARES, FamilySolver, Problem, audit
+from tallyveil.estimate.splits import assemble, splits
+from tallyveil.estimate.unbiased import write_estimates
 from tallyveil.workers import Workers
 
-
-@dataclass(frozen=True)
-class Estimation:
-    """Everything that reconciling may see: the specification, the spine and the measurements."""
-
-    specification: Specification
-    tree: Tree
-    measurements: Path
-    folder: Path
-    estimator: str
-    solver: str
-
-    @property
-    def solution(self) -> Solution:
-        return Solution(self.folder / "solution", self.tree)
+# One family is audited in the first partition of each level, and in every so many after it.
+AUDIT_EVERY = 8
+# Pyomo takes seconds on a family with more children times cells than the first, and minutes beyond the second.
+QUICK_AUDIT, LARGEST_AUDIT = 3_000, 30_000
 
 
-@dataclass(frozen=True)
-class PartitionJob:
-    estimation: Estimation
-    universe: str
-    partition: Partition
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    """A family's place in its partition. With no `family`, each child is a copy of `counts`."""
-
-    children: slice
-    cells: Ints
-    counts: Ints
-    family: Family | None = None
-    first_pass: Family | None = None
-
-
-def estimate(estimation: Estimation, workers: Workers) -> None:
-    """Fill in whatever is missing of the solution."""
-    specification = estimation.specification
+def estimate(estimation: Estimation, workers: Workers) -> dict[str, Any]:
+    """Fill in whatever is missing of the solution. Returns who solved how many families, and the audit."""
+    specification, tree, solution = estimation.specification, estimation.tree, estimation.solution
+    names, bounded = specification.hierarchy.names, False
+    shares, audits = Counter(dict.fromkeys(SHARES, 0)), []
     for universe in specification.universes:
-        for depth, level in enumerate(specification.hierarchy.names):
-            partitions = estimation.tree.partitions(depth)
-            missing = [p for p in partitions if not estimation.solution.path(universe.name, p).exists()]
-            jobs = [PartitionJob(estimation, universe.name, partition) for partition in missing]
-            workers.all(f"reconcile {universe.name}: {level}", solve_partition, jobs)
+        levels = [[PartitionJob(estimation, universe.name, p) for p in tree.partitions(d)] for d in range(len(names))]
+        if estimation.pools:
+            for level, jobs in reversed(list(zip(names, levels, strict=True))[1:]):
+                missing = [job for job in jobs if not job.pooling.path("sums", job.partition).exists()]
+                workers.all(f"pool {universe.name}: {level}", pool_partition, missing)
+            if universe.name == "units":
+                bounded = write_occupancy_bounds(specification, solution, estimation.occupancy)
+        for level, jobs in zip(names, levels, strict=True):
+            missing = [job for job in jobs if not solution.path(universe.name, job.partition).exists()]
+            workers.all(f"reconcile {universe.name}: {level}", solve_partition, missing)
+            for job in jobs:
+                record = json.loads(solution.path(universe.name, job.partition).with_suffix(".json").read_bytes())
+                shares.update(record["families"])
+                audits += [{"universe": universe.name, "level": level, **own} for own in record["audit"]]
+    return {"families": dict(shares), "audit": audits, "units_bounded_by_persons": bounded}
+
+
+def pool_partition(job: PartitionJob) -> None:
+    pooling, partition = job.pooling, job.partition
+    sums = pooling.sum_by_parent(partition, pooling.upward(partition, job.measured()))
+    pooling.write("sums", partition, job.estimation.tree.families(partition)[0].start, sums)
 
 
 def solve_partition(job: PartitionJob) -> None:
-    specification = job.estimation.specification
-    universe = specification.universe(job.universe)
-    solver, codes = FamilySolver(specification.document.solver.name), nesting(universe)
-    rows, cells, values = [], [], []
-    for split in splits(job):
-        if split.family:
-            counts = solver.solve(split.family, split.first_pass, codes[:, split.cells])
-        else:
-            counts = split.counts[None, :]
-        child, cell = counts.nonzero()
-        rows.append(child + split.children.start)
-        cells.append(split.cells[cell])
-        values.append(counts[child, cell])
-    entries = np.concatenate(values), (np.concatenate(rows), np.concatenate(cells))
-    matrix = sp.csr_array(entries, shape=(len(job.partition.areas), universe.domain.size))
-    job.estimation.solution.write(job.universe, job.partition, matrix)
-
-
-def splits(job: PartitionJob) -> Iterator[Split]:
-    """The partition's families, given their parents' counts."""
-    estimation, partition, depth = job.estimation, job.partition, job.partition.depth
-    universe, tree = estimation.specification.universe(job.universe), estimation.tree
-    rules = Rules(estimation.specification, universe, tree)
-    evidence = measured_evidence(universe, tree, partition, estimation.measurements)
-    limits, total = rules.limits(depth, partition.areas), evidence.margins.total
-    span, starts = tree.families(partition)
-    parents = estimation.solution.read(job.universe, depth - 1, span) if depth else None
-    for number, (start, stop) in enumerate(pairwise(starts.tolist())):
-        children, parent = slice(start, stop), None
-        if parents is None:
-            cells = np.flatnonzero(universe.allowed & (limits.high[0, rules.class_of_cell] > 0))
-        else:
-            own = slice(parents.indptr[number], parents.indptr[number + 1])
-            cells, parent = parents.indices[own].astype(np.int64), parents.data[own]
-        if not len(cells) or (parent is not None and stop - start == 1):
-            yield Split(children, cells, cells if parent is None else parent)
+    estimation, partition = job.estimation, job.partition
+    name = estimation.specification.document.solver.name
+    solver = FamilySolver(estimation.options.solver, name, partition.depth <= estimation.specification.pyomo_depth)
+    audited = estimation.options.solver == "auto" and partition.number % AUDIT_EVERY == 0
+    solved = []
+    candidates: list[Problem] = []
+    for split in splits(job, evidence_for(job)):
+        problem = split.problem
+        if problem is None:
+            solved.append((split.cells, split.parent[None, :].repeat(len(split.units), axis=0)))
             continue
-        descendants = rules.descendants(depth, partition.areas[children])
-        classes = rules.class_of_cell[cells]
-        family = build_family(evidence, children, cells, parent, classes, limits[children], descendants)
-        first_pass = None
-        if depth in universe.totals_first and limits.total is None and total is not None:
-            target = evidence.sums[children, evidence.margins.starts[total]]
-            first_pass = family.of_totals(target, evidence.sum_weight[children, total])
-        yield Split(children, cells, cells, family, first_pass)
+        solved.append((split.cells, solver.solve(problem)))
+        if audited:
+            candidates = sorted([*candidates, problem], key=_audit_order)[:2]
+    limit = LARGEST_AUDIT if job.at_leaves else QUICK_AUDIT
+    audits = (audit(problem, name) for problem in candidates if problem.family.target.size <= limit)
+    first = next(filter(None, audits), None)
+    path = estimation.solution.path(job.universe_name, partition)
+    write_json(path.with_suffix(".json"), {"families": solver.shares, "audit": [asdict(first)] if first else []})
+    estimation.solution.write(job.universe_name, partition, assemble(job, solved))
+
+
+def evidence_for(job: PartitionJob) -> Evidence:
+    """What the fit aims at. On the way, this publishes the partition's unbiased estimates."""
+    estimation, pooling, partition, own = job.estimation, job.pooling, job.partition, job.measured()
+    if not estimation.pools or (job.at_leaves and not estimation.estimates):
+        return own
+    pooled = pooling.upward(partition, own)
+    if estimation.estimates:
+        final = pooling.downward(partition, pooled)
+        write_estimates(pooling, partition, final, estimation.estimates)
+        if not job.at_leaves:
+            pooling.write("final", partition, partition.areas.start, final)
+    return own if job.at_leaves else pooling.evidence(own, pooled)
+
+
+def _audit_order(problem: Problem) -> tuple[int, float]:
+    """Among the quick families the noise picks, so the sample differs from release to release."""
+    target = problem.family.target
+    return max(target.size, QUICK_AUDIT), float(target.sum() * 1e4 % 1)

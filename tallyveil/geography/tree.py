@@ -151,14 +151,16 @@ def build_tree(
         chain = np.where(only, chain[starts[:-1]] + 1, 1).astype(np.int8)
         units = np.add.reduceat(units, starts[:-1], dtype=np.int64)
         total = None if total is None else np.add.reduceat(total, starts[:-1])
-    write_json(folder / "partitions.json", cuts or [_cut(starts, specification) for starts in families])
+    write_json(
+        folder / "partitions.json", cuts or [_cut(starts, specification, starts is families[-1]) for starts in families]
+    )
     return Tree(folder)
 
 
-def _cut(starts: Ints, specification: Specification) -> list[int]:
-    """Cut a level between families."""
+def _cut(starts: Ints, specification: Specification, leaves: bool) -> list[int]:
+    """Cut a level between families. An area above the leaves takes more memory: it has its own covariance."""
     count = int(starts[-1])
-    values = max(4 * universe.cells_per_type for universe in specification.universes)
+    values = (4 if leaves else 16) * max(universe.cells_per_type for universe in specification.universes)
     size = max(1, min(VALUES_PER_PARTITION // values, 200_000, max(FEWEST_AREAS, count // PARTITIONS_WANTED)))
     cuts = [0]
     while cuts[-1] < count:

@@ -1,5 +1,6 @@
 """The gate: inspect the files that are about to be published, and let Great Expectations judge the findings."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,8 +33,15 @@ from tallyveil.workspace import is_disk_full
 
 Job = TypeVar("Job")
 CHECKED_FOLDERS = ("areas", "spine", "invariants", "microdata", "tables", "measurements")
+# Who solved how many families, the audit, and whether units were bounded by persons.
+SOLVING = "solving.json"
+# How far, relatively, a kernel's fit may be above Pyomo's. HiGHS itself is exact only to about a tenth of this.
+FIT_TOLERANCE = 1e-5
 # All else that a release may hold. A stray file could be confidential, so any other name stops the release.
-OTHER_ENTRIES = ("estimates", "intervals", "replicates", "manifest.json", "report.html", "NOT-PRIVATE.txt")
+OTHER_ENTRIES = (
+    *("estimates", "intervals", "replicates", SOLVING),
+    *("manifest.json", "report.html", "report.json", "NOT-PRIVATE.txt"),
+)
 
 
 @dataclass(frozen=True)
@@ -72,9 +80,11 @@ def run_gate(
     for found in workers.each("check measurements", _inspect_measurements, jobs):
         findings.merge(found)
     findings.merge(_guarded(_inspect_files, (specification, release, tuple(measurements)), "the files"))
+    findings.merge(_guarded(_inspect_audit, release, SOLVING))
     inspected = not findings.counts["files"]
     if inspected:
-        parts = [PartInspection(specification, release, path.name, scratch) for path in Listing(release).paths]
+        bounded = bool(json.loads((release / SOLVING).read_bytes()).get("units_bounded_by_persons"))
+        parts = [PartInspection(specification, release, path.name, scratch, bounded) for path in Listing(release).paths]
         for found in workers.each("check tables and microdata", _inspect_part, parts):
             findings.merge(found)
         findings.merge(_guarded(_inspect_summary, (specification, release, scratch), f"tables/*/{SUMMARY}"))
@@ -122,6 +132,14 @@ def _inspect_measurements(job: tuple[Path, str]) -> Findings:
     path, digest = job
     findings = Findings()
     findings.add("measurements", not path.is_file() or sha256(path) != digest, [f"measurements/{path.name}"])
+    return findings
+
+
+def _inspect_audit(release: Path) -> Findings:
+    findings = Findings()
+    for family in json.loads((release / SOLVING).read_bytes())["audit"]:
+        agree = family["fit_excess"] <= FIT_TOLERANCE and family["rounding_excess"] <= 0
+        findings.add("solver_audit", not agree, [f"{family['universe']}: a family of {family['level']} areas"])
     return findings
 
 

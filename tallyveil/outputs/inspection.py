@@ -58,6 +58,7 @@ class PartInspection:
     release: Path
     name: str
     sums: Path
+    units_bounded: bool
 
 
 def inspect_part(job: PartInspection) -> Findings:
@@ -163,6 +164,10 @@ def _check_residence(job: PartInspection, counts: dict[str, Sparse], ids: pa.Arr
         "too_few_residents": persons < invariant * residence.least,
         "too_many_residents": (persons > invariant * residence.most) & (invariant > 0),
     }
+    if job.units_bounded and specification.units and residence.occupied is not None:
+        lived_in = specification.units.type_of_cell[residence.occupied][:1]
+        occupied, residents = (counts["units"] @ residence.occupied)[:, None], persons[:, lived_in]
+        broken["occupancy"] = (occupied > residents) | (residents > occupied * residence.most[lived_in])
     for rule, mask in broken.items():
         findings.flag(rule, mask.any(axis=1), leaf, ids)
     inhabitable: Bools = invariant.any(axis=1)

@@ -3,25 +3,25 @@
 import shutil
 from pathlib import Path
 
-from tallyveil.atomic import atomic_file
-from tallyveil.estimate.topdown import Estimation, estimate
+from tallyveil.atomic import atomic_file, write_json
+from tallyveil.estimate.estimation import Estimation
+from tallyveil.estimate.topdown import estimate
 from tallyveil.geography.public import FOLDERS
+from tallyveil.outputs.gate import SOLVING
 from tallyveil.outputs.tables import write_counts
 from tallyveil.steps.draft import Draft
 from tallyveil.workers import Workers
 
 
 def estimation_of(draft: Draft) -> Estimation:
-    options = draft.options
-    return Estimation(
-        draft.specification, draft.tree, draft.measurements, draft.folder, options.estimator, options.solver
-    )
+    estimates = draft.stage / "estimates"
+    return Estimation(draft.specification, draft.tree, draft.measurements, draft.folder, draft.options, estimates)
 
 
 def reconcile(draft: Draft, workers: Workers) -> None:
     """Goes on from whatever an interrupted attempt finished."""
     estimation = estimation_of(draft)
-    estimate(estimation, workers)
+    write_json(draft.stage / SOLVING, estimate(estimation, workers))
     sources = [path for name in FOLDERS for path in sorted((draft.geography / name).glob("*.parquet"))]
     sources += [draft.measurements / name for name in draft.committed]
     copies = [(path, draft.stage / path.parent.name / path.name) for path in sources]

@@ -1,12 +1,13 @@
 """Step 4: run the gate on the staged files, and add the report and the manifest."""
 
+import json
 import shutil
 from dataclasses import asdict
 from pathlib import Path
 
 from tallyveil.atomic import remove_partials
 from tallyveil.errors import GateFailed
-from tallyveil.outputs.gate import run_gate
+from tallyveil.outputs.gate import SOLVING, run_gate
 from tallyveil.outputs.manifest import MANIFEST, NOT_PRIVATE, Manifest, describe, hash_files
 from tallyveil.report.facts import Subject
 from tallyveil.report.release import REPORT, write_report
@@ -26,7 +27,7 @@ def validate(draft: Draft, workers: Workers, previous: Path | None = None) -> Ma
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
     gate = run_gate(draft.specification, stage, draft.committed, scratch, workers)
-    method = asdict(draft.options) | {"partitions": draft.tree.cuts}
+    method = asdict(draft.options) | {"solving": _read_json(stage / SOLVING), "partitions": draft.tree.cuts}
     manifest = describe(draft.specification, draft.provenance, method, gate)
     subject = Subject(stage, estimation_of(draft).solution, previous)
     if not gate.passed:
@@ -47,3 +48,11 @@ def validate(draft: Draft, workers: Workers, previous: Path | None = None) -> Ma
     manifest = Manifest({**manifest.document, "files": hash_files(stage, workers, known)})
     manifest.write(stage)
     return manifest
+
+
+def _read_json(path: Path) -> object:
+    """The file's content, or None where the gate has already found fault with it."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,222 @@
+"""Covariances of an area's cells, kept small by symmetry.
+
+An attribute is symmetric if no query recodes it and no rule singles out one of its values. Rotate each such
+axis so that its first coordinate is the mean and the others are contrasts. Every covariance then falls into
+blocks over the remaining attributes alone, one block for each component: a choice, for every symmetric
+attribute, of its mean or its contrasts. For the US preset that is 4 blocks of 16 x 16 in place of 2,016 x 2,016.
+
+A covariance is an array (..., components, size, size). An estimate is an array of slots (see `Evidence`) by
+rotated coordinates. Nothing here needs data, so it also predicts errors from public geography.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from tallyveil.arrays import Bools, Floats, Ints
+from tallyveil.compiled import compiled
+from tallyveil.estimate.evidence import margins_of
+from tallyveil.spec.specification import Universe
+from tallyveil.spec.tables import Table
+
+# Beyond this block size, pooling first ignores structural zeros and then leaves out the queries on recodes.
+# Either costs a little precision, and no bias.
+LARGEST_BLOCK = 128
+# An unmeasured direction has this many times the variance of the least precise measurement.
+DIFFUSE = 1e8
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """`blocked` are the positions of the attributes that are not symmetric; the residence type is one."""
+
+    universe: Universe
+    blocked: tuple[int, ...]
+
+    @cached_property
+    def symmetric(self) -> tuple[int, ...]:
+        return tuple(a for a in range(len(self.universe.domain.shape)) if a not in self.blocked)
+
+    @cached_property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(self.universe.domain.shape[a] for a in self.symmetric)
+
+    @cached_property
+    def cell_at(self) -> Ints:
+        """The cell at each position in a block and each combination of the symmetric attributes."""
+        domain = self.universe.domain
+        cells = np.arange(domain.size).reshape(domain.shape).transpose(self.blocked + self.symmetric)
+        return cells.reshape(-1, math.prod(self.lengths))
+
+    @property
+    def size(self) -> int:
+        return len(self.cell_at)
+
+    @cached_property
+    def component(self) -> Ints:
+        """Each rotated coordinate's component: bit i is set where it is a contrast of symmetric attribute i."""
+        component = np.zeros(1, np.int64)
+        for bit, length in enumerate(self.lengths):
+            component = (component[:, None] + ((np.arange(length) > 0) << bit)).ravel()
+        return component
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 1 << len(self.lengths), self.size, self.size
+
+    @cached_property
+    def type_at(self) -> Ints:
+        return self.universe.type_of_cell[self.cell_at[:, 0]]
+
+    @cached_property
+    def pooled(self) -> Bools:
+        """Which of the universe's margins take part."""
+        domain = self.universe.domain
+        recoded = [[a for a in q.axes if domain.axes[a].attribute != a] for q in margins_of(self.universe).queries]
+        return np.array([all(domain.position(a) in self.blocked for a in axes) for axes in recoded], bool)
+
+    @cached_property
+    def grams(self) -> Floats:
+        """The precision that a weight of 1 gives, for each margin and then for `detailed`."""
+        margins, domain = margins_of(self.universe), self.universe.domain
+        grams = np.zeros((len(margins.queries) + 1, *self.shape))
+        for q in np.flatnonzero(self.pooled):
+            kept = {domain.position(axis) for axis in margins.queries[q].axes}
+            summed = [bit for bit, a in enumerate(self.symmetric) if a not in kept]
+            answer = margins.answer[q, self.cell_at[:, 0]]
+            seen = np.arange(self.shape[0]) & sum(1 << bit for bit in summed) == 0
+            grams[q, seen] = math.prod(self.lengths[b] for b in summed) * ((answer[:, None] == answer) & (answer >= 0))
+        grams[-1] = np.eye(self.size)
+        return grams
+
+    def rotate(self, cells: Floats) -> Floats:
+        """From slots by cells to slots by rotated coordinates."""
+        return self._reflect(cells.take(self.cell_at.ravel()[: cells.shape[1]], axis=1))
+
+    def unrotate(self, rotated: Floats) -> Floats:
+        return self._reflect(rotated.copy()).take(np.argsort(self.cell_at.ravel()[: rotated.shape[1]]), axis=1)
+
+    def _reflect(self, values: Floats) -> Floats:
+        for i, length in enumerate(self.lengths):
+            _reflect(values.reshape(-1, length, math.prod(self.lengths[i + 1 :])))
+        return values
+
+    def times(self, matrices: Floats, which: Ints, slot: Ints, rotated: Floats) -> Floats:
+        """Each area's estimate times `matrices[which[area]]`."""
+        vectors = rotated.reshape(len(rotated), self.size // self.universe.types, len(self.component))
+        return _times(np.ascontiguousarray(matrices), which, slot, self.component, vectors).reshape(rotated.shape)
+
+    def precision(self, weights: Floats) -> Floats:
+        """From areas by weights (inverse variances, in the order of `grams`)."""
+        return np.tensordot(weights, self.grams, 1)
+
+    def unmeasured(self, present: Bools, variance: float) -> Floats:
+        """What is known of leaves with these residence types before any measurement: next to nothing.
+
+        Cells that the rules force to zero are known exactly, and so is the number of units of each type.
+        """
+        possible = present[:, self.type_at] & self.universe.allowed[self.cell_at].any(axis=1)
+        covariance = np.repeat((possible[:, :, None] * np.eye(self.size))[:, None], self.shape[0], axis=1)
+        if self.universe.name == "units":
+            together = (self.type_at[:, None] == self.type_at) & possible[:, :, None] & possible[:, None, :]
+            covariance[:, 0] -= together / np.maximum(together.sum(axis=2, keepdims=True), 1)
+        return DIFFUSE * variance * covariance
+
+    def line_variances(self, covariance: Floats, table: Table) -> Floats:
+        """Areas by the table's lines."""
+        flat = covariance.reshape(len(covariance), -1)
+        return np.maximum(flat @ _line_forms(self, table), 0)
+
+
+@cache
+def basis_of(universe: Universe) -> Basis:
+    domain = universe.domain
+    typed = {0} if universe.types > 1 else set()
+    queried = {axis for query in margins_of(universe).queries for axis in query.axes}
+    recoded = {domain.position(axis.name) for axis in domain.recodes if axis.name in queried}
+    allowed = universe.allowed.reshape(domain.shape)
+    ruled = {a for a in range(allowed.ndim) if (allowed.any(axis=a) != allowed.all(axis=a)).any()}
+    for blocked in (typed | recoded | ruled, typed | recoded):
+        if math.prod(domain.shape[a] for a in blocked) <= LARGEST_BLOCK:
+            return Basis(universe, tuple(sorted(blocked)))
+    return Basis(universe, tuple(typed))
+
+
+def measured(covariance: Floats, precision: Floats) -> Floats:
+    """The covariance after measuring: (V^-1 + H)^-1, in a form that allows exactly known directions."""
+    after = np.linalg.solve(np.eye(covariance.shape[-1]) + covariance @ precision, covariance)
+    symmetric: Floats = (after + after.swapaxes(-1, -2)) / 2
+    return symmetric
+
+
+def total_known(covariance: Floats) -> tuple[Floats, Floats]:
+    """The covariance once the total is known, and each block position's share of the total's correction."""
+    toward = covariance[:, 0].sum(axis=2)
+    share = toward / toward.sum(axis=1, keepdims=True)
+    after = covariance.copy()
+    after[:, 0] -= share[:, :, None] * toward[:, None, :]
+    return after, share
+
+
+def inverse(covariance: Floats) -> Floats:
+    """An inverse on the directions that are not known exactly. The others come out large, and meet only zeros."""
+    scale = np.trace(covariance, axis1=-2, axis2=-1)[..., None, None]
+    floor = np.where(scale > 0, 1e-13 * scale, 1) * np.eye(covariance.shape[-1])
+    return np.linalg.inv(covariance + floor).astype(np.float64, copy=False)
+
+
+def given_parent(own: Floats, family: Floats, family_inverse: Floats, parent: Floats) -> Floats:
+    """A child's final covariance.
+
+    `own` is its covariance from its subtree, `family` the sum of that over its family, `parent` the parent's final.
+    """
+    gain = own @ family_inverse
+    # The same as own - gain @ (family - parent) @ gain', without the cancellation where `own` is diffuse.
+    rest = np.eye(own.shape[-1]) - gain
+    final: Floats = rest @ own @ rest.swapaxes(-1, -2) + gain @ (family - own + parent) @ gain.swapaxes(-1, -2)
+    return final
+
+
+@cache
+def _line_forms(basis: Basis, table: Table) -> Floats:
+    """For each line, the weights that turn a flattened covariance into its variance."""
+    lines = table.matrix.T.toarray().astype(float).reshape(-1, basis.universe.cells_per_type)
+    rotated = basis.rotate(lines).reshape(len(table.lines), basis.size, -1)
+    parts = [rotated[:, :, basis.component == s] for s in range(basis.shape[0])]
+    return np.stack([part @ part.swapaxes(1, 2) for part in parts], axis=1).reshape(len(table.lines), -1).T.copy()
+
+
+@compiled
+def _reflect(values: Floats) -> None:
+    """Along the middle axis, the Householder reflection that swaps the first unit vector with the mean's."""
+    outer, length, inner = values.shape
+    if length == 1:
+        return
+    root = np.sqrt(length)
+    for i in range(outer):
+        for k in range(inner):
+            total = 0.0
+            for j in range(length):
+                total += values[i, j, k]
+            shift = (values[i, 0, k] - total / root) / (root - 1)
+            for j in range(1, length):
+                values[i, j, k] += shift
+            values[i, 0, k] = total / root
+
+
+@compiled
+def _times(matrices: Floats, which: Ints, slot: Ints, component: Ints, vectors: Floats) -> Floats:
+    result, inner = np.zeros_like(vectors), vectors.shape[1]
+    for area in range(len(slot)):
+        matrix = matrices[which[area]]
+        for k in range(slot.shape[1]):
+            for other in range(slot.shape[1] if slot[area, k] >= 0 else 0):
+                for a in range(inner if slot[area, other] >= 0 else 0):
+                    for b in range(inner):
+                        into, source = result[slot[area, k], a], vectors[slot[area, other], b]
+                        entry = matrix[:, k * inner + a, other * inner + b]
+                        for j in range(len(component)):
+                            into[j] += entry[component[j]] * source[j]
+    return result

@@ -1,0 +1,63 @@
+"""What reconciling may see, and where it keeps its work."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tallyveil.estimate.evidence import Evidence, measured_evidence
+from tallyveil.estimate.pooling import Pooling
+from tallyveil.estimate.solution import Solution
+from tallyveil.geography.tree import Partition, Tree
+from tallyveil.options import Options
+from tallyveil.spec.specification import Specification, Universe
+
+
+@dataclass(frozen=True)
+class Estimation:
+    """`estimates` is where to publish the unbiased estimates, if anywhere."""
+
+    specification: Specification
+    tree: Tree
+    measurements: Path
+    folder: Path
+    options: Options
+    estimates: Path | None = None
+
+    @property
+    def pools(self) -> bool:
+        """Every estimator but the Bureau's pools, uses a prior for the leaves, and bounds units by persons."""
+        return self.options.estimator != "bureau"
+
+    @property
+    def solution(self) -> Solution:
+        return Solution(self.folder / "solution", self.tree)
+
+    @property
+    def occupancy(self) -> Path:
+        return self.folder / "occupancy"
+
+    @property
+    def prior(self) -> Path:
+        return self.folder / "prior.json"
+
+
+@dataclass(frozen=True)
+class PartitionJob:
+    estimation: Estimation
+    universe_name: str
+    partition: Partition
+
+    @property
+    def universe(self) -> Universe:
+        return self.estimation.specification.universe(self.universe_name)
+
+    @property
+    def at_leaves(self) -> bool:
+        return self.partition.depth == self.estimation.specification.hierarchy.leaf_depth
+
+    @property
+    def pooling(self) -> Pooling:
+        estimation = self.estimation
+        return Pooling(estimation.specification, self.universe, estimation.tree, estimation.folder / "pooling")
+
+    def measured(self) -> Evidence:
+        return measured_evidence(self.universe, self.estimation.tree, self.partition, self.estimation.measurements)

@@ -1,0 +1,71 @@
+"""A partition's families, as problems to solve."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse as sp
+
+from tallyveil.arrays import Ints, Sparse
+from tallyveil.estimate.estimation import PartitionJob
+from tallyveil.estimate.evidence import Evidence
+from tallyveil.estimate.family import build_family
+from tallyveil.estimate.limits import Rules
+from tallyveil.estimate.rounding import nesting
+from tallyveil.estimate.solver import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A family's place in its partition. With no problem, it is empty or its one child copies `parent`."""
+
+    children: slice
+    cells: Ints
+    parent: Ints
+    units: Ints
+    problem: Problem | None = None
+
+
+def splits(job: PartitionJob, evidence: Evidence) -> Iterator[Split]:
+    """The level above must be solved."""
+    estimation, partition, depth, universe = job.estimation, job.partition, job.partition.depth, job.universe
+    tree, codes, total = estimation.tree, nesting(universe), evidence.margins.total
+    rules = Rules(
+        estimation.specification, universe, tree, estimation.occupancy if estimation.occupancy.exists() else None
+    )
+    limits, units = rules.limits(depth, partition.areas), tree.units(depth, partition.areas)
+    span, starts = tree.families(partition)
+    parents = estimation.solution.read(universe.name, depth - 1, span) if depth else None
+    for number, (start, stop) in enumerate(pairwise(starts.tolist())):
+        children = slice(start, stop)
+        if parents is None:
+            cells = np.flatnonzero(universe.allowed & (limits.high[0, rules.class_of_cell] > 0))
+            parent = np.zeros_like(cells)
+        else:
+            own = slice(parents.indptr[number], parents.indptr[number + 1])
+            cells, parent = parents.indices[own].astype(np.int64), parents.data[own]
+        if not len(cells) or (depth and stop - start == 1):
+            yield Split(children, cells, parent, units[children])
+            continue
+        descendants, classes = rules.descendants(depth, partition.areas[children]), rules.class_of_cell[cells]
+        family = build_family(
+            evidence, children, cells, parent if depth else None, classes, limits[children], descendants
+        )
+        first_pass = None
+        if depth in universe.totals_first and limits.total is None and total is not None:
+            weight = evidence.sum_weight[children, total]
+            if weight.all():
+                first_pass = family.of_totals(evidence.sums[children, evidence.margins.starts[total]], weight)
+        yield Split(children, cells, parent, units[children], Problem(family, first_pass, codes[:, cells]))
+
+
+def assemble(job: PartitionJob, solved: list[tuple[Ints, Ints]]) -> Sparse:
+    """The partition's counts, from each family's cells and its children by those cells."""
+    lengths = np.concatenate([np.full(len(counts), len(cells)) for cells, counts in solved])
+    cells = np.concatenate([np.tile(cells, len(counts)) for cells, counts in solved])
+    values = np.concatenate([counts.ravel() for _, counts in solved])
+    kept = np.flatnonzero(values)
+    starts = np.searchsorted(kept, np.concatenate([[0], np.cumsum(lengths)]))
+    entries = values[kept], cells[kept].astype(np.int32), starts.astype(np.int32)
+    return sp.csr_array(entries, shape=(len(lengths), job.universe.domain.size))

@@ -1,0 +1,44 @@
+"""The unbiased estimates as tables, with standard errors, for the areas of the spine."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tallyveil.arrays import Floats, Ints
+from tallyveil.compiled import compiled
+from tallyveil.estimate.pooling import Estimates, Pooling
+from tallyveil.geography.tree import Partition
+from tallyveil.parquet import write_file
+
+# Rounding to a hundredth adds no bias that matters, and lets Parquet store a column as a short dictionary.
+DECIMALS = 2
+
+
+def write_estimates(pooling: Pooling, partition: Partition, final: Estimates, folder: Path) -> None:
+    specification, basis = pooling.specification, pooling.basis
+    ids = pooling.tree.ids(partition.depth, partition.areas)
+    levels = pa.repeat(specification.hierarchy.names[partition.depth], len(ids))
+    cells = basis.unrotate(final.mean)
+    for table in specification.tables:
+        if table.universe != pooling.universe.name:
+            continue
+        values = _lines(cells, final.slot, table.matrix.indptr, table.matrix.indices, len(table.lines)).T.copy()
+        errors = np.sqrt(basis.line_variances(final.covariances, table)).round(DECIMALS).T.take(final.which, axis=1)
+        columns = {"level": levels, "geoid": ids}
+        for name, value, error in zip(table.columns, values.round(DECIMALS) + 0.0, errors, strict=True):
+            columns |= {name: value, f"{name}_se": error}
+        path = folder / table.name / f"level-{partition.depth:02}-{partition.number:05}.parquet"
+        write_file(pa.table(columns), path, write_statistics=["level", "geoid"])
+
+
+@compiled
+def _lines(cells: Floats, slot: Ints, starts: Ints, lines: Ints, count: int) -> Floats:
+    """Areas by lines, where cell c counts in `lines[starts[c]:starts[c + 1]]`."""
+    values, size = np.zeros((len(slot), count)), cells.shape[1]
+    for area in range(len(slot)):
+        for kind in range(slot.shape[1]):
+            for c in range(size if slot[area, kind] >= 0 else 0):
+                for k in range(starts[kind * size + c], starts[kind * size + c + 1]):
+                    values[area, lines[k]] += cells[slot[area, kind], c]
+    return values
