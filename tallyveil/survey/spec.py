@@ -1,0 +1,260 @@
+"""A survey's configuration: read from TOML, checked once, and frozen."""
+
+import hashlib
+import json
+import math
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tallyveil.errors import ConfigError
+from tallyveil.survey import respondent
+from tallyveil.survey.report_format import COLUMNS, as_text
+from tallyveil.survey.scores import Outlook, best_mechanism
+
+Mechanism = Literal["auto", "bisample", "three_way", "privkv", "harmony", "piecewise", "hybrid"]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class Question:
+    """One question. A yes/no question has the range 0 to 1, so its mean is the share who say yes."""
+
+    name: str
+    text: str
+    unit: str
+    low: float
+    high: float
+    epsilon: Fraction
+    mechanism: str
+    automatic: bool  # the mechanism was picked by "auto"
+    outlook: Outlook
+    missing_codes: tuple[str, ...]
+    clip: bool
+
+    @property
+    def yes_no(self) -> bool:
+        return self.outlook.yes_no
+
+    @property
+    def compulsory(self) -> bool:
+        return self.outlook.compulsory
+
+    @property
+    def table(self) -> respondent.Table:
+        return respondent.table(self.mechanism, self.epsilon)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A public column that travels with the reports, unperturbed. With no `labels`, any label is allowed."""
+
+    name: str
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A checked configuration, with every "auto" resolved."""
+
+    title: str
+    period: str
+    questions: tuple[Question, ...]
+    groupings: tuple[Grouping, ...]
+    ask_one: bool
+    limit_column: str | None
+    confidence: float
+    min_reports: int
+
+    @property
+    def total_epsilon(self) -> Fraction:
+        """The most that taking part can cost one respondent."""
+        epsilons = [question.epsilon for question in self.questions]
+        return max(epsilons) if self.ask_one else sum(epsilons, Fraction())
+
+    @property
+    def report_columns(self) -> tuple[str, ...]:
+        return (*COLUMNS, *(grouping.name for grouping in self.groupings))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers all that decides what a report means. Wording, grouping and confidence may change freely."""
+        questions = sorted(
+            (q.name, q.low, q.high, str(q.epsilon), q.mechanism, q.yes_no, q.compulsory)
+            for q in self.questions
+        )
+        digest = hashlib.sha256(json.dumps([self.period, self.ask_one, questions]).encode()).hexdigest()
+        return "f" + digest[:11]  # the letter stops a spreadsheet from taking it for a number
+
+
+class _Defaults(BaseModel):
+    """The keys that may be set for the whole survey or for one question."""
+
+    model_config = ConfigDict(extra="forbid")
+    mechanism: Mechanism = "bisample"
+    missing_codes: list[Number | str] = []
+    out_of_range: Literal["refuse", "clip"] = "refuse"
+
+
+class _QuestionKeys(_Defaults):
+    type: Literal["number", "yes_no"] = "number"
+    range: tuple[Number, Number] | None = None
+    epsilon: Number = Field(ge=float(respondent.LEAST_EPSILON), le=float(respondent.MOST_EPSILON))
+    compulsory: bool = False
+    text: str = ""
+    unit: str = ""
+    expected_missing_rate: Number = Field(0.2, ge=0, lt=1)
+    expected_mean: Number | None = None
+
+
+class _SurveyKeys(_Defaults):
+    title: str = "Survey"
+    period: str | int = ""
+    ask: Literal["all", "one"] = "all"
+    limit_column: str | None = None
+    confidence: Number = Field(0.95, ge=0.5, lt=1)
+    min_reports: int = Field(30, ge=2)
+    groups: dict[str, list[str | int]] = {}
+    questions: dict[str, _QuestionKeys] = Field(min_length=1)
+
+
+def is_survey(path: Path | str) -> bool:
+    """Whether the file is a survey's configuration, sound or not, rather than a release's."""
+    try:
+        return "questions" in _read(Path(path))
+    except ConfigError:
+        return False
+
+
+def load_survey(path: Path | str) -> Survey:
+    """The survey that a TOML file describes. Raises ConfigError with the key and the fix."""
+    settings = _read(Path(path))
+    try:
+        return parse_survey(settings)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def parse_survey(settings: Mapping[str, Any]) -> Survey:
+    """The survey that a mapping with the TOML file's keys describes."""
+    groups = settings.get("groups")
+    if isinstance(groups, list) and all(isinstance(name, str) for name in groups):
+        settings = {**settings, "groups": {name: [] for name in groups}}
+    try:
+        keys = _SurveyKeys.model_validate(settings)
+    except ValidationError as error:
+        raise ConfigError("; ".join(_explain(fault) for fault in error.errors()) + ".") from None
+    survey = Survey(
+        title=keys.title,
+        period=str(keys.period),
+        questions=tuple(_question(name, own, keys) for name, own in keys.questions.items()),
+        groupings=tuple(Grouping(name, tuple(map(str, labels))) for name, labels in keys.groups.items()),
+        ask_one=keys.ask == "one",
+        limit_column=keys.limit_column,
+        confidence=keys.confidence,
+        min_reports=keys.min_reports,
+    )
+    _check_columns(survey)
+    return survey
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save the survey's TOML file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}. Give the survey's configuration.") from None
+
+
+def _explain(fault: Mapping[str, Any]) -> str:
+    place = fault["loc"]
+    key = ".".join(map(str, place))
+    if fault["type"] == "extra_forbidden":
+        known = (_SurveyKeys if len(place) == 1 else _QuestionKeys).model_fields
+        return f"{key} is not a key here (the keys are {', '.join(sorted(known))})"
+    return f"{key} is missing" if fault["type"] == "missing" else f"{key}: {fault['msg'].lower()}"
+
+
+def _question(name: str, own: _QuestionKeys, survey: _SurveyKeys) -> Question:
+    inherited = set(_Defaults.model_fields) - own.model_fields_set
+    own = own.model_copy(update={key: getattr(survey, key) for key in inherited})
+    key, yes_no = f"questions.{name}", own.type == "yes_no"
+    if yes_no and own.range not in (None, (0, 1)):
+        raise ConfigError(f"{key} is a yes/no question. Remove its range.")
+    if not yes_no and own.range is None:
+        raise ConfigError(f'{key} has no range. Add range = [lowest, highest], or type = "yes_no".')
+    low, high = own.range or (0.0, 1.0)
+    if not 0 < high - low < math.inf or max(abs(low), abs(high)) > 1e100:
+        raise ConfigError(f"{key}.range must be [lowest, highest], the lower number first, within 1e100.")
+    if own.expected_mean is not None and not low <= own.expected_mean <= high:
+        raise ConfigError(f"{key}.expected_mean must be from {low:g} to {high:g}.")
+    epsilon = respondent.exact(own.epsilon)
+    outlook = Outlook(
+        yes_no=yes_no,
+        compulsory=own.compulsory,
+        missing_rate=0 if own.compulsory else own.expected_missing_rate,
+        mean=None if own.expected_mean is None else (own.expected_mean - low) / (high - low),
+    )
+    mechanism = best_mechanism(epsilon, outlook) if own.mechanism == "auto" else own.mechanism
+    if not own.compulsory and respondent.table(mechanism, epsilon).no_answer is None:
+        raise ConfigError(
+            f'{key}: "{mechanism}" cannot say "no answer". Set compulsory = true for the question, or use '
+            '"bisample", "three_way", "privkv" or "auto".'
+        )
+    if own.compulsory and survey.limit_column is not None:
+        raise ConfigError(
+            f"{key} is compulsory, so a personal limit could not be honoured. "
+            "Remove compulsory, or limit_column."
+        )
+    return Question(
+        name=name,
+        text=own.text or name,
+        unit=own.unit,
+        low=low,
+        high=high,
+        epsilon=epsilon,
+        mechanism=mechanism,
+        automatic=own.mechanism == "auto",
+        outlook=outlook,
+        missing_codes=tuple(str(code) for code in own.missing_codes),
+        clip=own.out_of_range == "clip",
+    )
+
+
+def _check_columns(survey: Survey) -> None:
+    names = [column.name for column in (*survey.questions, *survey.groupings)]
+    names += [] if survey.limit_column is None else [survey.limit_column]
+    folded = [name.casefold() for name in names]
+    for name in names:
+        if not _plain(name) or as_text(name) != name:
+            raise ConfigError(
+                f"{name!r} cannot name a column: it is blank, has spaces at an end or a control character, "
+                "or starts as a spreadsheet's formula does. Rename it."
+            )
+        if folded.count(name.casefold()) > 1:
+            raise ConfigError(
+                f"{name!r} is named twice among the questions, groups and limit_column. Groups are sent "
+                "unperturbed, so each needs a public column of its own."
+            )
+    for grouping in survey.groupings:
+        if grouping.name.casefold() in COLUMNS:
+            raise ConfigError(f"groups.{grouping.name} has the name of a column of the reports. Rename it.")
+        if len(set(map(as_text, grouping.labels))) < len(grouping.labels) or not all(
+            map(_plain, grouping.labels)
+        ):
+            raise ConfigError(
+                f"groups.{grouping.name} must list each label once, with no blank or padded one."
+            )
+
+
+def _plain(text: str) -> bool:
+    return bool(text) and text == text.strip() and min(text) >= " "
