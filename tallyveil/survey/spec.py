@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tallyveil.errors import ConfigError
+from tallyveil.inputs.files import fold
 from tallyveil.survey import respondent
 from tallyveil.survey.report_format import COLUMNS, as_text
 from tallyveil.survey.scores import Outlook, best_mechanism
@@ -36,6 +37,8 @@ class Question:
     automatic: bool  # the mechanism was picked by "auto"
     outlook: Outlook
     missing_codes: tuple[str, ...]
+    yes_codes: tuple[str, ...]
+    no_codes: tuple[str, ...]
     clip: bool
 
     @property
@@ -69,6 +72,7 @@ class Survey:
     groupings: tuple[Grouping, ...]
     ask_one: bool
     limit_column: str | None
+    decimal_mark: str | None
     confidence: float
     min_reports: int
 
@@ -99,6 +103,8 @@ class _Defaults(BaseModel):
     model_config = ConfigDict(extra="forbid")
     mechanism: Mechanism = "bisample"
     missing_codes: list[Number | str] = []
+    yes_codes: list[Number | str] = Field([1, "yes", "y", "true"], min_length=1)
+    no_codes: list[Number | str] = Field([0, "no", "n", "false"], min_length=1)
     out_of_range: Literal["refuse", "clip"] = "refuse"
 
 
@@ -118,6 +124,7 @@ class _SurveyKeys(_Defaults):
     period: str | int = ""
     ask: Literal["all", "one"] = "all"
     limit_column: str | None = None
+    decimal_mark: Literal[".", ","] | None = None
     confidence: Number = Field(0.95, ge=0.5, lt=1)
     min_reports: int = Field(30, ge=2)
     groups: dict[str, list[str | int]] = {}
@@ -157,11 +164,20 @@ def parse_survey(settings: Mapping[str, Any]) -> Survey:
         groupings=tuple(Grouping(name, tuple(map(str, labels))) for name, labels in keys.groups.items()),
         ask_one=keys.ask == "one",
         limit_column=keys.limit_column,
+        decimal_mark=keys.decimal_mark,
         confidence=keys.confidence,
         min_reports=keys.min_reports,
     )
     _check_columns(survey)
     return survey
+
+
+def code_key(text: str) -> str:
+    """The form in which codes are compared: -8 is -8.0, and Yes is yes."""
+    try:
+        return repr(float(text) + 0.0)
+    except ValueError:
+        return fold(text)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -197,6 +213,14 @@ def _question(name: str, own: _QuestionKeys, survey: _SurveyKeys) -> Question:
         raise ConfigError(f"{key}.range must be [lowest, highest], the lower number first, within 1e100.")
     if own.expected_mean is not None and not low <= own.expected_mean <= high:
         raise ConfigError(f"{key}.expected_mean must be from {low:g} to {high:g}.")
+    missing, yes, no = (
+        tuple({code_key(str(code)) for code in codes})
+        for codes in (own.missing_codes, own.yes_codes, own.no_codes)
+    )
+    if yes_no and len({*missing, *yes, *no}) < len(missing + yes + no):
+        raise ConfigError(
+            f"{key} has a code in two of yes_codes, no_codes and missing_codes. Set them apart."
+        )
     epsilon = respondent.exact(own.epsilon)
     outlook = Outlook(
         yes_no=yes_no,
@@ -225,7 +249,9 @@ def _question(name: str, own: _QuestionKeys, survey: _SurveyKeys) -> Question:
         mechanism=mechanism,
         automatic=own.mechanism == "auto",
         outlook=outlook,
-        missing_codes=tuple(str(code) for code in own.missing_codes),
+        missing_codes=missing,
+        yes_codes=yes,
+        no_codes=no,
         clip=own.out_of_range == "clip",
     )
 
@@ -233,20 +259,20 @@ def _question(name: str, own: _QuestionKeys, survey: _SurveyKeys) -> Question:
 def _check_columns(survey: Survey) -> None:
     names = [column.name for column in (*survey.questions, *survey.groupings)]
     names += [] if survey.limit_column is None else [survey.limit_column]
-    folded = [name.casefold() for name in names]
+    folded = [fold(name) for name in names]
     for name in names:
         if not _plain(name) or as_text(name) != name:
             raise ConfigError(
                 f"{name!r} cannot name a column: it is blank, has spaces at an end or a control character, "
                 "or starts as a spreadsheet's formula does. Rename it."
             )
-        if folded.count(name.casefold()) > 1:
+        if folded.count(fold(name)) > 1:
             raise ConfigError(
                 f"{name!r} is named twice among the questions, groups and limit_column. Groups are sent "
                 "unperturbed, so each needs a public column of its own."
             )
     for grouping in survey.groupings:
-        if grouping.name.casefold() in COLUMNS:
+        if fold(grouping.name) in COLUMNS:
             raise ConfigError(f"groups.{grouping.name} has the name of a column of the reports. Rename it.")
         if len(set(map(as_text, grouping.labels))) < len(grouping.labels) or not all(
             map(_plain, grouping.labels)

@@ -1,0 +1,84 @@
+"""Read raw answers and personal limits from a batch of text. Confidential: no value is ever quoted."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallyveil.inputs.files import Batch
+from tallyveil.survey.columns import Column, read_column
+from tallyveil.survey.scores import Floats
+from tallyveil.survey.spec import Question, Survey, code_key
+
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'\N{RIGHT SINGLE QUOTATION MARK}"
+MARK_FIX = 'If numbers have a decimal comma or a thousands separator, set decimal_mark to "," or ".".'
+
+
+def read_answers(survey: Survey, batch: Batch) -> list[Floats]:
+    """Each question's values, with NaN for "no answer", which is also what a limit below the total gives."""
+    answers = [_values(question, read_column(batch, question.name), survey) for question in survey.questions]
+    if survey.limit_column is not None:
+        objects = _limits(read_column(batch, survey.limit_column), survey) < float(survey.total_epsilon)
+        for values in answers:
+            values[objects] = np.nan
+    return answers
+
+
+def _values(question: Question, column: Column, survey: Survey) -> Floats:
+    numbers = _numbers(column.distinct, survey.decimal_mark)
+    missing = _among(("", *question.missing_codes), column.distinct, numbers)
+    if question.yes_no:
+        yes, no = (
+            _among(codes, column.distinct, numbers) for codes in (question.yes_codes, question.no_codes)
+        )
+        column.refuse(
+            ~(yes | no | missing),
+            "is not yes, no or blank. Correct it, or add it to yes_codes, no_codes or missing_codes.",
+        )
+        numbers = yes.astype(np.float64)
+    column.refuse(
+        np.isnan(numbers) & ~missing, f"is not a number. Correct it, or add it to missing_codes. {MARK_FIX}"
+    )
+    numbers[missing] = np.nan
+    if question.compulsory:
+        column.refuse(missing, "has no answer, but is compulsory. Fill it in, or remove compulsory = true.")
+    if not question.clip:
+        column.refuse(
+            (numbers < question.low) | (numbers > question.high),
+            f"is outside {question.low:g} to {question.high:g}. Correct it, add it to missing_codes if it "
+            'means no answer, or set out_of_range = "clip".',
+        )
+    return numbers[column.index]
+
+
+def _limits(column: Column, survey: Survey) -> Floats:
+    limits = _numbers(column.distinct, survey.decimal_mark)
+    limits[_among(("", "inf"), column.distinct, limits)] = np.inf
+    column.refuse(
+        ~(limits >= 0), f"is not a limit on epsilon. Give a number from 0 up, or a blank for none. {MARK_FIX}"
+    )
+    return limits[column.index]
+
+
+def _numbers(texts: pa.StringArray, decimal_mark: str | None) -> Floats:
+    """Each text's number, or NaN. 1,234 could be either of two, so a comma is read only once the mark is set."""
+    texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
+    separator = "[" + SPACES + {None: "", ".": ",", ",": "."}[decimal_mark] + "]"
+    mark = re.escape(decimal_mark or ".")
+    grouped = pc.match_substring_regex(texts, rf"^[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+({mark}\d*)?$")
+    if pc.any(grouped).as_py():
+        texts = pc.if_else(grouped, pc.replace_substring_regex(texts, separator, ""), texts)
+    if decimal_mark == ",":
+        texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
+    numbers = pc.if_else(pc.match_substring_regex(texts, NUMBER), texts, "nan").cast(pa.float64())
+    return np.array(numbers, dtype=np.float64)
+
+
+def _among(codes: tuple[str, ...], texts: pa.StringArray, numbers: Floats) -> np.typing.NDArray[np.bool_]:
+    """Which texts are one of the codes: numbers by their value, and words in any case."""
+    found = np.isin(numbers, [float(code) for code in codes if re.match(NUMBER, code)])
+    words = np.flatnonzero(np.isnan(numbers))
+    found[words] = [code_key(text) in codes for text in texts.take(words).to_pylist()]
+    return found

@@ -1,0 +1,87 @@
+"""A column of text as its distinct values, so that each is judged once and a fault is named by its lines."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tallyveil.errors import UnreadableFile
+from tallyveil.inputs.files import Batch
+from tallyveil.survey.report_format import MOST_LABELS, as_text
+from tallyveil.survey.spec import Grouping
+
+LINES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Column:
+    """Row i holds `distinct[index[i]]`. The texts are trimmed, and a blank is ""."""
+
+    batch: Batch
+    name: str
+    distinct: pa.StringArray
+    index: NDArray[np.int32]
+
+    def refuse(self, faulty: NDArray[np.bool_] | list[bool], problem: str) -> None:
+        """Refuse the rows that hold a distinct value marked `faulty`."""
+        if np.any(faulty):
+            refuse_rows(self.batch, np.asarray(faulty)[self.index], f"{self.name} {problem}")
+
+
+class Labels:
+    """Numbers the labels of one grouping column, as they will be written, across batches."""
+
+    def __init__(self, grouping: Grouping) -> None:
+        self._grouping = grouping
+        self._numbers = {as_text(label): number for number, label in enumerate(grouping.labels)}
+
+    @property
+    def known(self) -> list[str]:
+        return list(self._numbers)
+
+    def number(self, batch: Batch) -> NDArray[np.int32]:
+        """Each row's place in `known`."""
+        column = read_column(batch, self._grouping.name)
+        labels = [as_text(label) for label in column.distinct.to_pylist()]
+        if self._grouping.labels:
+            column.refuse(
+                [label not in self._numbers for label in labels],
+                f"is not a label listed in groups.{column.name}. Correct it, or add it to the list.",
+            )
+        numbers = [self._numbers.setdefault(label, len(self._numbers)) for label in labels]
+        if len(self._numbers) > max(MOST_LABELS, len(self._grouping.labels)):
+            raise UnreadableFile(
+                f"{batch.file}: {column.name} has more than {MOST_LABELS:,} labels. Group by something coarser."
+            )
+        return np.array(numbers, dtype=np.int32)[column.index]
+
+
+def read_column(batch: Batch, name: str) -> Column:
+    encoded = pc.dictionary_encode(text_of(batch, name))
+    return Column(batch, name, pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy())
+
+
+def text_of(batch: Batch, name: str) -> pa.StringArray:
+    """The column as one array of plain text, with "" for a blank."""
+    return pc.fill_null(batch.table.column(name).cast(pa.string()), "").combine_chunks()
+
+
+def bytes_of(texts: pa.StringArray) -> pa.Buffer:
+    """The texts end to end, without a copy."""
+    _, offsets, data = texts.buffers()
+    start, end = np.frombuffer(offsets, np.int32)[[texts.offset, texts.offset + len(texts)]].tolist()
+    return data[start:end]
+
+
+def refuse_rows(batch: Batch, faulty: NDArray[np.bool_], problem: str) -> None:
+    if faulty.any():
+        raise fault(batch, faulty, problem)
+
+
+def fault(batch: Batch, faulty: NDArray[np.bool_], problem: str) -> UnreadableFile:
+    """An error that gives the faulty rows' lines and never a value, which may be someone's answer."""
+    lines = batch.lines[faulty]
+    shown = ", ".join(map(str, lines[:LINES_SHOWN])) + (" and more" if len(lines) > LINES_SHOWN else "")
+    return UnreadableFile(f"{batch.file}, line{'s' * (len(lines) > 1)} {shown}: {problem}")

@@ -1,0 +1,66 @@
+"""Turn a file of raw answers into a file of reports."""
+
+import binascii
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallyveil.errors import UnreadableFile
+from tallyveil.inputs.files import read_batches
+from tallyveil.survey.answers import read_answers
+from tallyveil.survey.columns import Labels, bytes_of
+from tallyveil.survey.report_format import FORMAT_VERSION, ID_DIGITS, csv_fields
+from tallyveil.survey.spec import Survey
+from tallyveil.survey.vectorised import RandomBytes, fresh_random_bytes, perturb_many
+
+BATCH_ROWS = 250_000
+
+
+def write_reports(
+    survey: Survey, answers: Path, out: BinaryIO, *, scratch: Path, random_bytes: RandomBytes | None = None
+) -> int:
+    """Write a report for each answer asked, and return the number of respondents.
+
+    A fault raises part-way, so `out` must be a file that nobody sees unless this returns.
+    """
+    random_bytes = random_bytes or fresh_random_bytes()
+    columns = [column.name for column in (*survey.questions, *survey.groupings)]
+    columns += [] if survey.limit_column is None else [survey.limit_column]
+    groupings = [Labels(grouping) for grouping in survey.groupings]
+    out.write((csv_fields(survey.report_columns) + "\n").encode())
+    respondents = 0
+    # Dropping a row of blanks would show, by the number of reports, that someone declined.
+    for batch in read_batches(answers, columns, scratch=scratch, batch_rows=BATCH_ROWS, keep_blank_rows=True):
+        people = len(batch.lines)
+        numbers = [grouping.number(batch) for grouping in groupings]
+        labels = [pa.array(["," + csv_fields([label]) for label in grouping.known]) for grouping in groupings]
+        drawn = (
+            np.frombuffer(random_bytes(8 * people), "<u8") % len(survey.questions) if survey.ask_one else None
+        )
+        for place, (question, values) in enumerate(
+            zip(survey.questions, read_answers(survey, batch), strict=True)
+        ):
+            asked = slice(None) if drawn is None else drawn == place
+            reports = perturb_many(question, values[asked], random_bytes)
+            if len(reports):
+                fields = (
+                    (question.name, s, b, FORMAT_VERSION, survey.fingerprint, "")
+                    for s, b in question.table.reports
+                )
+                starts = pa.array(map(csv_fields, fields)).take(reports)
+                ends = (texts.take(number[asked]) for texts, number in zip(labels, numbers, strict=True))
+                ids = _report_ids(len(reports), random_bytes)
+                out.write(bytes_of(pc.binary_join_element_wise(starts, ids, *ends, "\n", "")))
+        respondents += people
+    if not respondents:
+        raise UnreadableFile(f"{answers} has no rows. Give one row for each respondent, below the header.")
+    return respondents
+
+
+def _report_ids(count: int, random_bytes: RandomBytes) -> pa.StringArray:
+    digits = binascii.hexlify(random_bytes(count * ID_DIGITS // 2))
+    offsets = np.arange(0, len(digits) + 1, ID_DIGITS, dtype=np.int32)
+    return pa.StringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(digits))

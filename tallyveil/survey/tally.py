@@ -1,0 +1,114 @@
+"""Count the reports in a file of any size, each id once.
+
+The checked reports are dealt by id into piles on disk, so that DuckDB finds every repeat while it holds only
+one pile in memory.
+"""
+
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tallyveil import sql
+from tallyveil.errors import UnreadableFile
+from tallyveil.inputs.files import paths_of
+from tallyveil.survey.report_reader import ReportReader
+from tallyveil.survey.spec import Survey
+
+FILE_BYTES_A_PILE = 16_000_000  # 2 million of the shortest lines, or 300,000 with ids
+MOST_PILES = 200  # each is an open file
+MEMORY_LIMIT = "400MB"
+MIXER = np.uint64(0x9E3779B97F4A7C15)  # spreads ids that count up, as well as random ones
+
+
+@dataclass(frozen=True)
+class Group:
+    """The respondents with one label in a grouping column. Everyone is the group with no grouping."""
+
+    grouping: str
+    label: str
+    counts: tuple[tuple[int, ...], ...]  # by question, then in the order of its table's reports
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Everyone first, then each grouping's groups."""
+
+    groups: tuple[Group, ...]
+    lines: int
+    repeats: int
+    warnings: tuple[str, ...]
+
+
+def tally_reports(survey: Survey, source: Path, *, scratch: Path) -> Tally:
+    """Raises UnreadableFile, with the line, for a report that is malformed or from another survey."""
+    reader = ReportReader(survey)
+    sizes = [len(question.table.reports) for question in survey.questions]
+    with tempfile.TemporaryDirectory(prefix="piles-", dir=scratch) as folder:
+        piles, lines = _deal(reader, source, Path(folder))
+        everyone = np.zeros((len(sizes), max(sizes)), dtype=np.int64)
+        grouped = [np.zeros((len(labels.known), *everyone.shape), np.int64) for labels in reader.labels]
+        repeats = 0
+        with sql.connect(Path(folder)) as database:
+            database.execute(f"SET memory_limit = {sql.literal(MEMORY_LIMIT)}")
+            for pile in piles:
+                records = np.fromfile(pile, reader.dtype)
+                database.register(
+                    "reports", pa.table({name: records[name] for name in reader.dtype.names or ()})
+                )
+                counted = database.sql(sql.query("survey_tally", labels=reader.label_fields)).to_arrow_table()
+                if clashes := counted["clash"].drop_null().to_pylist():
+                    first, last = map(reader.where, min(clashes))
+                    raise UnreadableFile(
+                        f"{last}: report_id is that of {first}, but its reports differ. "
+                        "Keep only the one that the respondent sent."
+                    )
+                cell = (counted["question"].to_numpy(), counted["report"].to_numpy())
+                reports = counted["reports"].to_numpy()
+                np.add.at(everyone, cell, reports)
+                for counts, field in zip(grouped, reader.label_fields, strict=True):
+                    np.add.at(counts, (counted[field].to_numpy(), *cell), reports)
+                repeats += int(counted["repeats"].to_numpy().sum())
+
+    found = [("", "", everyone)]
+    for grouping, labels, counts in zip(survey.groupings, reader.labels, grouped, strict=True):
+        named = [(grouping.name, label, counts[number]) for number, label in enumerate(labels.known)]
+        found += named if grouping.labels else sorted(named, key=lambda group: group[1])
+    groups = tuple(
+        Group(
+            grouping,
+            label,
+            tuple(tuple(row[:size].tolist()) for row, size in zip(counts, sizes, strict=True)),
+        )
+        for grouping, label, counts in found
+    )
+    return Tally(groups, lines, repeats, _warnings(reader.absent))
+
+
+def _deal(reader: ReportReader, source: Path, folder: Path) -> tuple[list[Path], int]:
+    """The piles, and the number of reports in them."""
+    size = sum(path.stat().st_size for path in paths_of(source))
+    piles = [folder / f"pile-{number}" for number in range(min(size // FILE_BYTES_A_PILE + 1, MOST_PILES))]
+    lines = 0
+    with ExitStack() as stack:
+        files = [stack.enter_context(pile.open("wb")) for pile in piles]
+        for records in reader.read(source, folder):
+            mixed = (records["id_high"] ^ records["id_low"]) * MIXER >> np.uint64(32)
+            numbers = (mixed % np.uint64(len(piles))).astype(np.uint8)
+            ends = np.cumsum(np.bincount(numbers, minlength=len(piles)))
+            dealt = np.split(records.take(np.argsort(numbers, kind="stable")), ends[:-1])
+            for file, part in zip(files, dealt, strict=True):
+                file.write(part.tobytes())
+            lines += len(records)
+    return piles, lines
+
+
+def _warnings(absent: set[str]) -> tuple[str, ...]:
+    risks = {
+        "fingerprint": "nothing shows that they were made with this survey's ranges, epsilons and mechanisms",
+        "report_id": "a report that was sent twice counts twice",
+    }
+    return tuple(f"The reports have no {name}, so {risk}." for name, risk in risks.items() if name in absent)
