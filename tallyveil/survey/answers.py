@@ -63,7 +63,7 @@ def _limits(column: Column, survey: Survey) -> Floats:
 
 
 def _numbers(texts: pa.StringArray, decimal_mark: str | None) -> Floats:
-    """Each text's number, or NaN. 1,234 could be either of two, so a comma is read only once the mark is set."""
+    """Each text's number, or NaN. 1,234 is ambiguous, so a comma is read only once the mark is set."""
     texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
     separator = "[" + SPACES + {None: "", ".": ",", ",": "."}[decimal_mark] + "]"
     mark = re.escape(decimal_mark or ".")

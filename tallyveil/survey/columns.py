@@ -53,7 +53,7 @@ class Labels:
         numbers = [self._numbers.setdefault(label, len(self._numbers)) for label in labels]
         if len(self._numbers) > max(MOST_LABELS, len(self._grouping.labels)):
             raise UnreadableFile(
-                f"{batch.file}: {column.name} has more than {MOST_LABELS:,} labels. Group by something coarser."
+                f"{batch.file}: {column.name} has more than {MOST_LABELS:,} labels. Use broader groups."
             )
         return np.array(numbers, dtype=np.int32)[column.index]
 

@@ -20,7 +20,8 @@ def render_form(survey: Survey, collector: str | None = None) -> str:
     for grouping in survey.groupings:
         if not grouping.labels:
             raise ConfigError(
-                f'The form must offer the labels of {grouping.name}. List them: [groups] {grouping.name} = ["a", "b"].'
+                f"The form must offer the labels of {grouping.name}. List them under [groups]: "
+                f'{grouping.name} = ["a", "b"].'
             )
     origin, endpoint = "'self'", "reports"
     if collector is not None:

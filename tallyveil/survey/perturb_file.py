@@ -8,25 +8,34 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallyveil.atomic import atomic_file, require_new
 from tallyveil.errors import UnreadableFile
 from tallyveil.inputs.files import read_batches
+from tallyveil.privacy.bits import RandomBits
 from tallyveil.survey.answers import read_answers
 from tallyveil.survey.columns import Labels, bytes_of
 from tallyveil.survey.report_format import FORMAT_VERSION, ID_DIGITS, csv_fields
 from tallyveil.survey.spec import Survey
-from tallyveil.survey.vectorised import RandomBytes, fresh_random_bytes, perturb_many
+from tallyveil.survey.vectorised import perturb_many
 
 BATCH_ROWS = 250_000
 
 
-def write_reports(
-    survey: Survey, answers: Path, out: BinaryIO, *, scratch: Path, random_bytes: RandomBytes | None = None
+def perturb_file(
+    survey: Survey, answers: Path, out: Path, *, scratch: Path, bits: RandomBits | None = None
 ) -> int:
     """Write a report for each answer asked, and return the number of respondents.
 
-    A fault raises part-way, so `out` must be a file that nobody sees unless this returns.
+    `out` appears whole or not at all. It is never overwritten, since a second draw costs epsilon again.
     """
-    random_bytes = random_bytes or fresh_random_bytes()
+    require_new(out)
+    with atomic_file(out) as partial, partial.open("wb") as file:
+        respondents = _write_reports(survey, answers, file, scratch, bits or RandomBits())
+        require_new(out)
+    return respondents
+
+
+def _write_reports(survey: Survey, answers: Path, out: BinaryIO, scratch: Path, bits: RandomBits) -> int:
     columns = [column.name for column in (*survey.questions, *survey.groupings)]
     columns += [] if survey.limit_column is None else [survey.limit_column]
     groupings = [Labels(grouping) for grouping in survey.groupings]
@@ -37,14 +46,12 @@ def write_reports(
         people = len(batch.lines)
         numbers = [grouping.number(batch) for grouping in groupings]
         labels = [pa.array(["," + csv_fields([label]) for label in grouping.known]) for grouping in groupings]
-        drawn = (
-            np.frombuffer(random_bytes(8 * people), "<u8") % len(survey.questions) if survey.ask_one else None
-        )
+        drawn = bits.words(people, "<u8") % len(survey.questions) if survey.ask_one else None
         for place, (question, values) in enumerate(
             zip(survey.questions, read_answers(survey, batch), strict=True)
         ):
             asked = slice(None) if drawn is None else drawn == place
-            reports = perturb_many(question, values[asked], random_bytes)
+            reports = perturb_many(question, values[asked], bits)
             if len(reports):
                 fields = (
                     (question.name, s, b, FORMAT_VERSION, survey.fingerprint, "")
@@ -52,7 +59,7 @@ def write_reports(
                 )
                 starts = pa.array(map(csv_fields, fields)).take(reports)
                 ends = (texts.take(number[asked]) for texts, number in zip(labels, numbers, strict=True))
-                ids = _report_ids(len(reports), random_bytes)
+                ids = _report_ids(len(reports), bits)
                 out.write(bytes_of(pc.binary_join_element_wise(starts, ids, *ends, "\n", "")))
         respondents += people
     if not respondents:
@@ -60,7 +67,7 @@ def write_reports(
     return respondents
 
 
-def _report_ids(count: int, random_bytes: RandomBytes) -> pa.StringArray:
-    digits = binascii.hexlify(random_bytes(count * ID_DIGITS // 2))
+def _report_ids(count: int, bits: RandomBits) -> pa.StringArray:
+    digits = binascii.hexlify(bits.words(count * ID_DIGITS // 2, "u1").data)
     offsets = np.arange(0, len(digits) + 1, ID_DIGITS, dtype=np.int32)
     return pa.StringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(digits))

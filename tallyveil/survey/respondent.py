@@ -158,7 +158,7 @@ def _piecewise(epsilon: Fraction, total: int = TOTAL) -> Table:
 
 
 def _hybrid(epsilon: Fraction) -> Table:
-    """Wang et al. (2019). Harmony (s = 0) with chance e^(-epsilon/2), else piecewise; only Harmony to 0.61."""
+    """Wang et al. (2019). Piecewise, or Harmony (s = 0) with chance e^(-epsilon/2); up to 0.61, always."""
     if epsilon <= Fraction(61, 100):
         return _harmony(epsilon)
     share = GRID * round(TOTAL / _exp_below(epsilon / 2) / GRID)

@@ -29,8 +29,8 @@ class Result:
 def estimate_survey(survey: Survey, tally: Tally) -> tuple[Result, ...]:
     results = []
     for group in tally.groups:
-        for question, counts in zip(survey.questions, group.counts, strict=True):
-            respondents = sum(map(sum, group.counts)) if survey.ask_one else sum(counts)
+        for number, question in enumerate(survey.questions):
+            counts, respondents = group.counts[number], group.respondents(survey, number)
             estimates = estimate(
                 question,
                 counts,

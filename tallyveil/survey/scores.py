@@ -26,16 +26,19 @@ class Scores:
     directions: tuple[NDArray[np.bool_], ...]
 
     def average(self, counts: Floats) -> Floats:
-        averages = [np.average(self.values[part], axis=0, weights=counts[part]) for part in self.directions]
-        return np.asarray(np.mean(averages, axis=0))
+        total = np.zeros(2)
+        for part in self.directions:
+            total += counts[part] @ self.values[part] / counts[part].sum()
+        return total / len(self.directions)
 
     def covariance(self, counts: Floats) -> Floats:
         """The covariance of `average`, for respondents drawn independently from a population."""
-        covariances = [
-            np.cov(self.values[part].T, aweights=counts[part], ddof=0) / counts[part].sum()
-            for part in self.directions
-        ]
-        return np.asarray(np.sum(covariances, axis=0) / len(covariances) ** 2)
+        total = np.zeros((2, 2))
+        for part in self.directions:
+            reports = counts[part].sum()
+            centred = self.values[part] - counts[part] @ self.values[part] / reports
+            total += centred.T * counts[part] @ centred / reports**2
+        return total / len(self.directions) ** 2
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from tallyveil.atomic import sync
 from tallyveil.errors import ConfigError
 from tallyveil.survey.report_format import FORMAT_VERSION, as_text, csv_fields
 from tallyveil.survey.report_reader import ReportReader
@@ -91,7 +92,7 @@ def open_store(survey: Survey, path: Path, *, scratch: Path) -> Iterator[ReportS
         if not start:
             store = ReportStore(survey, descriptor, set())
             store.write(header)
-            sync_folder(path.parent)
+            sync(path.absolute().parent)
         elif start == header:
             _set_aside_unfinished_line(path)
             store = ReportStore(survey, descriptor, _ids(survey, path, scratch))

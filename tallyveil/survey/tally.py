@@ -32,6 +32,10 @@ class Group:
     label: str
     counts: tuple[tuple[int, ...], ...]  # by question, then in the order of its table's reports
 
+    def respondents(self, survey: Survey, question: int) -> int:
+        """How many people a question's sum is over, including those who were asked another instead."""
+        return sum(map(sum, self.counts)) if survey.ask_one else sum(self.counts[question])
+
 
 @dataclass(frozen=True)
 class Tally:

@@ -1,16 +1,13 @@
 """`respondent.perturb` for whole arrays. From the same random bytes it gives the same reports."""
 
-import os
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tallyveil.privacy.bits import RandomBits
 from tallyveil.survey.respondent import TOTAL, Table
 from tallyveil.survey.spec import Question
-
-RandomBytes = Callable[[int], bytes]
 
 CHUNK = 16_384  # answers at a time, so that every intermediate array stays in the processor's cache
 FINE_BITS = 20  # the low bits of a draw, which are looked at only where the high ones do not settle it
@@ -18,12 +15,12 @@ UNSETTLED = 255
 
 
 def perturb_many(
-    question: Question, values: NDArray[np.float64], random_bytes: RandomBytes | None = None
+    question: Question, values: NDArray[np.float64], bits: RandomBits | None = None
 ) -> NDArray[np.uint8]:
-    """Each value's report, as an index into `question.table.reports`. NaN is "no answer"; others are clipped."""
+    """Each value's place in `question.table.reports`. NaN is "no answer"; other values are clipped."""
     if question.compulsory and np.isnan(values).any():
         raise ValueError(f'{question.name} is compulsory, so it cannot take "no answer".')
-    random_bytes = random_bytes or fresh_random_bytes()
+    bits = bits or RandomBits()
     steps = len(question.table.answers) - 1
     boundaries, guide = _lookup(question.table)
     width = len(question.table.reports)
@@ -34,7 +31,7 @@ def perturb_many(
         position /= question.high - question.low
         position *= steps
         np.fmin(position, steps + 1, out=position)  # NaN goes to the row after the answers: "no answer"
-        drawing, rounding = np.frombuffer(random_bytes(8 * len(position)), dtype="<u4").reshape(-1, 2).T
+        drawing, rounding = bits.words(2 * len(position), "<u4").reshape(-1, 2).T
         row = position.astype(np.int32)
         position -= row
         position *= TOTAL
@@ -45,14 +42,6 @@ def perturb_many(
         found[open_] = np.searchsorted(boundaries, keys, side="right") % width
         reports[start : start + CHUNK] = found
     return reports
-
-
-def fresh_random_bytes() -> RandomBytes:
-    """A cipher's stream under a new key from the operating system. The key is never stored."""
-    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-
-    stream = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(bytes(16))).encryptor()
-    return lambda count: stream.update(bytes(count))
 
 
 @lru_cache(maxsize=64)

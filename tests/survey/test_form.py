@@ -1,0 +1,228 @@
+"""The questionnaire, driven in headless Chromium against a real collector."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from scipy.stats import chisquare
+from survey.surveys import SMOKES, WEIGHT, chances, collecting, question_of, rows_of, survey_of
+
+from tallyveil.errors import ConfigError
+from tallyveil.survey.form import render_form
+from tallyveil.survey.respondent import MECHANISMS, TOTAL, perturb
+from tallyveil.survey.spec import parse_survey
+
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+KEYS = {"groups": {"region": ["North", "South"]}, "questions": {"weight": WEIGHT, "smokes": SMOKES}}
+SURVEY = parse_survey(KEYS)
+# With this draw BiSample sends (0, 0) for the top of the range or no answer, and (0, 1) for the bottom.
+# With the next it sends (1, 0) for the bottom or no answer, and (1, 1) for the top.
+TELLS_BOTTOM, TELLS_TOP = TOTAL // 4, 3 * TOTAL // 4
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if CHROMIUM is None:
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        yield context.new_page()
+
+
+@pytest.fixture(scope="module")
+def collector(tmp_path_factory):
+    path = tmp_path_factory.mktemp("form") / "reports.csv"
+    with collecting(SURVEY, path) as address:
+        yield address, path
+
+
+def open_file(page, tmp_path, survey, collector=None):
+    (tmp_path / "form.html").write_text(render_form(survey, collector), encoding="utf-8")
+    page.goto((tmp_path / "form.html").as_uri())
+
+
+def watch(page) -> list:
+    requests = []
+    page.on("request", lambda request: requests.append(request))
+    return requests
+
+
+def answer(page, weight="137.25", decline=False, limit=""):
+    page.locator("#question-0 .answer").fill(weight)
+    page.get_by_label("Yes").check()
+    page.get_by_label("region").select_option("South")
+    if decline:
+        page.locator("#question-0 .decline").check()
+    page.locator("#limit").fill(limit)
+    page.get_by_role("button", name="Send", exact=True).click()
+
+
+def received(page):
+    expect(page.locator("#status")).to_contain_text("was received")
+
+
+def test_the_page_and_python_have_one_distribution(page, tmp_path):
+    questions = {
+        name: WEIGHT | {"mechanism": name, "compulsory": question_of(name).compulsory} for name in MECHANISMS
+    }
+    survey = parse_survey({"questions": questions})
+    open_file(page, tmp_path, survey)
+    count = """([number, value]) => {
+        const question = survey.questions[number], counts = question.reports.map(() => 0);
+        for (let i = 0; i < 30000; i++) counts[question.reports.indexOf(perturb(question, value))]++;
+        return counts;
+    }"""
+    # The browser's own generator cannot be seeded, so the threshold is one that chance all but never reaches.
+    for number, question in enumerate(survey.questions):
+        for value in [65.3] + [None] * (not question.compulsory):
+            counts = page.evaluate(count, [number, value])
+            assert chisquare(counts, 30_000 * chances(question, value)).pvalue > 1e-9
+            assert chisquare(counts, 30_000 * chances(question, 90)).pvalue < 1e-9
+
+    replay = """([number, cases]) => JSON.stringify(JSON.parse(cases).map(([value, ...words]) => {
+        crypto.getRandomValues = (array) => (array.set(words), array);
+        return perturb(survey.questions[number], value);
+    }))"""
+    chance = np.random.default_rng(0)
+    for number, question in enumerate(survey.questions):
+        values = [20, 200, *chance.uniform(0, 220, 1000).tolist()] + [None] * 200 * (not question.compulsory)
+        cases = [(value, *chance.integers(TOTAL, size=2).tolist()) for value in values]
+        cases += [(20, edge + step, 0) for edge in question.table.running_totals[0][:-1] for step in (-1, 0)]
+        in_python = [
+            perturb(
+                value,
+                (20, 200),
+                2,
+                mechanism=question.mechanism,
+                clip=True,
+                random_bytes=lambda _, w=words: np.array(w, "<u4").tobytes(),
+            )
+            for value, *words in cases
+        ]
+        assert list(map(tuple, json.loads(page.evaluate(replay, [number, json.dumps(cases)])))) == in_python
+
+
+@pytest.mark.parametrize(
+    ("entered", "drawing", "sent"),
+    [
+        ({"weight": "200"}, TELLS_TOP, [1, 1]),
+        ({"weight": "20"}, TELLS_BOTTOM, [1, 0]),
+        ({"weight": "200", "decline": True}, TELLS_TOP, [0, 1]),
+        ({"weight": "20", "decline": True}, TELLS_BOTTOM, [0, 0]),
+        ({"weight": "200", "limit": "2.9"}, TELLS_TOP, [0, 0]),
+        ({"weight": "200", "limit": "3"}, TELLS_TOP, [1, 1]),
+    ],
+)
+def test_what_is_entered_is_what_is_perturbed(page, collector, entered, drawing, sent):
+    page.add_init_script(f"""
+        const real = crypto.getRandomValues.bind(crypto);
+        crypto.getRandomValues = (array) => array.length == 2 ? array.fill({drawing}) : real(array);
+    """)
+    page.goto(collector[0])
+    answer(page, **entered)
+    received(page)
+    assert [int(row["b"]) for row in rows_of(collector[1])[-2:]] == sent
+
+
+def test_no_request_holds_the_answer_and_declining_has_the_same_shape(browser, collector):
+    shapes = set()
+    for entered in ({}, {"decline": True}, {"limit": "0.375"}):
+        with browser.new_context() as context:
+            page = context.new_page()
+            requests = watch(page)
+            page.goto(collector[0])
+            answer(page, **entered)
+            received(page)
+            assert [request.url for request in requests] == [f"{collector[0]}/", f"{collector[0]}/reports"]
+            body, headers = requests[1].post_data, json.dumps(requests[1].all_headers(), sort_keys=True)
+            seen = (
+                body
+                + headers
+                + page.evaluate("JSON.stringify([localStorage, sessionStorage, document.cookie])")
+            )
+            assert "137.25" not in seen and "0.375" not in seen
+            shapes.add((re.sub(r'"[0-9a-f]{32}"|(?<=:)[01]\b', "?", body), headers))
+    assert len(shapes) == 1
+
+
+def test_a_retry_a_reload_and_another_tab_resend_the_same_report(page, collector):
+    address, path = collector
+    before, requests, other = len(rows_of(path)), watch(page.context), page.context.new_page()
+    other.goto(address)
+    page.goto(address)
+    page.route("**/reports", lambda route: route.abort(), times=1)
+    answer(page)
+    page.get_by_role("button", name="same report again").click()
+    received(page)
+    page.reload()
+    received(page)
+    expect(page.locator("#form")).to_be_hidden()
+    answer(other, weight="50")
+    received(other)
+    bodies = [request.post_data for request in requests if request.method == "POST"]
+    assert (len(bodies), len(set(bodies)), len(rows_of(path))) == (4, 1, before + 2)
+
+
+def test_nothing_is_sent_if_it_cannot_be_saved_or_is_out_of_range(page, collector):
+    page.add_init_script(
+        "Storage.prototype.setItem = () => { throw new DOMException('', 'QuotaExceededError'); }"
+    )
+    page.goto(collector[0])
+    requests = watch(page)
+    answer(page, weight="201")
+    expect(page.locator("#status")).to_be_hidden()
+    answer(page)
+    expect(page.locator("#status")).to_contain_text("Nothing was sent")
+    assert requests == []
+
+
+def test_one_question_is_drawn_and_kept_and_a_page_elsewhere_can_send_it(page, tmp_path):
+    survey = parse_survey({"ask": "one", "questions": dict.fromkeys("abcdefgh", SMOKES)})
+    with collecting(survey, tmp_path / "reports.csv", origins=("null",)) as address:
+        open_file(page, tmp_path, survey, address)
+        shown = set()
+        for _ in range(4):
+            page.reload()
+            shown.add(page.locator("fieldset[id]:visible legend").inner_text())
+        page.locator(".answer:visible").first.check()
+        page.get_by_role("button", name="Send", exact=True).click()
+        received(page)
+    assert [row["question"] for row in rows_of(tmp_path / "reports.csv")] == list(shown)
+
+
+def test_the_surveys_text_stays_text(page, tmp_path):
+    text = "</script><img src=x>\"'{{ 1 }}&amp;"
+    open_file(
+        page,
+        tmp_path,
+        parse_survey({"title": text, "groups": {"g" + text: [text]}, "questions": {text: WEIGHT}}),
+    )
+    assert page.locator("h1").inner_text() == page.locator("#text-0").inner_text() == text
+    assert (page.evaluate("survey.questions[0].name"), page.locator("img").count()) == (text, 0)
+
+
+def test_the_page_states_the_guarantee_and_its_limits():
+    words = " ".join(render_form(SURVEY).split())
+    for phrase in (
+        "epsilon 3",
+        "at most 20.1 times",
+        "95.3% sure",
+        "only at the survey's epsilon",
+        "must trust",
+    ):
+        assert phrase in words
+
+
+def test_a_form_needs_listed_labels_and_a_plain_address():
+    with pytest.raises(ConfigError, match="labels of region"):
+        render_form(survey_of(groups=["region"]))
+    with pytest.raises(ConfigError, match="--collector"):
+        render_form(SURVEY, "https://a.example; script-src *")

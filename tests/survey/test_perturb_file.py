@@ -1,0 +1,142 @@
+import math
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from survey.surveys import REPOSITORY, SMOKES, WEIGHT, rows_of, survey_of
+
+from tallyveil.errors import ConfigError, UnreadableFile
+from tallyveil.inputs.files import Batch
+from tallyveil.privacy.bits import RandomBits
+from tallyveil.survey.answers import read_answers
+from tallyveil.survey.perturb_file import perturb_file
+from tallyveil.survey.results import estimate_survey
+from tallyveil.survey.spec import parse_survey
+from tallyveil.survey.tally import tally_reports
+
+NONE = math.nan
+REAL = REPOSITORY.parent / "shared/data/surveys"
+
+
+def read(survey, **columns) -> list[list[float]]:
+    table = pa.table(columns)
+    return [
+        values.tolist() for values in read_answers(survey, Batch("a.csv", table, np.arange(len(table)) + 2))
+    ]
+
+
+def perturbed(survey, tmp_path, text: str):
+    (tmp_path / "answers.csv").write_text(text, encoding="utf-8")
+    perturb_file(
+        survey, tmp_path / "answers.csv", tmp_path / "reports.csv", scratch=tmp_path, bits=RandomBits(0)
+    )
+    return tmp_path / "reports.csv"
+
+
+def test_numbers_blanks_and_missing_codes():
+    survey = survey_of({"out_of_range": "clip"}, missing_codes=[-8, "Refused"])
+    texts = [" 70 ", "+7.05e1", "70.", ".5", "1e999", "", None, "-8", "-8.0", "\N{MINUS SIGN}8", "REFUSED"]
+    np.testing.assert_equal(read(survey, weight=texts), [[70, 70.5, 70, 0.5, math.inf] + [NONE] * 6])
+
+
+@pytest.mark.parametrize(
+    ("mark", "text", "value"),
+    [
+        (None, "1 234.5", 1234.5),
+        (None, "1,234", None),
+        (None, "72,5", None),
+        (None, "nan", None),
+        (".", "1,234", 1234),
+        (".", "72,5", None),
+        (",", "1.234,5", 1234.5),
+        (",", "1,234", 1.234),
+        (",", "72.5", None),
+    ],
+)
+def test_a_separator_is_never_guessed(mark, text, value):
+    survey = survey_of({"range": [0, 2000]}, decimal_mark=mark)
+    if value is None:
+        with pytest.raises(UnreadableFile, match=r"line 2: weight is not a number.*decimal_mark"):
+            read(survey, weight=[text])
+    else:
+        assert read(survey, weight=[text]) == [[value]]
+
+
+def test_yes_and_no():
+    survey = parse_survey({"questions": {"smokes": SMOKES}})
+    np.testing.assert_equal(
+        read(survey, smokes=["Yes", "n", "TRUE", "0", "1.0", ""]), [[1, 0, 1, 0, 1, NONE]]
+    )
+    with pytest.raises(UnreadableFile, match="no_codes"):
+        read(survey, smokes=["2"])
+    assert read(parse_survey({"questions": {"smokes": SMOKES}, "no_codes": [2]}), smokes=["1", "2"]) == [
+        [1, 0]
+    ]
+
+
+def test_a_limit_is_compared_with_the_exact_total():
+    questions = {"a": SMOKES | {"epsilon": 0.1}, "b": SMOKES | {"epsilon": 0.2}}
+    survey = parse_survey({"questions": questions, "limit_column": "limit"})
+    found = read(survey, a=["1"] * 5, b=["0"] * 5, limit=["0.3", "0.29", "", "0", "inf"])
+    np.testing.assert_equal(found, [[1, NONE, 1, NONE, 1], [0, NONE, 0, NONE, 0]])
+    with pytest.raises(UnreadableFile, match="line 2: limit is not a limit"):
+        read(survey, a=["1"], b=["1"], limit=["low"])
+
+
+@pytest.mark.parametrize(
+    ("weight", "value", "words"),
+    [
+        ({}, "987.6", "outside 20 to 200"),
+        ({}, "heavy", "not a number"),
+        ({"compulsory": True}, "-77", "compulsory"),
+    ],
+)
+def test_a_refusal_gives_the_line_but_no_value_and_leaves_no_file(tmp_path, weight, value, words):
+    with pytest.raises(UnreadableFile, match=f"answers.csv, line 3: weight .*{words}") as refusal:
+        perturbed(survey_of(weight, missing_codes=[-77]), tmp_path, f"weight\n70\n{value}\n80\n")
+    assert value not in str(refusal.value)
+    assert [path.name for path in tmp_path.iterdir()] == ["answers.csv"]
+
+
+def test_reports_hold_only_what_is_public_and_everyone_has_one(tmp_path):
+    survey = survey_of(groups=["region"], limit_column="limit")
+    text = 'name,weight,limit,region\nAda,71.25,9,"a,""b"""\nBo,,,=1+1\n,,,\nCy,80,1,-8\n'
+    rows = rows_of(perturbed(survey, tmp_path, text))
+    assert list(rows[0]) == ["question", "s", "b", "format_version", "fingerprint", "report_id", "region"]
+    assert [row["region"] for row in rows] == ['a,"b"', "'=1+1", "", "-8"]
+    assert len({row["report_id"] for row in rows}) == 4
+
+
+def test_an_empty_line_of_a_one_column_file_is_no_answer(tmp_path):
+    assert len(rows_of(perturbed(survey_of(), tmp_path, "weight\n70\n\n80\n"))) == 3
+
+
+def test_reports_are_never_overwritten(tmp_path):
+    first = perturbed(survey_of(), tmp_path, "weight\n70\n").read_bytes()
+    with pytest.raises(ConfigError, match="never overwritten"):
+        perturbed(survey_of(), tmp_path, "weight\n80\n90\n")
+    assert (tmp_path / "reports.csv").read_bytes() == first
+
+
+def test_one_question_each_still_sums_over_everyone(tmp_path):
+    survey = parse_survey(
+        {"ask": "one", "groups": ["sex"], "questions": {"weight": WEIGHT, "smokes": SMOKES}}
+    )
+    reports = perturbed(survey, tmp_path, "weight,smokes,sex\n" + "60,no,f\n90,yes,m\n" * 20_000)
+    asked = Counter(row["question"] for row in rows_of(reports))
+    assert asked.total() == 40_000 and abs(asked["weight"] - 20_000) < 400
+    results = estimate_survey(survey, tally_reports(survey, reports, scratch=tmp_path))
+    sums = {(r.question.name, r.group.label): r.estimates["sum"].published.point for r in results}
+    assert [sums["weight", label] for label in ("", "f", "m")] == pytest.approx([3e6, 1.2e6, 1.8e6], rel=0.08)
+    assert sums["smokes", ""] == pytest.approx(20_000, rel=0.08)
+
+
+@pytest.mark.skipif(not REAL.exists(), reason="the real survey files are not in ../shared/data")
+def test_real_weights(tmp_path):
+    survey = survey_of(confidence=0.999)
+    perturb_file(survey, REAL / "youth-risk.csv", tmp_path / "r.csv", scratch=tmp_path, bits=RandomBits(0))
+    (result,) = estimate_survey(survey, tally_reports(survey, tmp_path / "r.csv", scratch=tmp_path))
+    assert result.reports == 13_583
+    for statistic, truth in {"mean": 67.907, "missing_rate": 1004 / 13_583, "sum": 67.907 * 12_579}.items():
+        assert result.estimates[statistic].published.low < truth < result.estimates[statistic].published.high

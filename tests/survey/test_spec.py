@@ -1,0 +1,66 @@
+from fractions import Fraction
+
+import pytest
+from survey.surveys import REPOSITORY, SMOKES, WEIGHT, survey_of
+
+from tallyveil.errors import ConfigError
+from tallyveil.survey.spec import is_survey, load_survey, parse_survey
+
+
+def test_total_epsilon_is_exact():
+    questions = {"a": SMOKES | {"epsilon": 0.1}, "b": SMOKES | {"epsilon": 0.2}}
+    assert parse_survey({"questions": questions}).total_epsilon == Fraction(3, 10)
+    assert parse_survey({"questions": questions, "ask": "one"}).total_epsilon == Fraction(1, 5)
+
+
+def test_a_question_inherits_unless_it_overrides():
+    questions = {"weight": WEIGHT, "smokes": SMOKES | {"mechanism": "bisample"}}
+    survey = parse_survey({"mechanism": "privkv", "questions": questions})
+    assert [question.mechanism for question in survey.questions] == ["privkv", "bisample"]
+
+
+def test_the_fingerprint_follows_meaning_and_not_wording():
+    same = [
+        survey_of(),
+        survey_of({"text": "?", "epsilon": 2.0}, title="T", confidence=0.9, groups=["region"]),
+    ]
+    changes = [{"epsilon": 2.1}, {"range": [20, 201]}, {"mechanism": "privkv"}, {"compulsory": True}]
+    others = [*map(survey_of, changes), survey_of(period=2027), survey_of(ask="one")]
+    assert same[0].fingerprint == same[1].fingerprint
+    assert len({survey.fingerprint for survey in same + others}) == 1 + len(others)
+
+
+@pytest.mark.parametrize(
+    ("weight", "keys", "words"),
+    [
+        ({"epsilon": 0}, {}, "questions.weight.epsilon"),
+        ({"epsilon": True}, {}, "questions.weight.epsilon"),
+        ({"epsilom": 1}, {}, "epsilom is not a key here .*epsilon"),
+        ({"range": [200, 20]}, {}, "lower number first"),
+        ({"range": None}, {}, "has no range"),
+        ({"type": "yes_no"}, {}, "Remove its range"),
+        ({"type": "yes_no", "range": None, "missing_codes": [0]}, {}, "a code in two"),
+        ({"expected_mean": 5}, {}, "from 20 to 200"),
+        ({}, {"mechanism": "piecewise"}, "compulsory = true"),
+        ({"compulsory": True}, {"limit_column": "limit"}, "could not be honoured"),
+        ({}, {"groups": ["Weight"]}, "sent unperturbed"),
+        ({}, {"groups": ["limit"], "limit_column": "limit"}, "sent unperturbed"),
+        ({}, {"groups": ["b"]}, "column of the reports"),
+        ({}, {"groups": ["=cmd"]}, "formula"),
+        ({}, {"groups": {"region": ["a", "a"]}}, "each label once"),
+        ({}, {"questions": {}}, "questions"),
+    ],
+)
+def test_a_bad_configuration_names_the_cause(weight, keys, words):
+    with pytest.raises(ConfigError, match=words):
+        survey_of(weight, **keys)
+
+
+def test_telling_a_survey_from_other_files(tmp_path):
+    assert is_survey(REPOSITORY / "examples/survey/survey.toml")
+    for name, content in {"release.toml": b'dataset = "x"', "a.csv": b"a,b\n", "b.bin": b"\xff\xfe"}.items():
+        (tmp_path / name).write_bytes(content)
+        assert not is_survey(tmp_path / name)
+        with pytest.raises(ConfigError, match=name):
+            load_survey(tmp_path / name)
+    assert not is_survey(tmp_path / "absent.toml")

@@ -1,0 +1,86 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from survey.surveys import survey_of
+
+from tallyveil.errors import UnreadableFile
+from tallyveil.survey import report_reader, tally
+from tallyveil.survey.tally import tally_reports
+
+SURVEY = survey_of(groups={"region": ["North", "South", "=Empty"]})
+HEADER = "question,s,b,format_version,fingerprint,report_id,region\n"
+
+
+def line(number: int, **fields) -> str:
+    sound = {"question": "weight", "s": 1, "b": 0, "version": 1, "fingerprint": SURVEY.fingerprint}
+    return ",".join(map(str, (sound | {"id": f"{number:032x}", "region": "North"} | fields).values())) + "\n"
+
+
+def tallied(tmp_path, text: str, survey=SURVEY):
+    (tmp_path / "reports.csv").write_text(text)
+    return tally_reports(survey, tmp_path / "reports.csv", scratch=tmp_path)
+
+
+def test_counts_match_a_plain_count_across_piles_and_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(tally, "FILE_BYTES_A_PILE", 20_000)
+    monkeypatch.setattr(report_reader, "BATCH_ROWS", 333)
+    chance = np.random.default_rng(0)
+    reports = [(s, b, ["North", "South"][r]) for s, b, r in chance.integers(2, size=(1000, 3)).tolist()]
+    sent = chance.integers(1000, size=2500).tolist()
+    text = "".join(line(i, s=reports[i][0], b=reports[i][1], region=reports[i][2]) for i in sent)
+    found = tallied(tmp_path, HEADER + text)
+    plain = Counter(reports[i] for i in set(sent))
+    assert (found.lines, found.repeats, found.warnings) == (2500, 2500 - len(set(sent)), ())
+    assert [group.label for group in found.groups] == ["", "North", "South", "'=Empty"]
+    for group in found.groups:
+        labels = [group.label] if group.grouping else ["North", "South"]
+        assert group.counts == (tuple(sum(plain[s, b, r] for r in labels) for s in (0, 1) for b in (0, 1)),)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"b": 2}, "s and b"),
+        ({"b": 72.5}, "s and b"),
+        ({"b": ""}, "s and b"),
+        ({"s": -1}, "s and b"),
+        ({"s": 99}, "s and b"),
+        ({"question": "height"}, "question is not one of"),
+        ({"version": 2}, "format_version"),
+        ({"fingerprint": survey_of({"epsilon": 1}).fingerprint}, "fingerprint is not this survey's"),
+        ({"fingerprint": ""}, "fingerprint"),
+        ({"id": "abc"}, "report_id is not 32"),
+        ({"id": "z" * 32}, "report_id is not 32"),
+        ({"id": f"{1:032x}", "b": 1}, "report_id is that of reports.csv, line 2"),
+        ({"region": "West"}, "region is not a label"),
+        ({"region": "North,extra"}, "8 values"),
+    ],
+)
+def test_a_malformed_report_is_refused_with_its_line(tmp_path, fields, words):
+    with pytest.raises(UnreadableFile, match=f"reports.csv, line 4: .*{words}") as refusal:
+        tallied(tmp_path, HEADER + line(1) + line(2) + line(3, **fields) + line(4))
+    assert "72.5" not in str(refusal.value)
+
+
+def test_another_clients_three_columns_are_read_with_a_warning(tmp_path):
+    found = tallied(tmp_path, "Question;S;B\nweight;1;0\nWeight;1;0\nweight;0.0;1.0\n", survey_of())
+    assert found.groups[0].counts == ((0, 1, 2, 0),)
+    assert "no fingerprint" in found.warnings[0]
+
+
+def test_a_file_of_no_reports_is_an_empty_tally(tmp_path):
+    assert {group.counts for group in tallied(tmp_path, HEADER).groups} == {((0, 0, 0, 0),)}
+
+
+def test_repeats_are_found_across_files(tmp_path):
+    (tmp_path / "a.csv").write_text(HEADER + line(1) + line(2))
+    (tmp_path / "b.csv").write_text(HEADER + line(2) + line(3))
+    found = tally_reports(SURVEY, tmp_path / "*.csv", scratch=tmp_path)
+    assert (found.groups[0].counts, found.repeats) == (((0, 0, 3, 0),), 1)
+
+
+def test_a_grouping_of_individuals_is_refused(tmp_path):
+    text = "question,s,b,name\n" + "".join(f"weight,0,0,p{number}\n" for number in range(10_001))
+    with pytest.raises(UnreadableFile, match="more than 10,000 labels"):
+        tallied(tmp_path, text, survey_of(groups=["name"]))
