@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tallyveil.errors import UnreadableFile
-from tallyveil.inputs.files import Batch
+from tallyveil.inputs.files import Batch, fold
 from tallyveil.survey.report_format import MOST_LABELS, as_text
 from tallyveil.survey.spec import Grouping
 
@@ -36,6 +36,7 @@ class Labels:
     def __init__(self, grouping: Grouping) -> None:
         self._grouping = grouping
         self._numbers = {as_text(label): number for number, label in enumerate(grouping.labels)}
+        self._listed = {fold(label): label for label in self._numbers}
 
     @property
     def known(self) -> list[str]:
@@ -45,7 +46,8 @@ class Labels:
         """Each row's place in `known`."""
         column = read_column(batch, self._grouping.name)
         labels = [as_text(label) for label in column.distinct.to_pylist()]
-        if self._grouping.labels:
+        if self._listed:
+            labels = [self._listed.get(fold(label), label) for label in labels]
             column.refuse(
                 [label not in self._numbers for label in labels],
                 f"is not a label listed in groups.{column.name}. Correct it, or add it to the list.",

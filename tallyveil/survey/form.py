@@ -17,12 +17,7 @@ _ADDRESS = re.compile(r"(https?://(?:[A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(?::\d+)?)
 
 def render_form(survey: Survey, collector: str | None = None) -> str:
     """The page. It sends to the collector at the address `collector`, or else to the one that served it."""
-    for grouping in survey.groupings:
-        if not grouping.labels:
-            raise ConfigError(
-                f"The form must offer the labels of {grouping.name}. List them under [groups]: "
-                f'{grouping.name} = ["a", "b"].'
-            )
+    require_labels(survey)
     origin, endpoint = "'self'", "reports"
     if collector is not None:
         address = _ADDRESS.fullmatch(collector)
@@ -66,6 +61,16 @@ def render_form(survey: Survey, collector: str | None = None) -> str:
         compulsory=any(question.compulsory for question in survey.questions),
         **_in_plain_numbers(float(survey.total_epsilon)),
     )
+
+
+def require_labels(survey: Survey) -> None:
+    """Groups are sent unperturbed, so a respondent picks from a list and cannot type something revealing."""
+    for grouping in survey.groupings:
+        if not grouping.labels:
+            raise ConfigError(
+                f"The form must offer the labels of {grouping.name}. List them under [groups]: "
+                f'{grouping.name} = ["a", "b"].'
+            )
 
 
 def _in_plain_numbers(epsilon: float) -> dict[str, str]:

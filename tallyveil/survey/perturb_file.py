@@ -36,13 +36,15 @@ def perturb_file(
 
 
 def _write_reports(survey: Survey, answers: Path, out: BinaryIO, scratch: Path, bits: RandomBits) -> int:
-    columns = [column.name for column in (*survey.questions, *survey.groupings)]
-    columns += [] if survey.limit_column is None else [survey.limit_column]
     groupings = [Labels(grouping) for grouping in survey.groupings]
     out.write((csv_fields(survey.report_columns) + "\n").encode())
     respondents = 0
-    # Dropping a row of blanks would show, by the number of reports, that someone declined.
-    for batch in read_batches(answers, columns, scratch=scratch, batch_rows=BATCH_ROWS, keep_blank_rows=True):
+    # Dropping a row of blanks would show, by the number of reports, that someone declined. Where labels
+    # are listed every respondent has one, so there such a row is nobody.
+    keep = not any(grouping.labels for grouping in survey.groupings)
+    for batch in read_batches(
+        answers, survey.answer_columns, scratch=scratch, batch_rows=BATCH_ROWS, keep_blank_rows=keep
+    ):
         people = len(batch.lines)
         numbers = [grouping.number(batch) for grouping in groupings]
         labels = [pa.array(["," + csv_fields([label]) for label in grouping.known]) for grouping in groupings]

@@ -96,9 +96,11 @@ class ReportReader:
 
 
 def _whole(text: str) -> int:
-    """The small whole number written as 1 or, by a spreadsheet, as 1.0; otherwise -1."""
-    match = re.fullmatch(r"([0-9]{1,2})([.,]0{1,2})?", text)
-    return int(match[1]) if match else -1
+    """The small whole number written as 1 or, by other programs, as 1.0 or 1.00E+00; otherwise -1."""
+    if not re.fullmatch(r"[0-9]{1,2}([.,][0-9]*)?([eE]\+0?[01])?", text):
+        return -1
+    number = float(text.replace(",", "."))
+    return int(number) if number.is_integer() else -1
 
 
 def _small(batch: Batch, name: str, end: int) -> NDArray[np.intp]:

@@ -83,6 +83,11 @@ class Survey:
         return max(epsilons) if self.ask_one else sum(epsilons, Fraction())
 
     @property
+    def answer_columns(self) -> tuple[str, ...]:
+        limit = () if self.limit_column is None else (self.limit_column,)
+        return (*(q.name for q in self.questions), *(grouping.name for grouping in self.groupings), *limit)
+
+    @property
     def report_columns(self) -> tuple[str, ...]:
         return (*COLUMNS, *(grouping.name for grouping in self.groupings))
 
@@ -257,8 +262,7 @@ def _question(name: str, own: _QuestionKeys, survey: _SurveyKeys) -> Question:
 
 
 def _check_columns(survey: Survey) -> None:
-    names = [column.name for column in (*survey.questions, *survey.groupings)]
-    names += [] if survey.limit_column is None else [survey.limit_column]
+    names = survey.answer_columns
     folded = [fold(name) for name in names]
     for name in names:
         if not _plain(name) or as_text(name) != name:
@@ -274,7 +278,7 @@ def _check_columns(survey: Survey) -> None:
     for grouping in survey.groupings:
         if fold(grouping.name) in COLUMNS:
             raise ConfigError(f"groups.{grouping.name} has the name of a column of the reports. Rename it.")
-        if len(set(map(as_text, grouping.labels))) < len(grouping.labels) or not all(
+        if len({fold(as_text(label)) for label in grouping.labels}) < len(grouping.labels) or not all(
             map(_plain, grouping.labels)
         ):
             raise ConfigError(

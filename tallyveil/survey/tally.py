@@ -5,21 +5,22 @@ one pile in memory.
 """
 
 import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tallyveil import sql
 from tallyveil.errors import UnreadableFile
-from tallyveil.inputs.files import paths_of
 from tallyveil.survey.report_reader import ReportReader
 from tallyveil.survey.spec import Survey
 
-FILE_BYTES_A_PILE = 16_000_000  # 2 million of the shortest lines, or 300,000 with ids
-MOST_PILES = 200  # each is an open file
+PILES = 200  # each is an open file, and some systems allow only 256
+BYTES_AT_ONCE = 8_000_000  # smaller piles are counted together
 MEMORY_LIMIT = "400MB"
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # spreads ids that count up, as well as random ones
 
@@ -58,8 +59,7 @@ def tally_reports(survey: Survey, source: Path, *, scratch: Path) -> Tally:
         repeats = 0
         with sql.connect(Path(folder)) as database:
             database.execute(f"SET memory_limit = {sql.literal(MEMORY_LIMIT)}")
-            for pile in piles:
-                records = np.fromfile(pile, reader.dtype)
+            for records in _gathered(piles, reader.dtype):
                 database.register(
                     "reports", pa.table({name: records[name] for name in reader.dtype.names or ()})
                 )
@@ -94,8 +94,7 @@ def tally_reports(survey: Survey, source: Path, *, scratch: Path) -> Tally:
 
 def _deal(reader: ReportReader, source: Path, folder: Path) -> tuple[list[Path], int]:
     """The piles, and the number of reports in them."""
-    size = sum(path.stat().st_size for path in paths_of(source))
-    piles = [folder / f"pile-{number}" for number in range(min(size // FILE_BYTES_A_PILE + 1, MOST_PILES))]
+    piles = [folder / f"pile-{number}" for number in range(PILES)]
     lines = 0
     with ExitStack() as stack:
         files = [stack.enter_context(pile.open("wb")) for pile in piles]
@@ -108,6 +107,16 @@ def _deal(reader: ReportReader, source: Path, folder: Path) -> tuple[list[Path],
                 file.write(part.tobytes())
             lines += len(records)
     return piles, lines
+
+
+def _gathered(piles: list[Path], dtype: np.dtype[np.void]) -> Iterator[NDArray[np.void]]:
+    held = bytearray()
+    for pile in piles:
+        held += pile.read_bytes()
+        pile.unlink()
+        if len(held) >= BYTES_AT_ONCE or pile == piles[-1]:
+            yield np.frombuffer(held, dtype)
+            held = bytearray()
 
 
 def _warnings(absent: set[str]) -> tuple[str, ...]:

@@ -112,6 +112,13 @@ def test_an_empty_line_of_a_one_column_file_is_no_answer(tmp_path):
     assert len(rows_of(perturbed(survey_of(), tmp_path, "weight\n70\n\n80\n"))) == 3
 
 
+def test_listed_labels_match_in_any_case_and_leave_no_place_for_a_blank_row(tmp_path):
+    reports = perturbed(
+        survey_of(groups={"region": ["North"]}), tmp_path, "weight,region\n70,NORTH\n,north\n,\n"
+    )
+    assert [row["region"] for row in rows_of(reports)] == ["North", "North"]
+
+
 def test_reports_are_never_overwritten(tmp_path):
     first = perturbed(survey_of(), tmp_path, "weight\n70\n").read_bytes()
     with pytest.raises(ConfigError, match="never overwritten"):

@@ -23,7 +23,7 @@ def tallied(tmp_path, text: str, survey=SURVEY):
 
 
 def test_counts_match_a_plain_count_across_piles_and_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(tally, "FILE_BYTES_A_PILE", 20_000)
+    monkeypatch.setattr(tally, "BYTES_AT_ONCE", 10_000)
     monkeypatch.setattr(report_reader, "BATCH_ROWS", 333)
     chance = np.random.default_rng(0)
     reports = [(s, b, ["North", "South"][r]) for s, b, r in chance.integers(2, size=(1000, 3)).tolist()]
@@ -43,6 +43,7 @@ def test_counts_match_a_plain_count_across_piles_and_batches(tmp_path, monkeypat
     [
         ({"b": 2}, "s and b"),
         ({"b": 72.5}, "s and b"),
+        ({"b": 0.5}, "s and b"),
         ({"b": ""}, "s and b"),
         ({"s": -1}, "s and b"),
         ({"s": 99}, "s and b"),
@@ -64,7 +65,7 @@ def test_a_malformed_report_is_refused_with_its_line(tmp_path, fields, words):
 
 
 def test_another_clients_three_columns_are_read_with_a_warning(tmp_path):
-    found = tallied(tmp_path, "Question;S;B\nweight;1;0\nWeight;1;0\nweight;0.0;1.0\n", survey_of())
+    found = tallied(tmp_path, "Question;S;B\nweight;1;0\nWeight;1;0\nweight;0,0;1.00E+00\n", survey_of())
     assert found.groups[0].counts == ((0, 1, 2, 0),)
     assert "no fingerprint" in found.warnings[0]
 
