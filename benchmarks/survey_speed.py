@@ -54,9 +54,7 @@ def loop_over_file(survey: Survey, answers: Path, out: Path) -> None:
         next(rows)
         for weight, region in rows:
             s, b = respondent.perturb(float(weight) if weight else None, (20, 200), 2)
-            writer.writerow(
-                ("weight", s, b, FORMAT_VERSION, survey.fingerprint, secrets.token_hex(16), region)
-            )
+            writer.writerow(("weight", s, b, FORMAT_VERSION, survey.fingerprint, secrets.token_hex(16), region))
 
 
 def write_answers(path: Path, rows: int) -> None:

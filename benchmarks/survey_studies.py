@@ -76,16 +76,12 @@ def errors(population: Floats, method: Method, setting: Setting, trials: int) ->
         values = population[chance.integers(len(population), size=setting.respondents)]
         objectors = chance.binomial(setting.respondents, setting.objecting)
         fakes = {"none": np.nan, "top": 1.0}
-        values[:objectors] = (
-            fakes[method.objectors] if method.objectors in fakes else chance.random(objectors)
-        )
+        values[:objectors] = fakes[method.objectors] if method.objectors in fakes else chance.random(objectors)
         counts = np.bincount(perturb_many(question, values, bits), minlength=len(question.table.reports))
         estimates = estimate(question, counts)
         mean, rate = estimates["mean"].published, estimates["missing_rate"].published
         assert rate is not None
-        found.append(
-            (abs((mean.point if mean else 0.5) - truth[0]), abs(rate.point - truth[1]), mean is None)
-        )
+        found.append((abs((mean.point if mean else 0.5) - truth[0]), abs(rate.point - truth[1]), mean is None))
     mean_error, rate_error, unestimated = 100 * np.mean(found, axis=0)
     return mean_error, rate_error, unestimated
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tallyveil.cli import ledger
+from tallyveil.cli import ledger, survey
 from tallyveil.cli.clean import clean
 from tallyveil.cli.import_pl import import_pl
 from tallyveil.cli.release import release
@@ -23,6 +23,7 @@ app.command()(release)
 app.command()(verify)
 app.add_typer(ledger.app, name="ledger")
 app.command()(clean)
+app.add_typer(survey.app, name="survey")
 app.command()(synth)
 app.command("import-pl")(import_pl)
 

@@ -30,17 +30,13 @@ def _values(question: Question, column: Column, survey: Survey) -> Floats:
     numbers = _numbers(column.distinct, survey.decimal_mark)
     missing = _among(("", *question.missing_codes), column.distinct, numbers)
     if question.yes_no:
-        yes, no = (
-            _among(codes, column.distinct, numbers) for codes in (question.yes_codes, question.no_codes)
-        )
+        yes, no = (_among(codes, column.distinct, numbers) for codes in (question.yes_codes, question.no_codes))
         column.refuse(
             ~(yes | no | missing),
             "is not yes, no or blank. Correct it, or add it to yes_codes, no_codes or missing_codes.",
         )
         numbers = yes.astype(np.float64)
-    column.refuse(
-        np.isnan(numbers) & ~missing, f"is not a number. Correct it, or add it to missing_codes. {MARK_FIX}"
-    )
+    column.refuse(np.isnan(numbers) & ~missing, f"is not a number. Correct it, or add it to missing_codes. {MARK_FIX}")
     numbers[missing] = np.nan
     if question.compulsory:
         column.refuse(missing, "has no answer, but is compulsory. Fill it in, or remove compulsory = true.")

@@ -62,12 +62,8 @@ def collector_app(survey: Survey, store: ReportStore, origins: Sequence[str] = (
             await run_in_threadpool(store.append, reports)
         except OSError as error:
             logging.getLogger(__name__).error("Reports cannot be stored: %s.", error.strerror)
-            raise HTTPException(
-                503, "The reports could not be stored. Send the same ones again later."
-            ) from None
-        return Response(
-            status_code=204
-        )  # the same for a repeat, so that nobody can ask whether an id is held
+            raise HTTPException(503, "The reports could not be stored. Send the same ones again later.") from None
+        return Response(status_code=204)  # the same for a repeat, so that nobody can ask whether an id is held
 
     return app
 
@@ -83,17 +79,13 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise ConfigError(
-            f"Cannot listen on {host} port {port} ({error.strerror}). Change --port or --host."
-        ) from None
+        raise ConfigError(f"Cannot listen on {host} port {port} ({error.strerror}). Change --port or --host.") from None
 
 
 def collector_server(app: FastAPI) -> uvicorn.Server:
     """A server with no access log. Start it with `run([listen(host, port)])`."""
     return uvicorn.Server(
-        uvicorn.Config(
-            app, access_log=False, log_level="error", proxy_headers=False, server_header=False, ws="none"
-        )
+        uvicorn.Config(app, access_log=False, log_level="error", proxy_headers=False, server_header=False, ws="none")
     )
 
 

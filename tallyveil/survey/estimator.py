@@ -96,9 +96,7 @@ def estimate(
     mean = unclipped["mean"]
     if mean.low <= question.low and question.high <= mean.high:
         reason = (
-            "the missing rate cannot be told from 1"
-            if math.isinf(mean.low)
-            else "too few reports for this epsilon"
+            "the missing rate cannot be told from 1" if math.isinf(mean.low) else "too few reports for this epsilon"
         )
         estimates["mean"] = Estimate("mean", None, mean, f"{CANNOT}: {reason}")
     return estimates

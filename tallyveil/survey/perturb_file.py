@@ -21,9 +21,7 @@ from tallyveil.survey.vectorised import perturb_many
 BATCH_ROWS = 250_000
 
 
-def perturb_file(
-    survey: Survey, answers: Path, out: Path, *, scratch: Path, bits: RandomBits | None = None
-) -> int:
+def perturb_file(survey: Survey, answers: Path, out: Path, *, scratch: Path, bits: RandomBits | None = None) -> int:
     """Write a report for each answer asked, and return the number of respondents.
 
     `out` appears whole or not at all. It is never overwritten, since a second draw costs epsilon again.
@@ -49,15 +47,12 @@ def _write_reports(survey: Survey, answers: Path, out: BinaryIO, scratch: Path, 
         numbers = [grouping.number(batch) for grouping in groupings]
         labels = [pa.array(["," + csv_fields([label]) for label in grouping.known]) for grouping in groupings]
         drawn = bits.words(people, "<u8") % len(survey.questions) if survey.ask_one else None
-        for place, (question, values) in enumerate(
-            zip(survey.questions, read_answers(survey, batch), strict=True)
-        ):
+        for place, (question, values) in enumerate(zip(survey.questions, read_answers(survey, batch), strict=True)):
             asked = slice(None) if drawn is None else drawn == place
             reports = perturb_many(question, values[asked], bits)
             if len(reports):
                 fields = (
-                    (question.name, s, b, FORMAT_VERSION, survey.fingerprint, "")
-                    for s, b in question.table.reports
+                    (question.name, s, b, FORMAT_VERSION, survey.fingerprint, "") for s, b in question.table.reports
                 )
                 starts = pa.array(map(csv_fields, fields)).take(reports)
                 ends = (texts.take(number[asked]) for texts, number in zip(labels, numbers, strict=True))

@@ -119,6 +119,4 @@ def _ids(batch: Batch) -> NDArray[np.uint64]:
         except binascii.Error:
             pass
     sound = np.array(pc.match_substring_regex(texts, f"^[0-9a-fA-F]{{{ID_DIGITS}}}$"))
-    raise fault(
-        batch, ~sound, f"report_id is not {ID_DIGITS} hexadecimal digits. Correct or remove the line."
-    )
+    raise fault(batch, ~sound, f"report_id is not {ID_DIGITS} hexadecimal digits. Correct or remove the line.")

@@ -151,9 +151,7 @@ def _piecewise(epsilon: Fraction, total: int = TOTAL) -> Table:
     """Wang et al. (2019). b is a place on the grid, likelier in a window that slides with the answer."""
     width = max(1, round(GRID / (_exp_below(epsilon / 2) + 1)))
     p, q = _weights(epsilon, GRID, width, total)
-    rows = tuple(
-        (q,) * start + (p,) * width + (q,) * (GRID - width - start) for start in range(GRID - width + 1)
-    )
+    rows = tuple((q,) * start + (p,) * width + (q,) * (GRID - width - start) for start in range(GRID - width + 1))
     return Table(tuple((1, b) for b in range(GRID)), rows)
 
 

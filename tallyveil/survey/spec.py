@@ -95,8 +95,7 @@ class Survey:
     def fingerprint(self) -> str:
         """Covers all that decides what a report means. Wording, grouping and confidence may change freely."""
         questions = sorted(
-            (q.name, q.low, q.high, str(q.epsilon), q.mechanism, q.yes_no, q.compulsory)
-            for q in self.questions
+            (q.name, q.low, q.high, str(q.epsilon), q.mechanism, q.yes_no, q.compulsory) for q in self.questions
         )
         digest = hashlib.sha256(json.dumps([self.period, self.ask_one, questions]).encode()).hexdigest()
         return "f" + digest[:11]  # the letter stops a spreadsheet from taking it for a number
@@ -219,13 +218,10 @@ def _question(name: str, own: _QuestionKeys, survey: _SurveyKeys) -> Question:
     if own.expected_mean is not None and not low <= own.expected_mean <= high:
         raise ConfigError(f"{key}.expected_mean must be from {low:g} to {high:g}.")
     missing, yes, no = (
-        tuple({code_key(str(code)) for code in codes})
-        for codes in (own.missing_codes, own.yes_codes, own.no_codes)
+        tuple({code_key(str(code)) for code in codes}) for codes in (own.missing_codes, own.yes_codes, own.no_codes)
     )
     if yes_no and len({*missing, *yes, *no}) < len(missing + yes + no):
-        raise ConfigError(
-            f"{key} has a code in two of yes_codes, no_codes and missing_codes. Set them apart."
-        )
+        raise ConfigError(f"{key} has a code in two of yes_codes, no_codes and missing_codes. Set them apart.")
     epsilon = respondent.exact(own.epsilon)
     outlook = Outlook(
         yes_no=yes_no,
@@ -241,8 +237,7 @@ def _question(name: str, own: _QuestionKeys, survey: _SurveyKeys) -> Question:
         )
     if own.compulsory and survey.limit_column is not None:
         raise ConfigError(
-            f"{key} is compulsory, so a personal limit could not be honoured. "
-            "Remove compulsory, or limit_column."
+            f"{key} is compulsory, so a personal limit could not be honoured. Remove compulsory, or limit_column."
         )
     return Question(
         name=name,
@@ -281,9 +276,7 @@ def _check_columns(survey: Survey) -> None:
         if len({fold(as_text(label)) for label in grouping.labels}) < len(grouping.labels) or not all(
             map(_plain, grouping.labels)
         ):
-            raise ConfigError(
-                f"groups.{grouping.name} must list each label once, with no blank or padded one."
-            )
+            raise ConfigError(f"groups.{grouping.name} must list each label once, with no blank or padded one.")
 
 
 def _plain(text: str) -> bool:

@@ -41,11 +41,7 @@ class ReportStore:
     def append(self, reports: Sequence[CheckedReport]) -> None:
         """Return once every new report is on disk. After an OSError none counts as received."""
         with self._lock:
-            new = {
-                key: report
-                for report in reports
-                if (key := bytes.fromhex(report.report_id)) not in self._seen
-            }
+            new = {key: report for report in reports if (key := bytes.fromhex(report.report_id)) not in self._seen}
             if new:
                 self.write("".join(self._line(report) for report in new.values()).encode())
                 self._seen.update(new)
@@ -78,13 +74,9 @@ def open_store(survey: Survey, path: Path, *, scratch: Path) -> Iterator[ReportS
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(path.with_name(path.name + ".lock"), timeout=0))
-            descriptor = os.open(
-                path, os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600
-            )
+            descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
         except Timeout:
-            raise ConfigError(
-                f"Another collector is writing {path}. Stop it, or give another --out."
-            ) from None
+            raise ConfigError(f"Another collector is writing {path}. Stop it, or give another --out.") from None
         except OSError as error:
             raise ConfigError(f"{path} cannot be written ({error.strerror}). Give another --out.") from None
         stack.callback(os.close, descriptor)
@@ -97,9 +89,7 @@ def open_store(survey: Survey, path: Path, *, scratch: Path) -> Iterator[ReportS
             _set_aside_unfinished_line(path)
             store = ReportStore(survey, descriptor, _ids(survey, path, scratch))
         else:
-            raise ConfigError(
-                f"{path} does not have the columns of this survey's reports. Give another --out."
-            )
+            raise ConfigError(f"{path} does not have the columns of this survey's reports. Give another --out.")
         yield store
 
 
@@ -121,7 +111,5 @@ def _set_aside_unfinished_line(path: Path) -> None:
             with aside.open("ab") as kept:
                 kept.write(unfinished + b"\n")
             file.truncate(file.tell() - len(unfinished))
-            logging.getLogger(__name__).warning(
-                "The last line of %s was unfinished. It is now in %s.", path, aside
-            )
+            logging.getLogger(__name__).warning("The last line of %s was unfinished. It is now in %s.", path, aside)
         os.fsync(file.fileno())  # a report that was written but not synced will be acknowledged as a repeat

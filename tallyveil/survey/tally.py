@@ -60,9 +60,7 @@ def tally_reports(survey: Survey, source: Path, *, scratch: Path) -> Tally:
         with sql.connect(Path(folder)) as database:
             database.execute(f"SET memory_limit = {sql.literal(MEMORY_LIMIT)}")
             for records in _gathered(piles, reader.dtype):
-                database.register(
-                    "reports", pa.table({name: records[name] for name in reader.dtype.names or ()})
-                )
+                database.register("reports", pa.table({name: records[name] for name in reader.dtype.names or ()}))
                 counted = database.sql(sql.query("survey_tally", labels=reader.label_fields)).to_arrow_table()
                 if clashes := counted["clash"].drop_null().to_pylist():
                     first, last = map(reader.where, min(clashes))

@@ -14,9 +14,7 @@ FINE_BITS = 20  # the low bits of a draw, which are looked at only where the hig
 UNSETTLED = 255
 
 
-def perturb_many(
-    question: Question, values: NDArray[np.float64], bits: RandomBits | None = None
-) -> NDArray[np.uint8]:
+def perturb_many(question: Question, values: NDArray[np.float64], bits: RandomBits | None = None) -> NDArray[np.uint8]:
     """Each value's place in `question.table.reports`. NaN is "no answer"; other values are clipped."""
     if question.compulsory and np.isnan(values).any():
         raise ValueError(f'{question.name} is compulsory, so it cannot take "no answer".')

@@ -25,9 +25,7 @@ def survey_of(weight: dict | None = None, **keys) -> Survey:
 def question_of(mechanism: str = "bisample", epsilon: float = 2, **keys) -> Question:
     """A question on 20 to 200, compulsory only if the mechanism needs that."""
     compulsory = mechanism != "auto" and table(mechanism, epsilon).no_answer is None
-    return survey_of({"mechanism": mechanism, "epsilon": epsilon, "compulsory": compulsory} | keys).questions[
-        0
-    ]
+    return survey_of({"mechanism": mechanism, "epsilon": epsilon, "compulsory": compulsory} | keys).questions[0]
 
 
 def chances(question: Question, value: float | None) -> np.ndarray:

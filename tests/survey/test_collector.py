@@ -12,9 +12,7 @@ from tallyveil.survey.collector import listen
 from tallyveil.survey.spec import parse_survey
 from tallyveil.survey.store import CheckedReport, open_store
 
-SURVEY = parse_survey(
-    {"groups": {"region": ["North", "=South"]}, "questions": {"weight": WEIGHT, "smokes": SMOKES}}
-)
+SURVEY = parse_survey({"groups": {"region": ["North", "=South"]}, "questions": {"weight": WEIGHT, "smokes": SMOKES}})
 
 
 def submission(number: int, first: dict | None = None, **keys) -> dict:

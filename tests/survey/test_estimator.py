@@ -14,9 +14,7 @@ ANSWERS = [45, 60, 62.5, 80, 130]
 def population(question, missing_rate: float) -> np.ndarray:
     """The chance of each report from a respondent who is drawn afresh."""
     answered = np.mean([chances(question, value) for value in ANSWERS], axis=0)
-    return (
-        (1 - missing_rate) * answered + missing_rate * chances(question, None) if missing_rate else answered
-    )
+    return (1 - missing_rate) * answered + missing_rate * chances(question, None) if missing_rate else answered
 
 
 def trials(question, missing_rate: float, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -91,10 +89,7 @@ def test_what_is_published_is_clipped_and_what_is_unclipped_is_kept():
 def test_what_cannot_be_estimated_says_so(counts, reason, statistics):
     found = estimate(question_of(), counts)
     assert tuple(name for name in found if found[name].published is None) == statistics
-    assert all(
-        found[name].note.startswith("cannot be estimated") and reason in found[name].note
-        for name in statistics
-    )
+    assert all(found[name].note.startswith("cannot be estimated") and reason in found[name].note for name in statistics)
 
 
 def test_reports_from_another_epsilon_are_flagged():
@@ -109,7 +104,5 @@ def test_an_interval_has_width_though_all_reports_agree():
 
 
 def test_confidence_sets_the_width():
-    narrow, wide = (
-        estimate(question_of(), [700, 300, 880, 220], confidence=c)["sum"].unclipped for c in (0.9, 0.99)
-    )
+    narrow, wide = (estimate(question_of(), [700, 300, 880, 220], confidence=c)["sum"].unclipped for c in (0.9, 0.99))
     assert (wide.high - wide.low) / (narrow.high - narrow.low) == pytest.approx(2.5758 / 1.6449, rel=1e-4)

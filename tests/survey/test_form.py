@@ -70,9 +70,7 @@ def received(page):
 
 
 def test_the_page_and_python_have_one_distribution(page, tmp_path):
-    questions = {
-        name: WEIGHT | {"mechanism": name, "compulsory": question_of(name).compulsory} for name in MECHANISMS
-    }
+    questions = {name: WEIGHT | {"mechanism": name, "compulsory": question_of(name).compulsory} for name in MECHANISMS}
     survey = parse_survey({"questions": questions})
     open_file(page, tmp_path, survey)
     count = """([number, value]) => {
@@ -143,11 +141,7 @@ def test_no_request_holds_the_answer_and_declining_has_the_same_shape(browser, c
             received(page)
             assert [request.url for request in requests] == [f"{collector[0]}/", f"{collector[0]}/reports"]
             body, headers = requests[1].post_data, json.dumps(requests[1].all_headers(), sort_keys=True)
-            seen = (
-                body
-                + headers
-                + page.evaluate("JSON.stringify([localStorage, sessionStorage, document.cookie])")
-            )
+            seen = body + headers + page.evaluate("JSON.stringify([localStorage, sessionStorage, document.cookie])")
             assert "137.25" not in seen and "0.375" not in seen
             shapes.add((re.sub(r'"[0-9a-f]{32}"|(?<=:)[01]\b', "?", body), headers))
     assert len(shapes) == 1
@@ -172,9 +166,7 @@ def test_a_retry_a_reload_and_another_tab_resend_the_same_report(page, collector
 
 
 def test_nothing_is_sent_if_it_cannot_be_saved_or_is_out_of_range(page, collector):
-    page.add_init_script(
-        "Storage.prototype.setItem = () => { throw new DOMException('', 'QuotaExceededError'); }"
-    )
+    page.add_init_script("Storage.prototype.setItem = () => { throw new DOMException('', 'QuotaExceededError'); }")
     page.goto(collector[0])
     requests = watch(page)
     answer(page, weight="201")

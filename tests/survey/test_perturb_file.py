@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
-from survey.surveys import REPOSITORY, SMOKES, WEIGHT, rows_of, survey_of
+from survey.surveys import SMOKES, WEIGHT, rows_of, survey_of
 
 from tallyveil.errors import ConfigError, UnreadableFile
 from tallyveil.inputs.files import Batch
@@ -16,21 +16,16 @@ from tallyveil.survey.spec import parse_survey
 from tallyveil.survey.tally import tally_reports
 
 NONE = math.nan
-REAL = REPOSITORY.parent / "shared/data/surveys"
 
 
 def read(survey, **columns) -> list[list[float]]:
     table = pa.table(columns)
-    return [
-        values.tolist() for values in read_answers(survey, Batch("a.csv", table, np.arange(len(table)) + 2))
-    ]
+    return [values.tolist() for values in read_answers(survey, Batch("a.csv", table, np.arange(len(table)) + 2))]
 
 
 def perturbed(survey, tmp_path, text: str):
     (tmp_path / "answers.csv").write_text(text, encoding="utf-8")
-    perturb_file(
-        survey, tmp_path / "answers.csv", tmp_path / "reports.csv", scratch=tmp_path, bits=RandomBits(0)
-    )
+    perturb_file(survey, tmp_path / "answers.csv", tmp_path / "reports.csv", scratch=tmp_path, bits=RandomBits(0))
     return tmp_path / "reports.csv"
 
 
@@ -65,14 +60,10 @@ def test_a_separator_is_never_guessed(mark, text, value):
 
 def test_yes_and_no():
     survey = parse_survey({"questions": {"smokes": SMOKES}})
-    np.testing.assert_equal(
-        read(survey, smokes=["Yes", "n", "TRUE", "0", "1.0", ""]), [[1, 0, 1, 0, 1, NONE]]
-    )
+    np.testing.assert_equal(read(survey, smokes=["Yes", "n", "TRUE", "0", "1.0", ""]), [[1, 0, 1, 0, 1, NONE]])
     with pytest.raises(UnreadableFile, match="no_codes"):
         read(survey, smokes=["2"])
-    assert read(parse_survey({"questions": {"smokes": SMOKES}, "no_codes": [2]}), smokes=["1", "2"]) == [
-        [1, 0]
-    ]
+    assert read(parse_survey({"questions": {"smokes": SMOKES}, "no_codes": [2]}), smokes=["1", "2"]) == [[1, 0]]
 
 
 def test_a_limit_is_compared_with_the_exact_total():
@@ -113,9 +104,7 @@ def test_an_empty_line_of_a_one_column_file_is_no_answer(tmp_path):
 
 
 def test_listed_labels_match_in_any_case_and_leave_no_place_for_a_blank_row(tmp_path):
-    reports = perturbed(
-        survey_of(groups={"region": ["North"]}), tmp_path, "weight,region\n70,NORTH\n,north\n,\n"
-    )
+    reports = perturbed(survey_of(groups={"region": ["North"]}), tmp_path, "weight,region\n70,NORTH\n,north\n,\n")
     assert [row["region"] for row in rows_of(reports)] == ["North", "North"]
 
 
@@ -127,9 +116,7 @@ def test_reports_are_never_overwritten(tmp_path):
 
 
 def test_one_question_each_still_sums_over_everyone(tmp_path):
-    survey = parse_survey(
-        {"ask": "one", "groups": ["sex"], "questions": {"weight": WEIGHT, "smokes": SMOKES}}
-    )
+    survey = parse_survey({"ask": "one", "groups": ["sex"], "questions": {"weight": WEIGHT, "smokes": SMOKES}})
     reports = perturbed(survey, tmp_path, "weight,smokes,sex\n" + "60,no,f\n90,yes,m\n" * 20_000)
     asked = Counter(row["question"] for row in rows_of(reports))
     assert asked.total() == 40_000 and abs(asked["weight"] - 20_000) < 400
@@ -139,10 +126,11 @@ def test_one_question_each_still_sums_over_everyone(tmp_path):
     assert sums["smokes", ""] == pytest.approx(20_000, rel=0.08)
 
 
-@pytest.mark.skipif(not REAL.exists(), reason="the real survey files are not in ../shared/data")
-def test_real_weights(tmp_path):
+def test_real_weights(tmp_path, shared_data):
     survey = survey_of(confidence=0.999)
-    perturb_file(survey, REAL / "youth-risk.csv", tmp_path / "r.csv", scratch=tmp_path, bits=RandomBits(0))
+    perturb_file(
+        survey, shared_data / "surveys/youth-risk.csv", tmp_path / "r.csv", scratch=tmp_path, bits=RandomBits(0)
+    )
     (result,) = estimate_survey(survey, tally_reports(survey, tmp_path / "r.csv", scratch=tmp_path))
     assert result.reports == 13_583
     for statistic, truth in {"mean": 67.907, "missing_rate": 1004 / 13_583, "sum": 67.907 * 12_579}.items():

@@ -42,8 +42,7 @@ def test_an_unknown_mean_is_planned_for_the_hardest_case():
 def test_asking_one_question_of_two_needs_twice_the_people():
     questions = {"weight": WEIGHT, "smokes": SMOKES}
     every, one = (
-        sample_sizes(parse_survey({"ask": ask, "questions": questions}), {"weight": 1})
-        for ask in ("all", "one")
+        sample_sizes(parse_survey({"ask": ask, "questions": questions}), {"weight": 1}) for ask in ("all", "one")
     )
     assert one[0].respondents == 2 * every[0].respondents
 

@@ -35,9 +35,7 @@ def measured_row(mechanism: str, value: float | None, rounding: int) -> list[int
         low, high = 0, TOTAL
         while low < high:
             middle = (low + high) // 2
-            report = perturb(
-                value, (20, 200), 2, mechanism=mechanism, clip=True, random_bytes=fixed(middle, rounding)
-            )
+            report = perturb(value, (20, 200), 2, mechanism=mechanism, clip=True, random_bytes=fixed(middle, rounding))
             low, high = (middle + 1, high) if reports.index(report) <= place else (low, middle)
         ends.append(low)
     return np.diff([0, *ends]).tolist()
@@ -57,9 +55,7 @@ def test_worst_ratio_is_at_most_e_to_the_epsilon(mechanism):
 @pytest.mark.parametrize("mechanism", MECHANISMS)
 def test_any_input_draws_exactly_from_a_row_of_the_table(mechanism):
     proved = table(mechanism, 2)
-    values = [20, 200, math.nextafter(200, 0), 77.7, -math.inf, 1e308] + [None] * (
-        proved.no_answer is not None
-    )
+    values = [20, 200, math.nextafter(200, 0), 77.7, -math.inf, 1e308] + [None] * (proved.no_answer is not None)
     for value in values:
         for rounding in (0, TOTAL - 1):
             assert tuple(measured_row(mechanism, value, rounding)) in proved.rows
@@ -120,9 +116,7 @@ def test_unseeded_arrays_never_repeat():
 )
 def test_a_limit_below_the_total_sends_no_answer(limit, total, withheld):
     def reports(value, **keys):
-        return [
-            perturb(value, (20, 200), 2, random_bytes=fixed(d), **keys) for d in range(0, TOTAL, TOTAL // 64)
-        ]
+        return [perturb(value, (20, 200), 2, random_bytes=fixed(d), **keys) for d in range(0, TOTAL, TOTAL // 64)]
 
     assert reports(None) != reports(200)
     assert reports(200, limit=limit, total_epsilon=total) == reports(None if withheld else 200)
@@ -151,7 +145,5 @@ def test_bad_arguments_are_refused(arguments, keys):
 def test_the_module_works_copied_out_alone(tmp_path):
     shutil.copy(respondent.__file__, tmp_path)
     code = "import respondent; print(sorted({respondent.perturb(70, (20, 200), 1) for _ in range(2000)}))"
-    done = subprocess.run(
-        [sys.executable, "-S", "-E", "-c", code], cwd=tmp_path, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-S", "-E", "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.strip() == "[(0, 0), (0, 1), (1, 0), (1, 1)]", done.stderr

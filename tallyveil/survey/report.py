@@ -1,0 +1,127 @@
+"""The HTML report on a survey's estimates."""
+
+import math
+import textwrap
+import warnings
+from dataclasses import dataclass
+
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from tallyveil.expectations.suite import Check
+from tallyveil.report.charts import COLOURS, figure, svg
+from tallyveil.report.page import render
+from tallyveil.survey.estimator import CANNOT, MISFIT, STATISTICS, Estimate
+from tallyveil.survey.results import Result
+from tallyveil.survey.spec import Question, Survey
+from tallyveil.survey.tally import Tally
+
+MOST_CHARTED, MOST_LISTED = 40, 500  # groups of one question; estimates.csv has them all
+
+
+@dataclass(frozen=True)
+class _Row:
+    group: str
+    reports: int
+    cells: tuple[tuple[str, str], ...]  # for each statistic: the estimate, then its interval or the reason
+
+
+@dataclass(frozen=True)
+class _Section:
+    question: Question
+    headings: dict[str, str]
+    chart: Markup | None
+    rows: tuple[_Row, ...]
+    groups: int
+
+
+def render_report(survey: Survey, tally: Tally, results: tuple[Result, ...], checks: list[Check]) -> str:
+    misfits = [
+        f"For {result.question.name} ({_name(result)}), {MISFIT}."
+        for result in results
+        if result.estimates["sum"].note == MISFIT
+    ]
+    sections = [
+        _section(question, [result for result in results if result.question.name == question.name])
+        for question in survey.questions
+    ]
+    return render(
+        "survey.html",
+        survey=survey,
+        tally=tally,
+        warnings=[*tally.warnings, *misfits[: len(survey.questions) + 2]],
+        sections=sections,
+        checks=checks,
+        most_charted=MOST_CHARTED,
+    )
+
+
+def _section(question: Question, results: list[Result]) -> _Section:
+    unit = f" ({question.unit})" if question.unit else ""
+    mean, total = ("Share who say yes", "Number who say yes") if question.yes_no else (f"Mean{unit}", f"Sum{unit}")
+    headings = dict(zip(STATISTICS, (mean, "Missing rate", total), strict=True))
+    if question.compulsory:
+        del headings["missing_rate"]
+    rows = tuple(
+        _Row(_name(result), result.reports, tuple(_cell(question, result.estimates[name]) for name in headings))
+        for result in results[:MOST_LISTED]
+    )
+    return _Section(question, headings, _chart(question, headings, results[:MOST_CHARTED]), rows, len(results))
+
+
+def _name(result: Result) -> str:
+    group = result.group
+    return f"{group.grouping}: {group.label or '(blank)'}" if group.grouping else "Everyone"
+
+
+def _is_share(question: Question, statistic: str) -> bool:
+    return statistic == "missing_rate" or (statistic == "mean" and question.yes_no)
+
+
+def _cell(question: Question, estimate: Estimate) -> tuple[str, str]:
+    """Numbers are given to the digit that the interval's width makes worth reading."""
+    if estimate.published is None or estimate.unclipped is None:
+        verdict, _, reason = estimate.note.partition(": ")
+        return verdict, reason
+    scale, sign = (100, "%") if _is_share(question, estimate.statistic) else (1, "")
+    width = scale * (estimate.unclipped.high - estimate.unclipped.low)
+    digits = min(1 - math.floor(math.log10(width)), 12) if width > 0 else 2
+    point, low, high = (
+        f"{round(scale * value, digits) + 0:,.{max(digits, 0)}f}{sign}"
+        for value in (estimate.published.point, estimate.published.low, estimate.published.high)
+    )
+    return point, f"{low} to {high}"
+
+
+def _chart(question: Question, headings: dict[str, str], results: list[Result]) -> Markup | None:
+    shown = [name for name in headings if name != "sum" and any(r.estimates[name].published for r in results)]
+    if not shown:
+        return None
+    with figure(8.5, 0.8 + 0.3 * len(results)) as chart, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, in its own fonts
+        panels = chart.subplots(1, len(shown), sharey=True, squeeze=False, gridspec_kw={"wspace": 0.08})[0]
+        for panel, statistic in zip(panels, shown, strict=True):
+            _draw(panel, [result.estimates[statistic] for result in results])
+            panel.set_xlabel(textwrap.shorten(headings[statistic], 50, placeholder="...)"))
+            panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            if _is_share(question, statistic):
+                panel.xaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 8) + 0:g}%")
+            else:
+                panel.ticklabel_format(axis="x", useOffset=False)
+        names = [" ".join(_name(result).split()) for result in results]
+        panels[0].set_yticks(range(len(names)), [name[:35] + "..." * (len(name) > 35) for name in names])
+        panels[0].set_ylim(len(results) - 0.5, -0.5)
+        return svg(chart, f"Estimates for {question.name}, with their intervals. The table has the numbers.")
+
+
+def _draw(panel: Axes, estimates: list[Estimate]) -> None:
+    panel.grid(axis="x", color="#e3e7ec")
+    for row, estimate in enumerate(estimates):
+        if interval := estimate.published:
+            colour = COLOURS[0] if row else "#1c2430"
+            panel.plot([interval.low, interval.high], [row, row], color=colour, linewidth=2)
+            panel.plot(interval.point, row, "o", color=colour)
+        else:
+            where = panel.get_yaxis_transform()
+            panel.text(0.02, row, CANNOT, transform=where, va="center", color="#566070", style="italic")

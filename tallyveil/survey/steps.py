@@ -1,0 +1,83 @@
+"""The steps from reports to published estimates. They meet in a run's folder, so a flow passes only paths."""
+
+import shutil
+from collections import Counter
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from tallyveil.atomic import new_folder, sha256, write_json
+from tallyveil.errors import GateFailed
+from tallyveil.expectations.suite import Check
+from tallyveil.survey.gate import check_estimates
+from tallyveil.survey.report import render_report
+from tallyveil.survey.results import estimate_survey, write_estimates
+from tallyveil.survey.spec import Survey, load_survey
+from tallyveil.survey.tally import Tally, tally_reports
+
+CONFIG, TALLY, CHECKS = "survey.toml", "tally.json", "checks.json"
+ESTIMATES, REPORT, MANIFEST = "estimates.csv", "report.html", "manifest.json"
+MANIFEST_VERSION = 1
+_TALLY, _CHECKS = TypeAdapter(Tally), TypeAdapter(list[Check])
+
+
+def tally(config: Path, reports: Path, run: Path) -> Tally:
+    """Count the reports. Later steps read a copy of the configuration."""
+    load_survey(config)  # so that a fault names the user's file
+    shutil.copyfile(config, run / CONFIG)
+    counted = tally_reports(load_survey(run / CONFIG), reports, scratch=run)
+    (run / TALLY).write_bytes(_TALLY.dump_json(counted))
+    return counted
+
+
+def estimate(run: Path) -> Counter[str]:
+    """Write the estimates, and return how many rows carry each note."""
+    results = estimate_survey(*_counted(run))
+    write_estimates(results, run / ESTIMATES)
+    return Counter(found.note for result in results for found in result.estimates.values() if found.note)
+
+
+def validate(run: Path) -> None:
+    checks = check_estimates(*_counted(run), run / ESTIMATES, scratch=run)
+    if failed := [check for check in checks if not check.passed]:
+        rules = " ".join(f"{check.name}: {check.error or check.rule}" for check in failed)
+        raise GateFailed(
+            f"The estimates failed a check, so nothing was published. {rules} The reports are untouched. "
+            "This is a fault in Tallyveil; please report it."
+        )
+    (run / CHECKS).write_bytes(_CHECKS.dump_json(checks))
+
+
+def publish(run: Path, out: Path) -> None:
+    """Needs the verdicts that only a passed gate leaves."""
+    survey, counted = _counted(run)
+    checks = _CHECKS.validate_json((run / CHECKS).read_bytes())
+    page = render_report(survey, counted, estimate_survey(survey, counted), checks)
+    with new_folder(out) as folder:
+        shutil.copyfile(run / ESTIMATES, folder / ESTIMATES)
+        (folder / REPORT).write_text(page, encoding="utf-8")
+        files = {name: sha256(folder / name) for name in (ESTIMATES, REPORT)}
+        write_json(folder / MANIFEST, {**_described(survey, counted), "files": files})
+
+
+def _counted(run: Path) -> tuple[Survey, Tally]:
+    return load_survey(run / CONFIG), _TALLY.validate_json((run / TALLY).read_bytes())
+
+
+def _described(survey: Survey, counted: Tally) -> dict[str, Any]:
+    return {
+        "format_version": MANIFEST_VERSION,
+        "tallyveil": version("tallyveil"),
+        "fingerprint": survey.fingerprint,
+        "total_epsilon": float(survey.total_epsilon),
+        "confidence": survey.confidence,
+        "questions": {
+            q.name: {"mechanism": q.mechanism, "epsilon": float(q.epsilon), "range": [q.low, q.high]}
+            for q in survey.questions
+        },
+        "reports": counted.lines - counted.repeats,
+        "repeats": counted.repeats,
+        "warnings": counted.warnings,
+    }

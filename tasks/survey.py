@@ -1,0 +1,33 @@
+"""The tasks of a survey's estimates. They see only paths and perturbed reports, never an answer."""
+
+from pathlib import Path
+
+from tallyveil.survey import steps
+from tallyveil.tasks.step import say, step
+from tallyveil.workspace import Workspace
+
+
+@step("tally reports")
+def tally(config: Path, reports: Path, run: Path) -> None:
+    with Workspace.open().confidential():  # in case the file holds raw answers by mistake
+        counted = steps.tally(config, reports, run)
+    say(f"Counted {counted.lines - counted.repeats:,} reports, and ignored {counted.repeats:,} repeats.")
+    for warning in counted.warnings:
+        say(f"Warning: {warning}")
+
+
+@step("estimate survey")
+def estimate(run: Path) -> None:
+    for note, rows in steps.estimate(run).items():
+        say(f"Warning: {note} ({rows:,} in {steps.ESTIMATES}).")
+
+
+@step("validate survey")
+def validate(run: Path) -> None:
+    steps.validate(run)
+
+
+@step("publish survey")
+def publish(run: Path, out: Path) -> None:
+    steps.publish(run, out)
+    say(f"Published {out / steps.ESTIMATES}. The report is {out / steps.REPORT}")

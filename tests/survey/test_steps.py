@@ -1,0 +1,105 @@
+"""From reports to the published folder, and the gate between them."""
+
+import csv
+import json
+import re
+
+import pytest
+from survey.surveys import rows_of
+
+from tallyveil.atomic import sha256
+from tallyveil.errors import GateFailed
+from tallyveil.survey import steps
+
+CONFIG = """
+title = "<script>alert(1)</script>"
+groups = ["it's \\"here\\""]
+[questions.weight]
+range = [20, 200]
+epsilon = 2
+[questions.smokes]
+type = "yes_no"
+epsilon = 1
+compulsory = true
+mechanism = "harmony"
+"""
+ODD = "=<img src=x>$\\frac{,"
+COUNTS = {"": (700, 300, 880, 220), ODD: (3, 1, 2, 1), "東京": (880, 120, 880, 120)}
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "survey.toml").write_text(CONFIG)
+    with (tmp_path / "reports.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["question", "s", "b", 'it\'s "here"'])
+        for label, counts in COUNTS.items():
+            for report, count in enumerate(counts):
+                writer.writerows([("weight", *divmod(report, 2), label), ("smokes", 0, report % 2, label)] * count)
+    run = tmp_path / "run [1]"
+    run.mkdir()
+    steps.tally(tmp_path / "survey.toml", tmp_path / "reports.csv", run)
+    steps.estimate(run)
+    return run
+
+
+def test_the_published_folder(run, tmp_path):
+    steps.validate(run)
+    steps.publish(run, tmp_path / "out")
+    rows = rows_of(tmp_path / "out/estimates.csv")
+    weight = {(row["group"], row["statistic"]): row for row in rows if row["question"] == "weight" and row["grouping"]}
+    assert len(rows) == 2 * 4 * 3
+    assert float(weight["", "missing_rate"]["estimate"]) == pytest.approx(0.6565, abs=1e-4)
+    for key in [("'" + ODD, "sum"), ("東京", "mean")]:
+        assert weight[key]["estimate"] == weight[key]["unclipped"] == ""
+        assert weight[key]["note"].startswith("cannot be estimated")
+
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert page.count("<svg") == 2
+    assert not re.search(r"<script|<img|https?:", page)
+    for words in (
+        "65.7%",
+        "cannot be told from 1",
+        "no fingerprint",
+        "do not fit the mechanism",
+        "&lt;img src=x",
+    ):
+        assert words in page
+    manifest = json.loads((tmp_path / "out/manifest.json").read_text())
+    assert (manifest["total_epsilon"], manifest["reports"]) == (3, 2 * sum(map(sum, COUNTS.values())))
+    assert manifest["files"]["estimates.csv"] == sha256(tmp_path / "out/estimates.csv")
+
+
+@pytest.mark.parametrize(
+    ("change", "check"),
+    [
+        ({"statistic": "median"}, "complete"),
+        ({"estimate": "", "low": "", "high": "", "unclipped": ""}, "stated"),
+        ({"low": "199"}, "ordered"),
+        ({"high": "201"}, "possible"),
+        ({"unclipped": "21"}, "clipped"),
+        ({"reports": "29"}, "enough_reports.*groups_add_up.*all_counted"),
+    ],
+)
+def test_the_gate_stops_a_wrong_estimate(run, tmp_path, change, check):
+    first, *rest = rows_of(run / "estimates.csv")
+    with (run / "estimates.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(first))
+        writer.writeheader()
+        writer.writerows([first | change, *rest])
+    with pytest.raises(GateFailed, match=check):
+        steps.validate(run)
+    with pytest.raises(FileNotFoundError):
+        steps.publish(run, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_no_reports_at_all_is_published_as_such(run, tmp_path):
+    (tmp_path / "reports.csv").write_text('question,s,b,"it\'s ""here"""\n')
+    steps.tally(tmp_path / "survey.toml", tmp_path / "reports.csv", run)
+    steps.estimate(run)
+    steps.validate(run)
+    steps.publish(run, tmp_path / "out")
+    assert {row["note"] for row in rows_of(tmp_path / "out/estimates.csv")} == {
+        "cannot be estimated: fewer than 30 reports"
+    }
