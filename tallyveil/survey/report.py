@@ -91,6 +91,8 @@ def _cell(question: Question, estimate: Estimate) -> tuple[str, str]:
         f"{round(scale * value, digits) + 0:,.{max(digits, 0)}f}{sign}"
         for value in (estimate.published.point, estimate.published.low, estimate.published.high)
     )
+    if estimate.published.low == estimate.published.high:
+        return point, "whole interval clipped"
     return point, f"{low} to {high}"
 
 
@@ -107,6 +109,9 @@ def _chart(question: Question, headings: dict[str, str], results: list[Result]) 
             panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             if _is_share(question, statistic):
                 panel.xaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 8) + 0:g}%")
+                left, right = panel.get_xlim()
+                slack = (right - left) / 50
+                panel.set_xlim(max(left, -slack), min(right, 1 + slack))
             else:
                 panel.ticklabel_format(axis="x", useOffset=False)
         names = [" ".join(_name(result).split()) for result in results]

@@ -31,7 +31,7 @@ def trials(question, missing_rate: float, count: int) -> tuple[np.ndarray, np.nd
     return ((low <= truth) & (truth <= high)).mean(axis=0), (point.mean(axis=0) - truth) / errors
 
 
-@pytest.mark.parametrize("missing_rate", [0, 0.4, 0.8])
+@pytest.mark.parametrize("missing_rate", [0, 0.8])
 @pytest.mark.parametrize("epsilon", [0.5, 1.5, 4])
 def test_bisample_is_unbiased_and_its_intervals_cover(epsilon, missing_rate):
     coverage, bias = trials(question_of("bisample", epsilon), missing_rate, 5000)

@@ -151,6 +151,7 @@ def test_a_retry_a_reload_and_another_tab_resend_the_same_report(page, collector
     address, path = collector
     before, requests, other = len(rows_of(path)), watch(page.context), page.context.new_page()
     other.goto(address)
+    page.bring_to_front()
     page.goto(address)
     page.route("**/reports", lambda route: route.abort(), times=1)
     answer(page)
@@ -159,6 +160,7 @@ def test_a_retry_a_reload_and_another_tab_resend_the_same_report(page, collector
     page.reload()
     received(page)
     expect(page.locator("#form")).to_be_hidden()
+    other.bring_to_front()
     answer(other, weight="50")
     received(other)
     bodies = [request.post_data for request in requests if request.method == "POST"]

@@ -59,6 +59,7 @@ def test_the_published_folder(run, tmp_path):
     assert not re.search(r"<script|<img|https?:", page)
     for words in (
         "65.7%",
+        "whole interval clipped",
         "cannot be told from 1",
         "no fingerprint",
         "do not fit the mechanism",
