@@ -1,6 +1,7 @@
 """From text as people save it to declared values and area codes. Each distinct text is read once."""
 
 import re
+import unicodedata
 from bisect import bisect_right
 from dataclasses import dataclass
 from decimal import Decimal
@@ -17,9 +18,13 @@ from tallyveil.spec.domain import Axis
 
 BLANK, UNKNOWN = -1, -2
 LARGEST_COUNT = 10**10
-# Three digits after a mark may be thousands, so "1,000" and "1.000" are not taken for one.
-NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,]([0-9]{1,2}|[0-9]{4,18}))?")
-TOTAL_WORDS = r"(?i)^((grand |sub-?)?totals?|sum|all|totale?s?|totaal|insgesamt|gesamt|summe)$"
+NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,18})?")
+# "1,000" and "1.000" are one in some countries and a thousand in others.
+AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(([ '\u2019][0-9]{3})+|(,[0-9]{3}){2,}|(\.[0-9]{3}){2,})")
+DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2013\u2014\u2212"), "-")
+_TOTAL = r"(grand |sub-?)?(totals?|totale?s?|totaux|totalt|totaal|insgesamt|gesamt|summe)"
+TOTAL_WORDS = rf"(?i)^(sum|all|{_TOTAL}([ :,].*)?|.*[ (]{_TOTAL}\)?):?$"
 
 
 @dataclass(frozen=True)
@@ -43,41 +48,76 @@ class Column:
         return cls(texts, rows.to_numpy())
 
 
-def number(text: str) -> Decimal | None:
+def number(text: str, below: int | None = None) -> Decimal | None:
+    """The one number that a folded text can mean, given that it is `below` some bound."""
+    if THOUSANDS.fullmatch(text):
+        return Decimal(re.sub(r"\D", "", text))
+    if AMBIGUOUS.fullmatch(text) and (below is None or int(re.sub(r"[.,]", "", text)) < below):
+        return None
     return Decimal(text.replace(",", ".")) if NUMBER.fullmatch(text) else None
+
+
+def folded(text: str) -> str:
+    """The form in which values are compared."""
+    return fold(text).translate(DASHES)
 
 
 def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
     """Each text's position on the axis, or BLANK, or UNKNOWN."""
-    named = {fold(text): i for names in (axis.labels, axis.values) for i, text in enumerate(names)}
+    named = {folded(text): i for names in (axis.labels, axis.values) for i, text in enumerate(names)}
     numbered: dict[Decimal | None, int] = {}
     for i, code in enumerate(axis.values):
         numbered[number(code)] = UNKNOWN if number(code) in numbered else i
     numbered.pop(None, None)
+    below = None if axis.maximum is None else axis.maximum + 1
 
-    def position(text: str) -> int:
+    def position(written: str, text: str) -> int:
         if not text:
             return BLANK if axis.unknown is None else axis.values.index(axis.unknown)
-        value = number(text)
-        if (found := named.get(text, numbered.get(value))) is not None:
+        value = number(text, below)
+        if (found := named.get(written, named.get(text, numbered.get(value)))) is not None:
             return found
         if axis.bands and value is not None and value >= axis.bands[0]:
-            fits = axis.maximum is None or value < axis.maximum + 1
-            return bisect_right(axis.bands, value) - 1 if fits else UNKNOWN
+            return bisect_right(axis.bands, value) - 1 if below is None or value < below else UNKNOWN
         return UNKNOWN
 
-    return np.array([position(fold(text)) for text in texts.to_pylist()], np.int32)
+    pairs = zip(texts.to_pylist(), tidy(texts).to_pylist(), strict=True)
+    return np.array([position(folded(written), folded(text)) for written, text in pairs], np.int32)
 
 
 def read_counts(texts: pa.Array) -> Ints:
     """Each text as a count, or UNKNOWN."""
-    values = [number(text.strip()) for text in texts.to_pylist()]
+    values = [number(folded(text)) for text in tidy(texts).to_pylist()]
     return np.array([UNKNOWN if v is None or v % 1 or not 0 <= v <= LARGEST_COUNT else int(v) for v in values])
 
 
+def matching(texts: pa.Array, pattern: str) -> Bools:
+    found: Bools = pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+    return found
+
+
 def tidy(texts: pa.Array) -> pa.Array:
-    """Without stray spaces, or the ".0" that a spreadsheet adds to a code."""
-    return pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), r"^([0-9]+)[.,]0{1,2}$", r"\1")
+    """Without stray spaces, Unicode variants, a spreadsheet's guards ('01, ="01") or the ".0" that it adds."""
+    if pc.all(pc.ascii_is_alnum(texts)).as_py():
+        return texts
+    if not pc.all(pc.string_is_ascii(texts)).as_py():
+        texts = pa.array([_plain(text) for text in texts.to_pylist()], pa.string())
+    texts = pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), r"\s+", " ")
+    texts = pc.replace_substring_regex(texts, r"""^(?:="([^"]*)"|'([0-9]+))$""", r"\1\2")
+    return pc.replace_substring_regex(texts, r"^([0-9]+)[.,]0{1,2}$", r"\1")
+
+
+def _plain(text: str) -> str:
+    """Full-width forms and the digits of any script become ASCII. Other letters keep their form."""
+    letters = []
+    for letter in unicodedata.normalize("NFC", text):
+        if letter.isdecimal():
+            letters.append(str(int(letter)))
+        elif letter.isspace() or "\uff01" <= letter <= "\uff5e":
+            letters.append(unicodedata.normalize("NFKC", letter))
+        elif fold(letter):
+            letters.append(letter)
+    return "".join(letters)
 
 
 def read_area_codes(
@@ -87,22 +127,24 @@ def read_area_codes(
 
     Only `may_lose` leading zeros are restored: a whole code that is shorter still belongs to a higher level.
     """
-
-    def matches(pattern: str) -> Bools:
-        found: Bools = pc.match_substring_regex(codes, pattern).to_numpy(zero_copy_only=False)
-        return found
-
+    if width and _all_digits(texts, width):
+        return texts, {}
     codes = tidy(texts)
     malformed = np.zeros(len(codes), bool)
     if width:
-        codes = pc.replace_substring_regex(codes, rf"^[0-9]{{3}}[0-9A-Z]{{2,4}}US(.{{{width}}})$", r"\1")
-        codes = pc.if_else(matches(rf"^[0-9]{{{width - may_lose},{width}}}$"), pc.utf8_lpad(codes, width, "0"), codes)
+        codes = pc.replace_substring_regex(codes, rf"(?i)^[0-9]{{3}}[0-9A-Z]{{2,4}}US(.{{{width}}})$", r"\1")
+        short = matching(codes, rf"^[0-9]{{{width - may_lose},{width}}}$")
+        codes = pc.if_else(short, pc.utf8_lpad(codes, width, "0"), codes)
         malformed = pc.utf8_length(codes).to_numpy() != width
     if digits_only:
-        malformed |= ~matches(r"^[0-9]+$")
+        malformed |= ~matching(codes, r"^[0-9]+$")
     faults = {
-        "blank_area": matches("^$"),
-        "scientific_code": matches(r"^[0-9]([.,][0-9]+[Ee]\+?|[Ee]\+)[0-9]+$"),
-        "total_row": matches(TOTAL_WORDS),
+        "blank_area": matching(codes, "^$"),
+        "scientific_code": matching(codes, r"^[0-9]([.,][0-9]+[Ee]\+?|[Ee]\+)[0-9]+$"),
+        "total_row": matching(codes, TOTAL_WORDS),
     }
     return codes, faults | {"malformed_area": malformed & ~np.any(list(faults.values()), axis=0)}
+
+
+def _all_digits(texts: pa.Array, width: int) -> bool:
+    return bool(pc.all(pc.and_(pc.ascii_is_decimal(texts), pc.equal(pc.binary_length(texts), width))).as_py())

@@ -1,7 +1,8 @@
 """Read a file a batch at a time, check each row, and tally it by leaf and cell into Parquet pieces."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,27 @@ from numpy.typing import NDArray
 from tallyveil import sql
 from tallyveil.arrays import Bools
 from tallyveil.errors import UnreadableFile
-from tallyveil.inputs.codes import BLANK, UNKNOWN, Column, read_area_codes, read_counts, read_values, tidy
+from tallyveil.inputs.codes import BLANK, UNKNOWN, Column, read_area_codes, read_counts, read_values
 from tallyveil.inputs.faults import EXAMPLES, Faults
 from tallyveil.inputs.files import Batch, Source, read_batches
+from tallyveil.inputs.spellings import Spellings
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
 from tallyveil.spec.specification import Universe
 
 # A row's `origin` packs the file's number and the line into one integer, so that min() finds the first.
 LINES_PER_FILE = 1 << 40
 COUNT_COLUMN = "count"
+
+
+@dataclass
+class Reading:
+    """What was read of one input: its files, the columns used, its rows, and the records that they stand for."""
+
+    files: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+    rows: int = 0
+    records: int = 0
+    count_column: str | None = None
 
 
 @dataclass
@@ -35,6 +48,8 @@ class Tallier:
     scratch: Path
     faults: Faults = field(default_factory=Faults)
     files: list[str] = field(default_factory=list)
+    readings: dict[str, Reading] = field(default_factory=dict)
+    spellings: dict[str, Spellings] = field(default_factory=lambda: defaultdict(Spellings))
 
     def records(self, source: Source, universe: Universe, count: str | None, defines_areas: bool) -> list[Path]:
         required = [str(axis.column) for axis in universe.domain.attributes]
@@ -48,13 +63,14 @@ class Tallier:
         for batch in self._batches(universe.name, source, required, optional, defines_areas):
             rows = {"cell": self._cells(batch, universe), "origin": self._origins(batch)}
             if counted in batch.table.column_names:
+                self.readings[universe.name].count_column = counted
                 column = Column.of(batch.table[counted])
                 rows["n"] = read_counts(column.texts)[column.rows]
                 self._note("bad_count", batch, counted, rows["n"] < 0)
             if not universe.allowed.all():
                 ruled_out = np.append(~universe.allowed, False)[rows["cell"]] & (rows.get("n", 1) != 0)
                 self._note("structural_zero", batch, "", ruled_out)
-            codes = self._area_codes(batch)
+            codes = self._area_codes(batch, defines_areas)
             rows |= {f"code{i}": column.rows for i, column in enumerate(codes.values())}
             self.database.register("batch", pa.table(rows))
             text = sql.query("input_tally", codes=range(len(codes)), counted="n" in rows)
@@ -66,20 +82,19 @@ class Tallier:
                 self._write(universe.name, len(pieces), piece | {c: tally[c] for c in ("cell", "n", "origin")})
             )
             self.faults.rows[f"input.{universe.name}"] += len(tally)
+            self.readings[universe.name].records += pc.sum(tally["n"]).as_py() or 0
         return pieces
 
-    def areas(self, source: Source, kinds: Sequence[str]) -> list[Path]:
-        """Pieces of the public list of leaves, with `kind0`... in place of `cell` and `n`."""
+    def areas(self, source: Source, kinds: Mapping[str, int | None]) -> list[Path]:
+        """Pieces of the public list of leaves, with `kind0`... in place of `cell` and `n`. Kinds may have a width."""
         pieces: list[Path] = []
         for batch in self._batches("areas", source, list(kinds), [], defines_areas=True):
-            texts = {name: column.texts.take(column.rows) for name, column in self._area_codes(batch).items()}
+            texts = {name: column.texts.take(column.rows) for name, column in self._area_codes(batch, True).items()}
             origins = self._origins(batch)
             piece = self._ids(batch, texts, origins) | {"origin": origins}
-            for i, kind in enumerate(kinds):
-                column = Column.of(batch.table[kind])
-                codes, broken = tidy(column.texts), read_area_codes(column.texts, None, 0, False)[1]
-                self._note("scientific_code", batch, kind, broken["scientific_code"][column.rows])
-                piece[f"kind{i}"] = pc.if_else(broken["blank_area"], None, codes).take(column.rows)
+            for i, (kind, width) in enumerate(kinds.items()):
+                column = self._codes(batch, kind, width, (width or 1) - 1, defines=True, is_kind=True)
+                piece[f"kind{i}"] = pc.if_else(pc.equal(column.texts, ""), None, column.texts).take(column.rows)
             pieces.append(self._write("areas", len(pieces), piece))
             self.faults.rows["input.areas"] += len(origins)
         return pieces
@@ -97,7 +112,15 @@ class Tallier:
             needed = columns if defines_areas else columns[own:]
         self.faults.rows[f"input.{name}"] = 0
         rest = [column for column in columns if column not in needed]
-        return read_batches(source, needed + required, rest + optional, scratch=self.scratch)
+        reading = self.readings[name] = Reading()
+        for batch in read_batches(source, needed + required, rest + optional, scratch=self.scratch):
+            if not isinstance(source, Path):
+                batch = replace(batch, file=f"the table of {name}")
+            if reading.files[-1:] != [batch.file]:
+                reading.files.append(batch.file)
+            reading.columns = batch.table.column_names
+            reading.rows += len(batch.lines)
+            yield batch
 
     def _origins(self, batch: Batch) -> NDArray[Any]:
         if self.files[-1:] != [batch.file]:
@@ -126,21 +149,31 @@ class Tallier:
         cells[unread] = -1
         return cells
 
-    def _area_codes(self, batch: Batch) -> dict[str, Column]:
+    def _area_codes(self, batch: Batch, defines: bool) -> dict[str, Column]:
         """The geography columns that the file has, each at its declared width."""
         hierarchy = self.hierarchy
         shapes = {level.column: (level.width, (level.width or 1) - 1) for level in hierarchy.levels}
         shapes[hierarchy.code] = (hierarchy.levels[-1].prefix, (hierarchy.levels[0].prefix or 1) - 1)
-        codes = {}
-        for name, (width, may_lose) in shapes.items():
-            if name is not None and name in batch.table.column_names:
-                column = Column.of(batch.table[name])
-                texts, broken = read_area_codes(column.texts, width, may_lose, hierarchy.digits_only)
-                for rule, which in broken.items():
-                    if which.any():
-                        self._note(rule, batch, name, which[column.rows])
-                codes[name] = Column(texts, column.rows)
-        return codes
+        present = [name for name in shapes if name is not None and name in batch.table.column_names]
+        return {name: self._codes(batch, name, *shapes[name], defines) for name in present}
+
+    def _codes(
+        self, batch: Batch, name: str, width: int | None, may_lose: int, defines: bool, is_kind: bool = False
+    ) -> Column:
+        column, digits_only = Column.of(batch.table[name]), self.hierarchy.digits_only and not is_kind
+        texts, broken = read_area_codes(column.texts, width, may_lose, digits_only)
+        if is_kind:  # a leaf may lie in no area of a kind
+            broken = {rule: which for rule, which in broken.items() if rule not in ("blank_area", "total_row")}
+        # Digits of a fixed width have only one spelling.
+        if not (width and (digits_only or pc.all(pc.ascii_is_decimal(texts)).as_py())):
+            if defines:
+                broken["two_spellings"] = self.spellings[name].learn(texts, pa.array(column.rows))
+            else:
+                texts = self.spellings[name].respell(texts)
+        for rule, which in broken.items():
+            if which.any():
+                self._note(rule, batch, name, which[column.rows])
+        return Column(texts, column.rows)
 
     def _ids(self, batch: Batch, codes: dict[str, pa.Array], origins: NDArray[Any]) -> dict[str, pa.Array]:
         hierarchy = self.hierarchy

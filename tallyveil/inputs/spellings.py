@@ -1,0 +1,35 @@
+"""The public list spells each area's code. Records may differ from it in case or in leading zeros."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallyveil.arrays import Bools
+
+
+def spelling_keys(codes: pa.Array) -> pa.Array:
+    """Equal for two spellings of one code."""
+    return pc.replace_substring_regex(pc.utf8_lower(codes), r"^0+([0-9]+)$", r"\1")
+
+
+@dataclass
+class Spellings:
+    """One column's codes, as first met in the file that defines the areas."""
+
+    codes: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
+    keys: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
+
+    def learn(self, codes: pa.Array, rows: pa.Array) -> Bools:
+        """Add the codes that `rows` use, and say which of all `codes` respell an earlier one."""
+        used = codes.take(pc.unique(rows))
+        known = pa.concat_arrays([self.codes, used])
+        keys = pa.concat_arrays([self.keys, spelling_keys(used)])
+        self.keys = pc.unique(keys)
+        self.codes = known.take(pc.index_in(self.keys, keys))
+        return np.asarray(pc.not_equal(self.respell(codes), codes))
+
+    def respell(self, codes: pa.Array) -> pa.Array:
+        """Codes that are not known stay as they are."""
+        return pc.coalesce(self.codes.take(pc.index_in(spelling_keys(codes), self.keys)), codes)
