@@ -18,6 +18,7 @@ _CONFIG = """\
 {notes}
 dataset = "{dataset}"
 preset = "us-2020-redistricting"
+area_widths = {{ place = {width}, town = {width} }}
 
 [input]
 persons = "persons.parquet"
@@ -63,7 +64,7 @@ def import_pl(source: Path, out: Path) -> ImportSummary:
             assumptions = (*_assumptions(states, tally), *coverage)
             names = "-".join(s.postal_code for s in states) if len(states) < 4 else f"{len(states)}-states"
             notes = "".join(f"# {assumption}\n" for assumption in assumptions)
-            config = _CONFIG.format(notes=notes, dataset=f"pl-{states[0].year}-{names}")
+            config = _CONFIG.format(notes=notes, dataset=f"pl-{states[0].year}-{names}", width=7 if states[1:] else 5)
             (folder / "release.toml").write_text(config, encoding="utf-8")
     except OSError as error:
         raise ConfigError(f"Cannot write {out}: {error}. Give --out a writable place with room.") from None

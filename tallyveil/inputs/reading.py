@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from tallyveil.geography.tree import Tree, build_tree
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.inputs.faults import EXAMPLES, InputFaults
 from tallyveil.inputs.files import fold, read_header
-from tallyveil.inputs.tally import LINES_PER_FILE, Tallier
+from tallyveil.inputs.tally import LINES_PER_FILE, Reading, Tallier
 from tallyveil.privacy.ledger import Fingerprints
 from tallyveil.spec.config import Config
 from tallyveil.spec.domain import unknown_name
@@ -26,6 +27,8 @@ from tallyveil.spec.specification import Universe
 from tallyveil.workspace import Workspace
 
 RELATIONS = {"persons": "person_types", "units": "unit_types"}
+# The names that R and pandas give to a column of row numbers.
+UNNAMED = re.compile(r"|unnamed: \d+|__index_level_\d+__|\.\.\.\d+")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class CheckedInput:
     pieces: dict[str, list[Path]]
     kinds: list[str]
     split_by: list[str]
+    readings: dict[str, Reading]
 
     def write_geography(self, folder: Path, cuts: list[list[int]] | None = None) -> Tree:
         specification = self.config.specification
@@ -64,30 +68,37 @@ class CheckedInput:
 
 
 @contextmanager
-def read_input(config: Config, workspace: Workspace, scratch: Path) -> Iterator[CheckedInput]:
-    """Raises `InputRefused` for any fault. Unforeseen errors inside the block stay in the workspace too."""
-    with workspace.confidential(), sql.connect(scratch) as database:
+def read_input(config: Config, workspace: Workspace, scratch: Path, public: bool = False) -> Iterator[CheckedInput]:
+    """Raises `InputRefused` for any fault. With `public`, the person file is not opened."""
+    with refusing(workspace), sql.connect(scratch) as database:
+        yield _check(config, database, scratch, public)
+
+
+@contextmanager
+def refusing(workspace: Workspace) -> Iterator[None]:
+    """Turn a file's faults into `InputRefused`. The text of unforeseen errors stays in the workspace too."""
+    with workspace.confidential():
         try:
-            checked = _check(config, database, scratch)
+            yield
         except UnreadableFile as error:
             raise workspace.refusal(str(error), error.quoted) from None
         except InputFaults as faults:
             raise workspace.refusal(faults.reasons, faults.values) from None
-        yield checked
 
 
-def _check(config: Config, database: duckdb.DuckDBPyConnection, scratch: Path) -> CheckedInput:
+def _check(config: Config, database: duckdb.DuckDBPyConnection, scratch: Path, public: bool) -> CheckedInput:
     specification, inputs = config.specification, config.inputs
+    universes = specification.universes[1:] if public else specification.universes
     hierarchy, listed = specification.hierarchy, inputs.areas is not None
     kinds, split_by = _kinds(config, scratch)
     tallier = Tallier(database, hierarchy, scratch)
     pieces = {"areas": tallier.areas(inputs.areas, kinds)} if listed else {}
-    for universe in reversed(specification.universes):
+    for universe in reversed(universes):
         source, defines = getattr(inputs, universe.name), universe.name == "units" and not listed
         pieces[universe.name] = tallier.records(source, universe, inputs.count, defines)
     # Rows that cannot be read would make the checks between rows report faults that are not there.
     if not tallier.faults:
-        for universe in specification.universes:
+        for universe in universes:
             database.register("cell_digests", _cell_digests(universe))
             name, size = RELATIONS[universe.name], universe.cells_per_type
             database.execute(sql.query("input_types", name=name, pieces=pieces[universe.name], cells_per_type=size))
@@ -97,10 +108,10 @@ def _check(config: Config, database: duckdb.DuckDBPyConnection, scratch: Path) -
         text = sql.query(
             "input_faults",
             **common,
-            relations=[RELATIONS[universe.name] for universe in specification.universes],
+            relations=[RELATIONS[universe.name] for universe in universes],
             named_ancestors=[] if hierarchy.by_prefix else range(1, hierarchy.leaf_depth),
             placed=[paths for name, paths in pieces.items() if name != defining],
-            residence=specification.residence,
+            residence=None if public else specification.residence,
             lines_per_file=LINES_PER_FILE,
             examples=EXAMPLES,
         )
@@ -108,20 +119,20 @@ def _check(config: Config, database: duckdb.DuckDBPyConnection, scratch: Path) -
             lines = [origin % LINES_PER_FILE for origin in origins]
             tallier.faults.add(rule, tallier.files[file], "", count, zip(lines, values, strict=True))
     tallier.faults.judge()
-    return CheckedInput(config, database, pieces, kinds, split_by)
+    return CheckedInput(config, database, pieces, list(kinds), split_by, tallier.readings)
 
 
-def _kinds(config: Config, scratch: Path) -> tuple[list[str], list[str]]:
-    """The kinds of area to tabulate, and those of them that split the spine."""
+def _kinds(config: Config, scratch: Path) -> tuple[dict[str, int | None], list[str]]:
+    """The kinds of area to tabulate, each with any declared width, and those of them that split the spine."""
     if config.inputs.areas is None:
-        return [], []
+        return {}, []
     specification, document = config.specification, config.document
     hierarchy = specification.hierarchy
     geography = [*hierarchy.columns, *([hierarchy.code] if hierarchy.code else [])]
     kinds = document.area_kinds
     if kinds is None:
         header = read_header(config.inputs.areas, geography, scratch=scratch)
-        kinds = [fold(name) for name in header if name and fold(name) not in map(fold, geography)]
+        kinds = [name for name in map(fold, header) if not UNNAMED.fullmatch(name) and name not in map(fold, geography)]
     for kind in kinds:
         if [*map(fold, (*hierarchy.names, *geography, *kinds))].count(fold(kind)) > 1:
             raise ConfigError(
@@ -129,9 +140,11 @@ def _kinds(config: Config, scratch: Path) -> tuple[list[str], list[str]]:
                 "Rename the column, or list the kinds to keep as `area_kinds`."
             )
     named = {fold(kind): kind for kind in kinds}
-    for kind in document.split_by or ():
-        if fold(kind) not in named:
-            raise unknown_name("split_by", kind, kinds)
+    for key, given in (("split_by", document.split_by or ()), ("area_widths", document.area_widths)):
+        for kind in given:
+            if fold(kind) not in named:
+                raise unknown_name(key, kind, kinds)
+    widths = {named[fold(kind)]: width for kind, width in document.area_widths.items()}
     split_by = kinds[:1] if document.split_by is None else [named[fold(kind)] for kind in document.split_by]
     # The pieces replace the leaves' parents, which can be neither the root nor an area with an exact total.
     if hierarchy.leaf_depth - 1 in (0, specification.persons.invariant_depth):
@@ -141,7 +154,7 @@ def _kinds(config: Config, scratch: Path) -> tuple[list[str], list[str]]:
                 "Remove `split_by`; the kinds of area are still tabulated."
             )
         split_by = []
-    return kinds, split_by
+    return {kind: widths.get(kind) for kind in kinds}, split_by
 
 
 def _cell_digests(universe: Universe) -> pa.Table:

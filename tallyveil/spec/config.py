@@ -1,12 +1,15 @@
 """Read a user's configuration file: merge its preset, check every key, and resolve it."""
 
 import datetime
+import os
 import tomllib
 import typing
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from importlib.resources import files
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -19,6 +22,8 @@ from tallyveil.spec.specification import Specification, resolve
 
 # A path, or in Python an Arrow table.
 Source = Any
+Tables = Mapping[str, Source]
+NO_TABLES: Tables = MappingProxyType({})
 # Tables of shares and groups mean something only as a whole, so the user's replaces the preset's.
 REPLACED_WHOLE = {"levels", "queries", "groups", "where", "occupied"}
 
@@ -46,23 +51,33 @@ class Config:
         return self.document.period
 
     @property
+    def unconfirmed(self) -> list[str]:
+        return _unconfirmed(self.document)
+
+    @property
     def needs_period(self) -> bool:
         """Whether the input's path still has a `{period}` to fill."""
         return PERIOD in self.document.input.persons
 
 
-def load_config(path: Path | str, period: str | None = None) -> Config:
+def load_config(path: Path | str, period: str | None = None, *, draft: bool = False, tables: Tables = NO_TABLES) -> Config:
     """The configuration in a TOML file. Its paths are relative to that file. `period` replaces the file's."""
     path = Path(path).absolute()
     document = read_toml(path) | ({} if period is None else {"period": period})
     try:
-        return config_from(document, path.parent)
+        return config_from(document, path.parent, draft=draft, tables=tables)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def config_from(document: dict[str, Any], folder: Path) -> Config:
-    """The configuration that a parsed TOML document describes."""
+def config_from(document: dict[str, Any], folder: Path, *, draft: bool = False, tables: Tables = NO_TABLES) -> Config:
+    """The configuration that a parsed TOML document describes.
+
+    Only a `draft`, which nothing may release, can hold values that were taken from the data and not confirmed.
+    `tables` stand in for the input files of the same names.
+    """
+    if tables and isinstance(own := document.get("input", {}), dict):
+        document = document | {"input": own | dict.fromkeys(tables, "(a table)")}
     if isinstance(document.get("period"), datetime.date):
         document = document | {"period": document["period"].isoformat()}
     if "budget" in document and _sets_amount(document["budget"]):
@@ -72,6 +87,12 @@ def config_from(document: dict[str, Any], folder: Path) -> Config:
     if "preset" in document:
         document = _merge(_preset(str(document["preset"])), document)
     parsed = with_period(validated(ConfigDocument, document))
+    if not draft and (marks := _unconfirmed(parsed)):
+        raise ConfigError(
+            "Some values were taken from the confidential data, and a release would publish them without noise. "
+            "Check each against a public source, add any that the data lack, then delete its mark: "
+            f"{', '.join(marks)}."
+        )
     parts = {name: getattr(parsed, name) for name in SpecificationDocument.model_fields}
     specification = resolve(SpecificationDocument(**parts))
     given = parsed.input
@@ -89,10 +110,27 @@ def config_from(document: dict[str, Any], folder: Path) -> Config:
             "input.areas is missing. With no unit file, a public list of all areas must give the geography: "
             "taking the areas from the records would show where people live."
         )
-    if given.areas is None and (parsed.split_by or parsed.area_kinds):
-        raise ConfigError("`split_by` and `area_kinds` name columns of input.areas, which is not given.")
-    paths = [None if p is None else folder / Path(p).expanduser() for p in (given.persons, given.units, given.areas)]
-    return Config(specification, Inputs(paths[0], paths[1], paths[2], given.count), parsed)
+    if given.areas is None and (parsed.split_by or parsed.area_kinds or parsed.area_widths):
+        raise ConfigError("`split_by`, `area_kinds` and `area_widths` name columns of input.areas, which is not given.")
+    names = ("persons", "units", "areas")
+    sources = {name: _path(folder, name, path) for name in names if (path := getattr(given, name)) is not None}
+    persons, units, areas = map((sources | dict(tables)).get, names)
+    return Config(specification, Inputs(persons, units, areas, given.count), parsed)
+
+
+def _path(folder: Path, name: str, path: str) -> Path:
+    if not path.strip() or "\0" in path:
+        raise ConfigError(f"input.{name} is not a path. Name the file.")
+    return folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser fails on a name such as ~old.csv)
+
+
+def _unconfirmed(document: ConfigDocument) -> list[str]:
+    """The marks that `tallyveil init` left on what it took from the data."""
+    marks = ["input.areas_from_data"] if document.input.areas_from_data else []
+    for universe, section in (("persons", document.persons), ("units", document.units)):
+        attributes = section.attributes if section else {}
+        marks += [f"{universe}.attributes.{name}.from_data" for name, own in attributes.items() if own.from_data]
+    return marks
 
 
 def read_toml(path: Path) -> dict[str, Any]:

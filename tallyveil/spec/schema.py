@@ -34,6 +34,7 @@ Name = Annotated[str, Field(pattern=r"^[^\W\d]\w*$", max_length=60)]
 Where = dict[str, Codes]
 Shares = dict[str, Exact]
 Count = Annotated[int, Field(ge=0, le=10**9, strict=True)]
+Flag = Annotated[bool, Field(strict=True)]
 Width = Annotated[int, Field(ge=1, le=60, strict=True)]
 
 
@@ -60,10 +61,11 @@ class GeographySection(Section):
 class AttributeSection(Section):
     column: str | None = None
     values: Codes | None = None
-    labels: list[str] | None = None
-    bands: Annotated[list[int], Field(min_length=1)] | None = None
+    labels: Codes | None = None
+    bands: Annotated[list[int], Field(min_length=1, max_length=10_000)] | None = None
     maximum: int | None = None
     unknown: Code | None = None
+    from_data: Flag | None = None
 
 
 class RecodeSection(Section):
@@ -148,6 +150,7 @@ class InputSection(Section):
     units: str | None = None
     areas: str | None = None
     count: str | None = None
+    areas_from_data: Flag = False
 
 
 class ServiceSection(Section):
@@ -155,7 +158,7 @@ class ServiceSection(Section):
 
     releases: Annotated[str, Field(min_length=1)] = "releases"
     evaluations: Annotated[str, Field(min_length=1)] | None = None
-    approval: Annotated[bool, Field(strict=True)] = False
+    approval: Flag = False
     estimator: str | None = None
     solver: str | None = None
     replicates: Count | None = None
@@ -177,6 +180,7 @@ class ConfigDocument(SpecificationDocument):
     revision: Annotated[int, Field(ge=1, strict=True)] = 1
     input: InputSection
     area_kinds: list[str] | None = None
+    area_widths: dict[str, Width] = {}
     split_by: list[str] | None = None
     service: ServiceSection = ServiceSection()
     schedule: ScheduleSection | None = None

@@ -1,0 +1,28 @@
+"""`tallyveil check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tallyveil.cli.terminal import say
+
+ConfigFile = Annotated[Path, typer.Argument(help="The configuration, a TOML file.")]
+Period = Annotated[str | None, typer.Option(metavar="NAME", help="The period, in place of the configuration's.")]
+
+
+def check(config: ConfigFile, period: Period = None) -> None:
+    """Read and check the input, and say what was understood. Spends nothing."""
+    from tallyveil.spec.config import load_config
+
+    loaded = load_config(config, period, draft=True)
+    from tallyveil.inputs.summary import check_input
+    from tallyveil.workspace import Workspace
+
+    for line in check_input(loaded, Workspace.open()):
+        say(line)
+    say("The input passes every check. Nothing was spent.")
+    if loaded.unconfirmed:
+        say("Before a release, confirm that these are public, and delete each mark:")
+        for mark in loaded.unconfirmed:
+            say(f"  {mark}")

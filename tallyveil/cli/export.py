@@ -1,0 +1,52 @@
+"""`tallyveil export`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from tallyveil.cli.terminal import say
+from tallyveil.errors import ConfigError
+
+
+def export(
+    release: Annotated[Path, typer.Argument(metavar="DIR", help="A release's folder.")],
+    form: Annotated[
+        Literal["pl", "csv", "xlsx"],
+        typer.Option("--format", help="The US P.L. 94-171 layout, CSV files, or a workbook."),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A new folder, or .xlsx file. Default: beside the release.")
+    ] = None,
+    table: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this table. May be repeated.")] = None,
+    level: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this level. May be repeated.")] = None,
+) -> None:
+    """Write a release's tables in another format."""
+    from tallyveil.atomic import new_folder
+    from tallyveil.bureau import export_pl
+    from tallyveil.exports.delimited import export_csv
+    from tallyveil.exports.published import WARNING, Published
+    from tallyveil.exports.workbook import export_xlsx
+
+    if form == "pl" and (table or level):
+        raise ConfigError("The P.L. 94-171 layout holds every table and level. Remove --table and --level.")
+    published, whole = Published.open(release, table or (), level or ()), release.resolve()
+    out = out or Path(f"{whole}.xlsx" if form == "xlsx" else f"{whole}-{form}")
+    if out.resolve().is_relative_to(whole):
+        raise ConfigError(f"{out} is inside the release, which must stay as it was published. Choose another --out.")
+    try:
+        if form == "pl":
+            if left_out := export_pl(release, out).left_out:
+                say(f"Left out, as the layout has no place for them: {', '.join(left_out)}.")
+        elif form == "csv":
+            export_csv(published, out)
+        elif out.suffix.lower() == ".xlsx":
+            export_xlsx(published, out)
+        else:
+            with new_folder(out) as folder:
+                export_xlsx(published, folder / "tables.xlsx")
+    except OSError as error:
+        raise ConfigError(f"Cannot export to {out}: {error}. Check the permissions and free space.") from None
+    say(f"Wrote {out}")
+    if not published.private:
+        say(WARNING)

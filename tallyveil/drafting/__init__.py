@@ -1,0 +1,5 @@
+"""A first configuration, drafted from one file of records."""
+
+from tallyveil.drafting.writing import Drafted, draft_config
+
+__all__ = ["Drafted", "draft_config"]

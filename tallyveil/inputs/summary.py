@@ -1,0 +1,61 @@
+"""Check a configuration's input and say what was understood, for the operator's terminal alone."""
+
+from collections.abc import Iterator, Sequence
+
+from tallyveil import sql
+from tallyveil.errors import ConfigError
+from tallyveil.inputs.files import fold, read_header
+from tallyveil.inputs.reading import CheckedInput, missing_inputs, read_input
+from tallyveil.spec.config import Config
+from tallyveil.spec.specification import Specification
+from tallyveil.workspace import Workspace
+
+
+def check_input(config: Config, workspace: Workspace) -> list[str]:
+    """Runs every check that a release would, and keeps nothing."""
+    if missing := missing_inputs(config):
+        raise ConfigError(f"Not found: {', '.join(missing)}. Paths are relative to the configuration file.")
+    with workspace.scratch() as scratch, read_input(config, workspace, scratch) as checked:
+        lines = [f'Data set "{config.dataset}"' + (f", period {config.period}" if config.period else "")]
+        for name, reading in reversed(checked.readings.items()):
+            counted = f', for {reading.records:,} by the column "{reading.count_column}"' if reading.count_column else ""
+            lines.append(f"{name.capitalize()}: {reading.rows:,} rows of {_some(reading.files)}{counted}")
+            header = read_header(getattr(config.inputs, name), reading.columns, scratch=scratch)
+            if unused := [column for column in header if column and fold(column) not in map(fold, reading.columns)]:
+                lines.append(f"  columns not used: {_some(unused)}")
+        return [*lines, *_geography(checked), *_specification(config.specification)]
+
+
+def _geography(checked: CheckedInput) -> Iterator[str]:
+    names, kinds = checked.config.specification.hierarchy.names, checked.kinds
+    split = [kinds.index(kind) for kind in checked.split_by]
+    text = sql.query("input_areas", depths=range(len(names)), kinds=range(len(kinds)), split=split)
+    pieces, *counts = checked.database.execute(text).fetchall()[0]
+    described = [f"{name} ({count:,})" for name, count in zip([*names, *kinds], counts, strict=True)]
+    yield f"Levels: {' > '.join(described[: len(names)])}"
+    if kinds:
+        yield f"Other kinds of area: {', '.join(described[len(names) :])}"
+    if split:
+        yield (
+            f"  {names[-2]} is measured in {pieces:,} pieces, split by {', '.join(checked.split_by)}. "
+            "`tallyveil plan` shows the cost; `split_by = []` turns it off."
+        )
+
+
+def _specification(specification: Specification) -> Iterator[str]:
+    for universe in specification.universes:
+        yield f"Cells of {universe.name}: {universe.domain.size:,}"
+        for axis in universe.domain.attributes:
+            blanks = "" if axis.unknown is None else f' (a blank is "{axis.unknown}")'
+            yield f'  {axis.name}, from the column "{axis.column}": {_some(axis.values)}{blanks}'
+    names, depth = specification.hierarchy.names, specification.persons.invariant_depth
+    exact = [] if depth is None else [f"the population of each {names[depth]}"]
+    exact += [f"the units of each {names[-1]}"] if specification.units else []
+    yield f"Published exactly, with no protection: {'; '.join(['the list of areas', *exact])}"
+    yield f"Tables: {_some([table.name for table in specification.tables])}"
+    guarantee = specification.guarantee
+    yield f"Budget: rho {float(guarantee.rho):.4g}, epsilon {guarantee.epsilon:.4g}, delta {float(guarantee.delta):g}"
+
+
+def _some(texts: Sequence[str], most: int = 10) -> str:
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
