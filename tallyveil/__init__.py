@@ -6,9 +6,18 @@ from typing import TYPE_CHECKING
 from tallyveil.errors import BudgetRefused, ConfigError, GateFailed, InputRefused, TallyveilError
 
 if TYPE_CHECKING:
-    from tallyveil.api import release
+    from tallyveil.api import open_release, read_tables, release
 
-__all__ = ["BudgetRefused", "ConfigError", "GateFailed", "InputRefused", "TallyveilError", "release"]
+__all__ = [
+    "BudgetRefused",
+    "ConfigError",
+    "GateFailed",
+    "InputRefused",
+    "TallyveilError",
+    "open_release",
+    "read_tables",
+    "release",
+]
 
 
 def __getattr__(name: str) -> object:

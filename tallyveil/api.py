@@ -1,47 +1,142 @@
-"""A release from Python, without Prefect, under the same ledger and gate."""
+"""A release from Python, without Prefect, under the same ledger and gate. `docs/python.md` shows its use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeAlias, TypedDict, Unpack
 
+import pandas as pd
+import pyarrow as pa
+
+from tallyveil.errors import ConfigError
+from tallyveil.exports.published import Published
+from tallyveil.inputs.frames import as_arrow
 from tallyveil.options import Options
-from tallyveil.spec.config import load_config
+from tallyveil.spec.config import Config, config_from, load_config
 from tallyveil.steps.measure import charge, measure
 from tallyveil.steps.prepare import prepare
 from tallyveil.steps.publish import publish
 from tallyveil.steps.reconcile import reconcile
-from tallyveil.steps.run import open_run
+from tallyveil.steps.run import Run, open_run
 from tallyveil.steps.validate import validate
-from tallyveil.workers import LocalWorkers
+from tallyveil.workers import LocalWorkers, Workers
 from tallyveil.workspace import Workspace
 
+Configuration: TypeAlias = Path | str | Mapping[str, Any]
+STEPS = ("prepare", "measure", "reconcile", "validate", "publish")
 
-def release(
-    config: Path | str,
-    out: Path | str,
-    *,
-    seed: int | None = None,
-    estimator: str = Options.estimator,
-    solver: str = Options.solver,
-    workers: int = 1,
-    home: Path | str | None = None,
-    say: Callable[[str], None] = lambda message: None,
-) -> Path:
-    """Run the five steps for a configuration file, and return the release's folder.
+
+class Settings(TypedDict, total=False):
+    """`persons`, `units` and `areas` are tables that stand in for the input files. `say` receives messages."""
+
+    persons: pd.DataFrame | pa.Table
+    units: pd.DataFrame | pa.Table
+    areas: pd.DataFrame | pa.Table
+    period: str | None
+    seed: int | None
+    estimator: str
+    solver: str
+    workers: int
+    home: Path | str | None
+    say: Callable[[str], None]
+
+
+class Steps:
+    """One release's five steps. Each runs once, in order; one that fails may be called again."""
+
+    def __init__(self, run: Run, out: Path, workers: Workers) -> None:
+        self._run, self._out, self._workers = run, out, workers
+        self._left = list(STEPS)
+
+    def prepare(self) -> None:
+        """Check the input and freeze its cross-tabs. Spends nothing."""
+        with self._turn("prepare"):
+            prepare(self._run)
+
+    def measure(self) -> None:
+        """Charge the ledger and draw the noise, or reuse what was drawn before."""
+        with self._turn("measure"):
+            charge(self._run, self._workers)
+            for level in self._run.config.specification.hierarchy.names:
+                measure(self._run, level, self._workers)
+
+    def reconcile(self) -> None:
+        """Turn the measurements into consistent whole counts. From here on nothing confidential is read."""
+        with self._turn("reconcile"):
+            reconcile(self._run.draft(), self._workers)
+
+    def validate(self) -> None:
+        """Run the gate. Raises `GateFailed`."""
+        with self._turn("validate"):
+            validate(self._run.draft(), self._workers)
+
+    def publish(self) -> Path:
+        """Make the release appear, and return its folder."""
+        with self._turn("publish"):
+            publish(self._run.draft(), self._out, self._workers)
+        return self._out
+
+    @contextmanager
+    def _turn(self, step: str) -> Iterator[None]:
+        if not self._left:
+            raise RuntimeError("This release is closed. Call open_release() again.")
+        if step != self._left[0]:
+            raise RuntimeError(f"The next step is {self._left[0]}(), not {step}().")
+        yield
+        self._left.pop(0)
+
+
+@contextmanager
+def open_release(config: Configuration, out: Path | str, **settings: Unpack[Settings]) -> Iterator[Steps]:
+    """A release's steps, to call one by one inside the block. `config` is a TOML file, or its content as a dict."""
+    if unknown := settings.keys() - Settings.__annotations__.keys():
+        raise TypeError(f"There is no setting {min(unknown)!r}. Use: {', '.join(Settings.__annotations__)}.")
+    if (count := settings.get("workers", 1)) < 1:
+        raise ConfigError("`workers` must be at least 1.")
+    options = Options(settings.get("estimator", Options.estimator), settings.get("solver", Options.solver))
+    folder, loaded, say = Path(out).absolute(), _load(config, settings), settings.get("say", lambda message: None)
+    with (
+        open_run(loaded, folder, settings.get("seed"), options, Workspace.open(settings.get("home")), say) as run,
+        LocalWorkers(count) as workers,
+    ):
+        steps = Steps(run, folder, workers)
+        try:
+            yield steps
+        finally:
+            steps._left.clear()  # the run's lock ends with the block
+
+
+def release(config: Configuration, out: Path | str, **settings: Unpack[Settings]) -> Path:
+    """Run the five steps, and return the release's folder.
 
     With more than one worker, a script must guard its entry point with `if __name__ == "__main__"`.
     """
-    folder, options = Path(out).absolute(), Options(estimator, solver)
-    loaded = load_config(config)
-    with (
-        open_run(loaded, folder, seed, options, Workspace.open(home), say) as run,
-        LocalWorkers(workers) as pool,
-    ):
-        prepare(run)
-        charge(run, pool)
-        for level in loaded.specification.hierarchy.names:
-            measure(run, level, pool)
-        draft = run.draft()
-        reconcile(draft, pool)
-        validate(draft, pool)
-        publish(draft, folder, pool)
-    return folder
+    with open_release(config, out, **settings) as steps:
+        steps.prepare()
+        steps.measure()
+        steps.reconcile()
+        steps.validate()
+        return steps.publish()
+
+
+def read_tables(
+    release: Path | str, *names: str, level: str | None = None, labels: bool = False
+) -> dict[str, pd.DataFrame]:
+    """A release's tables, or the named ones. With `labels`, columns have their labels in place of their names."""
+    published = Published.open(Path(release), names, [level] if level else [])
+    frames = {}
+    for table in published.tables:
+        frame = frames[table.name] = pa.Table.from_batches(published.rows(table)).to_pandas()
+        if labels:
+            frame.columns = ["level", "geoid", *(line.label for line in table.lines)]
+        frame.attrs = {"title": table.title, "private": published.private}
+    return frames
+
+
+def _load(config: Configuration, settings: Settings) -> Config:
+    given = {name: settings.get(name) for name in ("persons", "units", "areas")}
+    tables = {name: as_arrow(name, table) for name, table in given.items() if table is not None}
+    period = settings.get("period")
+    if isinstance(config, Mapping):
+        return config_from(dict(config) | ({} if period is None else {"period": period}), Path.cwd(), tables=tables)
+    return load_config(config, period, tables=tables)

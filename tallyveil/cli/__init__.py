@@ -5,8 +5,11 @@ import sys
 import typer
 
 from tallyveil.cli import ledger, survey
+from tallyveil.cli.check import check
 from tallyveil.cli.clean import clean
+from tallyveil.cli.export import export
 from tallyveil.cli.import_pl import import_pl
+from tallyveil.cli.init import init
 from tallyveil.cli.release import release
 from tallyveil.cli.synth import synth
 from tallyveil.cli.terminal import errors
@@ -19,8 +22,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(init)
+app.command()(check)
 app.command()(release)
 app.command()(verify)
+app.command()(export)
 app.add_typer(ledger.app, name="ledger")
 app.command()(clean)
 app.add_typer(survey.app, name="survey")

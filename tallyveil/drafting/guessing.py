@@ -75,7 +75,9 @@ def _named(profile: Profile, option: str, names: Sequence[str]) -> list[str]:
 
 def _words(name: str) -> set[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    return set(re.findall(r"[a-z0-9]+", unicodedata.normalize("NFKD", spaced).encode("ascii", "ignore").decode().lower()))
+    return set(
+        re.findall(r"[a-z0-9]+", unicodedata.normalize("NFKD", spaced).encode("ascii", "ignore").decode().lower())
+    )
 
 
 def _identifier(column: str, taken: set[str]) -> str:
@@ -101,8 +103,7 @@ def _geography(profile: Profile, names: list[str]) -> list[str]:
     best = max(chains, key=lambda chain: (len(set(chain) & set(hinted)), len(chain)), default=[])
     if not hinted and len(best) < 2:
         raise ConfigError(
-            "No column looks like geography. Name the columns, largest area first, such as "
-            "--geography region,district."
+            "No column looks like geography. Name the columns, largest area first, such as --geography region,district."
         )
     # A second name for a level adds nothing. A column whose codes repeat from parent to parent is a level.
     apart = [name for name in hinted if name not in best and not profile.determines(best[-1], name)]

@@ -99,7 +99,9 @@ def _render(**values: object) -> str:
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["toml"] = _toml
     environment.filters["key"] = lambda name: name if name.isascii() else _toml(name)
-    return environment.from_string(files(__package__).joinpath("draft.jinja").read_text(encoding="utf-8")).render(values)
+    return environment.from_string(files(__package__).joinpath("draft.jinja").read_text(encoding="utf-8")).render(
+        values
+    )
 
 
 def _toml(value: object) -> str:

@@ -21,8 +21,12 @@ LARGEST_COUNT = 10**10
 NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,18})?")
 # "1,000" and "1.000" are one in some countries and a thousand in others.
 AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(([ '\u2019][0-9]{3})+|(,[0-9]{3}){2,}|(\.[0-9]{3}){2,})")
-DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2013\u2014\u2212"), "-")
+THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(([ '][0-9]{3})+|(,[0-9]{3}){2,}|(\.[0-9]{3}){2,})")
+SCIENTIFIC = re.compile(r"[+-]?[0-9]([.,][0-9]{1,18})?e[+-][0-9]{1,2}")
+# What word processors make of plain punctuation.
+TYPESET = {"-": "\u2010\u2011\u2013\u2014\u2212", "'": "\u2018\u2019", '"': "\u201c\u201d"}
+PUNCTUATION = {ord(mark): plain for plain, marks in TYPESET.items() for mark in marks}
+MISSING = r"(?i)^(na|nan|n/a|null|none|<na>|\.)$"
 _TOTAL = r"(grand |sub-?)?(totals?|totale?s?|totaux|totalt|totaal|insgesamt|gesamt|summe)"
 TOTAL_WORDS = rf"(?i)^(sum|all|{_TOTAL}([ :,].*)?|.*[ (]{_TOTAL}\)?):?$"
 
@@ -52,6 +56,9 @@ def number(text: str, below: int | None = None) -> Decimal | None:
     """The one number that a folded text can mean, given that it is `below` some bound."""
     if THOUSANDS.fullmatch(text):
         return Decimal(re.sub(r"\D", "", text))
+    if SCIENTIFIC.fullmatch(text):  # only if every digit is written: 1.2E+03 may be a rounded 1,234
+        value = Decimal(text.replace(",", "."))
+        return value if int(value.as_tuple().exponent) <= 0 else None
     if AMBIGUOUS.fullmatch(text) and (below is None or int(re.sub(r"[.,]", "", text)) < below):
         return None
     return Decimal(text.replace(",", ".")) if NUMBER.fullmatch(text) else None
@@ -59,7 +66,7 @@ def number(text: str, below: int | None = None) -> Decimal | None:
 
 def folded(text: str) -> str:
     """The form in which values are compared."""
-    return fold(text).translate(DASHES)
+    return fold(text).translate(PUNCTUATION)
 
 
 def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
@@ -144,6 +151,14 @@ def read_area_codes(
         "total_row": matching(codes, TOTAL_WORDS),
     }
     return codes, faults | {"malformed_area": malformed & ~np.any(list(faults.values()), axis=0)}
+
+
+def blank_missing(texts: pa.Array) -> pa.Array:
+    """Among codes that are numbers, R's NA and its like are blanks. Among names, NA may be Naples."""
+    codes = tidy(texts)
+    missing, numeric = matching(codes, MISSING), matching(codes, "^[0-9]+$")
+    settled = numeric.any() and (missing | numeric | matching(codes, "^$")).all()
+    return pc.if_else(missing, "", codes) if settled else codes
 
 
 def _all_digits(texts: pa.Array, width: int) -> bool:

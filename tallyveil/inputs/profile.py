@@ -45,7 +45,7 @@ class Profile:
     def __init__(self, path: Path, names: list[str], database: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self._database, self._at = database, {name: f"column{at}" for at, name in enumerate(names)}
         self.rows = 0
-        pieces = []
+        pieces: list[Path] = []
         for batch in read_batches(path, names, scratch=scratch, batch_rows=500_000):
             columns = [Column.of(batch.table[name]) for name in names]
             texts = [tidy(column.texts).take(column.rows) for column in columns]

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from tallyveil.geography.public import write_public
 from tallyveil.geography.tree import Tree, build_tree
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.inputs.faults import EXAMPLES, InputFaults
-from tallyveil.inputs.files import fold, read_header
+from tallyveil.inputs.files import exists, fold, read_header
 from tallyveil.inputs.tally import LINES_PER_FILE, Reading, Tallier
 from tallyveil.privacy.ledger import Fingerprints
 from tallyveil.spec.config import Config
@@ -65,6 +65,11 @@ class CheckedInput:
 
     def _digest(self, texts: str) -> str:
         return str(self.database.execute(sql.query("input_fingerprint", texts=texts)).fetchall()[0][0])
+
+
+def missing_inputs(config: Config, names: Sequence[str] = ("persons", "units", "areas")) -> list[str]:
+    sources = {name: getattr(config.inputs, name) for name in names}
+    return [f"input.{name} ({path})" for name, path in sources.items() if path is not None and not exists(path)]
 
 
 @contextmanager

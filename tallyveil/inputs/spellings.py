@@ -1,4 +1,4 @@
-"""The public list spells each area's code. Records may differ from it in case or in leading zeros."""
+"""The public list spells each area's code. Records may differ from it in case, punctuation or leading zeros."""
 
 from dataclasses import dataclass, field
 
@@ -7,10 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallyveil.arrays import Bools
+from tallyveil.inputs.codes import TYPESET
 
 
 def spelling_keys(codes: pa.Array) -> pa.Array:
     """Equal for two spellings of one code."""
+    if not pc.all(pc.string_is_ascii(codes)).as_py():
+        for plain, marks in TYPESET.items():
+            codes = pc.replace_substring_regex(codes, f"[{marks}]", plain)
     return pc.replace_substring_regex(pc.utf8_lower(codes), r"^0+([0-9]+)$", r"\1")
 
 

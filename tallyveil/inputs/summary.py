@@ -18,7 +18,9 @@ def check_input(config: Config, workspace: Workspace) -> list[str]:
     with workspace.scratch() as scratch, read_input(config, workspace, scratch) as checked:
         lines = [f'Data set "{config.dataset}"' + (f", period {config.period}" if config.period else "")]
         for name, reading in reversed(checked.readings.items()):
-            counted = f', for {reading.records:,} by the column "{reading.count_column}"' if reading.count_column else ""
+            counted = (
+                f', for {reading.records:,} by the column "{reading.count_column}"' if reading.count_column else ""
+            )
             lines.append(f"{name.capitalize()}: {reading.rows:,} rows of {_some(reading.files)}{counted}")
             header = read_header(getattr(config.inputs, name), reading.columns, scratch=scratch)
             if unused := [column for column in header if column and fold(column) not in map(fold, reading.columns)]:

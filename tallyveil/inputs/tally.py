@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tallyveil import sql
 from tallyveil.arrays import Bools
 from tallyveil.errors import UnreadableFile
-from tallyveil.inputs.codes import BLANK, UNKNOWN, Column, read_area_codes, read_counts, read_values
+from tallyveil.inputs.codes import BLANK, UNKNOWN, Column, blank_missing, read_area_codes, read_counts, read_values
 from tallyveil.inputs.faults import EXAMPLES, Faults
 from tallyveil.inputs.files import Batch, Source, read_batches
 from tallyveil.inputs.spellings import Spellings
@@ -161,7 +161,8 @@ class Tallier:
         self, batch: Batch, name: str, width: int | None, may_lose: int, defines: bool, is_kind: bool = False
     ) -> Column:
         column, digits_only = Column.of(batch.table[name]), self.hierarchy.digits_only and not is_kind
-        texts, broken = read_area_codes(column.texts, width, may_lose, digits_only)
+        texts = blank_missing(column.texts) if is_kind else column.texts
+        texts, broken = read_area_codes(texts, width, may_lose, digits_only)
         if is_kind:  # a leaf may lie in no area of a kind
             broken = {rule: which for rule, which in broken.items() if rule not in ("blank_area", "total_row")}
         # Digits of a fixed width have only one spelling.

@@ -60,7 +60,9 @@ class Config:
         return PERIOD in self.document.input.persons
 
 
-def load_config(path: Path | str, period: str | None = None, *, draft: bool = False, tables: Tables = NO_TABLES) -> Config:
+def load_config(
+    path: Path | str, period: str | None = None, *, draft: bool = False, tables: Tables = NO_TABLES
+) -> Config:
     """The configuration in a TOML file. Its paths are relative to that file. `period` replaces the file's."""
     path = Path(path).absolute()
     document = read_toml(path) | ({} if period is None else {"period": period})
