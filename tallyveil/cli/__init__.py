@@ -7,6 +7,7 @@ import typer
 from tallyveil.cli import ledger, survey
 from tallyveil.cli.check import check
 from tallyveil.cli.clean import clean
+from tallyveil.cli.evaluate import evaluate
 from tallyveil.cli.export import export
 from tallyveil.cli.import_pl import import_pl
 from tallyveil.cli.init import init
@@ -27,6 +28,7 @@ app.command()(check)
 app.command()(release)
 app.command()(verify)
 app.command()(export)
+app.command()(evaluate)
 app.add_typer(ledger.app, name="ledger")
 app.command()(clean)
 app.add_typer(survey.app, name="survey")

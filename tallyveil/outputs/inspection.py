@@ -22,6 +22,7 @@ from tallyveil.outputs.microdata import geography_columns, record_axes
 from tallyveil.outputs.relations import relations_of
 from tallyveil.outputs.tables import groupings
 from tallyveil.parquet import read_file
+from tallyveil.spec.hierarchy import Hierarchy
 from tallyveil.spec.specification import Specification, Universe
 
 EXAMPLES = 5
@@ -66,11 +67,11 @@ def inspect_part(job: PartInspection) -> Findings:
     leaf, areas = specification.hierarchy.leaf, read_file(release / "areas" / name)
     ids = areas[leaf].combine_chunks()
     findings = Findings(len(ids))
-    counts = {u.name: _tabulate(job, u, areas, findings) for u in specification.universes}
+    counts = {u.name: _check_microdata(job, u, areas, findings) for u in specification.universes}
     blocks = []
     for table in specification.tables:
         rows = read_file(release / "tables" / table.name / name)
-        at = _positions(rows["geoid"], ids)
+        at = positions(rows["geoid"], ids)
         at[~_equal(rows["level"], leaf)] = -1
         findings.flag("missing_areas", np.bincount(at[at >= 0], minlength=len(ids)) != 1, leaf, ids)
         findings.flag("missing_areas", at < 0, leaf, rows["geoid"])
@@ -124,23 +125,30 @@ def check_lines(specification: Specification, lines: Sparse, level: str, ids: pa
     findings.flag("tables_agree", apart, level, ids)
 
 
-def _tabulate(job: PartInspection, universe: Universe, areas: pa.Table, findings: Findings) -> Sparse:
-    """The part's microdata as leaves by cells."""
-    hierarchy, path = job.specification.hierarchy, job.release / "microdata" / universe.name / job.name
+def tabulate(
+    hierarchy: Hierarchy, universe: Universe, path: Path, areas: pa.Table, scratch: Path
+) -> tuple[Sparse, int]:
+    """One file of microdata as leaves by cells, and the number of its records that fit no leaf or cell."""
     geography, axes = geography_columns(hierarchy, areas), record_axes(universe)
-    with sql.connect(job.sums, threads=1) as database:
+    with sql.connect(scratch, threads=1) as database:
         database.register("leaves", pa.table([*geography.values(), np.arange(len(areas))], [*geography, " leaf"]))
         text = sql.query("gate_microdata", path=path, geography=list(geography), axes=axes)
-        leaf, n, *positions = (c.to_numpy() for c in database.sql(text).to_arrow_table().columns)
-    found = {axis.name: position for axis, position in zip(axes, positions, strict=True)}
+        leaf, n, *places = (c.to_numpy() for c in database.sql(text).to_arrow_table().columns)
+    found = {axis.name: place for axis, place in zip(axes, places, strict=True)}
     known, cell = leaf >= 0, np.zeros(len(leaf), np.int64)
     for axis in universe.domain.attributes:
         known &= found[axis.name] >= 0
         cell = cell * len(axis.values) + found[axis.name]
     for axis in axes:
         known &= np.array(axis.group)[found[axis.attribute]] == found[axis.name]
-    findings.add("microdata_codes", int(n[~known].sum()), [f"microdata/{universe.name}/{job.name}"])
     counts = sp.csr_array((n[known], (leaf[known], cell[known])), shape=(len(areas), universe.domain.size))
+    return counts, int(n[~known].sum())
+
+
+def _check_microdata(job: PartInspection, universe: Universe, areas: pa.Table, findings: Findings) -> Sparse:
+    hierarchy, name = job.specification.hierarchy, f"microdata/{universe.name}/{job.name}"
+    counts, strays = tabulate(hierarchy, universe, job.release / name, areas, job.sums)
+    findings.add("microdata_codes", strays, [name])
     findings.flag("structural_zeros", counts @ ~universe.allowed > 0, hierarchy.leaf, areas[hierarchy.leaf])
     return counts
 
@@ -153,7 +161,7 @@ def _check_residence(job: PartInspection, counts: dict[str, Sparse], ids: pa.Arr
         return np.ones(len(ids), bool)
     persons, units = ((counts[u.name] @ indicator(u.type_of_cell, u.types)).toarray() for u in specification.universes)
     stated = read_file(job.release / "invariants" / job.name)
-    area, kind = _positions(stated["geoid"], ids), _positions(stated["residence"], pa.array(residence.codes))
+    area, kind = positions(stated["geoid"], ids), positions(stated["residence"], pa.array(residence.codes))
     known = (area >= 0) & (kind >= 0) & _equal(stated["universe"], "units") & _equal(stated["level"], leaf)
     findings.add("invariant_units", int((~known).sum()), [f"invariants/{job.name}"])
     invariant = np.zeros_like(units)
@@ -178,7 +186,7 @@ def _check_spine(job: PartInspection, areas: pa.Table, inhabitable: Bools, findi
     """Each inhabitable leaf is there once, under its listed ancestors. Its parent may be a piece of the listed one."""
     *ancestors, leaf = job.specification.hierarchy.names
     spine, ids = read_file(job.release / "spine" / job.name), areas[leaf].combine_chunks()
-    at = _positions(spine[leaf], ids)
+    at = positions(spine[leaf], ids)
     findings.flag("spine", np.bincount(at[at >= 0], minlength=len(ids)) != inhabitable, leaf, ids)
     listed, placed = areas.take(pa.array(at, mask=at < 0)), at >= 0
     for level in ancestors:
@@ -195,7 +203,8 @@ def _equal(values: pa.ChunkedArray, other: pa.ChunkedArray | str) -> Bools:
     return same
 
 
-def _positions(values: pa.ChunkedArray, among: pa.Array) -> Ints:
+def positions(values: pa.ChunkedArray, among: pa.Array) -> Ints:
+    """Where each value stands among the others, or -1."""
     found: Ints = pc.index_in(values.cast(pa.string()), among).fill_null(-1).to_numpy().astype(np.int64)
     return found
 

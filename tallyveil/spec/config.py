@@ -25,7 +25,7 @@ Source = Any
 Tables = Mapping[str, Source]
 NO_TABLES: Tables = MappingProxyType({})
 # Tables of shares and groups mean something only as a whole, so the user's replaces the preset's.
-REPLACED_WHOLE = {"levels", "queries", "groups", "where", "occupied"}
+REPLACED_WHOLE = {"levels", "queries", "groups", "where", "occupied", "children"}
 
 
 @dataclass(frozen=True, eq=False)

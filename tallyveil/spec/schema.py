@@ -171,6 +171,12 @@ class ScheduleSection(Section):
     quiet_seconds: Count = 300
 
 
+class EvaluationSection(Section):
+    """`children` lets `tallyveil evaluate` count the leaves whose households have no adult."""
+
+    children: Where = {}
+
+
 class ConfigDocument(SpecificationDocument):
     """A user's file, after the preset has been merged in."""
 
@@ -182,5 +188,6 @@ class ConfigDocument(SpecificationDocument):
     area_kinds: list[str] | None = None
     area_widths: dict[str, Width] = {}
     split_by: list[str] | None = None
+    evaluation: EvaluationSection = EvaluationSection()
     service: ServiceSection = ServiceSection()
     schedule: ScheduleSection | None = None

@@ -1,0 +1,92 @@
+"""Evaluate releases from start to finish. It never opens the ledger, and spends nothing."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import scipy.sparse as sp
+
+from tallyveil.arrays import Bools
+from tallyveil.atomic import new_folder, write_json
+from tallyveil.evaluation.figures import figures_of
+from tallyveil.evaluation.page import evaluation_page
+from tallyveil.evaluation.pairing import Pairing
+from tallyveil.evaluation.scores import ScoreJob, Sums, score
+from tallyveil.evaluation.subjects import Subject, open_subjects
+from tallyveil.geography.public import Listing
+from tallyveil.inputs.files import fold
+from tallyveil.inputs.reading import read_input
+from tallyveil.spec.config import Config
+from tallyveil.workers import Workers
+from tallyveil.workspace import Workspace
+
+FORMAT_VERSION = 1
+PAGE, FIGURES, NOTICE = "evaluation.html", "evaluation.json", "CONFIDENTIAL.txt"
+WARNING = (
+    "CONFIDENTIAL. These figures come from the confidential records, with no noise, and can disclose them. "
+    "Keep them as you keep the records. Choosing what to publish by them is outside the privacy guarantee."
+)
+
+
+def evaluate(config: Path, releases: Sequence[Path], out: Path, workspace: Workspace, workers: Workers) -> None:
+    """Write the evaluation to the new, private folder `out`. The jobs' results are confidential: use local workers."""
+    loaded, subjects = open_subjects(config, releases, out)
+    children = _children(loaded)
+    for subject in subjects:
+        subject.require_intact(workers)
+    with workspace.confidential(), workspace.scratch() as scratch:
+        pairings = _place_truth(loaded, subjects, workspace, scratch)
+        evaluation = {
+            "format_version": FORMAT_VERSION,
+            "confidential": True,
+            "warning": WARNING,
+            "software": f"tallyveil {version('tallyveil')}",
+            "dataset": loaded.dataset,
+            "period": loaded.period,
+            "leaf": loaded.specification.hierarchy.leaf,
+            "releases": [
+                figures_of(subject, pairing.levels, _score(subject.name, pairing, children, workers))
+                for subject, pairing in zip(subjects, pairings, strict=True)
+            ],
+        }
+        with new_folder(out) as folder:
+            folder.chmod(0o700)
+            (folder / NOTICE).write_text(WARNING + "\n", encoding="utf-8")
+            write_json(folder / FIGURES, evaluation)
+            (folder / PAGE).write_text(evaluation_page(evaluation), encoding="utf-8")
+            for path in folder.iterdir():
+                path.chmod(0o600)
+
+
+def _children(config: Config) -> Bools | None:
+    where = config.document.evaluation.children
+    return config.specification.persons.domain.select("evaluation.children", where) if where else None
+
+
+def _place_truth(config: Config, subjects: list[Subject], workspace: Workspace, scratch: Path) -> list[Pairing]:
+    pairings = []
+    with read_input(config, workspace, scratch / "input") as checked:
+        for number, subject in enumerate(subjects):
+            own = {fold(name) for name in Listing(subject.folder).groupings}
+            kinds = {at: kind for at, kind in enumerate(checked.kinds) if fold(kind) not in own}
+            pairings.append(Pairing(subject.manifest.specification, subject.folder, kinds, scratch / str(number)))
+            if not pairings[-1].place_truth(checked):
+                raise workspace.refusal(
+                    f"The input has records in areas that are not on the spine of {subject.folder}, so the release "
+                    "was made from other input. Give the configuration that made it."
+                )
+    return pairings
+
+
+def _score(name: str, pairing: Pairing, children: Bools | None, workers: Workers) -> Sums:
+    parts, leaf = range(len(Listing(pairing.release).paths)), pairing.specification.hierarchy.leaf
+    totals = sp.csr_array(sum(workers.each(f"{name}: pair with the input", pairing.pair_part, parts)))
+    jobs = [
+        ScoreJob(pairing, level, part, totals[[number]], children)
+        for number, level in enumerate(pairing.levels)
+        for part in (parts if level == leaf else [None])
+    ]
+    sums = Sums()
+    for own in workers.each(f"{name}: score", score, jobs):
+        sums.merge(own)
+    return sums

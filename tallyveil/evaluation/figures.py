@@ -1,0 +1,115 @@
+"""One release's figures, as `evaluation.json` holds them. `docs/evaluation.md` defines each."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tallyveil.evaluation.scores import SIZES, STANDINGS, Sums, queries_of
+from tallyveil.evaluation.subjects import Subject
+from tallyveil.spec.specification import Specification
+
+Row = dict[str, Any]
+DIGITS = 6
+
+
+def figures_of(subject: Subject, levels: list[str], sums: Sums) -> Row:
+    document, specification = subject.manifest.document, subject.manifest.specification
+    levels = [level for level in levels if ("level", level) in sums.arrays]
+    confidence = (document.get("margins_of_error") or {}).get("confidence")
+    impossible = sorted({str(key[1]) for key in sums.arrays if key[0] == "impossible"})
+    return {
+        "name": subject.name,
+        "folder": str(subject.folder),
+        **{key: document.get(key) for key in ("private", "seed", "revision", "estimator", "rho", "epsilon")},
+        "keeps_invariants": _keeps_invariants(specification, sums),
+        "levels": {level: _level(specification, level, sums) for level in levels},
+        "leaf_sizes": dict(_leaf_sizes(sums)),
+        "groups": dict(_groups(specification, levels, sums)),
+        "impossible_leaves": {
+            rule: {side: int(sums.arrays["impossible", rule, side][0]) for side in ("true", "published")}
+            for rule in impossible
+        },
+        "intervals": confidence
+        and {"confidence": confidence, "coverage": list(_coverage(specification, levels, confidence, sums))},
+    }
+
+
+def size_label(size: int) -> str:
+    return f"{SIZES[size]:,} to {SIZES[size + 1] - 1:,}" if size + 1 < len(SIZES) else f"{SIZES[size]:,} and more"
+
+
+def _keeps_invariants(specification: Specification, sums: Sums) -> bool:
+    """A gated release has the invariants of the input that it was made from."""
+    depth = specification.persons.invariant_depth
+    totals_moved = depth is not None and sums.arrays["level", specification.hierarchy.names[depth]][1]
+    return not (totals_moved or sums.arrays.get(("units_moved",), [0])[0])
+
+
+def _level(specification: Specification, level: str, sums: Sums) -> Row:
+    areas, absolute, signed, squared, cells = sums.arrays["level", level]
+    return {
+        "areas": int(areas),
+        "total": _number(absolute / areas),
+        "total_bias": _number(signed / areas),
+        "total_root_mean_square": _number(math.sqrt(squared / areas)),
+        "cells": _number(cells / areas),
+        "queries": {
+            u.name: {name: _number(sums.arrays["query", level, u.name, name][0] / areas) for name in queries_of(u)}
+            for u in specification.universes
+        },
+        "tables": {t.name: _number(sums.arrays["table", level, t.name][0] / areas) for t in specification.tables},
+    }
+
+
+def _leaf_sizes(sums: Sums) -> Iterator[tuple[str, Row]]:
+    for size in (size for size in range(len(SIZES)) if ("size", size) in sums.arrays):
+        leaves, signed, squared, absolute = sums.arrays["size", size]
+        variance = max(squared - signed**2 / leaves, 0) / (leaves - 1) if leaves > 1 else math.nan
+        row = {"bias": signed / leaves, "standard_error": math.sqrt(variance / leaves), "error": absolute / leaves}
+        yield size_label(size), {"from": SIZES[size], "leaves": int(leaves)} | {k: _number(v) for k, v in row.items()}
+
+
+def _groups(specification: Specification, levels: list[str], sums: Sums) -> Iterator[tuple[str, Row]]:
+    for table in (table for table in specification.tables if table.universe == "persons"):
+        for at, line in enumerate(table.lines):
+            if len(line.cells) == table.cell_count:
+                continue
+            row: Row = {"table": table.name, "label": line.label}
+            row["population"] = int(sums.arrays["population", table.name][at])
+            for standing in STANDINGS:
+                leaves, true, error = sums.arrays["group", table.name, standing][:, at]
+                means = {"true_mean": true, "bias": error}
+                row[standing] = {"leaves": int(leaves)} | {
+                    name: _number(value / leaves) if leaves else None for name, value in means.items()
+                }
+            row["dissimilarity"] = {
+                level: {
+                    side: _number(sums.arrays["dissimilarity", level, table.name, side][at])
+                    for side in ("true", "published")
+                }
+                for level in levels[1:]
+            }
+            yield line.column, row
+
+
+def _coverage(specification: Specification, levels: list[str], confidence: float, sums: Sums) -> Iterator[Row]:
+    classes: list[str | int] = ["all", *range(len(SIZES))]
+    for key in ((level, t.name, size) for t in specification.tables for level in levels for size in classes):
+        if ("coverage", *key) in sums.arrays:
+            (level, table, size), (cells, covered, width) = key, sums.arrays["coverage", *key]
+            needed = 2 * int(np.searchsorted(np.cumsum(sums.arrays["errors", *key]), round(confidence * cells, DIGITS)))
+            yield {
+                "table": table,
+                "level": level,
+                "leaf_size": size_label(size) if isinstance(size, int) else None,
+                "cells": int(cells),
+                "coverage": _number(covered / cells),
+                "width": _number(width / cells),
+                "needed_width": needed,
+            }
+
+
+def _number(value: float) -> float | None:
+    return None if math.isnan(value) else round(float(value), DIGITS) + 0.0

@@ -1,0 +1,127 @@
+"""Put every area's true and published cells side by side, a part of the release at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import scipy.sparse as sp
+
+from tallyveil import sql
+from tallyveil.arrays import Ints, Sparse, sum_rows
+from tallyveil.geography.public import VALUES_PER_PART, Listing
+from tallyveil.inputs.reading import CheckedInput
+from tallyveil.outputs.inspection import positions, tabulate
+from tallyveil.outputs.tables import groupings
+from tallyveil.parquet import read_file
+from tallyveil.spec.specification import Specification
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Some areas of one level or kind. `true` and `published` are areas by cells, for each universe."""
+
+    level: str
+    ids: pa.Array
+    true: dict[str, Sparse]
+    published: dict[str, Sparse]
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """`kinds` are the kinds of area that only the input has, by their number there. `folder` is private.
+
+    A stored row lists an area's true cells, its published cells, and last its number of leaves on the spine.
+    """
+
+    specification: Specification
+    release: Path
+    kinds: dict[int, str]
+    folder: Path
+
+    @property
+    def levels(self) -> list[str]:
+        return [*Listing(self.release).groupings, *self.kinds.values()]
+
+    def place_truth(self, checked: CheckedInput) -> bool:
+        """Sort the input by the release's parts. False if some record lies off the release's spine."""
+        areas, leaf, database = Listing(self.release).paths, self.specification.hierarchy.leaf, checked.database
+        spine = [self.release / "spine" / path.name for path in areas]
+        self.folder.mkdir()
+        for name in (universe.name for universe in self.specification.universes):
+            out = self.folder / f"true-{name}.parquet"
+            database.execute(
+                sql.query("evaluation_truth", pieces=checked.pieces[name], spine=spine, leaf=leaf, out=out)
+            )
+            if database.execute(f"SELECT 1 FROM {sql.parquet(out)} WHERE part IS NULL LIMIT 1").fetchall():
+                return False
+        if self.kinds:
+            out = self.folder / "kinds.parquet"
+            database.execute(sql.query("evaluation_kinds", kinds=self.kinds, areas=areas, leaf=leaf, out=out))
+        return True
+
+    def pair_part(self, part: int) -> Ints:
+        """Store one part's leaves, and its share of each larger area. Returns levels by the sum of their rows."""
+        specification, path = self.specification, Listing(self.release).paths[part]
+        areas, leaf = read_file(path), specification.hierarchy.leaf
+        ids = areas[leaf].combine_chunks()
+        if self.kinds:
+            listed = self._part_of("kinds", part)
+            at = pc.index_in(ids, listed["leaf"].cast(pa.string()))
+            for number, kind in self.kinds.items():
+                areas = areas.append_column(kind, listed[f"kind{number}"].cast(pa.string()).take(at))
+        true, published = [], []
+        for universe in specification.universes:
+            rows = self._part_of(f"true-{universe.name}", part)
+            where = positions(rows["leaf"], ids), rows["cell"].to_numpy()
+            true.append(sp.csr_array((rows["n"].to_numpy(), where), shape=(len(ids), universe.domain.size)))
+            records = self.release / "microdata" / universe.name / path.name
+            published.append(tabulate(specification.hierarchy, universe, records, areas, self.folder)[0])
+        spine = positions(read_file(self.release / "spine" / path.name, [leaf])[leaf], ids)
+        on_spine = sp.csr_array(np.bincount(spine, minlength=len(ids))[:, None])
+        cells, larger, totals = sp.hstack([*true, *published, on_spine], format="csr"), [], []
+        for number, level, own, group in groupings(areas):
+            summed = sum_rows(cells, group, len(own))
+            lists = [pa.ListArray.from_arrays(summed.indptr, a.astype(np.int64)) for a in (summed.indices, summed.data)]
+            rows = pa.table([pa.repeat(number, len(own)), own, *lists], ["grouping", "geoid", "cells", "counts"])
+            totals.append(summed.sum(axis=0))
+            if level == leaf:
+                pq.write_table(rows, self.folder / f"leaves-{part}.parquet")
+            else:
+                larger.append(rows)
+        pq.write_table(pa.concat_tables(larger), self.folder / f"larger-{part}.parquet")
+        return np.array(totals)
+
+    def leaves(self, part: int) -> Pairs:
+        return self._pairs(self.specification.hierarchy.leaf, read_file(self.folder / f"leaves-{part}.parquet"))
+
+    def larger(self, level: str) -> Iterator[Pairs]:
+        """The areas of one level or kind above the leaves, in batches."""
+        sums = [self.folder / f"larger-{part}.parquet" for part in range(len(Listing(self.release).paths))]
+        lines = sum(len(table.lines) for table in self.specification.tables)
+        with sql.connect(self.folder, threads=1) as database:
+            text = sql.query("summary_cells", sums=sums, grouping=self.levels.index(level))
+            for batch in database.sql(text).to_arrow_reader(max(VALUES_PER_PART // lines, 100)):
+                yield self._pairs(level, pa.Table.from_batches([batch]))
+
+    def split(self, rows: Sparse) -> tuple[dict[str, Sparse], dict[str, Sparse]]:
+        """The true and the published cells in stored rows."""
+        names = [universe.name for universe in self.specification.universes]
+        starts = np.cumsum([0, *[universe.domain.size for universe in self.specification.universes] * 2])
+        blocks = [rows[:, starts[i] : starts[i + 1]] for i in range(2 * len(names))]
+        return dict(zip(names, blocks, strict=False)), dict(zip(names, blocks[len(names) :], strict=True))
+
+    def _pairs(self, level: str, rows: pa.Table) -> Pairs:
+        """Areas with no leaf on the spine are left out: they are empty by public knowledge."""
+        cells, counts = rows["cells"].combine_chunks(), rows["counts"].combine_chunks()
+        width = 2 * sum(universe.domain.size for universe in self.specification.universes) + 1
+        where = pc.list_parent_indices(cells).to_numpy(), cells.flatten().to_numpy()
+        matrix = sp.csr_array((counts.flatten().to_numpy(), where), shape=(len(rows), width))
+        kept = np.flatnonzero(matrix[:, [width - 1]].toarray())
+        return Pairs(level, rows["geoid"].combine_chunks().take(kept), *self.split(matrix[kept]))
+
+    def _part_of(self, name: str, part: int) -> pa.Table:
+        return pq.read_table(self.folder / f"{name}.parquet", filters=[("part", "=", part)], partitioning=None)

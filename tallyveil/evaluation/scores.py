@@ -1,0 +1,189 @@
+"""Sums over areas, from which every figure follows. They add up across batches, so no step needs a whole level."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from tallyveil.arrays import Bools, Floats, Ints, Sparse, indicator
+from tallyveil.evaluation.pairing import Pairing, Pairs
+from tallyveil.geography.public import Listing
+from tallyveil.outputs.inspection import positions
+from tallyveil.outputs.tables import SUMMARY
+from tallyveil.parquet import read_file, read_rows
+from tallyveil.spec.specification import Specification, Universe
+
+# Each class of leaves starts at this true population.
+SIZES = (0, 10, 50, 200, 1_000, 10_000)
+# A group's standing in a leaf, by its true share: over a half; over nothing, up to a tenth; nothing.
+STANDINGS = ("majority", "small_minority", "absent")
+Key = tuple[str | int, ...]
+
+
+@dataclass
+class Sums:
+    arrays: dict[Key, Floats] = field(default_factory=dict)
+
+    def add(self, key: Key, values: ArrayLike) -> None:
+        """Histograms grow to the longer of the two."""
+        short, long = sorted([np.array(values, float), self.arrays.get(key, np.zeros(0))], key=len)
+        if len(short):
+            long[: len(short)] += short
+        self.arrays[key] = long
+
+    def merge(self, other: "Sums") -> None:
+        for key, values in other.arrays.items():
+            self.add(key, values)
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreJob:
+    """One part's leaves, or else a whole level. `totals` is the sum of the level's stored rows."""
+
+    pairing: Pairing
+    level: str
+    part: int | None
+    totals: Sparse
+    children: Bools | None
+
+
+def score(job: ScoreJob) -> Sums:
+    pairing, specification, sums = job.pairing, job.pairing.specification, Sums()
+    listing = Listing(pairing.release)
+    name = SUMMARY if job.part is None else listing.paths[job.part].name
+    for pairs in pairing.larger(job.level) if job.part is None else [pairing.leaves(job.part)]:
+        if not len(pairs.ids):
+            continue
+        size = None if job.part is None else np.digitize(pairs.true["persons"].sum(axis=1), SIZES) - 1
+        _errors(specification, pairs, sums)
+        _segregation(specification, pairs, pairing.split(job.totals), sums)
+        if job.level in listing.groupings:
+            _coverage(specification, pairs, size, pairing.release / "intervals", name, sums)
+        if size is not None:
+            _sizes(pairs, size, sums)
+            _groups(specification, pairs, sums)
+            for side, counts in (("true", pairs.true), ("published", pairs.published)):
+                for rule, broken in _impossible(specification, counts, job.children):
+                    sums.add(("impossible", rule, side), [broken.sum()])
+            _invariant_units(specification, pairs, sums)
+    return sums
+
+
+@lru_cache(maxsize=16)
+def queries_of(universe: Universe) -> dict[str, Sparse]:
+    """Cells by answers, for every query that any level measures."""
+    domain, shares = universe.domain, universe.budget.query_shares if universe.budget else ()
+    axes = {"total": (), **{query.name: query.axes for level in shares for query, _ in level}}
+    axes["detailed"] = tuple(axis.name for axis in domain.attributes)
+    return {name: indicator(*domain.marginal(own)) for name, own in axes.items()}
+
+
+def _errors(specification: Specification, pairs: Pairs, sums: Sums) -> None:
+    errors = {name: pairs.published[name] - true for name, true in pairs.true.items()}
+    persons, total = specification.persons, errors["persons"].sum(axis=1).astype(float)
+    pooled = indicator(np.arange(persons.domain.size) % persons.cells_per_type, persons.cells_per_type)
+    cells = abs(errors["persons"] @ pooled).sum()
+    sums.add(("level", pairs.level), [len(total), np.abs(total).sum(), total.sum(), total @ total, cells])
+    for universe in specification.universes:
+        for name, answers in queries_of(universe).items():
+            sums.add(("query", pairs.level, universe.name, name), [abs(errors[universe.name] @ answers).sum()])
+    for table in specification.tables:
+        sums.add(("table", pairs.level, table.name), [abs(errors[table.universe] @ table.matrix).sum()])
+
+
+def _sizes(pairs: Pairs, size: Ints, sums: Sums) -> None:
+    error = (pairs.published["persons"] - pairs.true["persons"]).sum(axis=1)
+    for own in np.unique(size).tolist():
+        chosen = error[size == own].astype(float)
+        sums.add(("size", own), [len(chosen), chosen.sum(), chosen @ chosen, np.abs(chosen).sum()])
+
+
+def _groups(specification: Specification, pairs: Pairs, sums: Sums) -> None:
+    """For each line of a table and each standing: the leaves, their true count, and the sum of their errors."""
+    true, error = pairs.true["persons"], pairs.published["persons"] - pairs.true["persons"]
+    people = true.sum(axis=1)
+    for table in (table for table in specification.tables if table.universe == "persons"):
+        counts, errors, lines = (true @ table.matrix).tocoo(), error @ table.matrix, len(table.lines)
+        where = counts.row, counts.col
+        values = np.array([np.ones(counts.nnz), counts.data, errors[where] if counts.nnz else []])
+
+        def by_line(chosen: Any, values: Floats = values, line: Ints = counts.col, lines: int = lines) -> Floats:
+            return np.array([np.bincount(line[chosen], own[chosen], lines) for own in values], float)
+
+        everywhere = np.array([np.full(lines, len(people)), counts.sum(axis=0), errors.sum(axis=0)])
+        sums.add(("group", table.name, "majority"), by_line(2 * counts.data > people[counts.row]))
+        sums.add(("group", table.name, "small_minority"), by_line(10 * counts.data <= people[counts.row]))
+        sums.add(("group", table.name, "absent"), everywhere - by_line(slice(None)))
+        sums.add(("population", table.name), everywhere[1])
+
+
+def _segregation(
+    specification: Specification, pairs: Pairs, totals: tuple[dict[str, Sparse], dict[str, Sparse]], sums: Sums
+) -> None:
+    """The terms |g/G - (n - g)/(N - G)| / 2 of each line's dissimilarity index, for a group of g among n people."""
+    for side, counts, whole in zip(("true", "published"), (pairs.true, pairs.published), totals, strict=True):
+        people, everyone = counts["persons"].sum(axis=1), whole["persons"].sum()
+        for table in (table for table in specification.tables if table.universe == "persons"):
+            group, own = (whole["persons"] @ table.matrix).toarray()[0], (counts["persons"] @ table.matrix).tocoo()
+            group = np.where((group > 0) & (group < everyone), group, np.nan)
+            others = (everyone - group)[own.col]
+            # Start from the terms as if the group were absent everywhere, so that only its entries are visited.
+            terms = np.abs(own.data / group[own.col] - (people[own.row] - own.data) / others) - people[own.row] / others
+            index = people.sum() / (everyone - group) + np.bincount(own.col, terms, len(group))
+            sums.add(("dissimilarity", pairs.level, table.name, side), index / 2)
+
+
+def _impossible(
+    specification: Specification, counts: dict[str, Sparse], children: Bools | None
+) -> Iterator[tuple[str, Bools]]:
+    residence, units, persons = specification.residence, specification.units, counts["persons"]
+    at_home = np.ones(specification.persons.domain.size, bool)
+    if residence and units and residence.occupied is not None:
+        kind = units.type_of_cell[residence.occupied][0]
+        at_home = specification.persons.type_of_cell == kind
+        residents, occupied = persons @ at_home, counts["units"] @ residence.occupied
+        yield "occupancy", (occupied > residents) | (residents > occupied * residence.most[kind])
+    if children is not None:
+        yield "children_only", (persons @ (at_home & ~children) == 0) & (persons @ at_home > 0)
+
+
+def _invariant_units(specification: Specification, pairs: Pairs, sums: Sums) -> None:
+    if units := specification.units:
+        moved = (pairs.published["units"] - pairs.true["units"]) @ indicator(units.type_of_cell, units.types)
+        sums.add(("units_moved",), [abs(moved).sum()])
+
+
+def _coverage(
+    specification: Specification, pairs: Pairs, size: Ints | None, intervals: Path, name: str, sums: Sums
+) -> None:
+    """Over the cells whose true count is not zero: how many, how many are covered, their widths, and their errors."""
+    for table in (table for table in specification.tables if (intervals / table.name).is_dir()):
+        rows = _interval_rows(intervals / table.name / name, pairs)
+        true = (pairs.true[table.universe] @ table.matrix).tocsc()
+        if not true.nnz:
+            continue
+        low, high = np.empty((2, true.nnz))
+        for line, column in enumerate(table.columns):
+            own = slice(*true.indptr[line : line + 2])
+            low[own], high[own] = (rows[f"{column}_{end}"].to_numpy()[true.indices[own]] for end in ("low", "high"))
+        line_of = np.repeat(np.arange(len(table.lines)), np.diff(true.indptr))
+        error = np.abs((pairs.published[table.universe] @ table.matrix)[true.indices, line_of] - true.data)
+        covered = (low <= true.data) & (true.data <= high)
+        classes = {} if size is None else {own: size[true.indices] == own for own in range(len(SIZES))}
+        for which, chosen in {"all": np.ones(true.nnz, bool), **classes}.items():
+            if chosen.any():
+                key = pairs.level, table.name, which
+                sums.add(("coverage", *key), [chosen.sum(), covered[chosen].sum(), (high - low)[chosen].sum()])
+                sums.add(("errors", *key), np.bincount(error[chosen]))
+
+
+def _interval_rows(path: Path, pairs: Pairs) -> pa.Table:
+    keys = read_file(path, ["level", "geoid"])
+    own = np.flatnonzero(positions(keys["level"], pa.array([pairs.level])) == 0)
+    at = own[positions(pairs.ids, keys["geoid"].take(own).combine_chunks())]
+    return read_rows(path, range(at.min(), at.max() + 1)).take(at - at.min())

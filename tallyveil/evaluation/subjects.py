@@ -1,0 +1,89 @@
+"""Which releases can be compared with a configuration's input, and where the result may go."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tallyveil.atomic import require_new
+from tallyveil.errors import ConfigError
+from tallyveil.inputs.reading import missing_inputs
+from tallyveil.outputs.manifest import MANIFEST, Manifest, hash_files
+from tallyveil.spec.config import Config, load_config
+from tallyveil.spec.specification import Specification
+from tallyveil.workers import Workers
+
+FOLDERS_READ = ("areas/", "spine/", "microdata/", "intervals/")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A release under evaluation."""
+
+    name: str
+    folder: Path
+    manifest: Manifest
+
+    def require_intact(self, workers: Workers) -> None:
+        stated = self.manifest.files
+        unread = {name: digest for name, digest in stated.items() if not name.startswith(FOLDERS_READ)}
+        found = hash_files(self.folder, workers, unread)
+        for name in sorted(stated.keys() | found.keys()):
+            if name.startswith(FOLDERS_READ) and stated.get(name) != found.get(name):
+                raise ConfigError(f"{self.folder / name} is missing or has changed. Get a fresh copy of the release.")
+
+
+def open_subjects(path: Path, releases: Sequence[Path], out: Path) -> tuple[Config, list[Subject]]:
+    """The configuration for the releases' period, and the releases. Opens nothing confidential."""
+    folders = list(dict.fromkeys(release.resolve() for release in releases))
+    if not folders:
+        raise ConfigError("There is nothing to evaluate. Give the folder of at least one release.")
+    by_name = len({folder.name for folder in folders}) == len(folders)
+    subjects = [Subject(f.name if by_name else str(f), f, _manifest(f)) for f in folders]
+    written = load_config(path)
+    config = load_config(path, subjects[0].manifest.provenance.period)
+    if written.period and written.inputs.persons == config.inputs.persons:
+        config = written  # its input is of its own period, whatever the releases say
+    for subject in subjects:
+        made = subject.manifest.provenance
+        if (made.dataset, made.period) != (config.dataset, config.period):
+            raise ConfigError(
+                f"{subject.folder} is a release of {_title(made.dataset, made.period)}, and the input is of "
+                f"{_title(config.dataset, config.period)}. Give releases of one data set and period, with their "
+                "configuration."
+            )
+        if _layout(subject.manifest.specification) != _layout(config.specification):
+            raise ConfigError(
+                f"{subject.folder} has other levels or attributes than {path}. Give the configuration that made it."
+            )
+    if missing := missing_inputs(config):
+        raise ConfigError(f"Not found: {', '.join(missing)}. An evaluation needs the confidential input.")
+    _require_apart(out, path.absolute().parent / Path(config.document.service.releases).expanduser())
+    return config, subjects
+
+
+def _manifest(folder: Path) -> Manifest:
+    manifest = Manifest.read(folder)
+    try:
+        _ = manifest.specification, manifest.provenance, manifest.files
+    except (KeyError, TypeError, ValueError):
+        raise ConfigError(f"{folder / MANIFEST} is damaged or incomplete. Get a fresh copy of the release.") from None
+    return manifest
+
+
+def _require_apart(out: Path, releases: Path) -> None:
+    """Whoever copies a release, or the folder of all releases, must not take an evaluation along."""
+    require_new(out)
+    for folder in (out.resolve(), *out.resolve().parents):
+        if folder == releases.resolve() or ((folder / MANIFEST).exists() and (folder / "measurements").exists()):
+            raise ConfigError(
+                f"An evaluation is confidential, and {folder} is for publication. Choose an --out outside it."
+            )
+
+
+def _layout(specification: Specification) -> list[object]:
+    cells = [[(axis.name, axis.values) for axis in u.domain.attributes] for u in specification.universes]
+    return [specification.hierarchy.names, cells]
+
+
+def _title(dataset: str, period: str) -> str:
+    return f'"{dataset}"' + (f", period {period}" if period else "")
