@@ -84,7 +84,7 @@ def exact(number: float | Fraction) -> Fraction:
     return number if isinstance(number, Fraction) else Fraction(str(number))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=256, typed=True)  # 0.1 stands for 1/10, and Fraction(0.1) for a little more
 def table(mechanism: str, epsilon: float | Fraction) -> Table:
     """The mechanism's table, proved to keep epsilon."""
     if mechanism not in MECHANISMS:

@@ -24,7 +24,7 @@ def perturb_many(question: Question, values: NDArray[np.float64], bits: RandomBi
     width = len(question.table.reports)
     reports = np.empty(len(values), dtype=np.uint8)
     for start in range(0, len(values), CHUNK):
-        position = np.clip(values[start : start + CHUNK], question.low, question.high)
+        position = np.clip(values[start : start + CHUNK], question.low, question.high, dtype=np.float64)
         position -= question.low
         position /= question.high - question.low
         position *= steps

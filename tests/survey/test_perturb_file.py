@@ -95,8 +95,22 @@ def test_reports_hold_only_what_is_public_and_everyone_has_one(tmp_path):
     text = 'name,weight,limit,region\nAda,71.25,9,"a,""b"""\nBo,,,=1+1\n,,,\nCy,80,1,-8\n'
     rows = rows_of(perturbed(survey, tmp_path, text))
     assert list(rows[0]) == ["question", "s", "b", "format_version", "fingerprint", "report_id", "region"]
-    assert [row["region"] for row in rows] == ['a,"b"', "'=1+1", "", "-8"]
+    assert sorted(row["region"] for row in rows) == ["", "'=1+1", "-8", 'a,"b"']
     assert len({row["report_id"] for row in rows}) == 4
+
+
+def test_the_order_of_the_answers_does_not_show_in_the_reports(tmp_path, monkeypatch):
+    """At epsilon 20 the ends of the range give the same reports whatever the bits, so one seed gives one file."""
+    monkeypatch.setattr("tallyveil.survey.perturb_file.BATCH_ROWS", 100)
+    survey = survey_of({"mechanism": "three_way", "epsilon": 20}, groups=["region"])
+    rows, files = ["20,rare\n", *["20,North\n"] * 299, *["200,South\n"] * 300, *[",North\n"] * 300], []
+    for name, ordered in (("rising", rows), ("falling", rows[::-1])):
+        (tmp_path / name).mkdir()
+        files.append(rows_of(perturbed(survey, tmp_path / name, "weight,region\n" + "".join(ordered))))
+    assert files[0] == files[1]
+    kinds = [row["s"] + row["b"] for row in files[0]]
+    assert Counter(kinds) == {"10": 300, "11": 300, "00": 300}
+    assert all(70 < count < 130 for count in Counter(kinds[:300]).values())
 
 
 def test_an_empty_line_of_a_one_column_file_is_no_answer(tmp_path):
