@@ -11,6 +11,7 @@ from tallyveil.cli.evaluate import evaluate
 from tallyveil.cli.export import export
 from tallyveil.cli.import_pl import import_pl
 from tallyveil.cli.init import init
+from tallyveil.cli.plan import plan
 from tallyveil.cli.release import release
 from tallyveil.cli.synth import synth
 from tallyveil.cli.terminal import errors
@@ -25,6 +26,7 @@ app = typer.Typer(
 )
 app.command()(init)
 app.command()(check)
+app.command()(plan)
 app.command()(release)
 app.command()(verify)
 app.command()(export)

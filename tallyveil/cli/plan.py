@@ -1,0 +1,72 @@
+"""`tallyveil plan`."""
+
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tallyveil.cli.check import ConfigFile, Period
+from tallyveil.cli.terminal import console, say
+
+if TYPE_CHECKING:
+    from tallyveil.planning.wording import Grid, Section
+
+TARGET = 'Find the smallest budget for this, as in "tract totals within 5, 95% of the time". Repeat it for more.'
+RESERVE = "With targets: the part of the budget that is kept for the counts that have none."
+
+
+def plan(
+    config: ConfigFile,
+    target: Annotated[list[str] | None, typer.Option(help=TARGET)] = None,
+    epsilon: Annotated[list[float] | None, typer.Option(help="A budget to compare. Repeat it for more.")] = None,
+    reserve: Annotated[float, typer.Option(help=RESERVE)] = 0.02,
+    out: Annotated[Path, typer.Option(help="The page with the charts. It replaces an earlier plan.")] = Path(
+        "plan.html"
+    ),
+    period: Period = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Predict each table's error, and choose a budget. Reads no person file, and spends nothing."""
+    from tallyveil.planning.export import as_json
+    from tallyveil.planning.page import require_free, write_page
+    from tallyveil.planning.plan import make_plan
+    from tallyveil.planning.wording import sections
+    from tallyveil.spec.config import load_config
+    from tallyveil.workspace import Workspace
+
+    loaded = load_config(config, period)
+    require_free(out)
+    made = make_plan(loaded, Workspace.open(), target or (), epsilon or (), reserve)
+    write_page(made, out)
+    if json:
+        say(as_json(made))
+        return
+    say(f'Plan for "{made.dataset}". The person file was not opened, and nothing was spent.')
+    say(f"Charts, and every table at every budget: {out}")
+    for section in sections(made):
+        _show(section)
+    if not target:
+        level = loaded.specification.hierarchy.leaf
+        say(f'\nTo find the smallest budget for a target, add: --target "{level} totals within 5, 95% of the time"')
+
+
+def _show(section: "Section") -> None:
+    console.print(f"\n{section.title}", style="bold")
+    width = min(console.width, 110)
+    for part in section.parts:
+        if part.kind == "grid":
+            say(_aligned(part))
+        elif part.kind == "code":
+            say("\n" + part.text.rstrip())
+        else:
+            first, rest = {"item": ("- ", "  "), "warning": ("Warning: ", "")}.get(part.kind, ("", ""))
+            text = textwrap.fill(part.text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+            console.print(text, style="yellow" if part.kind == "warning" else None)
+
+
+def _aligned(grid: "Grid") -> str:
+    """Unlike rich's tables, this never shortens a figure to fit the terminal."""
+    rows = [grid.header, *grid.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)

@@ -1,0 +1,57 @@
+"""A plan as JSON, for scripts. An error that is null belongs to counts that are not measured."""
+
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+from tallyveil.planning.forecast import Forecast
+from tallyveil.planning.plan import Plan
+from tallyveil.privacy.accounting import Guarantee
+
+FORMAT_VERSION = 1
+
+
+def as_json(plan: Plan) -> str:
+    document = {
+        "format_version": FORMAT_VERSION,
+        "dataset": plan.dataset,
+        "levels": [asdict(grouping) for grouping in plan.groupings],
+        "budgets": [{"present": own.factor == 1, **_forecast(own)} for own in plan.forecasts],
+        "waste": [asdict(finding) for finding in plan.waste],
+        "splits": [{"split_by": own.split_by, "pieces": own.pieces, **_forecast(own.forecast)} for own in plan.splits],
+        "proposal": None,
+    }
+    if (proposal := plan.proposal) and plan.proposed:
+        document["proposal"] = {
+            "configuration": proposal.configuration,
+            "targets": [
+                {"target": str(own.target), "present": _finite(own.present), "proposed": own.proposed}
+                for own in proposal.outcomes
+            ],
+            "with_present_shares": proposal.with_present_shares and _guarantee(proposal.with_present_shares),
+            **_forecast(plan.proposed),
+        }
+    return json.dumps(document, indent=1, allow_nan=False)
+
+
+def _forecast(forecast: Forecast) -> dict[str, Any]:
+    errors = [
+        {
+            "table": table,
+            "level": level,
+            "exact": own.exact,
+            "standard_error": _finite(own.standard_error),
+            "within_95": _finite(own.within),
+        }
+        for (table, level), own in forecast.accuracy.items()
+    ]
+    return {**_guarantee(forecast.guarantee), "errors": errors}
+
+
+def _guarantee(guarantee: Guarantee) -> dict[str, float]:
+    return {"rho": float(guarantee.rho), "epsilon": guarantee.epsilon, "delta": float(guarantee.delta)}
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

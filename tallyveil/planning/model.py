@@ -1,0 +1,182 @@
+"""The errors that a budget gives the unbiased estimates: the covariances of `estimate.pooling`, without any data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tallyveil.arrays import Bools, Floats, Ints, Sparse
+from tallyveil.estimate import covariance as algebra
+from tallyveil.estimate.covariance import Basis, basis_of
+from tallyveil.estimate.evidence import margins_of
+from tallyveil.planning.outline import Outline
+from tallyveil.planning.sample import Sample
+from tallyveil.planning.spread import Spread
+from tallyveil.privacy.accounting import Mechanism, noise_for
+from tallyveil.spec.budget import Budget
+from tallyveil.spec.specification import Universe
+from tallyveil.spec.tables import Table
+
+# As in pooling, no measurement is weighed as if it were more precise than this.
+LEAST_VARIANCE = 1e-4
+# A count that keeps this part of its variance from before any measurement was not measured.
+UNMEASURED = 1e-6
+NUDGE = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Predicts `subjects`, each a table of the universe in a grouping, for any budget on the universe's queries."""
+
+    outline: Outline
+    universe: Universe
+    mechanism: Mechanism
+    subjects: Sequence[tuple[Table, str]]
+
+    def spreads(self, budget: Budget | None, discrete: bool = True) -> list[Spread]:
+        """One for each subject. Without `discrete`, noise is taken to have the variance that pooling assumes."""
+        if budget is None:
+            return [Spread(self.mechanism, np.zeros(0), np.zeros(0)) for _ in self.subjects]
+        stated = self._noise(budget)
+        assumed = np.maximum(stated, LEAST_VARIANCE)
+        cells = assumed[:, 1, -1].max()
+        coarsest = float(cells if np.isfinite(cells) else assumed[np.isfinite(assumed)].max())
+        found = self._variances(assumed, coarsest)
+        if discrete and (ratio := self._true_to_assumed(stated)).min() < 0.99:
+            # Pooling's weights are optimal for the assumed variances, so to first order they stay as they are when
+            # those change. The error under the true variances therefore lies along the tangent.
+            nudged = self._variances(assumed * (1 + NUDGE * (ratio - 1)), coarsest)
+            found = [np.maximum(own + (near - own) / NUDGE, 0) for own, near in zip(found, nudged, strict=True)]
+        spreads = []
+        for (table, grouping), variances, noisy in zip(self.subjects, found, self._noisy, strict=True):
+            sample = self.outline.sample(grouping)
+            before = algebra.DIFFUSE * coarsest * np.outer(sample.leaves, [len(line.cells) for line in table.lines])
+            variances = np.where(variances > UNMEASURED * before, np.inf, variances)
+            spreads.append(Spread(self.mechanism, variances[noisy], np.repeat(sample.weights, noisy.sum(axis=1))))
+        return spreads
+
+    @property
+    def _basis(self) -> Basis:
+        return basis_of(self.universe)
+
+    @cached_property
+    def _components(self) -> Ints:
+        """Components do not mix, so only the mean's and those that the tables reach need any work."""
+        count, size, _ = self._basis.shape
+        used = np.arange(count) == 0
+        for table in {table for table, _ in self.subjects}:
+            lines = table.matrix.T.toarray().astype(float).reshape(-1, self.universe.cells_per_type)
+            reach = np.abs(self._basis.rotate(lines)).reshape(len(table.lines) * size, -1).max(axis=0)
+            used[self._basis.component[reach > 1e-9]] = True
+        return np.flatnonzero(used)
+
+    @cached_property
+    def _noisy(self) -> list[Bools]:
+        """For each subject, sampled areas by lines: the counts that no invariant or rule settles."""
+        universe, masks = self.universe, []
+        possible = universe.allowed * (universe.type_of_cell == np.arange(universe.types)[:, None]).astype(np.int64)
+        whole = possible.sum(axis=1, keepdims=True)
+        for table, grouping in self.subjects:
+            sample = self.outline.sample(grouping)
+            present, counted = self._present(sample.types), possible @ table.matrix
+            if universe.name == "units":
+                masks.append(present @ ((counted > 0) & (counted < whole)))
+                continue
+            fixed = sample.depths <= (-1 if universe.invariant_depth is None else universe.invariant_depth)
+            masks.append((present @ (counted > 0)) & (~fixed[:, None] | (present @ (counted < whole))))
+        return masks
+
+    def _present(self, types: Ints) -> Bools:
+        return (types[:, None] >> np.arange(self.universe.types) & 1).astype(bool)
+
+    def _noise(self, budget: Budget) -> Floats:
+        """Depths by chain lengths by queries, in the order of `Basis.grams`. Infinite where nothing is measured."""
+        names = [*(query.name for query in margins_of(self.universe).queries), "detailed"]
+        depths = len(budget.level_shares)
+        variances = np.full((depths, depths + 1, len(names)), np.inf)
+        for depth, chains in enumerate(self._chains):
+            for chain in {1, *chains.tolist()} - {0}:
+                for query, amount in budget.spending(depth, chain):
+                    variances[depth, chain, names.index(query.name)] = noise_for(self.mechanism, amount).variance
+        return variances
+
+    def _true_to_assumed(self, stated: Floats) -> Floats:
+        """A discrete Gaussian's variance falls well short of its sigma^2 once that is below about 0.4."""
+        ratio, small = np.ones_like(stated), stated < 1
+        true = stated[small]
+        if self.mechanism is Mechanism.GAUSSIAN:
+            values = np.arange(-8, 9)
+            chances = np.exp(-(values**2) / (2 * true[:, None]))
+            true = chances @ values**2 / chances.sum(axis=1)
+        ratio[small] = true / np.maximum(stated[small], LEAST_VARIANCE)
+        return ratio
+
+    @cached_property
+    def _chains(self) -> list[Ints]:
+        return [chains[own.model] for chains, own in zip(self.outline.spine.chains, self.outline.classes, strict=True)]
+
+    def _variances(self, noise: Floats, coarsest: float) -> list[Floats]:
+        """For each subject, sampled areas by lines."""
+        subtrees, variances = self._upward(noise, coarsest), {}
+        for grouping in {grouping for _, grouping in self.subjects}:
+            sample = self.outline.sample(grouping)
+            covariances = np.zeros((len(sample.weights), *self._basis.shape))
+            covariances[:, self._components] = _final(sample, subtrees)
+            for table in {table for table, own in self.subjects if own == grouping}:
+                variances[table, grouping] = self._basis.line_variances(covariances, table)
+        return [variances[subject] for subject in self.subjects]
+
+    def _upward(self, noise: Floats, coarsest: float) -> list[Floats]:
+        """For each depth, each class's covariance from its own subtree."""
+        outline, universe, used = self.outline, self.universe, self._components
+        present = self._present(outline.spine.types[outline.classes[-1].model])
+        covariances = self._basis.unmeasured(present, coarsest)[:, used]
+        subtrees: list[Floats] = []
+        for depth in reversed(range(len(outline.classes))):
+            if subtrees:
+                covariances = _summed(outline.children[depth], covariances)
+            precision = self._basis.precision(1 / noise[depth])[:, used]
+            covariances = algebra.measured(covariances, precision[self._chains[depth]])
+            if universe.name == "persons" and depth == universe.invariant_depth:
+                covariances = algebra.total_known(covariances)[0]
+            subtrees.insert(0, covariances)
+        return subtrees
+
+
+def _final(sample: Sample, subtrees: list[Floats]) -> Floats:
+    """Each sampled area's covariance given every measurement: `algebra.given_parent`, for any set of subtrees.
+
+    Given the cells x of an area of the spine, the part of a sampled area that lies in it is A x plus independent
+    noise. A child has A = I if it is inside and A = 0 if it is outside. With V for a child's covariance from its
+    subtree, the parent has A = (sum of A_c V_c) (sum of V_c)^-1, and adds the noise sum of (A_c - A) V_c (A_c - A)'.
+    """
+    root = subtrees[0][0]
+    final = np.zeros((len(sample.weights), *root.shape))
+    final[sample.depths == 0] = root
+    gain, own_class = final[:0], sample.depths[:0]
+    for level in sample.overlaps:
+        below = subtrees[level.depth + 1]
+        inside, partial = _summed(level.inside, below), below[own_class]
+        toward = inside + _summed(level.gather, gain @ partial)
+        parent_gain = toward @ algebra.inverse(_summed(level.children, below))[level.family]
+        noise = _sandwich(parent_gain, _summed(level.outside, below))
+        noise += _summed(level.gather, _sandwich(gain - parent_gain[level.above], partial))
+        if level.inside.nnz:
+            noise += _sandwich(np.eye(root.shape[-1]) - parent_gain, inside)
+        if level.depth == 0:
+            noise += _sandwich(parent_gain, root)
+        final += _summed(level.by_area, noise)
+        gain, own_class = parent_gain, level.own_class
+    return final
+
+
+def _sandwich(outer: Floats, inner: Floats) -> Floats:
+    product: Floats = outer @ inner @ np.ascontiguousarray(outer.swapaxes(-1, -2))
+    return product
+
+
+def _summed(counts: Sparse, covariances: Floats) -> Floats:
+    shape = covariances.shape[1:]
+    sums: Floats = (counts @ covariances.reshape(len(covariances), int(np.prod(shape)))).reshape(-1, *shape)
+    return sums

@@ -1,0 +1,71 @@
+"""A plan as one self-contained page, with a chart for each table."""
+
+import math
+from pathlib import Path
+
+from markupsafe import Markup
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
+
+from tallyveil.atomic import atomic_file
+from tallyveil.errors import ConfigError
+from tallyveil.planning.plan import Plan
+from tallyveil.planning.wording import RANGE, budget_grid, sections
+from tallyveil.report import charts
+from tallyveil.report.page import render
+from tallyveil.spec.tables import Table
+
+MARK = b"<title>Tallyveil plan: "
+MOST_CHARTS = 12
+# The chart's floor: an error this small rounds to nothing.
+LEAST_SHOWN = 0.05
+
+
+def require_free(path: Path) -> None:
+    """Only an earlier plan may be replaced."""
+    try:
+        if path.exists():
+            with path.open("rb") as file:
+                if MARK not in file.read(1000):
+                    raise ConfigError(f"{path} exists, and is not a plan. Choose another file with --out.")
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be replaced: {error.strerror}. Name a file with --out.") from None
+
+
+def write_page(plan: Plan, path: Path) -> None:
+    tables = [
+        (table, _chart(plan, table) if number < MOST_CHARTS else None, budget_grid(plan, table, standard_errors=True))
+        for number, table in enumerate(plan.tables)
+    ]
+    page = render("plan.html", dataset=plan.dataset, sections=sections(plan), charted=RANGE, tables=tables)
+    try:
+        with atomic_file(path) as partial:
+            partial.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be written: {error.strerror}. Choose another file with --out.") from None
+
+
+def _chart(plan: Plan, table: Table) -> Markup | None:
+    lines = {
+        name: [max(forecast.accuracy[table.name, name].within, LEAST_SHOWN) for forecast in plan.forecasts]
+        for name in (grouping.name for grouping in plan.groupings)
+        if not (now := plan.present.accuracy[table.name, name]).exact and math.isfinite(now.within)
+    }
+    if not lines:
+        return None
+    epsilons = [max(forecast.guarantee.epsilon, 1e-9) for forecast in plan.forecasts]
+    with charts.figure() as figure:
+        axes = figure.subplots()
+        drawn = [
+            axes.loglog(epsilons, errors, marker="osD^v<>px"[number % 9], markersize=4, linewidth=1.2)[0]
+            for number, errors in enumerate(lines.values())
+        ]
+        present = axes.axvline(plan.present.guarantee.epsilon, color="#999999", linestyle=":")
+        axes.set_xticks(epsilons, [f"{epsilon:.3g}" for epsilon in epsilons])
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=20))
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_minor_locator(NullLocator())
+        axes.grid(axis="y", color="#e3e7ec")
+        axes.set(xlabel="epsilon (more privacy to the left)", ylabel="95% of counts are within")
+        figure.legend([*drawn, present], [*lines, "present budget"], loc="outside right upper")
+        return charts.svg(figure, f"The expected error of {table.name} at each level, against epsilon")

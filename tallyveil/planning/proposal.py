@@ -1,0 +1,117 @@
+"""A budget that meets accuracy targets, as configuration to paste."""
+
+import json
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+
+from tallyveil.planning.model import Model
+from tallyveil.planning.outline import Outline
+from tallyveil.planning.search import Search
+from tallyveil.planning.spread import Spread
+from tallyveil.planning.targets import Target
+from tallyveil.privacy.accounting import Guarantee, Mechanism, guarantee_of
+from tallyveil.spec.budget import Budget
+from tallyveil.spec.schema import SpecificationDocument
+from tallyveil.spec.specification import Specification, resolve
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The distances that a target's counts keep at its confidence: now, and under the proposal."""
+
+    target: Target
+    present: float
+    proposed: float
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """`specification` is what `configuration` gives once pasted. The universes in `untouched` have no target.
+
+    `with_present_shares` is the smallest budget if only its amount may change, or None if no amount will do.
+    """
+
+    configuration: str
+    specification: Specification
+    outcomes: tuple[Outcome, ...]
+    untouched: tuple[str, ...]
+    with_present_shares: Guarantee | None
+
+
+def propose(specification: Specification, outline: Outline, targets: Sequence[Target], reserve: float) -> Proposal:
+    present = {target: _spread(specification, outline, target) for target in targets}
+    best, rescaled, untouched = {}, [], []
+    for universe in specification.universes:
+        if not universe.budget:
+            continue
+        if own := [
+            target for target in present if target.table.universe == universe.name and not present[target].exact
+        ]:
+            search = Search(specification, universe, universe.budget, outline, own, reserve)
+            rescaled.append(search.with_present_shares())
+            choices = filter(None, [search.with_best_shares(), rescaled[-1]])
+            best[universe.name] = min(choices, key=lambda budget: budget.amount)
+        else:
+            untouched.append(universe.name)
+            rescaled.append(universe.budget)
+            best[universe.name] = universe.budget
+    configuration = _configuration(specification, best)
+    proposed = _pasted(specification, configuration)
+    outcomes = tuple(
+        Outcome(target, now.within(target.confidence), _spread(proposed, outline, target).within(target.confidence))
+        for target, now in present.items()
+    )
+    amount = sum((budget.amount for budget in rescaled if budget), Fraction(0))
+    unshared = guarantee_of(specification.mechanism, amount, specification.document.budget.delta)
+    return Proposal(configuration, proposed, outcomes, tuple(untouched), unshared if all(rescaled) else None)
+
+
+def _spread(specification: Specification, outline: Outline, target: Target) -> Spread:
+    universe = specification.universe(target.table.universe)
+    model = Model(outline, universe, specification.mechanism, [(target.table, target.grouping)])
+    return model.spreads(universe.budget)[0]
+
+
+def _configuration(specification: Specification, budgets: Mapping[str, Budget]) -> str:
+    levels, gaussian = specification.hierarchy.names, specification.mechanism is Mechanism.GAUSSIAN
+    amounts = {name: f"{'rho' if gaussian else 'epsilon'} = {_number(own.amount)}" for name, own in budgets.items()}
+    lines = ["[budget]", *([amounts.pop("persons")] if len(budgets) == 1 else [])]
+    lines.append(
+        f"delta = {_number(specification.document.budget.delta)}" if gaussian else 'mechanism = "discrete_laplace"'
+    )
+    for name, budget in budgets.items():
+        lines += ["", f"[{name}.budget]", *([amounts[name]] if amounts else [])]
+        lines.append(f"levels = {_inline(dict(zip(levels, budget.level_shares, strict=True)))}")
+        by_level = [_inline({query.name: share for query, share in shares}) for shares in budget.query_shares]
+        if len(set(by_level)) == 1:
+            lines.append(f"queries = {by_level[0]}")
+        else:
+            lines += [f"queries_at.{_key(level)} = {own}" for level, own in zip(levels, by_level, strict=True)]
+    return "\n".join(lines) + "\n"
+
+
+def _pasted(specification: Specification, configuration: str) -> Specification:
+    """The proposal read back as a user's file is, so that its predictions are those of the text."""
+    document, sections = specification.document.model_dump(), tomllib.loads(configuration, parse_float=Decimal)
+    document["budget"] = sections.pop("budget")
+    for name, section in sections.items():
+        document[name] |= section
+    return resolve(SpecificationDocument.model_validate(document))
+
+
+def _inline(shares: Mapping[str, Fraction]) -> str:
+    return "{ " + ", ".join(f"{_key(name)} = {_number(share)}" for name, share in shares.items()) + " }"
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"\w+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
+
+
+def _number(value: Fraction) -> str:
+    """A decimal where a short one is exact, and else a fraction."""
+    text = f"{float(value):.12g}"
+    return text if Fraction(text) == value else f'"{value}"'

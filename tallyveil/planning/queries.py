@@ -1,0 +1,33 @@
+"""Which marginal a set of tables calls for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse as sp
+
+from tallyveil.arrays import Sparse, sum_rows
+from tallyveil.spec.budget import Query, resolve_query
+from tallyveil.spec.specification import Universe
+from tallyveil.spec.tables import Table
+
+
+def coarsest_query(universe: Universe, tables: Sequence[Table]) -> Query:
+    """A small marginal whose answers add up to every line: each attribute is dropped or recoded if it can be."""
+    domain = universe.domain
+    lines = sp.hstack([table.matrix for table in tables], format="csr")[np.flatnonzero(universe.allowed)]
+    axes = [axis.name for axis in domain.attributes]
+    for attribute in domain.attributes:
+        others = [name for name in axes if name != attribute.name]
+        recodes = sorted((a for a in domain.recodes if a.attribute == attribute.name), key=lambda a: len(a.values))
+        choices = [others, *([*others, recode.name] for recode in recodes)]
+        axes = next((choice for choice in choices if _adds_up(universe, choice, lines)), axes)
+    return resolve_query("tables", "*".join(axes) or "total", domain)
+
+
+def _adds_up(universe: Universe, axes: list[str], lines: Sparse) -> bool:
+    """Whether each line takes an answer's possible cells whole or not at all, and no cell that is left out."""
+    answer, size = universe.domain.marginal(axes)
+    answer = answer[universe.allowed]
+    taken = sum_rows(lines, answer, size).tocoo()
+    cells = np.bincount(answer[answer >= 0], minlength=size)
+    return bool(taken.sum() == lines.sum() and (taken.data == cells[taken.row]).all())

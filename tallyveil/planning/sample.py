@@ -1,0 +1,112 @@
+"""A public sample of one level's or kind's areas, and how each lies across the spine.
+
+A published area, on the spine or off it, is a set of whole subtrees. The spine's areas above those hold only a part
+of it. An overlap is one such pair: a sampled area, and an area of the spine that it partly covers.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallyveil.arrays import Floats, Ints, Sparse
+from tallyveil.planning.classes import Classes, children_by_class, counts
+from tallyveil.planning.spine import Spine
+
+FEWEST_AREAS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Overlaps:
+    """The overlaps at one depth. The matrices of children have a column for each class of the level below."""
+
+    depth: int
+    by_area: Sparse  # sampled areas by overlaps
+    own_class: Ints  # the class of each overlap's area of the spine
+    family: Ints  # its row in `children`
+    children: Sparse
+    inside: Sparse  # its children that lie wholly in the sampled area
+    outside: Sparse  # and those that lie wholly out of it
+    above: Ints  # for each overlap one level down, the overlap here that holds it
+    gather: Sparse  # the same as a matrix: overlaps here by overlaps one level down
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Each sampled area stands for `weights` of the `areas`. `depths` is how deep its deepest whole subtree starts."""
+
+    areas: int
+    weights: Floats
+    types: Ints
+    leaves: Ints
+    depths: Ints
+    overlaps: tuple[Overlaps, ...]
+
+
+def sample_of(spine: Spine, classes: list[Classes], grouping: str, most: int) -> Sample:
+    """Every area if there are `most` or fewer, and fewer of them where each straddles many families."""
+    tops, straddled = _subtrees(spine, spine.groupings[grouping])
+    areas = int(spine.groupings[grouping].max()) + 1
+    types, leaves, depths, siblings, pieces = np.zeros((5, areas), np.int64)
+    for depth, (top, area) in enumerate(tops):
+        np.bitwise_or.at(types, area, spine.types_under[depth][top])
+        np.add.at(leaves, area, spine.leaves_under[depth][top])
+        np.add.at(pieces, area, 1)
+        depths[area] = depth
+        if depth:
+            siblings[area] = np.diff(spine.starts[depth - 1])[spine.parents[depth][top]]
+    wanted = min(most, max(FEWEST_AREAS, 4 * most * areas // max(straddled, 1)))
+    chosen, weights = _choose(types, np.lexsort([leaves, siblings, pieces, depths, types]), wanted)
+    number = np.full(areas, -1)
+    number[chosen] = np.arange(len(chosen))
+    tops = [(top[number[area] >= 0], number[area][number[area] >= 0]) for top, area in tops]
+    overlaps = _overlaps(spine, classes, tops, len(chosen))
+    return Sample(areas, weights, types[chosen], leaves[chosen], depths[chosen], overlaps)
+
+
+def _subtrees(spine: Spine, of_leaves: Ints) -> tuple[list[tuple[Ints, Ints]], int]:
+    """For each depth, the tops of the largest subtrees within one area, and that area. Then the count of overlaps."""
+    least, greatest = spine.folded(np.minimum, of_leaves), spine.folded(np.maximum, of_leaves)
+    tops, straddled = [], 0
+    for depth, area in enumerate(least):
+        mixed_above = (least[depth - 1] != greatest[depth - 1])[spine.parents[depth]] if depth else True
+        top = np.flatnonzero((area == greatest[depth]) & (area >= 0) & mixed_above)
+        tops.append((top, area[top]))
+        straddled += len(np.unique(area[top] * len(area) + spine.parents[depth][top]))
+    return tops, straddled
+
+
+def _choose(types: Ints, order: Ints, wanted: int) -> tuple[Ints, Floats]:
+    """A systematic sample along `order`. Rare residence types get more than their part, as tables single them out."""
+    if len(order) <= wanted:
+        return np.arange(len(order)), np.ones(len(order))
+    _, sizes = np.unique(types, return_counts=True)
+    parts = np.cbrt(sizes) / np.cbrt(sizes).sum()
+    chance = np.repeat(np.minimum(wanted * parts / sizes, 1), sizes)
+    taken = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + 0.5), prepend=0))
+    return order[taken], 1 / chance[taken]
+
+
+def _overlaps(
+    spine: Spine, classes: list[Classes], tops: list[tuple[Ints, Ints]], sampled: int
+) -> tuple[Overlaps, ...]:
+    """From the deepest overlaps up to the root."""
+    levels = []
+    partial = partial_area = np.zeros(0, np.int64)
+    for depth in reversed(range(spine.leaf_depth)):
+        (top, top_area), below, size = tops[depth + 1], classes[depth + 1], len(spine.parents[depth])
+        child, area = np.concatenate([top, partial]), np.concatenate([top_area, partial_area])
+        if not len(child):
+            continue
+        pairs, pair = np.unique(area * size + spine.parents[depth + 1][child], return_inverse=True)
+        partial_area, partial = np.divmod(pairs, size)
+        parents, family = np.unique(partial, return_inverse=True)
+        children, shape = children_by_class(spine, depth, parents, below), (len(pairs), len(below.model))
+        inside = counts(pair[: len(top)], below.of[top], shape)
+        outside = children[family] - counts(pair, below.of[child], shape)
+        own, above = classes[depth].of[partial], pair[len(top) :]
+        by_area, gather = (
+            counts(rows, np.arange(len(rows)), (n, len(rows)))
+            for rows, n in ((partial_area, sampled), (above, len(pairs)))
+        )
+        levels.append(Overlaps(depth, by_area, own, family, children, inside, outside, above, gather))
+    return tuple(levels)

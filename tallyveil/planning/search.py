@@ -1,0 +1,184 @@
+"""The smallest budget of one universe that meets some targets, and its shares.
+
+scipy's SLSQP finds the shares on a small outline. The amount is then settled on the full one, so the targets are met
+however good the shares are.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from decimal import ROUND_CEILING, Context
+from fractions import Fraction
+from functools import cache, cached_property
+
+import numpy as np
+from scipy.optimize import brentq, minimize
+
+from tallyveil.arrays import Bools, Floats
+from tallyveil.estimate.covariance import basis_of
+from tallyveil.estimate.evidence import margins_of
+from tallyveil.planning.model import Model
+from tallyveil.planning.outline import Outline
+from tallyveil.planning.queries import coarsest_query
+from tallyveil.planning.targets import Target
+from tallyveil.privacy.accounting import Mechanism
+from tallyveil.spec.budget import SMALLEST_BUDGET, Budget, Query, resolve_query
+from tallyveil.spec.specification import Specification, Universe
+
+SMALL_OUTLINE = 24
+# Shares are written as decimals with this many parts, and a query under LEAST_SHARE of its level is dropped.
+PARTS, LEAST_SHARE = 100_000, 0.002
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """`reserve` is the part of the budget kept for the cells, evenly over the levels, so that no table goes blind."""
+
+    specification: Specification
+    universe: Universe
+    present: Budget
+    outline: Outline
+    targets: Sequence[Target]
+    reserve: float
+
+    def with_present_shares(self) -> Budget | None:
+        """None if the present queries leave a target's counts unmeasured."""
+        return self._least_amount(self.present)
+
+    def with_best_shares(self) -> Budget:
+        small = self._model(Outline(self.outline.spine, SMALL_OUTLINE), self._budget(np.ones(self._open.sum())))
+        # Laplace precision grows with the square of the budget, which makes local optima.
+        starts = [self._direct(0.05)] if self._gaussian else [self._direct(0.05), self._direct(1)]
+        budgets = []
+        for start in starts:
+            amounts = self._optimise(small, start, np.ones(len(self.targets)))
+            if len(self.targets) > 1:
+                # The small outline errs differently on each target, which upsets their balance.
+                budget = self._budget(amounts)
+                full = self._excess(self._model(self.outline, budget), budget)
+                amounts = self._optimise(small, amounts, full / self._excess(small, budget, discrete=False))
+            budgets.append(self._least_amount(self._rounded(self._budget(amounts))))
+        return min(filter(None, budgets), key=lambda budget: budget.amount)
+
+    @property
+    def _gaussian(self) -> bool:
+        return self.specification.mechanism is Mechanism.GAUSSIAN
+
+    @cached_property
+    def _own_queries(self) -> list[Query]:
+        return [self._pooled(coarsest_query(self.universe, [target.table])) for target in self.targets]
+
+    @cached_property
+    def _queries(self) -> list[Query]:
+        """The query that gets the reserve, then the total and each target's own marginal."""
+        universe = self.universe
+        cells, total = (resolve_query("queries", name, universe.domain) for name in ("detailed", "total"))
+        if all(query != cells for shares in self.present.query_shares for query, _ in shares):
+            tables = [table for table in self.specification.tables if table.universe == universe.name]
+            cells = self._pooled(coarsest_query(universe, [*tables, *(target.table for target in self.targets)]))
+        return list(dict.fromkeys([cells, total, *self._own_queries]))
+
+    def _pooled(self, query: Query) -> Query:
+        """The query, or its attributes in full if pooling would have to leave out its recodes."""
+        domain, levels = self.universe.domain, len(self.present.level_shares)
+        budget = replace(self.present, query_shares=(((query, Fraction(1)),),) * levels)
+        trial = replace(self.universe, budget=budget)
+        if not margins_of(trial).queries or basis_of(trial).pooled.all():
+            return query
+        return resolve_query("queries", "*".join(domain.axes[name].attribute for name in query.axes), domain)
+
+    @cached_property
+    def _open(self) -> Bools:
+        """Levels by queries: all but the invariant totals."""
+        chosen = np.ones((len(self.present.level_shares), len(self._queries)), bool)
+        if self.universe.invariant_depth is not None:
+            chosen[: self.universe.invariant_depth + 1, 1:] = [query.name != "total" for query in self._queries[1:]]
+        return chosen
+
+    def _direct(self, elsewhere: float) -> Floats:
+        """A start that measures each target's own marginal at its own level, and everything else a little."""
+        names = self.specification.hierarchy.names
+        amounts = np.full(self._open.shape, elsewhere)
+        for target, query in zip(self.targets, self._own_queries, strict=True):
+            depth = names.index(target.grouping) if target.grouping in names else -2
+            amounts[depth, self._queries.index(query)] = 1
+        start: Floats = amounts[self._open] / amounts[self._open].sum()
+        return start
+
+    def _budget(self, amounts: Floats) -> Budget:
+        """The budget that spends `amounts` on the open levels and queries, and the reserve on top."""
+        table = np.zeros(self._open.shape)
+        table[self._open] = np.maximum(amounts, 0)
+        table[:, 0] += table.sum() * self.reserve / (1 - self.reserve) / len(table)
+        shares = [
+            tuple((query, Fraction(own / row.sum())) for query, own in zip(self._queries, row, strict=True) if own)
+            for row in table
+        ]
+        return Budget(Fraction(table.sum()), tuple(map(Fraction, table.sum(axis=1) / table.sum())), tuple(shares))
+
+    def _model(self, outline: Outline, budget: Budget) -> Model:
+        subjects = [(target.table, target.grouping) for target in self.targets]
+        return Model(outline, replace(self.universe, budget=budget), self.specification.mechanism, subjects)
+
+    def _excess(self, model: Model, budget: Budget, discrete: bool = True) -> Floats:
+        """For each target, about how many times this budget it needs."""
+        spreads = zip(self.targets, model.spreads(budget, discrete), strict=True)
+        ratios = np.array([spread.within(target.confidence) / target.distance for target, spread in spreads])
+        return np.maximum(ratios, 1e-9) ** (2 if self._gaussian else 1)
+
+    def _optimise(self, model: Model, start: Floats, correction: Floats) -> Floats:
+        """Precision, 1 / excess, is close to linear in the amounts, so SLSQP needs few steps."""
+
+        def excess(amounts: Floats) -> Floats:
+            return correction * self._excess(model, self._budget(amounts), discrete=False)
+
+        start = start * _least_factor(lambda factor: excess(factor * start).max())
+        scale = start.sum()
+        result = minimize(
+            np.sum,
+            start / scale,
+            jac=np.ones_like,
+            method="SLSQP",
+            bounds=[(0, 2)] * len(start),
+            # tanh flattens the targets that are met with room to spare.
+            constraints={"type": "ineq", "fun": lambda x: np.tanh(1 / excess(scale * x + 1e-12 * start) - 1)},
+            options={"eps": 1e-5, "ftol": 1e-4, "maxiter": 40},
+        )
+        found: Floats = scale * result.x
+        return found if found.sum() > 0 and found.sum() * excess(found).max() < scale else start
+
+    def _rounded(self, budget: Budget) -> Budget:
+        by_level = []
+        for shares in budget.query_shares:
+            kept = {query: share for query, share in shares if share >= LEAST_SHARE or query == self._queries[0]}
+            by_level.append(tuple(zip(kept, _decimals(list(kept.values())), strict=True)))
+        return Budget(budget.amount, _decimals(budget.level_shares), tuple(by_level))
+
+    def _least_amount(self, budget: Budget) -> Budget | None:
+        """These shares with the least amount, to three digits, that meets every target."""
+        model = self._model(self.outline, budget)
+        least = _least_factor(lambda amount: self._excess(model, replace(budget, amount=Fraction(amount))).max())
+        if math.isinf(least):
+            return None
+        amount = Fraction(Context(prec=3, rounding=ROUND_CEILING).create_decimal_from_float(least))
+        return replace(budget, amount=max(amount, SMALLEST_BUDGET))
+
+
+def _least_factor(excess: Callable[[float], float]) -> float:
+    """Where `excess`, which falls about as 1 / factor, has just come down to 1. Infinite if it never does."""
+    shortfall = cache(lambda log_factor: math.log(excess(math.exp(log_factor))))
+    if math.isinf(low := shortfall(0.0)):
+        return math.inf
+    high, step = low, 0.002
+    while shortfall(low) <= 0:
+        low, high, step = low - step, low, 4 * step
+    while shortfall(high) > 0:
+        low, high, step = high, high + step, 4 * step
+    return math.exp(brentq(shortfall, low, high, xtol=1e-5) + 2e-5)
+
+
+def _decimals(shares: Sequence[Fraction]) -> tuple[Fraction, ...]:
+    """Positive decimals in nearly these proportions that add to exactly 1."""
+    parts = [max(round(PARTS * share / sum(shares)), 1) for share in shares]
+    parts[parts.index(max(parts))] += PARTS - sum(parts)
+    return tuple(Fraction(part, PARTS) for part in parts)

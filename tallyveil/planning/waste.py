@@ -1,0 +1,160 @@
+"""Budget that buys nothing, or less than it could."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from tallyveil.estimate.covariance import basis_of
+from tallyveil.estimate.evidence import margins_of
+from tallyveil.planning.forecast import amount_of
+from tallyveil.planning.queries import coarsest_query
+from tallyveil.planning.spine import Spine
+from tallyveil.privacy.accounting import Mechanism, noise_for
+from tallyveil.spec.budget import Budget, Query
+from tallyveil.spec.specification import Specification, Universe
+
+# Only children are worth a word where they hold this part of a level's leaves.
+MANY_ONLY_CHILDREN = 0.25
+# Below these stated variances, noise is other than zero less than once in a thousand draws.
+SILENT = {Mechanism.GAUSSIAN: 0.065, Mechanism.LAPLACE: 0.001}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`share` is the part of the whole budget concerned, for a leaf drawn at random."""
+
+    kind: str
+    share: float
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Spending:
+    """What each query at each depth really gets, once only children's budgets have moved up."""
+
+    specification: Specification
+    universe: Universe
+    budget: Budget
+    spine: Spine
+
+    def share(self, places: Sequence[tuple[int, Query]]) -> float:
+        spent = 0.0
+        for depth in {depth for depth, _ in places}:
+            leaves = np.bincount(self.spine.chains[depth], self.spine.leaves_under[depth]) / len(self.spine.types)
+            for chain, part in enumerate(leaves):
+                spent += part * sum(
+                    own for query, own in self.budget.spending(depth, chain) if (depth, query) in places
+                )
+        return float(spent / amount_of(self.specification))
+
+    @property
+    def places(self) -> list[tuple[int, Query]]:
+        return [(depth, query) for depth, shares in enumerate(self.budget.query_shares) for query, _ in shares]
+
+    def finding(self, kind: str, places: Sequence[tuple[int, Query]], problem: str, fix: str) -> Finding:
+        names, share = self.specification.hierarchy.names, self.share(places)
+        depths = sorted({depth for depth, _ in places})
+        levels = "every level" if len(depths) == len(names) else ", ".join(names[depth] for depth in depths)
+        queries = ", ".join(dict.fromkeys(f"`{query.name}`" for _, query in places))
+        cost = f"This takes {_percent(share)} of the budget."
+        if not share:
+            cost = "It costs nothing here, but only because every such area is an only child."
+        return Finding(
+            kind, share, f"{self.universe.name.capitalize()}, {queries} at {levels}: {problem}. {cost} {fix}."
+        )
+
+
+def waste_of(specification: Specification, spine: Spine) -> list[Finding]:
+    """The costliest first, and then the levels of only children."""
+    findings: list[Finding] = []
+    for universe in specification.universes:
+        if universe.budget:
+            findings += _of_universe(Spending(specification, universe, universe.budget, spine))
+    return [*sorted(findings, key=lambda finding: -finding.share), *_only_children(specification, spine)]
+
+
+def _of_universe(spending: Spending) -> Iterator[Finding]:
+    """Each query at each level is named once, under the first rule that it breaks."""
+    specification, universe, left = spending.specification, spending.universe, spending.places
+    away = "Give that share to the level's other queries, or to other levels"
+
+    def take(kind: str, places: list[tuple[int, Query]], problem: str, fix: str) -> Iterator[Finding]:
+        if places := [place for place in places if place in left]:
+            left[:] = [place for place in left if place not in places]
+            yield spending.finding(kind, places, problem, fix)
+
+    known = [(depth, query) for depth, query in left if _is_known(universe, spending.spine, depth, query)]
+    yield from take(
+        "invariant", known, "the answers are invariants, published exactly, so measuring them adds nothing", away
+    )
+    tables = [table for table in specification.tables if table.universe == universe.name]
+    if not tables:
+        fix = f"Add a table of {universe.name}, or lower `{universe.name}.budget`"
+        yield from take("unneeded", left, f"no table counts {universe.name}, so only the microdata gain", fix)
+        return
+    unpooled = [
+        query for query, used in zip(margins_of(universe).queries, basis_of(universe).pooled, strict=True) if not used
+    ]
+    problem = "the recoded attributes are too large to pool, so the unbiased estimates leave this out"
+    yield from take(
+        "unpooled", [place for place in left if place[1] in unpooled], problem, "Query the attributes themselves"
+    )
+    needs = [_attributes(universe, coarsest_query(universe, [table])) for table in tables]
+    for query in dict.fromkeys(query for _, query in left):
+        own, places = _attributes(universe, query), [place for place in left if place[1] == query]
+        if universe.name == "units" and universe.types > 1:
+            own -= {universe.domain.attributes[0].name}  # a split by type is known in advance
+        if unused := own.difference(*needs):
+            problem = f"no table tells {' or '.join(sorted(unused))} apart, so only the microdata gain from that detail"
+            yield from take("unneeded", places, problem, "Use a query without it")
+        elif query.name != "detailed" and not any(own <= need for need in needs):
+            yield from take("unneeded", places, "no table crosses these attributes", "Use the tables' own marginals")
+    mechanism = specification.mechanism
+    silent = [
+        (depth, query)
+        for depth in range(len(specification.hierarchy.names))
+        for query, amount in spending.budget.spending(depth, 1)
+        if noise_for(mechanism, amount).variance < SILENT[mechanism]
+    ]
+    problem = "the noise is zero over 999 times in 1,000, so these counts are all but unprotected"
+    yield from take("noiseless", silent, problem, "A smaller budget would be about as accurate")
+
+
+def _attributes(universe: Universe, query: Query) -> set[str]:
+    axes = [universe.domain.axes[name] for name in query.axes]
+    return {axis.attribute for axis in axes if len(set(axis.group)) > 1}
+
+
+def _is_known(universe: Universe, spine: Spine, depth: int, query: Query) -> bool:
+    """Whether the query sets no two cells apart that count toward the same invariant."""
+    if universe.invariant_depth is None or depth > universe.invariant_depth:
+        return False
+    possible = universe.allowed & (spine.types_under[0][0] >> universe.type_of_cell & 1).astype(bool)
+    answer = universe.domain.marginal(query.axes)[0][possible]
+    invariant = universe.type_of_cell[possible] * (universe.name == "units")
+    return np.unique([invariant, answer], axis=1).shape[1] == len(np.unique(invariant))
+
+
+def _only_children(specification: Specification, spine: Spine) -> Iterator[Finding]:
+    names, budgets = specification.hierarchy.names, [own.budget for own in specification.universes if own.budget]
+    for depth, name in enumerate(names):
+        alone = spine.chains[depth] == 0
+        part = spine.leaves_under[depth][alone].sum() / len(spine.types)
+        if part < MANY_ONLY_CHILDREN:
+            continue
+        level = sum((budget.amount * budget.level_shares[depth] for budget in budgets), Fraction(0))
+        share = float(part * level / amount_of(specification))
+        which = f"Every {name} is" if alone.all() else f"{alone.sum():,} of the {len(alone):,} {name} areas are each"
+        yield Finding(
+            "only_children",
+            share,
+            f"{which} the only one in its {names[depth - 1]}, and is not measured. Their {_percent(share)} of the "
+            f"budget is not lost, but is spent higher up, on that level's queries and not on those set for {name}. "
+            "Check that those are the queries that you want.",
+        )
+
+
+def _percent(share: float) -> str:
+    return "under 0.1%" if share < 0.001 else f"{share:.1%}"

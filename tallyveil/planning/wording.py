@@ -1,0 +1,197 @@
+"""A plan in plain words and tables, which the terminal and the page both show."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tallyveil.planning.forecast import Accuracy, Forecast
+from tallyveil.planning.plan import Plan
+from tallyveil.planning.proposal import Proposal
+from tallyveil.privacy.accounting import Guarantee, Mechanism
+from tallyveil.spec.tables import Table
+
+
+@dataclass(frozen=True)
+class Text:
+    kind: Literal["paragraph", "warning", "item", "code"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The first column names the rows, and the others hold figures."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    kind: Literal["grid"] = "grid"
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: Sequence[Text | Grid]
+
+
+RANGE = "Other budgets"
+
+
+def sections(plan: Plan) -> list[Section]:
+    found = [
+        Section("The budget", list(_budget(plan))),
+        Section("Expected error", list(_errors(plan))),
+        Section(RANGE, list(_range(plan))),
+        Section("Waste", [Text("item", own.text) for own in plan.waste] or [_paragraph("None was found.")]),
+    ]
+    if plan.splits:
+        found.append(Section("Splitting the spine", list(_splits(plan))))
+    if plan.proposal and plan.proposed:
+        found.append(
+            Section("The smallest budget for your targets", list(_proposal(plan, plan.proposal, plan.proposed)))
+        )
+    return found
+
+
+def budget_grid(plan: Plan, table: Table, standard_errors: bool = False) -> Grid:
+    """One table's errors, a row for each budget."""
+    rows = []
+    for forecast in plan.forecasts:
+        figures = _figures(plan, forecast, table)
+        if standard_errors:
+            own = [forecast.accuracy[table.name, grouping.name].standard_error for grouping in plan.groupings]
+            figures = [
+                f"{text} ({_figure(e)})" if 0 < e < math.inf else text for text, e in zip(figures, own, strict=True)
+            ]
+        epsilon = _amount(forecast.guarantee.epsilon) + (" (now)" if forecast.factor == 1 else "")
+        rows.append([epsilon, _amount(float(forecast.guarantee.rho)), *figures])
+    return Grid(["epsilon", "rho", *_names(plan)], rows)
+
+
+def _budget(plan: Plan) -> Iterator[Text]:
+    guarantee = plan.present.guarantee
+    pure = plan.specification.mechanism is Mechanism.LAPLACE
+    slack = "" if pure else f", apart from a chance of delta = {float(guarantee.delta):g}"
+    yield _paragraph(f"This configuration spends {_guarantee(guarantee)}{', as pure differential privacy' * pure}.")
+    yield _paragraph(
+        "A release adds random noise to counts. The budget limits what it can reveal about any one person: a smaller "
+        "budget means more noise and more privacy. Epsilon is the usual figure to quote. If one person's record were "
+        f"different, no result would become more than e^epsilon times as likely{slack}. Rho is the same budget in the "
+        "unit that the ledger keeps, because the rhos of several releases simply add up. Invariants are published "
+        "exactly, and are not protected."
+    )
+
+
+def _errors(plan: Plan) -> Iterator[Text | Grid]:
+    yield _paragraph("In each table, 95% of the counts are expected to be within this many of the truth.")
+    areas = ["(areas)", *(f"{grouping.areas:,}" for grouping in plan.groupings)]
+    yield Grid(["table", *_names(plan)], [*_rows(plan, plan.present), areas])
+    yield from _unmeasured(plan, plan.present)
+    yield _paragraph(
+        "These are the errors of the unbiased estimates, in a release's estimates/ folder. The published tables also "
+        "use the fact that no count is negative, so where most counts are small they usually come closer than this."
+    )
+    if sampled := [f"{own.name} ({own.sampled:,})" for own in plan.groupings if own.sampled < own.areas]:
+        yield _paragraph(f"A fixed sample of the public list of areas stands for: {', '.join(sampled)}.")
+    if plan.grouped:
+        yield _paragraph("Areas of nearly the same size, with the same types of residence, were treated as alike.")
+    if plan.scattered:
+        yield _paragraph(f"Too scattered across the levels to predict: {', '.join(plan.scattered)}.")
+
+
+def _range(plan: Plan) -> Iterator[Text | Grid]:
+    rule = "twice the epsilon" if plan.specification.mechanism is Mechanism.LAPLACE else "four times the rho"
+    yield _paragraph(f"Halving an error takes about {rule}. With the same shares, 95% of the totals are within:")
+    yield budget_grid(plan, plan.tables[0])
+
+
+def _splits(plan: Plan) -> Iterator[Text | Grid]:
+    level, totals = plan.specification.hierarchy.names[-2], plan.tables[0]
+    yield _paragraph(
+        f"The spine is the tree of areas that get measured. `split_by` cuts each {level} along the borders of other "
+        f"kinds of area, and measures the pieces. Those kinds gain, and a {level} that is cut pays for it. The budget "
+        "stays the same. 95% of the totals are within:"
+    )
+    rows = []
+    for split in sorted(plan.splits, key=lambda split: bool(split.split_by)):
+        name = json.dumps(split.split_by, ensure_ascii=False) + (" (now)" if split is plan.splits[0] else "")
+        rows.append([name, f"{split.pieces:,}", *_figures(plan, split.forecast, totals)])
+    yield Grid(["split_by", "pieces", *_names(plan)], rows)
+
+
+def _proposal(plan: Plan, proposal: Proposal, proposed: Forecast) -> Iterator[Text | Grid]:
+    rows = [
+        [
+            str(own.target),
+            _distance(own.present),
+            "yes" if own.present <= own.target.distance else "no",
+            _distance(own.proposed),
+        ]
+        for own in proposal.outcomes
+    ]
+    yield Grid(["target", "now", "met now", "proposed"], rows)
+    if len(proposal.untouched) == sum(bool(universe.budget) for universe in plan.specification.universes):
+        yield _paragraph("These counts are published exactly, whatever the budget, so there is nothing to change.")
+        return
+    unshared = "no budget would do, as some of these counts are not measured"
+    if proposal.with_present_shares:
+        unshared = f"they need {_guarantee(proposal.with_present_shares)}"
+    yield _paragraph(f"The targets need {_guarantee(proposed.guarantee)}. With the present shares {unshared}.")
+    for name in proposal.untouched:
+        yield _paragraph(f"No target needs the budget for {name}, so it is left as it is, and is included above.")
+    yield _paragraph("Under the proposal, 95% of each table's counts are within:")
+    yield Grid(["table", *_names(plan)], _rows(plan, proposed))
+    now = plan.present.accuracy
+    if worse := {name: 0 for (name, at), own in proposed.accuracy.items() if own.within > 2 * now[name, at].within}:
+        yield Text(
+            "warning",
+            f"At some levels the error more than doubles in: {', '.join(worse)}. The smallest budget serves only the "
+            "targets. Add a target for everything that matters, or raise --reserve.",
+        )
+    replaced = ", ".join(["[budget]", *(f"[{own.name}.budget]" for own in plan.specification.universes if own.budget)])
+    yield _paragraph(
+        f"To use it, delete these from the configuration, if it has them: {replaced}. Then add at its end:"
+    )
+    yield Text("code", proposal.configuration)
+
+
+def _unmeasured(plan: Plan, forecast: Forecast) -> Iterator[Text]:
+    if tables := {name: 0 for (name, _), own in forecast.accuracy.items() if math.isinf(own.within)}:
+        yield Text(
+            "warning",
+            f"No query at or below some levels determines every count of: {', '.join(tables)}. Those counts would be "
+            "guesses at any budget. Add `detailed`, or the table's own marginal, to the queries.",
+        )
+
+
+def _paragraph(text: str) -> Text:
+    return Text("paragraph", text)
+
+
+def _names(plan: Plan) -> list[str]:
+    return [grouping.name for grouping in plan.groupings]
+
+
+def _rows(plan: Plan, forecast: Forecast) -> list[list[str]]:
+    return [[table.name, *_figures(plan, forecast, table)] for table in plan.tables]
+
+
+def _figures(plan: Plan, forecast: Forecast, table: Table) -> list[str]:
+    found: list[Accuracy | None] = [forecast.accuracy.get((table.name, name)) for name in _names(plan)]
+    return ["-" if own is None else "exact" if own.exact else _distance(own.within) for own in found]
+
+
+def _distance(value: float) -> str:
+    return "unmeasured" if math.isinf(value) else _figure(value)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}"
+
+
+def _amount(value: float) -> str:
+    return f"{value:.4g}" if value < 1000 else f"{value:,.0f}"
+
+
+def _guarantee(guarantee: Guarantee) -> str:
+    return f"epsilon {_amount(guarantee.epsilon)} (rho {_amount(float(guarantee.rho))})"
