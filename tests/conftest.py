@@ -1,9 +1,11 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
 import tallyveil
+from tallyveil.cli import main
 from tallyveil.synth import synthesize
 
 
@@ -14,6 +16,19 @@ def home(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("TALLYVEIL_HOME", str(tmp_path / "workspace"))
     return tmp_path / "workspace"
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run `tallyveil` in this process, and give its exit status and all that it printed."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["tallyveil", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture(scope="session")

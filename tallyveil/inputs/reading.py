@@ -124,7 +124,14 @@ def _check(config: Config, database: duckdb.DuckDBPyConnection, scratch: Path, p
             lines = [origin % LINES_PER_FILE for origin in origins]
             tallier.faults.add(rule, tallier.files[file], "", count, zip(lines, values, strict=True))
     tallier.faults.judge()
+    if split_by and config.document.split_by is None and _names_the_leaves(database):
+        split_by = []
     return CheckedInput(config, database, pieces, list(kinds), split_by, tallier.readings)
+
+
+def _names_the_leaves(database: duckdb.DuckDBPyConnection) -> bool:
+    """Whether the first kind is a name or a note for each leaf. Splitting by it would leave no parents to measure."""
+    return bool(database.execute("SELECT count(DISTINCT kind0) > 0.9 * count(*) FROM leaves").fetchall()[0][0])
 
 
 def _kinds(config: Config, scratch: Path) -> tuple[dict[str, int | None], list[str]]:

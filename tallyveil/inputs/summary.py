@@ -35,6 +35,10 @@ def _geography(checked: CheckedInput) -> Iterator[str]:
     pieces, *counts = checked.database.execute(text).fetchall()[0]
     described = [f"{name} ({count:,})" for name, count in zip([*names, *kinds], counts, strict=True)]
     yield f"Levels: {' > '.join(described[: len(names)])}"
+    ancestors = ", ".join(f"level{depth}" for depth in range(1, len(names)))
+    # One with accents, if there is any, shows whether the encoding was understood.
+    example = f"SELECT concat_ws(' > ', {ancestors}) AS path FROM leaves ORDER BY length(path) - strlen(path), path"
+    yield f"  such as {checked.database.execute(f'{example} LIMIT 1').fetchall()[0][0]}"
     if kinds:
         yield f"Other kinds of area: {', '.join(described[len(names) :])}"
     if split:

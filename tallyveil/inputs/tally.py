@@ -20,6 +20,7 @@ from tallyveil.inputs.codes import BLANK, UNKNOWN, Column, blank_missing, read_a
 from tallyveil.inputs.faults import EXAMPLES, Faults
 from tallyveil.inputs.files import Batch, Source, read_batches
 from tallyveil.inputs.spellings import Spellings
+from tallyveil.inputs.subtotals import Subtotals
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
 from tallyveil.spec.specification import Universe
 
@@ -59,6 +60,7 @@ class Tallier:
             counted = ""
         else:
             (required if count and universe.name == "persons" else optional).append(counted)
+        subtotals = [Subtotals(str(axis.column)) for axis in universe.domain.attributes if axis.unknown is not None]
         pieces: list[Path] = []
         for batch in self._batches(universe.name, source, required, optional, defines_areas):
             rows = {"cell": self._cells(batch, universe), "origin": self._origins(batch)}
@@ -67,6 +69,8 @@ class Tallier:
                 column = Column.of(batch.table[counted])
                 rows["n"] = read_counts(column.texts)[column.rows]
                 self._note("bad_count", batch, counted, rows["n"] < 0)
+                for watched in subtotals:
+                    watched.add(batch, rows["n"])
             if not universe.allowed.all():
                 ruled_out = np.append(~universe.allowed, False)[rows["cell"]] & (rows.get("n", 1) != 0)
                 self._note("structural_zero", batch, "", ruled_out)
@@ -83,6 +87,8 @@ class Tallier:
             )
             self.faults.rows[f"input.{universe.name}"] += len(tally)
             self.readings[universe.name].records += pc.sum(tally["n"]).as_py() or 0
+        for watched in subtotals:
+            watched.report(self.faults)
         return pieces
 
     def areas(self, source: Source, kinds: Mapping[str, int | None]) -> list[Path]:

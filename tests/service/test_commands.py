@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 
 import filelock
 import pyarrow.compute as pc
@@ -12,23 +11,11 @@ from service.series import deliver, write_register
 
 import tallyveil
 from tallyveil.atomic import sha256
-from tallyveil.cli import main
 from tallyveil.spec.config import load_config
 from tallyveil.steps.measure import charge
 from tallyveil.steps.prepare import prepare
 from tallyveil.steps.run import open_run
 from tallyveil.workers import Workers
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["tallyveil", *map(str, words)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture(scope="module")

@@ -25,9 +25,15 @@ _MARKS = (
 _UNDECODED = re.compile("[\udc80-\udcff]")
 # Windows-1252 text almost never spells these by accident: Latin letters, punctuation, or a foreign word.
 _REAL_UTF8 = re.compile("[\u00a0-\u017f\u2010-\u2027]|[\u0180-\ud7ff]{2}")
-# Unassigned bytes, whole words of accented letters (Cyrillic, Greek), or a sign in a word (DOS, Mac).
+_LETTER = "a-z\u00e0-\u00f6\u00f8-\u00ff"
 _OTHER_CODE_PAGE = re.compile(
-    "\ufffd|[\u00c0-\u00ff]{5}|(?<=[A-Za-z])[\u201a\u0192\u2020\u2021\u02c6\u2030\u00a1-\u00a5\u00b3\u00b9](?=[a-z])"
+    "\ufffd"  # an unassigned byte
+    "|[\u00c0-\u00ff]{5}"  # a whole word of accented letters: Cyrillic, Greek
+    # A sign inside a word, or at its start: DOS, Mac, and the Polish, Slovak and Romanian of Windows-1250.
+    f"|(?<=[A-Z{_LETTER}])[\u201a\u0192\u2020\u2021\u02c6\u2030\u00a1-\u00a5\u00b3\u00b9\u00be\u00bf](?=[{_LETTER}])"
+    f"|(?<=[{_LETTER}])\u00ba(?=[{_LETTER}])|[\u00a3\u00af\u00bc](?=[{_LETTER}]{{2}})"
+    f"|(?<=[{_LETTER}])\u0178"  # a capital after a small letter
+    "|\u00f8\u00ed|\u00ec\u00f8|[\u00e1\u00ed]\u00f8"  # Czech letters, in pairs that no Western word has
 )
 _SAVE_AS_UTF8 = 'Save it again as UTF-8 (in Excel, "CSV UTF-8").'
 

@@ -86,6 +86,10 @@ def test_optional_columns(read):
         (CLEAN.encode() + "3,SECRETé\n".encode("latin-1"), "line 4: the file mixes"),
         ("id,name\n1,Москва\n".encode("cp1251"), "line 2: the text is not UTF-8"),
         ("id,name\n1,Doña Ana\n".encode("cp850"), "line 2: the text is not UTF-8"),
+        *(
+            (f"id,name\n1,{town}\n".encode("cp1250"), "line 2: the text is not UTF-8")
+            for town in ("Łódź", "Łomża", "Kołobrzeg", "Příbram", "Litoměřice", "Timişoara", "Ľubica")
+        ),
         (CLEAN.encode("utf-16")[:-1], "cut short"),
         ("<!DOCTYPE html><p>SECRET", "web page"),
     ],
@@ -138,3 +142,9 @@ def test_header_with_nothing_expected(tmp_path, scratch, content, names):
 
 def test_fold():
     assert fold("\ufeff AN\u0303O\u00a0 de ") == fold("año de")
+
+
+def test_western_names_are_not_taken_for_another_code_page(read):
+    names = ["Tromsø", "Forlì", "Mondovì", "Ísafjörður", "Œuilly", "São João", "L'Haÿ", "Nº 5", "£12", "Tórshavn"]
+    content = "id,name\n" + "".join(f"1,{name}\n" for name in names)
+    assert [name for _, _, name in read(content.encode("cp1252"))] == names

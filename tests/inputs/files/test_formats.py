@@ -2,6 +2,7 @@ import datetime
 import gzip
 import zipfile
 from decimal import Decimal
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -58,6 +59,15 @@ def test_typed_formats_cut_short(refusal, tmp_path, kind, kept):
     WRITERS[kind](pd.DataFrame({"ID": [float(n) for n in range(3000)], "name": "SECRET"}), path)
     content = path.read_bytes()
     assert "cut short" in refusal(content[: int(len(content) * kept) // 80 * 80 + 7], batch_rows=1000)
+
+
+def test_a_sas_data_set(read, refusal):
+    """No Python library writes the format. This is FRAME, converted from Stata's by the ReadStat program."""
+    packed = Path(__file__).with_name("people.sas7bdat.gz").read_bytes()
+    content = gzip.decompress(packed)
+    expected = [(1, "1001", "Doña Ana"), (2, "1002", ""), (3, "1.6", "c")]
+    assert read(content) == read(content, batch_rows=1) == read(packed) == expected
+    assert "cut short" in refusal(content[:-100])
 
 
 def test_spss_missing_codes_stay_codes(read, tmp_path):
