@@ -1,0 +1,151 @@
+"""The configuration language with no preset: what each key means, and what is refused."""
+
+import re
+import tomllib
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+
+from tallyveil.errors import ConfigError
+from tallyveil.spec import schema
+from tallyveil.spec.config import config_from
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text(encoding="utf-8")
+BASE = """
+dataset = "register"
+input = { persons = "people.csv", areas = "areas.csv" }
+budget.rho = 1
+geography.levels = [{ name = "region" }, { name = "town" }]
+persons.attributes.age.bands = [0, 1, 18, 65]
+persons.attributes.sex = { values = ["f", "m"], labels = ["Female", "Male"] }
+"""
+
+
+def merged(base, own):
+    both = {key: merged(base[key], own[key]) for key in base.keys() & own.keys() if isinstance(base[key], dict)}
+    return {key: value for key, value in (base | own | both).items() if value != "(none)"}
+
+
+def configured(*texts):
+    """Later texts add to and replace the keys of BASE. The value "(none)" removes a key."""
+    document = {}
+    for text in (BASE, *texts):
+        document = merged(document, tomllib.loads(text, parse_float=Decimal))
+    return config_from(document, Path())
+
+
+def shares(specification, depth):
+    return {query.name: share for query, share in specification.persons.budget.query_shares[depth]}
+
+
+def test_the_manual_names_every_key():
+    sections = [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, schema.Section)]
+    keys = {key for section in sections for key in section.model_fields}
+    named = {word for quoted in re.findall(r"`([^`\n]+)`", MANUAL) for word in re.findall(r"\w+", quoted)}
+    assert len(keys) > 50 and keys - named == set()
+
+
+def test_the_manuals_examples_are_valid():
+    first, *others = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
+    whole = tomllib.loads(first, parse_float=Decimal)
+    assert config_from(whole, Path()).specification.persons.domain.size == 30
+    for text in others:
+        own = tomllib.loads(text, parse_float=Decimal)
+        config_from(own if "dataset" in own else merged(whole, own), Path())
+
+
+def test_default_shares_and_tables():
+    specification = configured('persons.invariant_total = "region"').specification
+    assert specification.persons.budget.level_shares == (Fraction(1, 3),) * 3
+    assert shares(specification, 1) == {"age": Fraction(1, 6), "sex": Fraction(1, 6), "detailed": Fraction(2, 3)}
+    assert shares(specification, 2) == {"age": 1 / 8, "sex": 1 / 8, "detailed": 1 / 2, "total": 1 / 4}
+    assert [table.name for table in specification.tables] == ["persons_by_age", "persons_by_sex", "persons"]
+
+
+def test_shares_are_exact_and_a_level_can_have_its_own():
+    specification = configured("""
+        [persons.budget]
+        levels = { nation = 0.1, region = 0.2, town = 0.7 }
+        queries = { total = "1/3", "sex * age" = "2/3" }
+        queries_at.town = { sex = 1 }
+    """).specification
+    assert specification.persons.budget.level_shares == tuple(Fraction(n, 10) for n in (1, 2, 7))
+    assert shares(specification, 0) == {"total": Fraction(1, 3), "detailed": Fraction(2, 3)}
+    assert shares(specification, 2) == {"sex": 1}
+
+
+def test_a_budget_as_epsilon_is_never_exceeded():
+    guarantee = configured('budget = { rho = "(none)", epsilon = 3, delta = 1e-6 }').specification.guarantee
+    assert 2.999 < guarantee.epsilon <= 3 and guarantee.delta == Fraction(1, 10**6)
+
+
+def test_table_lines():
+    specification = configured("""
+        persons.recodes.stage = { of = "age", groups = { Minor = ["0", "1-17"], Older = "65+" } }
+        tables.stages = { by = ["stage"], prefix = "S" }
+        tables.women.lines = [{ where.age = "0" }, { label = "Women", where.sex = "Female", table = "stages" }]
+    """).specification
+    found = [(line.column, line.label, line.cells.tolist()) for table in specification.tables for line in table.lines]
+    assert found == [
+        ("S0001", "Total", list(range(8))),
+        ("S0002", "Minor", [0, 1, 2, 3]),
+        ("S0003", "Older", [6, 7]),
+        ("women_0001", "0", [0, 1]),
+        ("women_0002", "Women", [0, 2, 4, 6]),
+        ("women_0003", "Women: Minor", [0, 2]),
+        ("women_0004", "Women: Older", [6]),
+    ]
+
+
+def test_a_total_budget_keeps_the_presets_proportions():
+    document = {"dataset": "d", "preset": "us-2020-redistricting", "input": {"persons": "p", "units": "u"}}
+    amounts = [
+        [universe.budget.amount for universe in config_from(document | own, Path()).specification.universes]
+        for own in ({}, {"budget": {"rho": 1}})
+    ]
+    assert sum(amounts[1]) == 1 and amounts[1][0] / amounts[1][1] == amounts[0][0] / amounts[0][1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("budget.epsilon = 1", "give `rho` or `epsilon`, not both"),
+        ("persons.budget.rho = 1", "under [budget] or under [persons.budget], not both"),
+        ("budget.delta = 0", "budget.delta must be above 0"),
+        ('budget.mechanism = "discrete_laplace"', "Set `epsilon`"),
+        ("persons.budget.levels = { nation = 0.5, town = 0.5 }", "gives region nothing"),
+        ("persons.budget.levels = { nation = 0.5, region = 0.3, town = 0.3 }", "add to 1.1"),
+        ("persons.budget.queries = { total = 1.5, sex = -0.5 }", "A share is 0, or at least"),
+        ("persons.budget.queries = { sx = 1 }", 'Did you mean "sex"?'),
+        ('persons.budget.queries = { "age*sex" = 0.5, detailed = 0.5 }', "names one query twice"),
+        ('persons.recodes.r = { of = "age", groups = { a = ["0", "1-17"], b = "0" } }', "is in two groups"),
+        ('persons.attributes.age.values = ["1"]', "either `values` or `bands`"),
+        ("persons.attributes.age.bands = [0, 18, 18]", "They must rise"),
+        ('persons.attributes.sex.labels = ["Female"]', "2 values and 1 labels"),
+        ('persons.attributes.sex.labels = ["m", "Male"]', "names two values"),
+        ('persons.attributes.total.values = ["a"]', "reserved"),
+        ('persons.attributes.sex.column = "TOWN"', "read the same column"),
+        ('persons.invariant_total = "regions"', 'Did you mean "region"?'),
+        ('persons.structural_zeros = [{ sex = ["f", "m"] }]', "rule out every cell"),
+        ('persons.structural_zeros = [{ age = "17" }]', '"17" is not known'),
+        ('geography.code = "id"', "give each level its `prefix`"),
+        ('geography.levels = [{ name = "a", prefix = 2 }, { name = "b", prefix = 2 }]', "longer than its parent's"),
+        ('geography.levels = [{ name = "a", prefix = 2 }]', "as `code`"),
+        ('geography.levels = [{ name = "nation" }]', "share a name"),
+        ('input.units = "units.csv"', "no [units] section"),
+        ("units = {}", "input.units is missing"),
+        ("residence.max_per_unit = 9", "no [units] section"),
+        ('tables.t = { by = ["age"], lines = [{}] }', "either `by` or `lines`"),
+        ('tables."a b".by = []', "a name is letters"),
+        ('preset = "us-2020"', "us-2020-redistricting"),
+        ("geography.levels = [" + ", ".join(f'{{ name = "l{n}" }}' for n in range(13)) + "]", "at most 12"),
+        (f"persons.attributes = {{ a.bands = {[*range(200)]}, b.bands = {[*range(200)]} }}", "the limit is 200,000"),
+        (f'persons.attributes.a.bands = {[*range(700)]}\ntables.t.by = ["a", "age", "sex"]', "over 5,000 lines"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_refusals(text, message):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        configured(text)

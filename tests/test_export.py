@@ -1,0 +1,76 @@
+"""`export`, on real releases."""
+
+import shutil
+import zipfile
+
+import fastexcel
+import pandas as pd
+import pytest
+from registers import AREAS, CONFIG, people, write_register
+
+import tallyveil
+from tallyveil.bureau import import_pl
+
+FORMULA = '=HYPERLINK("x")'
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    persons, areas = (frame.replace("Luna", FORMULA) for frame in (people(), AREAS))
+    config = write_register(folder, persons, areas, CONFIG.replace('"Female"', '"@SUM(1;-2)"'))
+    return tallyveil.release(config, folder / "release", seed=1, home=folder / "workspace")
+
+
+def test_csv(release, command, tmp_path):
+    status, printed = command("export", release, "--format", "csv", "--out", tmp_path / "csv")
+    assert status == 0 and "NOT PRIVATE" in printed and (tmp_path / "csv" / "NOT-PRIVATE.txt").exists()
+    for name, table in tallyveil.read_tables(release).items():
+        found = pd.read_csv(tmp_path / "csv" / f"{name}.csv", dtype={"geoid": str})
+        assert found.to_dict() == table.replace(FORMULA, f"'{FORMULA}").to_dict()
+    labels = pd.read_csv(tmp_path / "csv" / "column-labels.csv").set_index("column").label
+    assert labels["persons_by_sex_0002"] == "'@SUM(1;'-2)"
+
+
+def test_xlsx(release, command, tmp_path):
+    assert command("export", release, "--format", "xlsx", "--out", tmp_path / "a.xlsx")[0] == 0
+    book = fastexcel.read_excel(tmp_path / "a.xlsx")
+    for name, table in tallyveil.read_tables(release).items():
+        assert book.load_sheet(name, header_row=2).to_pandas().to_dict() == table.to_dict()
+    title, labels = book.load_sheet("persons_by_sex", header_row=None, n_rows=2).to_pandas().to_numpy().tolist()
+    assert "NOT PRIVATE" in title[0] and labels[2:] == ["Total", "@SUM(1;-2)", "Male"]
+    with zipfile.ZipFile(tmp_path / "a.xlsx") as archive:
+        assert not any(b"<f>" in archive.read(name) for name in archive.namelist())
+
+
+def test_one_table_at_one_level(release, command, tmp_path):
+    options = "--table", "persons_by_age", "--level", "district", "--out", tmp_path / "csv"
+    assert command("export", release, "--format", "csv", *options)[0] == 0
+    (path,) = (tmp_path / "csv").glob("persons*")
+    assert sorted(pd.read_csv(path, dtype=str).geoid) == AREAS.district.tolist()
+
+
+def test_refusals(release, command, tmp_path):
+    damaged = shutil.copytree(release, tmp_path / "damaged")
+    next(damaged.glob("tables/persons/part-*")).unlink()
+    for words, message in [
+        ((release, "--format", "pl"), "us-2020-redistricting"),
+        ((release, "--format", "csv", "--level", "distrct"), 'Did you mean "district"?'),
+        ((release, "--format", "csv", "--out", release / "csv"), "inside the release"),
+        ((release, "--format", "csv", "--out", damaged), "exists"),
+        ((damaged, "--format", "xlsx"), "missing or has changed"),
+        ((tmp_path, "--format", "csv"), "manifest"),
+    ]:
+        status, printed = command("export", *words)
+        assert status == 2 and message in printed
+
+
+def test_the_legacy_layout_reads_back_unchanged(small_release, command, tmp_path):
+    assert command("export", small_release, "--format", "pl", "--out", tmp_path / "pl")[0] == 0
+    config = import_pl(tmp_path / "pl", tmp_path / "in").config
+    config.write_text(config.read_text() + "\n[budget]\nrho = 1e9\n")
+    again = tallyveil.release(config, tmp_path / "again", seed=1)
+    before, after = (tallyveil.read_tables(folder, level="block") for folder in (small_release, again))
+    assert list(before) == ["P1", "P2", "P3", "P4", "P5", "H1"] and before["P5"].P0050001.sum() > 0
+    for name, table in before.items():
+        pd.testing.assert_frame_equal(after[name], table)
