@@ -1,0 +1,50 @@
+"""The tutorial and the Python page, run as they are printed."""
+
+import importlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import tallyveil
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_tutorial(tmp_path, command):
+    shutil.copytree(ROOT / "examples" / "register", tmp_path / "examples" / "register")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    script = ["bash", "-ec", "".join(blocks("tutorial.md", "sh"))]
+    run = subprocess.run(
+        script, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, encoding="utf-8", timeout=900
+    )
+    assert run.returncode == 0, run.stderr
+    assert set("".join(blocks("tutorial.md", "text")).splitlines()) <= set(run.stdout.splitlines())
+    folder = tmp_path / "my-register"
+    assert json.loads((folder / "release" / "manifest.json").read_text())["private"]
+    assert len(tallyveil.read_tables(folder / "release", level="district")["persons"]) == 53
+    assert (folder / "release.xlsx").exists() and (folder / "release-csv" / "column-labels.csv").exists()
+    assert (folder / "areas.csv").read_bytes() == (ROOT / "examples" / "register" / "areas.csv").read_bytes()
+    assert command("check", folder / "release.toml")[0] == 0
+
+
+def test_the_python_page(tmp_path):
+    script = "".join(blocks("python.md", "python")) + "import sys\nassert 'prefect' not in sys.modules"
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert run.returncode == 0, run.stderr
+    assert "the table of persons, column age, line 1, 2, 3, 4" in run.stdout
+
+
+def test_the_public_names():
+    rows = re.findall(r"^\| `(tallyveil[\w.]*)` \| (.*?) \|", (ROOT / "docs" / "python.md").read_text(), re.MULTILINE)
+    listed = {module: re.findall(r"`(\w+)`", names) for module, names in rows}
+    assert sorted(listed["tallyveil"]) == sorted(tallyveil.__all__)
+    for module, names in listed.items():
+        assert all(callable(getattr(importlib.import_module(module), name)) for name in names)
