@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tallyveil.arrays import Ints
 from tallyveil.atomic import atomic_file, require_new
-from tallyveil.errors import UnreadableFile
+from tallyveil.errors import ConfigError, UnreadableFile
 from tallyveil.inputs.files import read_batches
 from tallyveil.privacy.bits import RandomBits
 from tallyveil.survey.answers import read_answers
@@ -20,6 +20,7 @@ from tallyveil.survey.spec import Survey
 from tallyveil.survey.vectorised import perturb_many
 
 BATCH_ROWS = 250_000
+OTHER_FORMATS = (".parquet", ".xlsx", ".json", ".gz", ".zip")
 
 
 def perturb_file(survey: Survey, answers: Path, out: Path, *, scratch: Path, bits: RandomBits | None = None) -> int:
@@ -27,6 +28,8 @@ def perturb_file(survey: Survey, answers: Path, out: Path, *, scratch: Path, bit
 
     `out` appears whole or not at all. It is never overwritten, since a second draw costs epsilon again.
     """
+    if out.suffix.lower() in OTHER_FORMATS:
+        raise ConfigError(f"Reports are written as plain CSV. Give --out a name such as {out.stem}.csv.")
     require_new(out)
     bits = bits or RandomBits()
     lines, respondents = _count_lines(survey, answers, scratch, bits)

@@ -129,6 +129,11 @@ def test_reports_are_never_overwritten(tmp_path):
     assert (tmp_path / "reports.csv").read_bytes() == first
 
 
+def test_a_name_that_promises_another_format_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="plain CSV"):
+        perturb_file(survey_of(), tmp_path / "answers.csv", tmp_path / "reports.parquet", scratch=tmp_path)
+
+
 def test_one_question_each_still_sums_over_everyone(tmp_path):
     survey = parse_survey({"ask": "one", "groups": ["sex"], "questions": {"weight": WEIGHT, "smokes": SMOKES}})
     reports = perturbed(survey, tmp_path, "weight,smokes,sex\n" + "60,no,f\n90,yes,m\n" * 20_000)
