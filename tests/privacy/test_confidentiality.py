@@ -27,6 +27,16 @@ BAD_FILES = {
 # Prefect's server is slow to start, so one process takes the command line's entry point through every case.
 COMMANDS = """
 import sys
+
+hosts = set()
+
+def note_host(event, arguments):
+    if event == "socket.getaddrinfo":
+        hosts.add(arguments[0])
+    elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        hosts.add(arguments[1][0])
+
+sys.addaudithook(note_host)
 from tallyveil.cli import main
 
 for name in sys.argv[1:]:
@@ -35,6 +45,7 @@ for name in sys.argv[1:]:
         main()
     except SystemExit as ended:
         print("status of", name, ended.code)
+print("hosts:", *{host.decode() if isinstance(host, bytes) else host for host in hosts})
 """
 
 
@@ -56,6 +67,7 @@ def test_prefect_and_the_terminal_learn_nothing_of_the_records(register):
     for name, status in statuses.items():
         assert f"status of {name} {status}\n" in terminal, terminal
         assert (folder / name).exists() == (status == 0)
+    assert ran.stdout.endswith("hosts: 127.0.0.1\n"), terminal
     assert "Traceback" not in terminal and "column sex, line 3" in terminal
     assert "tallyveil ledger limit towns --rho 3" in terminal
     first, _, rerun = ran.stdout.partition("status of release")
