@@ -78,6 +78,10 @@ class GateFailed(TallyveilError):
         self.report = report
 
 
+class Rejected(TallyveilError):
+    """A reviewer rejected a release that had passed the gate."""
+
+
 class DiskFull(TallyveilError):
     """A write failed for lack of space."""
 

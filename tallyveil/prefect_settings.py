@@ -13,8 +13,8 @@ NO_TELEMETRY = {
 }
 DEFAULTS = {
     "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "http://127.0.0.1",
-    "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
-    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "300",
+    "PREFECT_RUNNER_POLL_FREQUENCY": "3",
+    "PREFECT_UI_API_URL": "/api",  # so that the UI works under any host name, and through a tunnel
     # The command line reports for itself. Prefect's database still gets the whole log.
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
@@ -28,5 +28,8 @@ def turn_telemetry_off() -> None:
 def configure_prefect(workspace: Workspace) -> None:
     """Prefect's home is in the workspace, unless the user has set one."""
     turn_telemetry_off()
-    for name, value in (DEFAULTS | {"PREFECT_HOME": str(workspace.folder("prefect"))}).items():
+    home = workspace.folder("prefect")
+    # By default the UI is unpacked into the installed package, which may be read-only.
+    folders = {"PREFECT_HOME": str(home), "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui")}
+    for name, value in (DEFAULTS | folders).items():
         os.environ.setdefault(name, value)

@@ -64,7 +64,7 @@ class LocalWorkers(Workers):
         if self._pool is None:
             for name, value in SINGLE_THREADED.items():
                 os.environ.setdefault(name, value)
-            self._pool = ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _follow_parent)
+            self._pool = ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), follow_parent)
         try:
             for future in as_completed([self._pool.submit(function, job) for job in jobs]):
                 yield future.result()
@@ -80,7 +80,7 @@ class LocalWorkers(Workers):
             self._pool = None
 
 
-def _follow_parent() -> None:
+def follow_parent() -> None:
     """End this worker when its parent ends, even by SIGKILL, so that no orphan keeps writing."""
 
     def wait() -> None:

@@ -13,6 +13,7 @@ from tallyveil.cli.import_pl import import_pl
 from tallyveil.cli.init import init
 from tallyveil.cli.plan import plan
 from tallyveil.cli.release import release
+from tallyveil.cli.serve import serve
 from tallyveil.cli.synth import synth
 from tallyveil.cli.terminal import errors
 from tallyveil.cli.verify import verify
@@ -28,6 +29,7 @@ app.command()(init)
 app.command()(check)
 app.command()(plan)
 app.command()(release)
+app.command()(serve)
 app.command()(verify)
 app.command()(export)
 app.command()(evaluate)

@@ -1,12 +1,16 @@
-"""Run a flow from the command line, on Prefect's embedded server unless another is set."""
+"""Run a flow from the command line: on the server that is named or running, else on an embedded one."""
 
+import atexit
+import os
+import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
-import filelock
-
+from tallyveil.cli.connection import existing_api, given_password, require_answer, use_api
+from tallyveil.cli.server import Role, web_server
 from tallyveil.cli.terminal import progress_bars, say
+from tallyveil.network import LOOPBACK, listen, url_of
 from tallyveil.prefect_settings import configure_prefect
 from tallyveil.workspace import Workspace
 
@@ -16,26 +20,35 @@ def prefect_session() -> Iterator[None]:
     """Import and call flows inside this block."""
     workspace = Workspace.open()
     configure_prefect(workspace)
+    api = existing_api(workspace)
     with progress_bars() as progress:
-        progress("start Prefect", 0, 1)
-        from prefect.client.orchestration import get_client
-
+        label = f"join Prefect at {api}" if api else "start Prefect"
+        progress(label, 0, 1)
+        if api:
+            use_api(api, given_password())
+        else:
+            _embed()
         from tallyveil.tasks.step import TERMINAL, Terminal
 
-        # Two embedded servers that set up the same database at once would break it.
-        with (
-            filelock.FileLock(workspace.folder("locks") / "prefect.lock"),
-            get_client(sync_client=True) as client,
-        ):
-            client.hello()
-        progress("start Prefect", 1, 1)
+        require_answer(own=not api)
+        progress(label, 1, 1)
         token = TERMINAL.set(Terminal(say, progress))
         try:
             yield
         finally:
             TERMINAL.reset(token)
-            with suppress(Exception):
-                _let_records_land()
+            if not api:
+                with suppress(Exception):
+                    _let_records_land()
+
+
+def _embed() -> None:
+    """A server for the rest of this process, since Prefect reads its address once. No other user can log in to it."""
+    listener, password, stack = listen(LOOPBACK, 0), secrets.token_hex(16), ExitStack()
+    os.environ.pop("PREFECT_API_AUTH_STRING", None)
+    use_api(f"{url_of(LOOPBACK, listener.getsockname()[1])}/api", password)
+    stack.enter_context(web_server(listener, Role.EMBEDDED, password))
+    atexit.register(stack.close)
 
 
 def _let_records_land() -> None:

@@ -68,7 +68,8 @@ def collect(
     """Serve the questionnaire and store its reports, until interrupted."""
     from contextlib import suppress
 
-    from tallyveil.survey.collector import collector_app, collector_server, listen
+    from tallyveil.network import listen, url_of
+    from tallyveil.survey.collector import collector_app, collector_server
     from tallyveil.survey.form import require_labels
     from tallyveil.survey.spec import load_survey
     from tallyveil.survey.store import open_store
@@ -79,7 +80,7 @@ def collect(
     scratch = Workspace.open().folder("scratch")
     with listen(host, port) as listener, open_store(survey, out, scratch=scratch) as store:
         server = collector_server(collector_app(survey, store, [url.rstrip("/") for url in allow_origin or ()]))
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+        address = url_of(host, listener.getsockname()[1]) + "/"
         typer.echo(f"The form is at {address} and reports go to {out}. {_cost(survey)} Stop with Ctrl+C.")
         with suppress(KeyboardInterrupt):
             server.run([listener])

@@ -75,13 +75,6 @@ def size_limit(survey: Survey) -> int:
     return 1024 + sum(256 + 2 * len(json.dumps(name)) for name in names)
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise ConfigError(f"Cannot listen on {host} port {port} ({error.strerror}). Change --port or --host.") from None
-
-
 def collector_server(app: FastAPI) -> uvicorn.Server:
     """A server with no access log. Start it with `run([listen(host, port)])`."""
     return uvicorn.Server(

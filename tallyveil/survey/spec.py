@@ -123,6 +123,14 @@ class _QuestionKeys(_Defaults):
     expected_mean: Number | None = None
 
 
+class ServiceKeys(BaseModel):
+    """What `tallyveil serve` reads, and the folder that it publishes into."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    reports: str = Field("reports.csv", min_length=1)
+    releases: str = Field("releases", min_length=1)
+
+
 class _SurveyKeys(_Defaults):
     title: str = "Survey"
     period: str | int = ""
@@ -133,6 +141,7 @@ class _SurveyKeys(_Defaults):
     min_reports: int = Field(30, ge=2)
     groups: dict[str, list[str | int]] = {}
     questions: dict[str, _QuestionKeys] = Field(min_length=1)
+    service: ServiceKeys = ServiceKeys()
 
 
 def is_survey(path: Path | str) -> bool:
@@ -150,6 +159,11 @@ def load_survey(path: Path | str) -> Survey:
         return parse_survey(settings)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def load_service_keys(path: Path) -> ServiceKeys:
+    load_survey(path)
+    return ServiceKeys(**_read(path).get("service", {}))
 
 
 def parse_survey(settings: Mapping[str, Any]) -> Survey:

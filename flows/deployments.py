@@ -1,0 +1,105 @@
+"""The deployments of a served configuration: each one's flow, form and schedule."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from prefect import Flow
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.utilities.callables import ParameterSchema
+from pydantic import ValidationError
+
+from tallyveil.errors import ConfigError
+from tallyveil.flows import service as served
+from tallyveil.options import ESTIMATORS
+from tallyveil.service.folders import LATEST
+from tallyveil.service.settings import Service, SurveyService
+from tallyveil.spec.period import PERIOD_NAME
+from tallyveil.spec.schema import ScheduleSection
+
+Field = dict[str, Any]
+MOST_REPLICATES = 200
+
+
+@dataclass(frozen=True)
+class Deployment:
+    flow: Flow[..., Any]
+    description: str
+    schedule: CronSchedule | None = None
+
+
+class Form(ParameterSchema):
+    """The server checks a submitted form against this schema. Prefect's own would let unknown fields through."""
+
+    additionalProperties: bool
+
+
+def deployments_for(service: Service | SurveyService) -> list[Deployment]:
+    if isinstance(service, SurveyService):
+        folder = _name("Folder", "A new folder for the estimates. Blank: the date and time.", "")
+        about = "Estimate every question from the reports received so far. This costs respondents nothing."
+        return [Deployment(_with_form(served.survey, folder=folder), about)]
+    verify = _with_form(served.verify, release=_name("Release", "A folder among the releases.", LATEST))
+    evaluate = _with_form(served.evaluate, release=_name("Release", "A folder among the releases.", LATEST))
+    deployments = [
+        Deployment(
+            _with_form(served.release, **_release_fields(service)),
+            "Publish a release. The first run on an input spends privacy budget. Later ones reuse its measurements.",
+        ),
+        Deployment(verify, "Check a published release's hashes, and run the gate on it again."),
+        Deployment(evaluate, "Compare a release with the input. The result is confidential, and is not shown here."),
+    ]
+    if service.template.needs_period:
+        about = "Release each period whose input has arrived, oldest first. With no new input it spends nothing."
+        schedule = service.template.document.schedule
+        deployments.insert(1, Deployment(_with_form(served.scheduled_release), about, schedule and _cron(schedule)))
+    return deployments
+
+
+def _release_fields(service: Service) -> dict[str, Field]:
+    series, options = service.template.needs_period, service.options
+    period = _name("Period", "Fills {period} in the input's path, such as 2026-01. A new period spends budget.")
+    blank = "the period" if series else "the date and time"
+    return ({"period": period} if series else {}) | {
+        "folder": _name("Folder", f"A new folder among the releases. Blank: {blank}.", ""),
+        "estimator": {
+            "title": "Estimator",
+            "description": "How noisy measurements become counts. bureau is the Census Bureau's method. No budget.",
+            "type": "string",
+            "enum": list(ESTIMATORS),
+            "default": options.estimator,
+        },
+        "replicates": {
+            "title": "Replicates",
+            "description": "Simulated releases that give margins of error; 0 for none. They cost time, and no budget.",
+            "type": "integer",
+            "minimum": 0,
+            "maximum": max(MOST_REPLICATES, options.replicates),
+            "default": options.replicates,
+        },
+    }
+
+
+def _name(title: str, description: str, default: str | None = None) -> Field:
+    field = {"title": title, "description": description, "type": "string"}
+    pattern = f"^({PERIOD_NAME})?$" if default == "" else f"^{PERIOD_NAME}$"
+    return field | {"pattern": pattern} | ({} if default is None else {"default": default})
+
+
+def _with_form(flow: Flow[..., Any], **fields: Field) -> Flow[..., Any]:
+    flow.parameters = Form(
+        title="Parameters",
+        type="object",
+        properties={name: field | {"position": at} for at, (name, field) in enumerate(fields.items())},
+        required=[name for name, field in fields.items() if "default" not in field],
+        additionalProperties=False,
+    )
+    return flow
+
+
+def _cron(schedule: ScheduleSection) -> CronSchedule:
+    try:
+        return CronSchedule(cron=schedule.cron, timezone=schedule.timezone)
+    except ValidationError as error:
+        key = "timezone" if error.errors()[0]["loc"][:1] == ("timezone",) else "cron"
+        example = {"timezone": 'a time zone such as "Europe/Oslo"', "cron": 'a cron line such as "0 6 * * *"'}[key]
+        raise ConfigError(f'schedule.{key} is "{getattr(schedule, key)}". Give {example}.') from None

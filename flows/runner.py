@@ -1,0 +1,97 @@
+"""Keep deployments served until a signal comes, and put right what an earlier service left behind."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+from prefect.client.orchestration import PrefectClient, get_client
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.exceptions import ObjectNotFound
+from prefect.runner import Runner
+from prefect.states import Crashed
+from prefect.types.entrypoint import EntrypointType
+
+from tallyveil.errors import TallyveilError
+from tallyveil.flows.deployments import Deployment
+from tallyveil.flows.service import scheduled_release
+
+Say = Callable[[str], None]
+UNDER_WAY = [StateType.PENDING, StateType.RUNNING, StateType.PAUSED, StateType.CANCELLING]
+KILLED = "The service was killed during this run."
+
+
+def run_deployments(name: str, deployments: list[Deployment], alive: Callable[[], bool], say: Say, ready: str) -> None:
+    """Returns after SIGINT or SIGTERM, with the runs under way cancelled. `alive` is asked about the web server."""
+    asyncio.run(_run(name, deployments, alive, say, ready))
+
+
+async def _run(name: str, deployments: list[Deployment], alive: Callable[[], bool], say: Say, ready: str) -> None:
+    runner = Runner(name=name, prefetch_seconds=0.1, pause_on_shutdown=False)
+    async with get_client() as client:
+        if not any(own.flow.name == scheduled_release.name for own in deployments):
+            await _withdraw(client, f"{scheduled_release.name}/{name}-{scheduled_release.name}")
+        for own in deployments:
+            # A run is given this flow object, so editing a deployment in the UI cannot change what code runs.
+            identifier = await runner.aadd_flow(
+                own.flow,
+                f"{name}-{own.flow.name}",
+                schedules=[own.schedule] if own.schedule else [],
+                paused=False,
+                description=own.description,
+                entrypoint_type=EntrypointType.MODULE_PATH,
+            )
+            await _recover(client, identifier, say)
+            when = f", at {own.schedule.cron} ({own.schedule.timezone})" if own.schedule else ""
+            say(f"Serving {own.flow.name}/{name}-{own.flow.name}{when}")
+    stop, running = asyncio.Event(), asyncio.create_task(runner.start())
+    while not (runner.started or running.done()):
+        await asyncio.sleep(0.05)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    say(ready)
+    while not stop.is_set() and not running.done() and alive():
+        await asyncio.sleep(0.25)
+    if not running.done():
+        await runner.astop()
+    await running
+    if not stop.is_set():
+        raise TallyveilError("The service lost its web server. Start it again: nothing is charged twice.")
+
+
+async def _withdraw(client: PrefectClient, name: str) -> None:
+    with suppress(ObjectNotFound):
+        await client.delete_deployment((await client.read_deployment_by_name(name)).id)
+
+
+async def _recover(client: PrefectClient, deployment: UUID, say: Say) -> None:
+    """Run again whatever was killed. Of the ticks that were missed, one is enough: it takes up every new period."""
+    own = {"deployment_id": {"any_": [deployment]}}
+    for run in await _runs(client, own, UNDER_WAY):
+        await _mark_crashed(client, run)
+        if run.state_type is not StateType.CANCELLING:
+            await client.create_flow_run_from_deployment(deployment, parameters=run.parameters)
+            say(f'Taking up "{run.name}", which was interrupted.')
+    late = own | {"expected_start_time": {"before_": datetime.now(UTC)}}
+    while surplus := [run for run in await _runs(client, late, [StateType.SCHEDULED]) if run.auto_scheduled][1:]:
+        for run in surplus:
+            with suppress(ObjectNotFound):
+                await client.delete_flow_run(run.id)
+
+
+async def _mark_crashed(client: PrefectClient, run: FlowRun) -> None:
+    for child in await _runs(client, {"parent_flow_run_id": {"any_": [run.id]}}, UNDER_WAY):
+        await _mark_crashed(client, child)
+    unfinished = {"flow_run_id": {"any_": [run.id]}, "state": {"type": {"any_": UNDER_WAY}}}
+    for task in await client.read_task_runs(task_run_filter=TaskRunFilter.model_validate(unfinished)):
+        await client.set_task_run_state(task.id, Crashed(message=KILLED), force=True)
+    await client.set_flow_run_state(run.id, Crashed(message=KILLED), force=True)
+
+
+async def _runs(client: PrefectClient, where: dict[str, Any], states: list[StateType]) -> list[FlowRun]:
+    wanted = FlowRunFilter.model_validate(where | {"state": {"type": {"any_": states}}})
+    return await client.read_flow_runs(flow_run_filter=wanted)

@@ -1,0 +1,137 @@
+"""The flows behind the service's forms. They take names, never paths, and each reads the configuration afresh."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import filelock
+from prefect import flow
+from prefect.client.schemas.objects import State
+from prefect.runtime import flow_run
+from prefect.states import Completed, Failed
+
+from tallyveil.errors import Rejected, TallyveilError
+from tallyveil.flows.release import release_steps
+from tallyveil.flows.survey import survey as survey_flow
+from tallyveil.outputs.manifest import Manifest
+from tallyveil.service.folders import LATEST, existing_in, new_in, point_latest
+from tallyveil.service.periods import not_ready
+from tallyveil.service.series import Series
+from tallyveil.service.settings import Service, SurveyService, served_path
+from tallyveil.spec.schema import ScheduleSection
+from tallyveil.tasks.evaluate import compare
+from tallyveil.tasks.oversight import ServiceOversight
+from tallyveil.tasks.step import TERMINAL, Terminal, say
+from tallyveil.tasks.verify import verify as verify_task
+from tallyveil.workers import follow_parent
+
+
+def _release_name() -> str:
+    given = flow_run.parameters
+    return f"release {given.get('folder') or given.get('period') or _stamp()}"
+
+
+@flow(name="release", flow_run_name=_release_name, persist_result=False)
+def release(
+    period: str = "", folder: str = "", estimator: str | None = None, replicates: int | None = None
+) -> State[Any]:
+    """Release one period, or a configuration that has no periods."""
+    with _served():
+        service = Service.load(served_path())
+        series, config = Series(service), service.config(period)
+        chosen: dict[str, Any] = {"estimator": estimator, "replicates": replicates}
+        options = replace(service.options, **{key: value for key, value in chosen.items() if value is not None})
+        with _turn(series):
+            series.catch_up()
+            out = new_in(service.releases, folder or period or _stamp())
+            oversight = ServiceOversight(series, config, out)
+            try:
+                release_steps(config, out, options, processes=config.document.service.workers, oversight=oversight)
+            except Rejected as rejection:
+                return Failed(name="Rejected", message=str(rejection))
+            series.catch_up()
+        return Completed(message=f"Published {out}")
+
+
+@flow(name="scheduled-release", flow_run_name="look for new periods", persist_result=False)
+def scheduled_release() -> State[Any]:
+    """Release each new period, in order. A period that is not ready, or fails, holds back the later ones."""
+    with _served():
+        service = Service.load(served_path())
+        series, outcomes = Series(service), []
+        schedule = service.template.document.schedule or ScheduleSection(cron="")
+        try:
+            held = series.lock.acquire(timeout=0)
+        except filelock.Timeout:
+            return Completed(name="Skipped", message="Another release is under way.")
+        with held:
+            series.catch_up()
+            waiting = []
+            for period in series.due():
+                if reason := not_ready(service.config(period), schedule.quiet_seconds):
+                    waiting.append(f"{period} waits: {reason}.")
+                    say(waiting[0])
+                    break
+                state = release(period, return_state=True)
+                if not state.is_completed() and state.name != "Rejected":
+                    return Failed(message=f"{period} was not released. {state.message}")
+                outcomes.append(f"{'Released' if state.is_completed() else 'Rejected'} {period}.")
+        message = " ".join(outcomes + waiting) or "There is no new period. Nothing was spent."
+        return Completed(name="Completed" if outcomes else "Skipped", message=message)
+
+
+@flow(name="verify", flow_run_name="verify {release}", persist_result=False)
+def verify(release: str = LATEST) -> None:
+    with _served():
+        service = Service.load(served_path())
+        verify_task(existing_in(service.releases, release), service.template.document.service.workers)
+
+
+@flow(name="evaluate", flow_run_name="evaluate {release}", persist_result=False)
+def evaluate(release: str = LATEST) -> None:
+    with _served():
+        service = Service.load(served_path())
+        folder = existing_in(service.releases, release)
+        out = new_in(service.evaluations, f"{folder.name[:80]}-{_stamp()}")
+        compare(service.path, [folder], out, service.template.document.service.workers)
+
+
+@flow(name="survey", flow_run_name="estimate the survey", persist_result=False)
+def survey(folder: str = "") -> None:
+    with _served():
+        service = SurveyService.load(served_path())
+        out = new_in(service.releases, folder or _stamp())
+        survey_flow.fn(service.path, service.reports, out)
+        point_latest(out)
+
+
+@contextmanager
+def _served() -> Iterator[None]:
+    """A run ends with the service, and tells the service's terminal what it does."""
+
+    def tell(message: str) -> None:
+        print(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {flow_run.name}: {message}", flush=True)
+
+    follow_parent()
+    token = TERMINAL.set(Terminal(tell, lambda label, done, total: None))
+    try:
+        yield
+    except TallyveilError as error:
+        tell(f"Error: {error}")
+        raise
+    finally:
+        TERMINAL.reset(token)
+
+
+def _turn(series: Series) -> filelock.AcquireReturnProxy:
+    try:
+        return series.lock.acquire(timeout=0)
+    except filelock.Timeout:
+        say("Another release is under way, or awaits review. Waiting for it to end.")
+        return series.lock.acquire(poll_interval=1)
+
+
+def _stamp() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}"

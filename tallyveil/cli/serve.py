@@ -1,0 +1,77 @@
+"""`tallyveil serve`."""
+
+import os
+import signal
+import socket
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tallyveil.errors import ConfigError
+from tallyveil.network import LOOPBACK, is_loopback, listen, url_of
+
+PORT, REPORTS_PORT = 4200, 4201
+EVERY_ADDRESS = {"0.0.0.0": LOOPBACK, "": LOOPBACK, "::": "::1"}
+
+
+def serve(
+    config: Annotated[Path, typer.Argument(help="The configuration of a release or of a survey.")],
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help=f"Default: {PORT}. 0 takes any free port.")
+    ] = None,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a password in TALLYVEIL_PASSWORD.")
+    ] = LOOPBACK,
+) -> None:
+    """Run Prefect's UI, with deployments to release, follow a schedule, verify and evaluate."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        _serve(config.absolute(), host, port)
+    typer.echo("Stopped.")
+
+
+def _serve(config: Path, host: str, port: int | None) -> None:
+    import filelock
+
+    from tallyveil.cli.connection import PASSWORD_VARIABLE, existing_api, given_password, require_answer, use_api
+    from tallyveil.cli.server import Role, web_server
+    from tallyveil.cli.terminal import say
+    from tallyveil.prefect_settings import configure_prefect
+    from tallyveil.service import address, reports
+    from tallyveil.service.settings import CONFIG_VARIABLE, Service, SurveyService
+    from tallyveil.survey.spec import is_survey
+    from tallyveil.workspace import Workspace
+
+    password = given_password()
+    if not password and not is_loopback(host):
+        raise ConfigError(f"Other machines can reach {host}, so it needs a password. Set {PASSWORD_VARIABLE}.")
+    service = SurveyService.load(config) if is_survey(config) else Service.load(config)
+    workspace = Workspace.open()
+    configure_prefect(workspace)
+    os.environ[CONFIG_VARIABLE] = str(config)
+    api = existing_api(workspace)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(workspace.folder("locks") / f"serve-{service.name}.lock", timeout=0))
+        except filelock.Timeout:
+            raise ConfigError(f"{service.name} is being served already. Stop that service first.") from None
+        listener = stack.enter_context(listen(host, (REPORTS_PORT if api else PORT) if port is None else port))
+        port = listener.getsockname()[1]
+        local = url_of(EVERY_ADDRESS.get(host, host), port)
+        public = url_of(socket.gethostname(), port) if host in EVERY_ADDRESS else local
+        if api:
+            os.environ.setdefault(reports.URL_VARIABLE, public)
+        else:
+            stack.enter_context(address.announced(workspace, local))
+        say(f"Joining Prefect at {api}" if api else "Starting Prefect...")
+        use_api(api or f"{local}/api", password)
+        server = stack.enter_context(web_server(listener, Role.REPORTS if api else Role.STANDING, password))
+        from tallyveil.flows.deployments import deployments_for
+        from tallyveil.flows.runner import run_deployments
+
+        deployments = deployments_for(service)
+        require_answer(own=not api)
+        where = f"Reports are served at {public}" if api else f"The UI is at {public}/v2/deployments"
+        run_deployments(service.name, deployments, server.is_alive, say, f"Ready. {where} (stop with Ctrl-C)")

@@ -1,0 +1,89 @@
+"""The web server's process. It ends when the command that started it ends, even by SIGKILL, and not before."""
+
+import multiprocessing
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from enum import Enum
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING
+
+import filelock
+
+from tallyveil.workspace import Workspace
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+GRACE_SECONDS = 10
+
+
+class Role(Enum):
+    STANDING = "Prefect with its UI and scheduler, and the reports"
+    EMBEDDED = "Prefect's API, for one command"
+    REPORTS = "the reports alone"
+
+
+@contextmanager
+def web_server(listener: socket.socket, role: Role, password: str | None) -> Iterator[multiprocessing.process.BaseProcess]:
+    """Takes over `listener`, and returns at once: requests wait in the socket until the server is ready."""
+    context = multiprocessing.get_context("spawn")
+    lifeline, held = context.Pipe(duplex=False)
+    process = context.Process(target=_serve, args=(listener, lifeline, role, password))
+    with listener, lifeline:
+        process.start()
+    try:
+        yield process
+    finally:
+        held.close()
+        process.join()
+
+
+def _serve(listener: socket.socket, lifeline: Connection, role: Role, password: str | None) -> None:
+    # Ctrl-C reaches the whole process group, and the command needs its server to record how runs ended.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    import uvicorn
+
+    from tallyveil.service.web import Front
+
+    workspace = Workspace.open()
+    app = Front(_inner(role, password), workspace, password)
+    settings = uvicorn.Config(app, access_log=False, log_level="error", timeout_graceful_shutdown=1, proxy_headers=False)
+    server = uvicorn.Server(settings)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    # Two servers that set up one database at once would break it, and so would ending in the middle of that.
+    with nullcontext() if role is Role.REPORTS else filelock.FileLock(workspace.folder("locks") / "prefect.lock"):
+        if not _is_cut(lifeline, 0):
+            thread.start()
+        while thread.is_alive() and not server.started:
+            time.sleep(0.05)
+    while thread.is_alive() and not _is_cut(lifeline, 1):
+        pass
+    server.should_exit = True
+    if thread.is_alive():
+        thread.join(GRACE_SECONDS)
+    os._exit(0)
+
+
+def _is_cut(lifeline: Connection, seconds: float) -> bool:
+    try:
+        return lifeline.poll(seconds)
+    except OSError:  # how Windows reports a closed pipe
+        return True
+
+
+def _inner(role: Role, password: str | None) -> "ASGIApp":
+    if role is Role.REPORTS:
+        from starlette.routing import Router
+
+        return Router()
+    if password:
+        os.environ["PREFECT_SERVER_API_AUTH_STRING"] = password
+    from prefect.server.api.server import create_app
+
+    return create_app(ephemeral=role is Role.EMBEDDED, final=True)

@@ -1,0 +1,56 @@
+"""The one way from a name in a form to a path."""
+
+import os
+import re
+from pathlib import Path
+
+from tallyveil.atomic import partial_path
+from tallyveil.errors import ConfigError
+from tallyveil.spec.period import PERIOD_NAME
+
+LATEST = "latest"
+
+
+def new_in(folder: Path, name: str) -> Path:
+    path = _child(folder, name)
+    if name.casefold() == LATEST:
+        raise ConfigError(f'"{LATEST}" always points to the newest release. Give another folder name.')
+    if os.path.lexists(path):
+        raise ConfigError(f"{path} exists, and is never overwritten. Give another folder name.")
+    return path
+
+
+def existing_in(folder: Path, name: str) -> Path:
+    path = _child(folder, name)
+    if name == LATEST and path.is_file() and not path.is_symlink():
+        path = _child(folder, path.read_text(encoding="utf-8").strip())
+    if not path.is_dir() or path.resolve().parent != folder.resolve():
+        known = ", ".join(release.name for release in releases_in(folder)[-10:]) or "none yet"
+        raise ConfigError(f'{folder} holds no release called "{name}". Its releases: {known}.')
+    return path.resolve()
+
+
+def releases_in(folder: Path) -> list[Path]:
+    found = folder.iterdir() if folder.is_dir() else ()
+    return sorted(path for path in found if path.is_dir() and not path.is_symlink() and path.name[0] != ".")
+
+
+def point_latest(release: Path) -> None:
+    """A relative link, replaced in one step. Where links cannot be made, a file that holds the folder's name."""
+    pointer = release.with_name(LATEST)
+    if pointer.resolve() == release.resolve():
+        return
+    if pointer.is_dir() and not pointer.is_symlink():
+        raise ConfigError(f"{pointer} is a folder, and its name is needed to point to the newest release. Rename it.")
+    partial = partial_path(pointer)
+    try:
+        partial.symlink_to(release.name, target_is_directory=True)
+    except OSError:
+        partial.write_text(release.name + "\n", encoding="utf-8")
+    partial.replace(pointer)
+
+
+def _child(folder: Path, name: str) -> Path:
+    if not re.fullmatch(PERIOD_NAME, name):
+        raise ConfigError(f'"{name}" is not a name within {folder}. Use letters and digits, with . _ - between.')
+    return folder / name

@@ -1,0 +1,98 @@
+"""What a served configuration has released, and what its reviewers decided."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import filelock
+
+from tallyveil.atomic import write_json
+from tallyveil.errors import ConfigError
+from tallyveil.outputs.manifest import Manifest
+from tallyveil.service.folders import LATEST, point_latest, releases_in
+from tallyveil.service.periods import delivered, in_order
+from tallyveil.service.settings import Service
+from tallyveil.spec.period import PERIOD
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Event:
+    outcome: Literal["released", "approved", "rejected"]
+    period: str
+    folder: str
+    reviewer: str = ""
+    note: str = ""
+    at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+
+
+@dataclass(frozen=True)
+class Series:
+    """The history is kept in the workspace, so a period stays released when its folder is archived."""
+
+    service: Service
+
+    @cached_property
+    def path(self) -> Path:
+        identity = json.dumps([self.service.dataset, str(self.service.releases)])
+        return self.service.workspace.folder("series") / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.json"
+
+    @property
+    def lock(self) -> filelock.BaseFileLock:
+        """Held while a period is released. A process that holds it may take it again."""
+        return filelock.FileLock(self.service.workspace.folder("locks") / f"{self.path.stem}.lock", is_singleton=True)
+
+    def events(self) -> list[Event]:
+        try:
+            document = json.loads(self.path.read_bytes())
+            if document["format_version"] > FORMAT_VERSION:
+                raise ConfigError(f"{self.path} was written by a newer Tallyveil. Upgrade to use it.")
+            return [Event(**event) for event in document["events"]]
+        except FileNotFoundError:
+            return []
+        except (ValueError, KeyError, TypeError):
+            raise ConfigError(f"The history of releases {self.path} is damaged. Restore it from a backup.") from None
+
+    def record(self, event: Event) -> None:
+        events = [asdict(own) for own in (*self.events(), event)]
+        subject = {"dataset": self.service.dataset, "releases": str(self.service.releases)}
+        write_json(self.path, {"format_version": FORMAT_VERSION, **subject, "events": events})
+
+    def catch_up(self) -> None:
+        """Record each new release in the folder, whoever made it, and point `latest` to the newest period."""
+        known = {(event.period, event.folder) for event in self.events() if event.outcome == "released"}
+        for release in sorted(releases_in(self.service.releases), key=lambda path: path.stat().st_mtime):
+            if (period := self._period_of(release)) is not None and (period, release.name) not in known:
+                self.record(Event("released", period, release.name))
+        if newest := self.newest():
+            point_latest(newest)
+
+    def newest(self, before: str | None = None) -> Path | None:
+        """The last release of the last period that is still in the folder."""
+        folders = {
+            event.period: folder
+            for event in self.events()
+            if event.outcome == "released" and (folder := self.service.releases / event.folder).is_dir()
+        }
+        periods = [period for period in folders if before is None or in_order(period) < in_order(before)]
+        return folders[max(periods, key=in_order)] if periods else None
+
+    def due(self) -> list[str]:
+        """The delivered periods that are neither released nor rejected, oldest first."""
+        settled = {event.period for event in self.events() if event.outcome != "approved"} | {LATEST}
+        found = delivered(self.service.path.parent, self.service.template.document.input.persons)
+        return [period for period in found if period not in settled]
+
+    def _period_of(self, release: Path) -> str | None:
+        """None for a folder that is no private release of this data set."""
+        try:
+            made = Manifest.read(release).provenance
+        except (ConfigError, KeyError):
+            return None
+        ours = made.private and made.dataset == self.service.dataset.replace(PERIOD, made.period)
+        return made.period if ours else None

@@ -1,0 +1,91 @@
+"""What a served configuration lets its runs do. A form chooses only within it."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tallyveil.errors import ConfigError
+from tallyveil.options import Options
+from tallyveil.spec.config import Config, load_config
+from tallyveil.spec.period import PERIOD
+from tallyveil.survey.spec import load_service_keys
+from tallyveil.workspace import Workspace
+
+# The configuration reaches a run in its environment, where no form can change it.
+CONFIG_VARIABLE = "TALLYVEIL_SERVED_CONFIG"
+
+
+def served_path() -> Path:
+    return Path(os.environ[CONFIG_VARIABLE])
+
+
+@dataclass(frozen=True, eq=False)
+class Service:
+    """`template` is the configuration with any {period} unfilled."""
+
+    path: Path
+    template: Config
+    options: Options
+    releases: Path
+    evaluations: Path
+    workspace: Workspace
+
+    @classmethod
+    def load(cls, path: Path) -> "Service":
+        config, workspace = load_config(path), Workspace.open()
+        if config.period and (unfilled := _unfilled(path)):
+            config = unfilled
+        keys = config.document.service
+        releases = _folder(path, keys.releases)
+        evaluations = _folder(path, keys.evaluations) if keys.evaluations else workspace.home / "evaluations"
+        for name, confidential in (("service.evaluations", evaluations), ("The workspace", workspace.home)):
+            if confidential.resolve().is_relative_to(releases):
+                raise ConfigError(f"{name} is confidential, and lies within the public service.releases. Move one.")
+        options = Options(**keys.model_dump(include={"estimator", "solver", "replicates"}, exclude_none=True))
+        return cls(path, config, options, releases, evaluations, workspace)
+
+    @property
+    def dataset(self) -> str:
+        return self.template.dataset
+
+    @property
+    def name(self) -> str:
+        return _slug(self.dataset.replace(PERIOD, ""))
+
+    def config(self, period: str) -> Config:
+        if self.template.needs_period != bool(period):
+            raise ConfigError(
+                f"The input's path has no {PERIOD}, so leave the period blank." if period else "Give a period."
+            )
+        return load_config(self.path, period or None)
+
+
+@dataclass(frozen=True)
+class SurveyService:
+    path: Path
+    reports: Path
+    releases: Path
+
+    @classmethod
+    def load(cls, path: Path) -> "SurveyService":
+        keys = load_service_keys(path)
+        return cls(path, path.parent / Path(keys.reports).expanduser(), _folder(path, keys.releases))
+
+    @property
+    def name(self) -> str:
+        return _slug(f"{self.path.parent.name} {self.path.stem}")
+
+
+def _unfilled(path: Path) -> Config | None:
+    config = load_config(path, "")
+    return config if config.needs_period else None
+
+
+def _folder(config: Path, name: str) -> Path:
+    return (config.parent / Path(name).expanduser()).resolve()
+
+
+def _slug(text: str) -> str:
+    """Prefect refuses some characters in a deployment's name."""
+    return re.sub(r"\W+", "-", text).strip("-")[:80] or "tallyveil"

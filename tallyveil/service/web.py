@@ -1,0 +1,69 @@
+"""What stands in front of Prefect's server: the reports, and the rules on who may ask."""
+
+import base64
+import hmac
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import FileResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+from tallyveil.network import is_loopback
+from tallyveil.service.reports import ROUTE, shared
+from tallyveil.workspace import Workspace
+
+NOT_FOUND = "There is no such page."
+# A report shares an origin with the UI, so it is given no scripts and no access to that origin's storage.
+REPORT_HEADERS = {"Content-Security-Policy": "sandbox", "X-Content-Type-Options": "nosniff"}
+
+
+@dataclass(frozen=True)
+class Front:
+    """An ASGI application. `inner` gets every request that is not for a report, and checks the password itself."""
+
+    inner: ASGIApp
+    workspace: Workspace
+    password: str | None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._handler(scope)(scope, receive, send)
+
+    def _handler(self, scope: Scope) -> ASGIApp:
+        if scope["type"] == "lifespan":
+            return self.inner
+        headers, path = Headers(scope=scope), scope["path"]
+        if not self.password and not _from_this_machine(headers):
+            refusal = "With no password, the service answers only its own pages, at a loopback address."
+            return PlainTextResponse(refusal, 403) if scope["type"] == "http" else WebSocketClose()
+        if scope["type"] == "http" and path.startswith(f"{ROUTE}/"):
+            return self._report(path.removeprefix(f"{ROUTE}/"), headers)
+        if scope["type"] == "http" and path.startswith("/api/collections/views/"):
+            return PlainTextResponse(NOT_FOUND, 404)  # Prefect would fetch these from GitHub
+        return self.inner
+
+    def _report(self, name: str, headers: Headers) -> Response:
+        if self.password and not _knows(self.password, headers.get("authorization", "")):
+            challenge = {"WWW-Authenticate": 'Basic realm="Tallyveil", charset="UTF-8"'}
+            return PlainTextResponse("Give the service's password, with any user name.", 401, challenge)
+        path = shared(self.workspace, name)
+        return FileResponse(path, headers=REPORT_HEADERS) if path else PlainTextResponse(NOT_FOUND, 404)
+
+
+def _from_this_machine(headers: Headers) -> bool:
+    """Any web site can make the operator's browser send requests to loopback, under its own name or origin."""
+    host, origin = headers.get("host", ""), headers.get("origin")
+    try:
+        return is_loopback(urlsplit(f"//{host}").hostname or "") and (not origin or urlsplit(origin).netloc == host)
+    except ValueError:
+        return False
+
+
+def _knows(password: str, authorization: str) -> bool:
+    """Prefect's clients send the password alone, and a browser puts a user name before it."""
+    try:
+        given = base64.b64decode(authorization.removeprefix("Basic "), validate=True)
+    except ValueError:
+        return False
+    return any(hmac.compare_digest(own, password.encode()) for own in (given, given.partition(b":")[2]))
