@@ -5,7 +5,6 @@ from typing import Any
 
 from prefect import Flow
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.utilities.callables import ParameterSchema
 from pydantic import ValidationError
 
 from tallyveil.errors import ConfigError
@@ -24,35 +23,40 @@ MOST_REPLICATES = 200
 class Deployment:
     flow: Flow[..., Any]
     description: str
+    fields: dict[str, Field]
     schedule: CronSchedule | None = None
 
-
-class Form(ParameterSchema):
-    """The server checks a submitted form against this schema. Prefect's own would let unknown fields through."""
-
-    additionalProperties: bool
+    @property
+    def form(self) -> dict[str, Any]:
+        """The JSON schema that the UI draws and the server enforces. Prefect's own would let unknown fields by."""
+        return {
+            "title": "Parameters",
+            "type": "object",
+            "properties": {name: field | {"position": at} for at, (name, field) in enumerate(self.fields.items())},
+            "required": [name for name, field in self.fields.items() if "default" not in field],
+            "additionalProperties": False,
+        }
 
 
 def deployments_for(service: Service | SurveyService) -> list[Deployment]:
     if isinstance(service, SurveyService):
         folder = _name("Folder", "A new folder for the estimates. Blank: the date and time.", "")
         about = "Estimate every question from the reports received so far. This costs respondents nothing."
-        return [Deployment(_with_form(served.survey, folder=folder), about)]
-    verify = _with_form(served.verify, release=_name("Release", "A folder among the releases.", LATEST))
-    evaluate = _with_form(served.evaluate, release=_name("Release", "A folder among the releases.", LATEST))
-    deployments = [
-        Deployment(
-            _with_form(served.release, **_release_fields(service)),
-            "Publish a release. The first run on an input spends privacy budget. Later ones reuse its measurements.",
-        ),
-        Deployment(verify, "Check a published release's hashes, and run the gate on it again."),
-        Deployment(evaluate, "Compare a release with the input. The result is confidential, and is not shown here."),
-    ]
+        return [Deployment(served.survey, about, {"folder": folder})]
+    which = {"release": _name("Release", "A folder among the releases.", LATEST)}
+    about = "Publish a release. The first run on an input spends privacy budget. Later ones reuse its measurements."
+    deployments = [Deployment(served.release, about, _release_fields(service))]
     if service.template.needs_period:
         about = "Release each period whose input has arrived, oldest first. With no new input it spends nothing."
         schedule = service.template.document.schedule
-        deployments.insert(1, Deployment(_with_form(served.scheduled_release), about, schedule and _cron(schedule)))
-    return deployments
+        deployments.append(Deployment(served.scheduled_release, about, {}, _cron(schedule) if schedule else None))
+    return [
+        *deployments,
+        Deployment(served.verify, "Check a published release's hashes, and run the gate on it again.", which),
+        Deployment(
+            served.evaluate, "Compare a release with the input. The result is confidential: not shown here.", which
+        ),
+    ]
 
 
 def _release_fields(service: Service) -> dict[str, Field]:
@@ -68,14 +72,6 @@ def _release_fields(service: Service) -> dict[str, Field]:
             "enum": list(ESTIMATORS),
             "default": options.estimator,
         },
-        "replicates": {
-            "title": "Replicates",
-            "description": "Simulated releases that give margins of error; 0 for none. They cost time, and no budget.",
-            "type": "integer",
-            "minimum": 0,
-            "maximum": max(MOST_REPLICATES, options.replicates),
-            "default": options.replicates,
-        },
     }
 
 
@@ -83,17 +79,6 @@ def _name(title: str, description: str, default: str | None = None) -> Field:
     field = {"title": title, "description": description, "type": "string"}
     pattern = f"^({PERIOD_NAME})?$" if default == "" else f"^{PERIOD_NAME}$"
     return field | {"pattern": pattern} | ({} if default is None else {"default": default})
-
-
-def _with_form(flow: Flow[..., Any], **fields: Field) -> Flow[..., Any]:
-    flow.parameters = Form(
-        title="Parameters",
-        type="object",
-        properties={name: field | {"position": at} for at, (name, field) in enumerate(fields.items())},
-        required=[name for name, field in fields.items() if "default" not in field],
-        additionalProperties=False,
-    )
-    return flow
 
 
 def _cron(schedule: ScheduleSection) -> CronSchedule:

@@ -5,10 +5,12 @@ from pathlib import Path
 from prefect import flow
 
 from tallyveil.options import Options
-from tallyveil.spec.config import load_config
+from tallyveil.spec.config import Config, load_config
 from tallyveil.steps.run import open_run
 from tallyveil.tasks.cluster import workers_for
 from tallyveil.tasks.measure import charge, measure
+from tallyveil.tasks.meter import metered
+from tallyveil.tasks.oversight import Oversight
 from tallyveil.tasks.prepare import prepare
 from tallyveil.tasks.publish import publish
 from tallyveil.tasks.reconcile import reconcile
@@ -26,16 +28,32 @@ def release(
     dask: str | None = None,
     period: str | None = None,
 ) -> None:
+    release_steps(load_config(config, period), out, options, Oversight(), seed, processes, dask)
+
+
+def release_steps(
+    config: Config,
+    out: Path,
+    options: Options,
+    oversight: Oversight,
+    seed: int | None = None,
+    processes: int | None = None,
+    dask: str | None = None,
+) -> None:
     """From confidential records to a published release."""
+    levels = config.specification.hierarchy.names
     with (
-        open_run(load_config(config, period), out, seed, options, say=say) as run,
+        open_run(config, out, seed, options, say=say) as run,
         workers_for(processes, dask) as workers,
+        metered(steps=5 + len(levels)),
     ):
         prepare(run)
+        oversight.before_charge()
         charge(run, workers)
-        for level in run.config.specification.hierarchy.names:
+        for level in levels:
             measure(run, level, workers)
         draft = run.draft()  # from here on, nothing is confidential
         reconcile(draft, workers)
-        validate(draft, workers)
+        validate(draft, workers, oversight.previous)
+        oversight.before_publish(draft)
         publish(draft, out, workers)

@@ -9,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from prefect.client.orchestration import PrefectClient, get_client
+from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.exceptions import ObjectNotFound
@@ -33,7 +34,7 @@ def run_deployments(name: str, deployments: list[Deployment], alive: Callable[[]
 async def _run(name: str, deployments: list[Deployment], alive: Callable[[], bool], say: Say, ready: str) -> None:
     runner = Runner(name=name, prefetch_seconds=0.1, pause_on_shutdown=False)
     async with get_client() as client:
-        if not any(own.flow.name == scheduled_release.name for own in deployments):
+        if not any(own.flow is scheduled_release for own in deployments):
             await _withdraw(client, f"{scheduled_release.name}/{name}-{scheduled_release.name}")
         for own in deployments:
             # A run is given this flow object, so editing a deployment in the UI cannot change what code runs.
@@ -45,7 +46,10 @@ async def _run(name: str, deployments: list[Deployment], alive: Callable[[], boo
                 description=own.description,
                 entrypoint_type=EntrypointType.MODULE_PATH,
             )
-            await _recover(client, identifier, say)
+            await client.update_deployment(identifier, DeploymentUpdate(parameter_openapi_schema=own.form))
+            await _take_up(client, identifier, say)
+            if own.flow is scheduled_release:
+                await _drop_missed_ticks(client, identifier)
             when = f", at {own.schedule.cron} ({own.schedule.timezone})" if own.schedule else ""
             say(f"Serving {own.flow.name}/{name}-{own.flow.name}{when}")
     stop, running = asyncio.Event(), asyncio.create_task(runner.start())
@@ -68,16 +72,19 @@ async def _withdraw(client: PrefectClient, name: str) -> None:
         await client.delete_deployment((await client.read_deployment_by_name(name)).id)
 
 
-async def _recover(client: PrefectClient, deployment: UUID, say: Say) -> None:
-    """Run again whatever was killed. Of the ticks that were missed, one is enough: it takes up every new period."""
-    own = {"deployment_id": {"any_": [deployment]}}
-    for run in await _runs(client, own, UNDER_WAY):
+async def _take_up(client: PrefectClient, deployment: UUID, say: Say) -> None:
+    """Run again whatever was killed. It resumes from the workspace, so nothing is charged or drawn twice."""
+    for run in await _runs(client, {"deployment_id": {"any_": [deployment]}}, UNDER_WAY):
         await _mark_crashed(client, run)
         if run.state_type is not StateType.CANCELLING:
             await client.create_flow_run_from_deployment(deployment, parameters=run.parameters)
             say(f'Taking up "{run.name}", which was interrupted.')
-    late = own | {"expected_start_time": {"before_": datetime.now(UTC)}}
-    while surplus := [run for run in await _runs(client, late, [StateType.SCHEDULED]) if run.auto_scheduled][1:]:
+
+
+async def _drop_missed_ticks(client: PrefectClient, deployment: UUID) -> None:
+    """One is enough, since a tick releases every new period."""
+    late = {"deployment_id": {"any_": [deployment]}, "expected_start_time": {"before_": datetime.now(UTC)}}
+    while surplus := (await _runs(client, late, [StateType.SCHEDULED]))[1:]:
         for run in surplus:
             with suppress(ObjectNotFound):
                 await client.delete_flow_run(run.id)

@@ -15,7 +15,6 @@ from prefect.states import Completed, Failed
 from tallyveil.errors import Rejected, TallyveilError
 from tallyveil.flows.release import release_steps
 from tallyveil.flows.survey import survey as survey_flow
-from tallyveil.outputs.manifest import Manifest
 from tallyveil.service.folders import LATEST, existing_in, new_in, point_latest
 from tallyveil.service.periods import not_ready
 from tallyveil.service.series import Series
@@ -48,7 +47,7 @@ def release(
             out = new_in(service.releases, folder or period or _stamp())
             oversight = ServiceOversight(series, config, out)
             try:
-                release_steps(config, out, options, processes=config.document.service.workers, oversight=oversight)
+                release_steps(config, out, options, oversight, processes=config.document.service.workers)
             except Rejected as rejection:
                 return Failed(name="Rejected", message=str(rejection))
             series.catch_up()

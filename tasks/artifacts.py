@@ -11,6 +11,7 @@ from prefect.artifacts import create_link_artifact, create_table_artifact
 
 from tallyveil.privacy.accounting import epsilon_of_rho
 from tallyveil.service.reports import share
+from tallyveil.spec.schema import BudgetSection
 from tallyveil.steps.run import Run
 from tallyveil.workspace import Workspace
 
@@ -22,24 +23,23 @@ def show_checks(checks: Sequence[tuple[str, bool]]) -> None:
 
 
 def show_budget(run: Run) -> None:
-    account, delta = run.ledger.account(run.charge.dataset), run.config.specification.guarantee.delta
-    if not account.limits:
-        return
+    account = run.ledger.account(run.charge.dataset)
+    delta = run.config.specification.guarantee.delta or BudgetSection().delta  # pure DP has none, and rho needs one
 
-    def row(what: str, rho: Fraction) -> dict[str, str]:
-        epsilon = epsilon_of_rho(rho, delta) if rho and delta else None
-        return {"Budget": what, "rho": f"{float(rho):.6g}", "epsilon": f"{epsilon:.4g}" if epsilon else ""}
+    def row(what: str, rho: Fraction, as_epsilon: bool = True) -> dict[str, str]:
+        epsilon = f"{epsilon_of_rho(rho, delta):.4g}" if as_epsilon else ""
+        return {"Budget": what, "rho": f"{float(rho):.6g}", f"epsilon at delta {float(delta):g}": epsilon}
 
     rows = [
         row("This release", run.charge.rho),
         row(f'Spent on "{account.dataset}" in all', account.spent),
         row("Lifetime limit", account.limits[-1].rho),
-        row("Left", account.left) | {"epsilon": ""},  # epsilons do not add, so the remainder has none
+        row("Left", account.left, as_epsilon=False),  # epsilons do not add, so the remainder has none
     ]
-    summary = f"Spent rho {float(account.spent):.6g}, with {float(account.left):.6g} left."
-    create_table_artifact(rows, key="budget", description=f"{summary} Epsilon is at delta {float(delta):g}.")
+    summary = f"Spent rho {float(account.spent):.4g}, with {float(account.left):.4g} left."
+    create_table_artifact(rows, key="budget", description=summary)
 
 
 def show_report(workspace: Workspace, report: Path) -> None:
     link = share(workspace, report)
-    create_link_artifact(link, "Open the report", key="report", description=f"[Open the report]({link})")
+    create_link_artifact(link, "Open the report", key="report", description="The link to the public report.")

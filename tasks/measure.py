@@ -2,6 +2,7 @@
 
 from tallyveil.steps import measure as library
 from tallyveil.steps.run import Run
+from tallyveil.tasks.artifacts import show_budget
 from tallyveil.tasks.step import step
 from tallyveil.workers import Workers
 
@@ -9,6 +10,8 @@ from tallyveil.workers import Workers
 @step("charge", "charge the ledger")
 def charge(run: Run, workers: Workers) -> None:
     library.charge(run, workers)
+    if run.seed is None:
+        show_budget(run)
 
 
 @step("measure", "measure {level}")

@@ -49,7 +49,7 @@ class ServiceOversight(Oversight):
     def before_publish(self, draft: Draft) -> None:
         if not self.config.document.service.approval:
             return
-        say("Waiting for review. Read the report under Artifacts, then choose Resume to approve or reject.")
+        say("Waiting for review. Read the report under Artifacts, then choose Resume in the run's menu.")
         about = "This release has passed the gate. Its report is under **Artifacts**."
         review = pause_flow_run(Review.with_initial_data(description=about), timeout=REVIEW_SECONDS, poll_interval=3)
         outcome: Literal["approved", "rejected"] = "approved" if review.decision == "approve" else "rejected"

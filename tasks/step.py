@@ -8,6 +8,7 @@ from typing import ParamSpec, TypeVar
 from prefect import Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
+from tallyveil.tasks.meter import METER
 from tallyveil.workers import Progress
 
 P = ParamSpec("P")
@@ -30,9 +31,21 @@ def step(name: str, run_name: str | None = None) -> Callable[[Callable[P, R]], T
 
     def decorate(function: Callable[P, R]) -> Task[P, R]:
         options = task(name=name, task_run_name=run_name or name, cache_policy=NO_CACHE, persist_result=False)
-        return options(function)
+        made = options(function)
+        made.on_completion(_count)
+        return made
 
     return decorate
+
+
+def stage(name: str, work: Callable[[], R]) -> R:
+    """Part of a step, as a task of its own name."""
+    return task(name="stage", task_run_name=name, cache_policy=NO_CACHE, persist_result=False)(work)()
+
+
+def _count(task: object, task_run: object, state: object) -> None:
+    if meter := METER.get():
+        meter.step_done()
 
 
 def say(message: str) -> None:
@@ -43,5 +56,7 @@ def say(message: str) -> None:
 
 
 def progress(label: str, done: int, total: int) -> None:
+    if meter := METER.get():
+        meter.partitions(label, done, total)
     if terminal := TERMINAL.get():
         terminal.progress(label, done, total)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tallyveil.survey import steps
+from tallyveil.tasks.artifacts import show_report
 from tallyveil.tasks.step import say, step
 from tallyveil.workspace import Workspace
 
@@ -30,4 +31,5 @@ def validate(run: Path) -> None:
 @step("publish survey")
 def publish(run: Path, out: Path) -> None:
     steps.publish(run, out)
+    show_report(Workspace.open(), out / steps.REPORT)
     say(f"Published {out / steps.ESTIMATES}. The report is {out / steps.REPORT}")

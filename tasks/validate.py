@@ -1,12 +1,31 @@
 """The task that runs the gate."""
 
+import json
+from pathlib import Path
+
+from tallyveil.errors import GateFailed
+from tallyveil.report.release import FACTS, REPORT
 from tallyveil.steps import validate as library
 from tallyveil.steps.draft import Draft
+from tallyveil.tasks.artifacts import show_checks, show_report
 from tallyveil.tasks.step import say, step
 from tallyveil.workers import Workers
 
 
 @step("validate")
-def validate(draft: Draft, workers: Workers) -> None:
-    manifest = library.validate(draft, workers)
+def validate(draft: Draft, workers: Workers, previous: Path | None = None) -> None:
+    try:
+        manifest = library.validate(draft, workers, previous)
+    except GateFailed as failure:
+        if failure.report:
+            _show(draft, failure.report)
+        raise
+    _show(draft, draft.stage)
     say(f"The gate passed all {len(manifest.document['gate']['checks'])} checks.")
+
+
+def _show(draft: Draft, folder: Path) -> None:
+    checks = json.loads((folder / FACTS).read_bytes())["gate"]["checks"]
+    show_checks([(check["rule"], check["passed"]) for check in checks])
+    if draft.provenance.private:  # a seeded report is as confidential as the records
+        show_report(draft.workspace, folder / REPORT)

@@ -1,5 +1,7 @@
 import os
 import sys
+
+import shutil
 from pathlib import Path
 
 import pytest
@@ -50,3 +52,14 @@ def small_release(small_country, tmp_path_factory):
     """A seeded release of the small country. Copy it before changing anything."""
     folder = tmp_path_factory.mktemp("released")
     return tallyveil.release(small_country, folder / "release", seed=1, home=folder / "workspace")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if chromium is None:
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

@@ -30,7 +30,7 @@ def use_api(url: str, password: str | None) -> None:
     if password:
         os.environ.setdefault("PREFECT_API_AUTH_STRING", password)
     if is_loopback(host := urlsplit(url).hostname or ""):
-        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112 (both spellings are in use)
+        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), f"{direct},{host}" if direct else host))
 
 

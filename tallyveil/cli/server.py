@@ -29,7 +29,9 @@ class Role(Enum):
 
 
 @contextmanager
-def web_server(listener: socket.socket, role: Role, password: str | None) -> Iterator[multiprocessing.process.BaseProcess]:
+def web_server(
+    listener: socket.socket, role: Role, password: str | None
+) -> Iterator[multiprocessing.process.BaseProcess]:
     """Takes over `listener`, and returns at once: requests wait in the socket until the server is ready."""
     context = multiprocessing.get_context("spawn")
     lifeline, held = context.Pipe(duplex=False)
@@ -53,7 +55,9 @@ def _serve(listener: socket.socket, lifeline: Connection, role: Role, password: 
 
     workspace = Workspace.open()
     app = Front(_inner(role, password), workspace, password)
-    settings = uvicorn.Config(app, access_log=False, log_level="error", timeout_graceful_shutdown=1, proxy_headers=False)
+    settings = uvicorn.Config(
+        app, access_log=False, log_level="error", timeout_graceful_shutdown=1, proxy_headers=False
+    )
     server = uvicorn.Server(settings)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     # Two servers that set up one database at once would break it, and so would ending in the middle of that.
@@ -86,4 +90,6 @@ def _inner(role: Role, password: str | None) -> "ASGIApp":
         os.environ["PREFECT_SERVER_API_AUTH_STRING"] = password
     from prefect.server.api.server import create_app
 
-    return create_app(ephemeral=role is Role.EMBEDDED, final=True)
+    from tallyveil.service.retrying import Retrying
+
+    return Retrying(create_app(ephemeral=role is Role.EMBEDDED, final=True))

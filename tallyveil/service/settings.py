@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from tallyveil.errors import ConfigError
@@ -42,7 +42,7 @@ class Service:
         for name, confidential in (("service.evaluations", evaluations), ("The workspace", workspace.home)):
             if confidential.resolve().is_relative_to(releases):
                 raise ConfigError(f"{name} is confidential, and lies within the public service.releases. Move one.")
-        options = Options(**keys.model_dump(include={"estimator", "solver", "replicates"}, exclude_none=True))
+        options = Options(**keys.model_dump(include={field.name for field in fields(Options)}, exclude_none=True))
         return cls(path, config, options, releases, evaluations, workspace)
 
     @property

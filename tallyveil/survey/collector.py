@@ -2,7 +2,6 @@
 
 import json
 import logging
-import socket
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -14,7 +13,6 @@ from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
-from tallyveil.errors import ConfigError
 from tallyveil.survey.form import render_form
 from tallyveil.survey.report_format import FORMAT_VERSION, ID_DIGITS
 from tallyveil.survey.spec import Survey

@@ -2,11 +2,10 @@
 
 import json
 import re
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from scipy.stats import chisquare
 from survey.surveys import SMOKES, WEIGHT, chances, collecting, question_of, rows_of, survey_of
 
@@ -15,20 +14,11 @@ from tallyveil.survey.form import render_form
 from tallyveil.survey.respondent import MECHANISMS, TOTAL, perturb
 from tallyveil.survey.spec import parse_survey
 
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 KEYS = {"groups": {"region": ["North", "South"]}, "questions": {"weight": WEIGHT, "smokes": SMOKES}}
 SURVEY = parse_survey(KEYS)
 # With this draw BiSample sends (0, 0) for the top of the range or no answer, and (0, 1) for the bottom.
 # With the next it sends (1, 0) for the bottom or no answer, and (1, 1) for the top.
 TELLS_BOTTOM, TELLS_TOP = TOTAL // 4, 3 * TOTAL // 4
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if CHROMIUM is None:
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
 @pytest.fixture

@@ -1,0 +1,59 @@
+"""Prefect's server answers 503 when two writes meet in SQLite. Its Python client tries again, and its UI does not."""
+
+import asyncio
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+
+
+@dataclass(frozen=True)
+class Retrying:
+    """An ASGI application that repeats a write which `inner` refused as busy, and so rolled back."""
+
+    inner: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not _is_small_write(scope):
+            return await self.inner(scope, receive, send)
+        try:
+            body = await Request(scope, receive).body()
+        except ClientDisconnect:
+            return
+        for pause in (*PAUSES, None):
+            answer = await self._attempt(scope, body, receive)
+            if pause is None or not _is_busy(answer):
+                break
+            await asyncio.sleep(pause)
+        for message in answer:
+            await send(message)
+
+    async def _attempt(self, scope: Scope, body: bytes, receive: Receive) -> list[Message]:
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+        answer: list[Message] = []
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def keep(message: Message) -> None:
+            answer.append(message)
+
+        try:
+            await self.inner(dict(scope), replay, keep)
+        except Exception:  # Starlette answers, and then raises the error again
+            if not answer:
+                raise
+        return answer
+
+
+def _is_small_write(scope: Scope) -> bool:
+    """A form is small, and nothing large is held in memory for a caller who has not yet logged in."""
+    length = Headers(scope=scope).get("content-length", "")
+    return scope["method"] != "GET" and length.isdecimal() and int(length) < 2**16
+
+
+def _is_busy(answer: list[Message]) -> bool:
+    return bool(answer) and answer[0]["status"] == 503

@@ -1,0 +1,286 @@
+"""The service, as an office uses it. The tests share one, and each gives it a data set of its own."""
+
+import json
+import re
+import shutil
+import signal
+import time
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+from service.office import FINAL, PASSWORD, PATIENCE, Office, logged_in, until
+from service.series import deliver, write_register
+from survey.surveys import REPOSITORY
+
+NEVER_SOON, OFTEN = "0 0 29 2 *", "* * * * * */20"
+
+
+def configure(folder, dataset="register", case="register", approval=False, cron=NEVER_SOON):
+    """Every run reads the file afresh. Returns where this case's input and releases go."""
+    extra = f"""
+        [service]
+        releases = "{case}/releases"
+        evaluations = "{case}/evaluations"
+        approval = {str(approval).lower()}
+        workers = 1
+        [schedule]
+        cron = "{cron}"
+        timezone = "Europe/Oslo"
+    """
+    write_register(folder, dataset, f"{case}/incoming/{{period}}.csv", extra)
+    return folder / case / "incoming", folder / case / "releases"
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("office")
+    configure(folder)
+    office = Office(folder / "register.toml", folder / "workspace", "register")
+    yield office
+    office.close()
+
+
+@pytest.fixture
+def office(service):
+    if not service.process or service.process.poll() is not None:
+        configure(service.config.parent)
+        service.start()
+    return service
+
+
+@pytest.fixture
+def page(browser, office):
+    """A page that may ask for nothing from elsewhere. The browser gives the password when a report asks for it."""
+    outside, login = [], {"username": "board", "password": PASSWORD}
+    with browser.new_context(http_credentials=login) as context:
+        context.set_default_timeout(PATIENCE * 200)
+        expect.set_options(timeout=PATIENCE * 200)
+        context.route(lambda url: not url.startswith(office.url), lambda r: (outside.append(r.request.url), r.abort()))
+        yield context.new_page()
+    assert not outside
+
+
+def log_in(page, password):
+    page.locator("input[type=password]").fill(password)
+    page.get_by_role("button", name="Login").click()
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(office, page):
+    incoming, releases = configure(office.config.parent, "by-form", "form", approval=True)
+    deliver(incoming / "2026-01.csv", 301)
+    page.goto(f"{office.url}/v2/deployments")
+    log_in(page, "wrong")
+    expect(page.get_by_text(re.compile("invalid", re.I))).to_be_visible()
+    log_in(page, PASSWORD)
+    expect(page.get_by_text("register-scheduled-release")).to_be_visible()
+    page.goto(f"{office.url}/v2/deployments/deployment/{office.deployment('release')['id']}/run")
+    expect(page.get_by_text("A new period spends budget")).to_be_visible()
+    page.get_by_role("textbox", name="Period").fill("2026-01")
+    page.get_by_role("button", name="Submit").click()
+    (run,) = until(lambda: [run["id"] for run in office.runs("release") if run["parameters"]["period"] == "2026-01"])
+    page.goto("about:blank")
+    assert office.settled(run, ["PAUSED"])["type"] == "PAUSED"
+    assert not releases.exists()
+
+    page.goto(f"{office.url}/v2/runs/flow-run/{run}?tab=Artifacts")
+    page.get_by_role("button", name="Open menu").first.click()
+    page.get_by_role("menuitem", name="Resume").click()
+    page.get_by_role("button", name="Select Decision").click()
+    page.get_by_role("option", name="approve").click()
+    page.get_by_role("textbox", name="Reviewer").fill("The board")
+    page.get_by_role("button", name="Resume").click()
+    assert office.settled(run)["name"] == "Completed"
+    page.reload()
+    expect(page.get_by_text("Completed").first).to_be_visible()
+    page.get_by_role("heading", name="report").click()
+    link = page.get_by_role("link", name="Open the report")
+    address = link.get_attribute("href")
+    link.click()
+    expect(page.get_by_role("heading", name="Data quality: by-form, 2026-01")).to_be_visible()
+    expect(page.get_by_text("Passed.", exact=True)).to_be_visible()
+
+    report = httpx.get(office.url + address, headers=logged_in(PASSWORD), trust_env=False)
+    assert report.content == (releases / "latest/report.html").read_bytes()
+    assert names_in(releases) == ["2026-01", "latest"]
+    steps = {"prepare", "charge the ledger", "measure town", "reconcile persons: town", "validate", "publish"}
+    until(lambda: steps <= office.tasks(run))
+    artifacts = office.artifacts(run)
+    assert artifacts["progress"] == 100
+    assert {row["Result"] for row in json.loads(artifacts["gate"])} == {"passed"}
+    assert [row["rho"] for row in json.loads(artifacts["budget"])] == ["1", "1", "1", "0"]
+
+
+@pytest.mark.parametrize("headers", [{}, logged_in("wrong"), logged_in("admin:wrong")])
+def test_a_wrong_password_is_refused(office, headers):
+    for method, path in (("POST", "/api/flow_runs/filter"), ("GET", f"/reports/{'0' * 32}.html")):
+        assert httpx.request(method, office.url + path, headers=headers, trust_env=False).status_code == 401
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"seed": 1},
+        {"limit": 100},
+        {"config": "other.toml"},
+        {"folder": "../outside"},
+        {"period": "../2026-01"},
+        {"estimator": "none"},
+    ],
+)
+def test_the_form_refuses_unknown_fields_and_paths(office, form):
+    assert office.submit("release", {"parameters": {"period": "2026-01"} | form}).status_code == 409
+
+
+@pytest.mark.parametrize(("form", "said"), [({"seed": 1}, "seed"), ({"folder": "../outside"}, "is not a name within")])
+def test_a_run_refuses_them_too_when_the_forms_check_is_switched_off(office, form, said):
+    incoming, releases = configure(office.config.parent, "unchecked", "unchecked")
+    deliver(incoming / "u1.csv", 302)
+    run = office.submit("release", {"parameters": {"period": "u1"} | form, "enforce_parameter_schema": False})
+    state = office.settled(run.json()["id"])
+    assert state["type"] == "FAILED" and said in state["message"]
+    assert names_in(releases.parent) == ["incoming"] and not office.charged("unchecked")
+
+
+def test_a_rejected_period_stays_charged_and_the_next_one_goes_on(office):
+    incoming, releases = configure(office.config.parent, "reviewed", "review", approval=True)
+    office.ledger.set_limit("reviewed", Fraction(2), "two periods")
+    deliver(incoming / "r9.csv", 303)
+    deliver(incoming / "r10.csv", 304)
+    tick = office.trigger("scheduled-release")
+
+    def decide(period, decision):
+        paused = {"flow_runs": {"name": {"any_": [f"release {period}"]}, "state": {"type": {"any_": ["PAUSED"]}}}}
+        (run,) = until(lambda: office.send("flow_runs/filter", paused).json())
+        until(lambda: office.send(f"flow_runs/{run['id']}/input/filter", {}).json())
+        assert office.send(f"flow_runs/{run['id']}/resume", {}).json()["status"] == "REJECT"
+        given = {"run_input": {"decision": decision, "reviewer": "The board", "note": "See the minutes"}}
+        assert office.send(f"flow_runs/{run['id']}/resume", given).json()["status"] == "ACCEPT"
+        return office.settled(run["id"])
+
+    rejected = decide("r9", "reject")
+    assert rejected["name"] == "Rejected" and "The board: See the minutes" in rejected["message"]
+    assert office.settled(office.trigger("scheduled-release"))["message"] == "Another release is under way."
+    assert decide("r10", "approve")["name"] == "Completed"
+    assert office.settled(tick)["message"] == "Rejected r9. Released r10."
+    assert names_in(releases) == ["latest", "r10"]
+    assert office.charged("reviewed") == ["r9", "r10"] and office.ledger.account("reviewed").left == 0
+
+
+def test_the_command_line_uses_the_running_server_and_its_release_is_verified_and_evaluated(office):
+    incoming, releases = configure(office.config.parent, "by-hand", "hand")
+    deliver(incoming / "h1.csv", 305)
+    arguments = "release", office.config, "--period", "h1", "--out", releases / "h1", "--workers", "1"
+    refused = office.command(*arguments, TALLYVEIL_PASSWORD="wrong")
+    assert refused.returncode == 2 and "refused the password" in refused.stderr
+    done = office.command(*arguments)
+    assert done.returncode == 0, done.stderr
+    runs = office.send("flow_runs/filter", {}).json()
+    (run,) = [run for run in runs if run["parameters"].get("out") == str(releases / "h1")]
+    assert office.artifacts(run["id"]).keys() == {"progress", "budget", "gate", "report"}
+
+    reports = names_in(office.home / "reports")
+    verify, evaluate = office.trigger("verify", release="h1"), office.trigger("evaluate", release="h1")
+    assert office.settled(verify)["name"] == office.settled(evaluate)["name"] == "Completed"
+    assert "manifest lists" in office.artifacts(verify)["gate"]
+    assert len(list(releases.parent.glob("evaluations/h1-*/*.html"))) == 1
+    assert not office.artifacts(evaluate) and names_in(office.home / "reports") == reports
+
+
+def test_a_survey_is_served_on_the_server_that_is_running(office, tmp_path):
+    config = tmp_path / "health" / "survey.toml"
+    config.parent.mkdir()
+    shutil.copyfile(REPOSITORY / "examples/survey/survey.toml", config)
+    rows = [f"{question},{i % 2},{i // 2 % 2},North\n" for question in ("weight", "smokes") for i in range(80)]
+    config.write_text(re.sub(r'mechanism = "\w+"', 'mechanism = "bisample"', config.read_text()))
+    config.with_name("reports.csv").write_text("question,s,b,region\n" + "".join(rows))
+    survey = Office(config, office.home, "health-survey")
+    try:
+        survey.start(api=office.api)
+        assert survey.submit("survey", {"parameters": {"reports": "other.csv"}}).status_code == 409
+        run = survey.trigger("survey", folder="first")
+        state = survey.settled(run)
+        assert state["name"] == "Completed", state["message"]
+        link = re.search(r"\((.*)\)", survey.artifacts(run)["report"])[1]
+        assert link.startswith(survey.url)
+        report = httpx.get(link, headers=logged_in(PASSWORD), trust_env=False)
+        assert report.content == (config.parent / "releases/latest/report.html").read_bytes()
+        assert survey.stop(signal.SIGINT) == 0
+    finally:
+        survey.close()
+
+
+def test_a_second_service_of_one_data_set_is_refused(office):
+    configure(office.config.parent)
+    done = office.command("serve", office.config, "--port", "0")
+    assert done.returncode == 2 and "being served already" in done.stderr
+
+
+def test_killed_in_mid_run_and_restarted_it_charges_and_releases_once(office):
+    incoming, releases = configure(office.config.parent, case="killed", approval=True)  # so it cannot finish first
+    office.ledger.set_limit("register", office.ledger.account("register").spent + 5, "room for a second charge")
+    deliver(incoming / "k1.csv", 306)
+    killed = office.trigger("release", period="k1", folder="once")
+    until(lambda: "k1" in office.charged("register"), pause=0.05)
+    due = datetime.now(UTC) + timedelta(seconds=10)
+    later = {"state": {"type": "SCHEDULED", "state_details": {"scheduled_time": due.isoformat()}}}
+    missed = {office.submit("scheduled-release", later).json()["id"] for _ in range(3)}
+    office.stop(signal.SIGKILL)
+    assert not releases.exists()
+
+    configure(office.config.parent, case="killed")
+    (incoming / "k1.csv").unlink()
+    time.sleep(max(0, (due - datetime.now(UTC)).total_seconds()))
+    office.start()
+    first, second = [run["id"] for run in office.runs("release") if run["parameters"]["period"] == "k1"]
+    assert first == killed and office.settled(first)["name"] == "Crashed"
+    assert office.settled(second)["name"] == "Completed"
+    assert office.charged("register").count("k1") == 1
+    assert names_in(releases) == ["latest", "once"]
+    assert len(missed & {run["id"] for run in office.runs("scheduled-release")}) == 1
+
+
+def test_after_a_stop_the_schedule_releases_a_period_then_rests_then_refuses_one_past_the_limit(office):
+    incoming, releases = configure(office.config.parent, "register!", "monthly", approval=True, cron=OFTEN)
+    deliver(incoming / "2026-01.csv", 307)
+    interrupted = office.trigger("release", period="2026-01")
+    office.settled(interrupted, ["PAUSED"])
+    office.send(f"deployments/{office.deployment('scheduled-release')['id']}/pause_deployment").raise_for_status()
+    assert office.stop(signal.SIGTERM) == 0
+    assert office.log.read_text().endswith("Stopped.\n") and "Traceback" not in office.log.read_text()
+
+    configure(office.config.parent, "register!", "monthly", cron=OFTEN)
+    office.start()
+    assert office.settled(interrupted)["name"] == "Cancelled"
+    started = datetime.now(UTC)
+
+    def tick_that_says(words):
+        def found():
+            ticks = [run for run in office.runs("scheduled-release") if run["state_type"] in FINAL]
+            ticks = [run for run in ticks if datetime.fromisoformat(run["state"]["timestamp"]) > started]
+            return [run for run in ticks if words in (run["state"]["message"] or "")]
+
+        return until(found, pause=2)[0]
+
+    assert tick_that_says("Released 2026-01.")["auto_scheduled"]
+    assert tick_that_says("There is no new period")["state_name"] == "Skipped"
+    deliver(incoming / "2026-02.csv", 308, age_seconds=0)
+    assert tick_that_says("may still be being written")["state_name"] == "Skipped"
+    deliver(incoming / "2026-02.csv", 308)
+    refused = tick_that_says("2026-02 was not released")
+    assert refused["state_name"] == "Failed" and "lifetime limit" in refused["state"]["message"]
+    assert office.charged("register!") == ["2026-01"]
+    assert names_in(releases) == ["2026-01", "latest"]
+
+    office.ledger.set_limit("register!", Fraction(2), "a second period")
+    tick_that_says("Released 2026-02.")
+    assert (releases / "latest").resolve().name == "2026-02"
+    assert json.loads((releases / "latest/report.json").read_text())["change"]["period"] == "2026-01"
+    assert office.stop(signal.SIGINT) == 0
+    assert "Traceback" not in office.log.read_text()
