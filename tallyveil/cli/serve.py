@@ -26,16 +26,21 @@ def serve(
     ] = LOOPBACK,
 ) -> None:
     """Run Prefect's UI, with deployments to release, follow a schedule, verify and evaluate."""
+    from tallyveil.cli.connection import PASSWORD_VARIABLE, given_password
+
+    password = given_password()
+    if not password and not is_loopback(host):
+        raise ConfigError(f"Other machines can reach {host}, so it needs a password. Set {PASSWORD_VARIABLE}.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        _serve(config.absolute(), host, port)
+        _serve(config.absolute(), host, port, password)
     typer.echo("Stopped.")
 
 
-def _serve(config: Path, host: str, port: int | None) -> None:
+def _serve(config: Path, host: str, port: int | None, password: str | None) -> None:
     import filelock
 
-    from tallyveil.cli.connection import PASSWORD_VARIABLE, existing_api, given_password, require_answer, use_api
+    from tallyveil.cli.connection import existing_api, require_answer, use_api
     from tallyveil.cli.server import Role, web_server
     from tallyveil.cli.terminal import say
     from tallyveil.prefect_settings import configure_prefect
@@ -44,9 +49,6 @@ def _serve(config: Path, host: str, port: int | None) -> None:
     from tallyveil.survey.spec import is_survey
     from tallyveil.workspace import Workspace
 
-    password = given_password()
-    if not password and not is_loopback(host):
-        raise ConfigError(f"Other machines can reach {host}, so it needs a password. Set {PASSWORD_VARIABLE}.")
     service = SurveyService.load(config) if is_survey(config) else Service.load(config)
     workspace = Workspace.open()
     configure_prefect(workspace)

@@ -25,7 +25,8 @@ def delivered(folder: Path, template: str) -> list[str]:
     pattern = Path(glob.escape(str(folder)), *parts[:at], re.sub(r"\*+", "*", parts[at].replace(PERIOD, "*")))
     pieces = [re.escape(piece).replace(r"\*", ".*").replace(r"\?", ".") for piece in parts[at].split(PERIOD)]
     name = re.compile(f"{pieces[0]}(?P<period>{PERIOD_NAME}){'(?P=period)'.join(pieces[1:])}")
-    matches = (name.fullmatch(Path(path).name) for path in glob.glob(str(pattern)))  # noqa: PTH207 (it may be absolute)
+    paths = map(Path, glob.glob(str(pattern)))  # noqa: PTH207 (the pattern is absolute)
+    matches = (name.fullmatch(path.name) for path in paths if at == len(parts) - 1 or path.is_dir())
     return sorted({m["period"] for m in matches if m and not UNFINISHED.search(m["period"])}, key=in_order)
 
 

@@ -30,6 +30,7 @@ TOWNS = [(region, f"{region}-{town}") for region in ("north", "south") for town 
 def write_register(folder, dataset="register", persons="incoming/{period}.csv", extra="", label="Female"):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "areas.csv").write_text("region,town\n" + "".join(f"{region},{town}\n" for region, town in TOWNS))
+    os.utime(folder / "areas.csv", (time.time() - 3600,) * 2)
     config = folder / "register.toml"
     config.write_text(CONFIG.format(dataset=dataset, persons=persons, label=label) + extra)
     return config

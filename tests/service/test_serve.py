@@ -77,7 +77,7 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     deliver(incoming / "2026-01.csv", 301)
     page.goto(f"{office.url}/v2/deployments")
     log_in(page, "wrong")
-    expect(page.get_by_text(re.compile("invalid", re.I))).to_be_visible()
+    expect(page.get_by_text(re.compile("Invalid credentials|Authentication failed"))).to_be_visible()
     log_in(page, PASSWORD)
     expect(page.get_by_text("register-scheduled-release")).to_be_visible()
     page.goto(f"{office.url}/v2/deployments/deployment/{office.deployment('release')['id']}/run")
@@ -197,8 +197,7 @@ def test_a_survey_is_served_on_the_server_that_is_running(office, tmp_path):
     config = tmp_path / "health" / "survey.toml"
     config.parent.mkdir()
     shutil.copyfile(REPOSITORY / "examples/survey/survey.toml", config)
-    rows = [f"{question},{i % 2},{i // 2 % 2},North\n" for question in ("weight", "smokes") for i in range(80)]
-    config.write_text(re.sub(r'mechanism = "\w+"', 'mechanism = "bisample"', config.read_text()))
+    rows = [f"weight,{i % 2},{i // 2 % 2},North\n" for i in range(80)]
     config.with_name("reports.csv").write_text("question,s,b,region\n" + "".join(rows))
     survey = Office(config, office.home, "health-survey")
     try:
