@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -51,7 +51,7 @@ class File:
             for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), b""), 1):
                 if len(line) > MAX_LINE:
                     raise ConfigError(f"{self.name}, line {number} is too long for this format. {_GET_AGAIN}")
-                if line := line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n"):
+                if (line := line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")).strip():
                     yield number, line
 
 
@@ -166,7 +166,9 @@ def _by_name(files: list[File]) -> dict[str, File]:
 
 def _state_files(header: re.Match[str], files: dict[str, File]) -> StateFiles:
     postal_code, year, rest = header.groups()
-    is_2020_form = b"|" in next(chain(files[header[0]].lines(), [(0, b"")]))[1][:10]
+    if (first := next(files[header[0]].lines(), None)) is None:
+        raise ConfigError(f"{header[0]} is empty. {_GET_AGAIN}")
+    is_2020_form = b"|" in first[1][:10]
     names = [f"{postal_code}0000{number}{year}{rest}.pl" for number in range(1, 4 if is_2020_form else 3)]
     if missing := [name for name in names if name not in files]:
         raise ConfigError(f"{header[0]} needs the segment {' and '.join(missing)} beside it. {_GET_AGAIN}")

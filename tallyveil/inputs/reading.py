@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,8 +67,8 @@ class CheckedInput:
         return str(self.database.execute(sql.query("input_fingerprint", texts=texts)).fetchall()[0][0])
 
 
-def missing_inputs(config: Config, names: Sequence[str] = ("persons", "units", "areas")) -> list[str]:
-    sources = {name: getattr(config.inputs, name) for name in names}
+def missing_inputs(config: Config) -> list[str]:
+    sources = {name: getattr(config.inputs, name) for name in ("persons", "units", "areas")}
     return [f"input.{name} ({path})" for name, path in sources.items() if path is not None and not exists(path)]
 
 

@@ -6,8 +6,7 @@ from tallyveil.atomic import replace_folder
 from tallyveil.errors import ConfigError, MeasurementsLost, RecordsRefused
 from tallyveil.estimate.models import require_solver
 from tallyveil.inputs.crosstabs import Crosstabs
-from tallyveil.inputs.files import exists
-from tallyveil.inputs.reading import read_input
+from tallyveil.inputs.reading import missing_inputs, read_input
 from tallyveil.privacy.ledger import FingerprintConflict, Fingerprints
 from tallyveil.steps.run import Run
 
@@ -17,13 +16,11 @@ def prepare(run: Run) -> None:
     require_solver(run.config.specification.document.solver.name)
     scratch = run.folder / "incoming"
     shutil.rmtree(scratch, ignore_errors=True)
-    ledger, key, inputs = run.ledger, run.charge.key, run.config.inputs
+    ledger, key = run.ledger, run.charge.key
     charged = ledger.is_charged(key)
     if not charged and run.seed is None:
         _require_whole_ledger(run)
-    sources = {"persons": inputs.persons, "units": inputs.units, "areas": inputs.areas}
-    missing = [f"input.{name} ({path})" for name, path in sources.items() if path is not None and not exists(path)]
-    if missing:
+    if missing := missing_inputs(run.config):
         if not (charged and run.geography.exists()):
             raise ConfigError(f"Not found: {', '.join(missing)}. Paths are relative to the configuration file.")
         run.say(f"Not found: {', '.join(missing)}. Going on from what was frozen when this release was charged.")

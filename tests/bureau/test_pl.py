@@ -202,6 +202,7 @@ def last_row(changes):
         ("00002", last_row({149: "0", 150: "0", 151: "0"}), "too few housing units"),
         ("00003", last_row({5: "9999"}), "P5 does not add up"),
         ("00003", None, "needs the segment ri000032020.pl"),
+        ("geo", lambda rows: [["  "]], "rigeo2020.pl is empty"),
         ("geo", None, "no geographic header beside it"),
         ("geo", last_row({14: "3"}), "lost their zeros"),
         ("geo", last_row({34: "1000"}), "twice"),
