@@ -2,12 +2,18 @@
 
 import multiprocessing
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from functools import lru_cache, partial
+from importlib.metadata import version
+from pathlib import Path
 from types import TracebackType
 from typing import Self, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from tallyveil.errors import TallyveilError
 
@@ -16,6 +22,9 @@ Result = TypeVar("Result")
 # Called with what is being done, the partitions finished, and their number.
 Progress = Callable[[str, int, int], None]
 SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# The packages whose version can change a count or a stored file.
+COMPUTING = ("tallyveil", "numpy", "scipy", "numba", "highspy", "pyomo", "pyarrow", "duckdb")
+_ONE_JOB = threading.RLock()
 
 
 class Workers:
@@ -28,7 +37,7 @@ class Workers:
         """The jobs' results as they finish, in any order."""
         if jobs:
             self.progress(label, 0, len(jobs))
-            for done, result in enumerate(self._run(label, function, jobs), 1):
+            for done, result in enumerate(self._run(label, partial(_alone, function), jobs), 1):
                 yield result
                 self.progress(label, done, len(jobs))
 
@@ -78,6 +87,35 @@ class LocalWorkers(Workers):
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in COMPUTING}
+
+
+def unfitness(folder: Path, wanted: dict[str, str]) -> str | None:
+    """Why this process cannot take jobs from the one that has just made `folder` and has these versions."""
+    for name, own in versions().items():
+        if own != wanted[name]:
+            return f"has {name} {own}, and this machine has {wanted[name]}. Install the same versions everywhere"
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        return f"cannot write to {folder.parent}. Mount the workspace at that path, and run as the user who owns it"
+    return None
+
+
+def _alone(function: Callable[[Job], Result], job: Job) -> Result:
+    """Run one job at a time in a process, on one thread, whatever the engine.
+
+    Pyomo redirects the process's output while it solves, and BLAS sums in an order that depends on its threads.
+    """
+    with _ONE_JOB, _thread_pools(len(sys.modules)).limit(limits=1):
+        return function(job)
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding the loaded libraries is slow, and only an import can add one."""
+    return ThreadpoolController()
 
 
 def follow_parent() -> None:

@@ -33,7 +33,7 @@ def evaluation_page(evaluation: Row) -> str:
     levels, sizes = _names(r["levels"] for r in releases), _names(r["leaf_sizes"] for r in releases)
     errors = [
         Panel("Total", lambda r, level: _at(r, "levels", level, "total")),
-        Panel("Cells (logarithmic)", lambda r, level: _at(r, "levels", level, "cells")),
+        Panel("Cells", lambda r, level: _at(r, "levels", level, "cells")),
     ]
     by_size = [
         Panel("Bias of the total", lambda r, size: _at(r, "leaf_sizes", size, "bias"), line=0),
@@ -46,7 +46,7 @@ def evaluation_page(evaluation: Row) -> str:
         any=lambda *path: next((found for r in releases if (found := _at(r, *path)) is not None), None),
         levels=levels,
         sizes=sizes,
-        error_chart=_chart(releases, dict(zip(levels, levels, strict=True)), errors, "Error by level", logarithmic=1),
+        error_chart=_chart(releases, dict(zip(levels, levels, strict=True)), errors, "Error by level"),
         size_chart=_chart(releases, dict(zip(sizes, sizes, strict=True)), by_size, "Bias by size"),
         group_tables=_group_tables(releases, leaf),
         interval_tables=_interval_tables(releases),
@@ -99,14 +99,12 @@ def _stratum(row: Row) -> str:
     return str(row["level"]) + (f", {row['leaf_size']} people" if row["leaf_size"] else "")
 
 
-def _chart(
-    releases: Sequence[Row], rows: dict[str, str], panels: list[Panel], description: str, logarithmic: int | None = None
-) -> Markup:
+def _chart(releases: Sequence[Row], rows: dict[str, str], panels: list[Panel], description: str) -> Markup:
     """A dot for each release in each labelled row, in panels side by side."""
     at = np.arange(len(rows))
     with figure(8.5, 1.1 + (0.2 + 0.04 * min(len(releases), 6)) * len(rows)) as chart:
         grid = chart.subplots(1, len(panels), sharey=True, squeeze=False)[0]
-        for number, (axes, panel) in enumerate(zip(grid, panels, strict=True)):
+        for axes, panel in zip(grid, panels, strict=True):
             axes.grid(axis="y", color="#e3e7ec")
             if panel.line is not None:
                 axes.axvline(panel.line, color="#777777", linewidth=0.8)
@@ -117,9 +115,6 @@ def _chart(
                 values = np.array([panel.value(release, row) for row in rows], float)
                 shift = 0.6 * ((i + 0.5) / len(releases) - 0.5)
                 axes.plot(values, at + shift, "osD^v"[i % 5], markersize=4.5, clip_on=False)
-            if number == logarithmic:
-                axes.set_xscale("symlog", linthresh=1)
-                axes.xaxis.set_major_formatter("{x:,g}")
             if panel.line is None and not panel.truth:
                 axes.set_xlim(0, max(axes.get_xlim()[1], 1))
             axes.set_title(panel.title, fontsize=9)

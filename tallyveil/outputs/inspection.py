@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
@@ -21,7 +20,7 @@ from tallyveil.arrays import Bools, Ints, Sparse, indicator, sum_rows
 from tallyveil.outputs.microdata import geography_columns, record_axes
 from tallyveil.outputs.relations import relations_of
 from tallyveil.outputs.tables import groupings
-from tallyveil.parquet import read_file
+from tallyveil.parquet import read_file, write_file
 from tallyveil.spec.hierarchy import Hierarchy
 from tallyveil.spec.specification import Specification, Universe
 
@@ -88,7 +87,7 @@ def inspect_part(job: PartInspection) -> Findings:
     for number, level, own, group in groupings(areas):
         if level != leaf or number == exact:
             sums.append(as_entries(sum_rows(lines, group, len(own)), pa.repeat(level, len(own)), own))
-    pq.write_table(pa.concat_tables(sums), job.sums / name)
+    write_file(pa.concat_tables(sums), job.sums / name)
     return findings
 
 

@@ -20,6 +20,7 @@ from tallyveil.privacy.ledger import FingerprintConflict
 from tallyveil.privacy.noising import Streams, noisy_answers
 from tallyveil.spec.specification import Specification
 from tallyveil.steps.run import Run
+from tallyveil.steps.space import require_space
 from tallyveil.workers import Workers
 from tallyveil.workspace import Workspace
 
@@ -41,6 +42,7 @@ def charge(run: Run, workers: Workers) -> None:
     """Charge the ledger if this is a new release, and make sure that what was committed before is intact."""
     ledger, key = run.ledger, run.charge.key
     committed = _verify(run, workers)
+    require_space(run)
     if run.seed is not None:
         run.say("Seeded, so not private: the ledger is not charged, and the release must not be published.")
     if ledger.is_charged(key):
@@ -77,14 +79,17 @@ def measure(run: Run, level: str, workers: Workers) -> None:
     ]
     if jobs:
         _require_frozen(run)
-    for partial, name, digest in workers.each(f"measure: {level}", draw, jobs):
-        ledger.commit(key, name, digest)
+    for partial, name in workers.each(f"measure: {level}", draw, jobs):
+        ledger.commit(key, name, sha256(partial))
         partial.rename(run.measurements / name)
     _finish_commits(run)  # a cluster may have run a job twice, and the second draw must not stay
 
 
-def draw(job: DrawJob) -> tuple[Path, str, str]:
-    """One partition's measurements under a hidden name; their real name; and their hash."""
+def draw(job: DrawJob) -> tuple[Path, str]:
+    """One partition's measurements under a hidden name, and their real name.
+
+    Not their hash: a result may cross a network, and a small file that is never committed could be guessed from it.
+    """
     with job.workspace.confidential():
         specification, partition, depth = job.specification, job.partition, job.partition.depth
         universe, level = specification.universe(job.universe), specification.hierarchy.names[depth]
@@ -100,7 +105,7 @@ def draw(job: DrawJob) -> tuple[Path, str, str]:
         write_answers(partial, universe.name, level, mechanism.value, ids, answers)
         sync(partial)
         sync(partial.parent)
-        return partial, job.out.name, sha256(partial)
+        return partial, job.out.name
 
 
 def _require_frozen(run: Run) -> None:

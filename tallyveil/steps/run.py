@@ -33,6 +33,7 @@ class Run:
     """`say` receives public messages for the operator."""
 
     config: Config
+    out: Path
     workspace: Workspace
     seed: int | None
     options: Options
@@ -109,7 +110,7 @@ def open_run(
 ) -> Iterator[Run]:
     """Hold a run for this process alone. A second process with the same measurements waits its turn."""
     require_new(out)
-    run = Run(config, workspace or Workspace.open(), seed, options or Options(), say)
+    run = Run(config, out, workspace or Workspace.open(), seed, options or Options(), say)
     lock = filelock.FileLock(run.workspace.folder("locks") / f"{run.folder.name}.lock")
     try:
         lock.acquire(timeout=0)

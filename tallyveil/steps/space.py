@@ -1,0 +1,114 @@
+"""How much disk a release needs, from public facts alone, so that a hopeless run is refused before it is charged.
+
+The bytes for each value were measured on compressed files; `benchmarks/disk.py` compares the estimate with a run.
+"""
+
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tallyveil.errors import ConfigError
+from tallyveil.estimate.covariance import basis_of
+from tallyveil.geography.public import Listing
+from tallyveil.geography.tree import Tree
+from tallyveil.options import Options
+from tallyveil.privacy.accounting import noise_for
+from tallyveil.spec.specification import Specification, Universe
+from tallyveil.steps.run import Run
+
+# With less than the first share of the estimate free, a new run is refused. With less than the second, it warns.
+HOPELESS, TIGHT = 0.6, 1.3
+# Where no invariant gives the population, it is guessed from the units, or else from the leaves.
+PEOPLE_PER_UNIT, PEOPLE_PER_LEAF = 3, 200
+FILE_BYTES, COLUMN_BYTES, ROW_BYTES, REPORT_BYTES = 3_000, 200, 4, 200_000
+ESTIMATE_BYTES, ENTRY_BYTES, TABLE_ENTRY_BYTES = 3.8, 16, 8
+PUBLISHED = ("measurements", "estimates", "tables")
+
+
+@dataclass(frozen=True)
+class Space:
+    """Bytes by use. `tables` includes the microdata, the geography and the report."""
+
+    parts: dict[str, float]
+
+    @property
+    def release(self) -> float:
+        return sum(self.parts.get(name, 0) for name in PUBLISHED)
+
+    @property
+    def workspace(self) -> float:
+        """At its fullest, when it holds the release, and the measurements a second time."""
+        return sum(self.parts.values()) + self.parts["measurements"]
+
+
+def space_needed(specification: Specification, geography: Path, options: Options) -> Space:
+    tree, listing = Tree(geography / "tree"), Listing(geography)
+    people, pools = _people(specification, tree), options.estimator != "bureau"
+    sizes: dict[str, float] = dict.fromkeys(("measurements", "estimates", "tables", "scratch", "crosstabs"), 0.0)
+    for universe in specification.universes:
+        lines = sum(len(table.lines) for table in specification.tables if table.universe == universe.name)
+        sizes["tables"] += (len(listing.paths) + 1) * (FILE_BYTES + lines * COLUMN_BYTES)
+        for depth in range(len(tree.cuts)):
+            areas, files = tree.size(depth), len(tree.partitions(depth))
+            types = tree.types_present(depth, range(areas)).sum(axis=1)
+            cells = types.mean() * universe.allowed.sum() / universe.types
+            # Occupied cells grow about as the square root of an area's population.
+            entries = areas * min(cells, 1.3 * math.sqrt(people / areas))
+            sizes["measurements"] += _measurements(specification, universe, tree, depth)
+            sizes["tables"] += entries * TABLE_ENTRY_BYTES + areas * ROW_BYTES
+            sizes["scratch"] += entries * ENTRY_BYTES + files * FILE_BYTES
+            sizes["crosstabs"] += entries * ROW_BYTES
+            if pools:
+                sizes["estimates"] += lines * (areas * ESTIMATE_BYTES + 2 * files * COLUMN_BYTES) + files * FILE_BYTES
+            if pools and depth < specification.hierarchy.leaf_depth:
+                components, size, _ = basis_of(universe).shape
+                covariances = components * np.sum((types * size / universe.types) ** 2)
+                sizes["scratch"] += 2 * (8 * types.sum() * universe.cells_per_type + ENTRY_BYTES * covariances)
+    sizes["tables"] += REPORT_BYTES
+    return Space(sizes)
+
+
+def require_space(run: Run) -> None:
+    """Refuses only a run that has not been charged. One that has can go on as far as the disk allows."""
+    space = space_needed(run.config.specification, run.geography, run.options)
+    # The size of the cross-tabs depends on the records. Counting what the run holds as free keeps it out of the
+    # decision, and no message says how much is free.
+    held = sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file())
+    disks = [(run.workspace.home, space.workspace, held, "set TALLYVEIL_HOME to a folder on a larger disk")]
+    parent = next(folder for folder in run.out.absolute().parents if folder.exists())
+    if parent.stat().st_dev != run.folder.stat().st_dev:
+        disks.append((parent, space.release, 0, "choose another --out"))
+    for folder, needed, own, otherwise in disks:
+        room, need = shutil.disk_usage(folder).free + own, f"This release needs about {_size(needed)} in {folder}"
+        if room < HOPELESS * needed and not run.ledger.is_charged(run.charge.key):
+            raise ConfigError(f"{need}, and far less is free. Nothing was spent. Free some space, or {otherwise}.")
+        if room < TIGHT * needed:
+            run.say(f"Warning: {need}, which may not fit. If the disk fills, free some space and run it again.")
+
+
+def _people(specification: Specification, tree: Tree) -> int:
+    if specification.persons.invariant_depth is not None:
+        return int(tree.totals(0, range(1))[0])
+    return int(tree.units(0, range(1)).sum()) * (PEOPLE_PER_UNIT if specification.units else PEOPLE_PER_LEAF)
+
+
+def _measurements(specification: Specification, universe: Universe, tree: Tree, depth: int) -> float:
+    """Noise does not compress: a value takes about the entropy of its noise, log2(4.13 sigma) bits."""
+    areas = range(tree.size(depth))
+    measured, size = tree.chains(depth, areas) > 0, 0.0
+    if universe.budget is None or not measured.any():
+        return size
+    count, slots = int(measured.sum()), int(tree.types_present(depth, areas)[measured].sum())
+    for query, amount in universe.budget.spending(depth, 1):
+        detailed = query.name == "detailed"
+        values = slots * universe.cells_per_type if detailed else count * universe.domain.marginal(query.axes)[1]
+        bits = math.log2(2 + 4.13 * math.sqrt(noise_for(specification.mechanism, amount).variance))
+        size += values * bits / 7 + count * ROW_BYTES + len(tree.partitions(depth)) * 7 * COLUMN_BYTES
+    return size
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

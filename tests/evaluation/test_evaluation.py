@@ -1,0 +1,280 @@
+"""The evaluation's figures are those of a plain count, and they go nowhere but its own private folder."""
+
+import json
+import shutil
+import stat
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+from statistics import mean
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from censuses import ADULT, CHILD, HOUSEHOLD, OCCUPIED, PRISON, Block, Census, block, published, rows_of
+
+import tallyveil
+from tallyveil.errors import ConfigError, InputRefused, TallyveilError
+from tallyveil.evaluation import comparison
+from tallyveil.evaluation.comparison import evaluate
+from tallyveil.geography.public import Listing
+from tallyveil.outputs.manifest import Manifest, hash_files
+from tallyveil.workers import Workers
+from tallyveil.workspace import Workspace
+
+
+def mixed(first, second, place=""):
+    own = block(adults=first, children=2, homes=3, vacant=1, place=place)
+    return Block(own.persons + block(adults=second, race="02").persons, own.units, place)
+
+
+CENSUS = Census(
+    {
+        "111": mixed(4, 1, "a"),
+        "112": mixed(30, 2, "b"),
+        "113": block(place="nobody"),
+        "114": block(children=3, homes=1, place="a"),
+        "121": block(adults=2, homes=1, facilities={PRISON: 60}, place="a"),
+        "122": mixed(1, 240),
+        "211": mixed(70, 5, "b"),
+        "212": block(vacant=2),
+    },
+    budget="rho = 0.5",
+    has_areas=True,
+)
+CHILDREN = '[evaluation]\nchildren = { age = "1" }\n'
+BLOCKS = [geoid for geoid, own in CENSUS.blocks.items() if own.units]
+AREAS = {level: lambda geoid, width=width: geoid[:width] or "US" for level, width in CENSUS.levels.items()}
+AREAS["place"] = lambda geoid: CENSUS.blocks[geoid].place
+TRUTH = CENSUS.records("persons")
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """The configuration; a release of it; and one that was made without its places."""
+    folder = tmp_path_factory.mktemp("evaluated")
+    config, plain = CENSUS.write(folder / "input"), replace(CENSUS, has_areas=False).write(folder / "plain")
+    config.write_text(config.read_text() + CHILDREN)
+    return (
+        config,
+        tallyveil.release(config, folder / "with-places", seed=1, home=folder / "home"),
+        tallyveil.release(plain, folder / "<b>$without$", seed=2, estimator="bureau", home=folder / "home"),
+    )
+
+
+def figures(config, releases, out):
+    evaluate(config, releases, out, Workspace.open(), Workers())
+    return json.loads((out / "evaluation.json").read_text())["releases"]
+
+
+def count(records, level, test=lambda cell: True):
+    """For each area that has a unit, the records that pass a test of their cell."""
+    counts = Counter({AREAS[level](geoid): 0 for geoid in BLOCKS})
+    for (geoid, *cell), n in records.items():
+        counts[AREAS[level](geoid)] += n * test(tuple(cell))
+    return {area: n for area, n in counts.items() if area}
+
+
+def errors(persons, level, test=lambda cell: True):
+    true = count(TRUTH, level, test)
+    return {area: n - true[area] for area, n in count(persons, level, test).items()}
+
+
+def absolute(persons, level, tests):
+    return sum(mean(map(abs, errors(persons, level, test).values())) for test in tests)
+
+
+def dissimilarity(records, level, test):
+    group, others = count(records, level, test), count(records, level, lambda cell: not test(cell))
+    return sum(abs(group[area] / sum(group.values()) - others[area] / sum(others.values())) for area in group) / 2
+
+
+def near(value):
+    return pytest.approx(value, abs=1e-5)
+
+
+def test_every_figure_is_that_of_a_plain_count(made, tmp_path):
+    config, *releases = made
+    for release, found in zip(releases, figures(config, releases, tmp_path / "out"), strict=True):
+        persons, units = published(release, "persons"), published(release, "units")
+        assert found["keeps_invariants"] and found["intervals"] is None and list(found["levels"]) == list(AREAS)
+        cells = {cell[2:] for cell in persons | TRUTH}
+        for level, own in found["levels"].items():
+            assert own["areas"] == len(count(TRUTH, level))
+            assert own["total"] == near(absolute(persons, level, [bool]))
+            assert own["total_bias"] == near(mean(errors(persons, level).values()))
+            assert own["cells"] == near(
+                absolute(persons, level, [lambda c, cell=cell: c[1:] == cell for cell in cells])
+            )
+            by_age = CENSUS.tables()["persons_by_age"][1]
+            assert own["tables"]["persons_by_age"] == near(absolute(persons, level, by_age))
+            assert own["queries"]["persons"]["age"] == near(absolute(persons, level, by_age[1:]))
+        assert found["levels"]["block"]["total"] > 0
+
+        sizes, missed = count(TRUTH, "block"), errors(persons, "block")
+        assert [own["from"] for own in found["leaf_sizes"].values()] == [0, 10, 50, 200]
+        for own, end in zip(found["leaf_sizes"].values(), (10, 50, 200, 1000), strict=True):
+            assert own["bias"] == near(mean(missed[b] for b in BLOCKS if own["from"] <= sizes[b] < end))
+
+        group, second = found["groups"]["persons_by_race_0003"], CENSUS.tables()["persons_by_race"][1][2]
+        missed = errors(persons, "block", second)
+        standings = {"majority": ["122"], "small_minority": ["112", "211"], "absent": ["114", "121", "212"]}
+        for standing, blocks in standings.items():
+            assert group[standing]["leaves"] == len(blocks)
+            assert group[standing]["bias"] == near(mean(missed[b] for b in blocks))
+        for level in ("county", "block", "place"):
+            index = {
+                side: near(dissimilarity(r, level, second)) for side, r in (("true", TRUTH), ("published", persons))
+            }
+            assert group["dissimilarity"][level] == index
+
+        young, grown = (count(persons, "block", lambda c, age=age: c[:2] == (HOUSEHOLD, age)) for age in (CHILD, ADULT))
+        homes = count(units, "block", lambda cell: cell[1] == OCCUPIED)
+        residents = {b: young[b] + grown[b] for b in BLOCKS}
+        assert found["impossible_leaves"] == {
+            "children_only": {"true": 1, "published": sum(young[b] > 0 == grown[b] for b in BLOCKS)},
+            "occupancy": {
+                "true": 0,
+                "published": sum(not homes[b] <= residents[b] <= 99_999 * homes[b] for b in BLOCKS),
+            },
+        }
+
+
+def with_intervals(release, copy, below, above):
+    shutil.copytree(release, copy)
+    for path in (copy / "tables").rglob("*.parquet"):
+        rows = pq.ParquetFile(path).read().to_pydict()
+        ends = {key: rows.pop(key) for key in ("level", "geoid")}
+        for column, values in rows.items():
+            ends |= {f"{column}_low": [n - below for n in values], f"{column}_high": [n + above for n in values]}
+        (copy / "intervals" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table(ends), copy / "intervals" / path.parent.name / path.name, row_group_size=2)
+    changed = {"margins_of_error": {"confidence": 0.9}, "files": hash_files(copy, Workers())}
+    Manifest(Manifest.read(copy).document | changed).write(copy)
+    return copy
+
+
+def test_coverage_counts_the_cells_that_are_not_zero_by_level_and_size(made, tmp_path):
+    config, release, plain = made
+    found = figures(config, [plain, with_intervals(release, tmp_path / "copy", 1, 3)], tmp_path / "out")
+    rows = {(r["level"], r["leaf_size"]): r for r in found[1]["intervals"]["coverage"] if r["table"] == "persons"}
+    persons, sizes = published(release, "persons"), count(TRUTH, "block")
+    strata = {(level, None): bool for level in AREAS} | {("block", "50 to 199"): lambda b: 50 <= sizes[b] < 200}
+    for (level, size), chosen in strata.items():
+        missed = [
+            error
+            for line in CENSUS.tables()["persons"][1]
+            for area, error in errors(persons, level, line).items()
+            if chosen(area) and count(TRUTH, level, line)[area]
+        ]
+        margin = min(m for m in range(999) if 10 * sum(abs(error) <= m for error in missed) >= 9 * len(missed))
+        row, coverage = rows[level, size], near(mean(-3 <= error <= 1 for error in missed))
+        assert (row["cells"], row["coverage"], row["width"]) == (len(missed), coverage, 4)
+        assert row["needed_width"] == 2 * margin
+    assert f"{rows['block', None]['coverage']:.1%}" in (tmp_path / "out/evaluation.html").read_text()
+
+
+def test_a_release_in_many_parts_with_no_unit_file(tmp_path, monkeypatch):
+    """The first part has no place, the last has nobody, and the middle town lies in two."""
+    (tmp_path / "areas.csv").write_text(
+        "town,street,place\n" + "".join(f"t{n // 400},s{n:04},{'p' * (n > 600)}\n" for n in range(1100))
+    )
+    (tmp_path / "persons.csv").write_text(
+        "street,sex\n" + "".join(f"s{n % 997:04},{'fm'[n % 3 > 0]}\n" for n in range(5000))
+    )
+    (tmp_path / "c.toml").write_text(
+        'dataset = "d"\ninput = { persons = "persons.csv", areas = "areas.csv" }\nbudget.rho = 2\nsplit_by = []\n'
+        'geography.levels = [{ name = "town" }, { name = "street" }]\npersons.attributes.sex.values = ["f", "m"]\n'
+    )
+    whole = tallyveil.release(tmp_path / "c.toml", tmp_path / "whole", seed=1, estimator="bureau")
+    monkeypatch.setattr("tallyveil.geography.public.VALUES_PER_PART", 1)
+    parts = tallyveil.release(tmp_path / "c.toml", tmp_path / "parts", seed=1, estimator="bureau")
+    assert [len(Listing(release).paths) for release in (whole, parts)] == [1, 3]
+    assert rows_of(whole / "microdata/persons") == rows_of(parts / "microdata/persons")
+    releases = [with_intervals(release, tmp_path / f"{release.name}+", 1, 1) for release in (whole, parts)]
+    one, three = figures(tmp_path / "c.toml", releases, tmp_path / "out")
+    assert one["levels"]["street"]["areas"] == 1100 and one["levels"]["place"]["areas"] == 1
+    assert one | {"name": "", "folder": ""} == three | {"name": "", "folder": ""}
+    assert one["impossible_leaves"] == {}
+
+
+def test_the_command_keeps_its_figures_from_prefect_and_spends_nothing(made, tmp_path, home):
+    config, *releases = made
+    command = [sys.executable, "-m", "tallyveil", "evaluate", config, *releases, "--out", tmp_path / "out"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0 and "CONFIDENTIAL" in done.stdout, done.stderr
+    files = list((tmp_path / "out").iterdir())
+    assert len(files) == 3 and all("CONFIDENTIAL" in path.read_text() for path in files)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "out", *files)] == [0o700, 0o600, 0o600, 0o600]
+    page = (tmp_path / "out/evaluation.html").read_text()
+    assert "&lt;b&gt;$without$" in page and "<b>" not in page and "http" not in page and page.count("<svg") > 2
+
+    found = json.loads((tmp_path / "out/evaluation.json").read_text())["releases"][0]
+    index = str(found["groups"]["persons_by_race_0003"]["dissimilarity"]["block"]["true"])
+    stored = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
+    assert b"The evaluation is" in stored and len(index) > 6
+    assert index.encode() not in stored + (done.stdout + done.stderr).encode()
+    assert not (home / "ledger.sqlite").exists() and not list((home / "scratch").iterdir())
+
+
+def test_an_unforeseen_error_stays_in_the_workspace(made, tmp_path, home, monkeypatch):
+    monkeypatch.setattr(comparison, "score", lambda job: int("zelda"))
+    with pytest.raises(TallyveilError) as caught:
+        figures(made[0], [made[1]], tmp_path / "out")
+    assert "zelda" not in str(caught.value) and caught.value.__context__ is None
+    assert "zelda" in next((home / "errors").iterdir()).read_text()
+    assert not (tmp_path / "out").exists() and not list((home / "scratch").iterdir())
+
+
+def test_the_result_cannot_go_where_releases_are(made, tmp_path):
+    config, release, other = made
+    (tmp_path / "link").symlink_to(release / "tables")
+    for out in (release / "e", other / "new/e", tmp_path / "link/e", config.parent / "releases/e"):
+        with pytest.raises(ConfigError, match="is for publication"):
+            figures(config, [release], out)
+        assert not out.exists()
+    with pytest.raises(ConfigError, match="never overwritten"):
+        figures(config, [release], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('dataset = "tiny"', 'dataset = "other"', 'the input is of "other"'),
+        ('dataset = "tiny"', 'dataset = "tiny"\nperiod = "2031"', "period 2031"),
+        ('values = ["01", "02"]', 'values = ["02", "01"]', "other levels or attributes"),
+        ("persons.csv", "gone.csv", "Not found: input.persons"),
+        ('children = { age = "1" }', 'children = { ages = "1" }', 'Did you mean "age"'),
+    ],
+)
+def test_a_configuration_that_does_not_fit_is_refused(made, tmp_path, old, new, words):
+    config = shutil.copytree(made[0].parent, tmp_path / "input") / made[0].name
+    config.write_text(config.read_text().replace(old, new))
+    with pytest.raises(ConfigError, match=words):
+        figures(config, [made[1]], tmp_path / "out")
+
+
+def test_other_input_is_flagged_or_refused_and_so_is_a_damaged_release(made, tmp_path):
+    release = made[1]
+    for number, changed in enumerate([block(children=4, homes=1), block(children=3, homes=2)]):
+        config = replace(CENSUS, blocks=CENSUS.blocks | {"114": changed}).write(tmp_path / "input")
+        assert not figures(config, [release], tmp_path / str(number))[0]["keeps_invariants"]
+        assert "made from other records" in (tmp_path / str(number) / "evaluation.html").read_text()
+    config = replace(CENSUS, blocks=CENSUS.blocks | {"113": block(adults=1, homes=1)}).write(tmp_path / "input")
+    with pytest.raises(InputRefused) as caught:
+        figures(config, [release], tmp_path / "out")
+    assert "not on the spine" in caught.value.reasons()
+    with pytest.raises(ConfigError, match="no readable manifest"):
+        figures(made[0], [tmp_path / "input"], tmp_path / "out")
+    (shutil.copytree(release, tmp_path / "copy") / "microdata/persons/part-00000.parquet").write_bytes(b"")
+    with pytest.raises(ConfigError, match="has changed"):
+        figures(made[0], [tmp_path / "copy"], tmp_path / "out")
+
+
+def test_a_series_is_compared_with_the_input_of_the_releases_period(tmp_path):
+    config = CENSUS.write(tmp_path)
+    (tmp_path / "persons.csv").rename(tmp_path / "2030.csv")
+    config.write_text(config.read_text().replace("persons.csv", "{period}.csv"))
+    release = tallyveil.release(config, tmp_path / "release", seed=1, period="2030", estimator="bureau")
+    assert figures(config, [release], tmp_path / "out")[0]["keeps_invariants"]
