@@ -19,6 +19,7 @@ from tallyveil.errors import ConfigError, GateFailed
 from tallyveil.expectations.suite import load_suite, run_suite
 from tallyveil.outputs import gate
 from tallyveil.outputs.manifest import Manifest, hash_files
+from tallyveil.parquet import write_file
 from tallyveil.spec.config import load_config
 from tallyveil.steps import validate as validating
 from tallyveil.steps.measure import charge, measure
@@ -158,6 +159,28 @@ def ages(name, geoid, total, children, adults):
     return edited(BY_AGE + name, {"geoid": geoid}, **values)
 
 
+def with_margins(*corruptions):
+    """Give every count an interval of no width, and then corrupt the release."""
+
+    def corrupt(stage):
+        for path in (stage / "tables").rglob("*.parquet"):
+            rows = pq.ParquetFile(path).read()
+            ends = {f"{name}_{end}": rows[name] for name in rows.column_names[2:] for end in ("low", "high")}
+            keys = {name: rows[name] for name in ("level", "geoid")}
+            write_file(pa.table(keys | ends), stage / "intervals" / path.parent.name / path.name)
+        columns = ("geoid", "universe", "cell", "replicate", "stand_in", "estimate")
+        write_file(pa.table({name: [] for name in columns}), stage / "replicates" / PART)
+        for corruption in corruptions:
+            corruption(stage)
+
+    return corrupt
+
+
+def in_every_table(corruption):
+    return lambda stage: [corruption(table)(stage) for table in CENSUS.tables()]
+
+
+ESTIMATES, INTERVALS = "estimates/persons_by_age/level-03-00000.parquet", "intervals/persons_by_age/"
 ADULT_IN_111 = {"GEOID": "111", "VOTING_AGE": ADULT}
 # Corruptions that break one rule and no other.
 ALONE = {
@@ -207,6 +230,22 @@ ALONE = {
         "the wrong parent": edited(f"spine/{PART}", {"block": "112"}, county="12|b"),
     },
     "measurements": {"a changed variance": renoised},
+    "estimates": {
+        "not a number": edited(ESTIMATES, {}, persons_by_age_0002=float("nan")),
+        "a null": edited(ESTIMATES, {}, persons_by_age_0002_se=None),
+        "a negative standard error": edited(ESTIMATES, {}, persons_by_age_0002_se=-1.0),
+        "one table lacks a block": dropped(ESTIMATES, geoid="112"),
+        "a block twice": in_every_table(lambda table: repeated(f"estimates/{table}/level-03-00000.parquet", {})),
+        "a level is missing": lambda stage: [path.unlink() for path in stage.glob("estimates/*/level-01-*")],
+    },
+    "intervals": {
+        "above the count": with_margins(edited(INTERVALS + PART, {"geoid": "111"}, persons_by_age_0002_low=3)),
+        "below the count": with_margins(edited(INTERVALS + SUMMARY, {"geoid": "b"}, persons_by_age_0001_high=4)),
+        "below zero": with_margins(edited(INTERVALS + PART, {}, persons_by_age_0002_low=-1)),
+        "a null": with_margins(edited(INTERVALS + PART, {}, persons_by_age_0002_high=None)),
+        "a fraction": with_margins(retyped(INTERVALS + PART, "persons_by_age_0002_high", lambda v: [99.5] * len(v))),
+        "a block is left out": with_margins(dropped(INTERVALS + PART, geoid="113")),
+    },
 }
 # Corruptions that cannot help breaking other rules too.
 AMONG_OTHERS = {
@@ -218,6 +257,12 @@ AMONG_OTHERS = {
         "a stray part": added("microdata/persons/part-00001.parquet"),
         "a stray file": added("persons.parquet"),
         "a stray folder": added("crosstabs/persons.parquet"),
+        "a stray file among the estimates": added("estimates/persons.parquet"),
+        "records in place of estimates": added(ESTIMATES),
+        "one table lacks estimates": lambda stage: (stage / ESTIMATES).unlink(),
+        "records in place of replicates": with_margins(added(f"replicates/{PART}")),
+        "one table lacks intervals": with_margins(lambda stage: shutil.rmtree(stage / INTERVALS)),
+        "intervals with no replicates": with_margins(lambda stage: shutil.rmtree(stage / "replicates")),
     },
     "missing_areas": {
         "one table lacks a state": dropped(BY_AGE + SUMMARY, geoid="3"),
@@ -257,6 +302,7 @@ def failed_checks(draft, monkeypatch):
 
 def test_a_sound_release_is_published(draft, tmp_path):
     retabulated()(draft.stage)
+    with_margins()(draft.stage)
     validating.validate(draft, Workers())
     publish(draft, tmp_path / "out", Workers())
     assert_obeys_every_rule(CENSUS, tmp_path / "out")

@@ -103,9 +103,14 @@ class Pairing:
         sums = [self.folder / f"larger-{part}.parquet" for part in range(len(Listing(self.release).paths))]
         lines = sum(len(table.lines) for table in self.specification.tables)
         with sql.connect(self.folder, threads=1) as database:
-            text = sql.query("summary_cells", sums=sums, grouping=self.levels.index(level))
-            for batch in database.sql(text).to_arrow_reader(max(VALUES_PER_PART // lines, 100)):
-                yield self._pairs(level, pa.Table.from_batches([batch]))
+            text, held = sql.query("evaluation_level", sums=sums, grouping=self.levels.index(level)), []
+            for batch in database.sql(text).to_arrow_reader(max(VALUES_PER_PART // lines, 1)):
+                rows = pa.Table.from_batches([*held, batch])
+                unfinished = pc.equal(rows["geoid"], rows["geoid"][-1])  # the next batch may have more of this area
+                held = rows.filter(unfinished).to_batches()
+                yield self._pairs(level, rows.filter(pc.invert(unfinished)))
+            if held:
+                yield self._pairs(level, pa.Table.from_batches(held))
 
     def split(self, rows: Sparse) -> tuple[dict[str, Sparse], dict[str, Sparse]]:
         """The true and the published cells in stored rows."""
@@ -116,12 +121,13 @@ class Pairing:
 
     def _pairs(self, level: str, rows: pa.Table) -> Pairs:
         """Areas with no leaf on the spine are left out: they are empty by public knowledge."""
-        cells, counts = rows["cells"].combine_chunks(), rows["counts"].combine_chunks()
+        ids, cells, counts = (rows[name].combine_chunks() for name in ("geoid", "cells", "counts"))
+        areas = ids.dictionary_encode()
         width = 2 * sum(universe.domain.size for universe in self.specification.universes) + 1
-        where = pc.list_parent_indices(cells).to_numpy(), cells.flatten().to_numpy()
-        matrix = sp.csr_array((counts.flatten().to_numpy(), where), shape=(len(rows), width))
+        where = areas.indices.take(pc.list_parent_indices(cells)).to_numpy(), cells.flatten().to_numpy()
+        matrix = sp.csr_array((counts.flatten().to_numpy(), where), shape=(len(areas.dictionary), width))
         kept = np.flatnonzero(matrix[:, [width - 1]].toarray())
-        return Pairs(level, rows["geoid"].combine_chunks().take(kept), *self.split(matrix[kept]))
+        return Pairs(level, areas.dictionary.take(kept), *self.split(matrix[kept]))
 
     def _part_of(self, name: str, part: int) -> pa.Table:
         return pq.read_table(self.folder / f"{name}.parquet", filters=[("part", "=", part)], partitioning=None)

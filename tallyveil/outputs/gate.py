@@ -3,6 +3,8 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,21 +29,24 @@ from tallyveil.outputs.inspection import (
 )
 from tallyveil.outputs.microdata import record_axes
 from tallyveil.outputs.tables import SUMMARY
+from tallyveil.outputs.uncertainty import (
+    FileJob,
+    estimate_names,
+    inspect_estimated_areas,
+    inspect_estimates,
+    inspect_intervals,
+)
 from tallyveil.spec.specification import Specification
 from tallyveil.workers import Workers
 from tallyveil.workspace import is_disk_full
 
 Job = TypeVar("Job")
-CHECKED_FOLDERS = ("areas", "spine", "invariants", "microdata", "tables", "measurements")
 # Who solved how many families, the audit, and whether units were bounded by persons.
 SOLVING = "solving.json"
 # How far, relatively, a kernel's fit may be above Pyomo's. HiGHS itself is exact only to about a tenth of this.
 FIT_TOLERANCE = 1e-5
-# All else that a release may hold. A stray file could be confidential, so any other name stops the release.
-OTHER_ENTRIES = (
-    *("estimates", "intervals", "replicates", SOLVING),
-    *("manifest.json", "report.html", "report.json", "NOT-PRIVATE.txt"),
-)
+# All but Parquet that a release may hold. A stray file could be confidential, so any other name stops the release.
+OTHER_FILES = (SOLVING, "manifest.json", "report.html", "report.json", "NOT-PRIVATE.txt")
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,15 @@ def run_gate(
         for found in workers.each("check tables and microdata", _inspect_part, parts):
             findings.merge(found)
         findings.merge(_guarded(_inspect_summary, (specification, release, scratch), f"tables/*/{SUMMARY}"))
+        for label, inspect, files in (
+            ("check estimates", inspect_estimates, estimate_names(release)),
+            ("check intervals", inspect_intervals, sorted({path.name for path in release.glob("intervals/*/*")})),
+        ):
+            own = [(specification, release, name) for name in files]
+            for found in workers.each(label, partial(_inspect_file, inspect), own):
+                findings.merge(found)
+        if estimate_names(release) and not findings.counts["spine"]:
+            findings.merge(_guarded(inspect_estimated_areas, (specification, release, scratch), "estimates"))
         inspected = not findings.counts["files"]
     suite = load_suite("release")
     names = [expectation["meta"]["name"] for expectation in suite]
@@ -128,6 +142,10 @@ def _inspect_part(job: PartInspection) -> Findings:
     return _guarded(inspect_part, job, job.name)
 
 
+def _inspect_file(inspect: Callable[[FileJob], Findings], job: FileJob) -> Findings:
+    return _guarded(inspect, job, job[2])
+
+
 def _inspect_measurements(job: tuple[Path, str]) -> Findings:
     path, digest = job
     findings = Findings()
@@ -143,8 +161,8 @@ def _inspect_audit(release: Path) -> Findings:
     return findings
 
 
-def _inspect_files(job: tuple[Specification, Path, tuple[str, ...]]) -> Findings:
-    specification, release, measurements = job
+def _wanted_files(specification: Specification, release: Path, measurements: tuple[str, ...]) -> dict[str, list[str]]:
+    """Every Parquet file that the release should have, with its columns."""
     hierarchy, listing = specification.hierarchy, Listing(release)
     parts = [path.name for path in listing.paths]
     invariants = ["universe", "level", "geoid", "residence", "count"]
@@ -160,12 +178,20 @@ def _inspect_files(job: tuple[Specification, Path, tuple[str, ...]]) -> Findings
     for universe in specification.universes:
         columns = [*hierarchy.columns, *(str(axis.column) for axis in record_axes(universe))]
         folders[f"microdata/{universe.name}"] = (parts, columns)
-    for table in specification.tables:
-        folders[f"tables/{table.name}"] = ([*parts, SUMMARY], ["level", "geoid", *table.columns])
-    wanted = {f"{folder}/{name}": columns for folder, (names, columns) in folders.items() for name in names}
-    paths = [path for folder in CHECKED_FOLDERS for path in (release / folder).rglob("*") if not path.is_dir()]
-    present = {path.relative_to(release).as_posix() for path in paths}
-    present |= {path.name for path in release.iterdir()} - {*CHECKED_FOLDERS, *OTHER_ENTRIES}
+    by_table = {"tables": ([*parts, SUMMARY], [""]), "estimates": (estimate_names(release), ["", "_se"])}
+    if (release / "intervals").exists() or (release / "replicates").exists():
+        by_table["intervals"] = ([*parts, SUMMARY], ["_low", "_high"])
+        folders["replicates"] = (parts, ["geoid", "universe", "cell", "replicate", "stand_in", "estimate"])
+    for (folder, (names, endings)), table in product(by_table.items(), specification.tables):
+        columns = [column + ending for column in table.columns for ending in endings]
+        folders[f"{folder}/{table.name}"] = (names, ["level", "geoid", *columns])
+    return {f"{folder}/{name}": columns for folder, (names, columns) in folders.items() for name in names}
+
+
+def _inspect_files(job: tuple[Specification, Path, tuple[str, ...]]) -> Findings:
+    release, wanted = job[1], _wanted_files(*job)
+    paths = [path for path in release.rglob("*") if path.is_symlink() or not path.is_dir()]
+    present = {path.relative_to(release).as_posix() for path in paths} - {*OTHER_FILES}
     faults = [f"{name} is missing" for name in sorted(wanted.keys() - present)]
     faults += [f"{name} does not belong" for name in sorted(present - wanted.keys())]
     for name in sorted(present & wanted.keys()):

@@ -23,7 +23,7 @@ from tallyveil.steps.run import Run
 HOPELESS, TIGHT = 0.6, 1.3
 # Where no invariant gives the population, it is guessed from the units, or else from the leaves.
 PEOPLE_PER_UNIT, PEOPLE_PER_LEAF = 3, 200
-FILE_BYTES, COLUMN_BYTES, ROW_BYTES, REPORT_BYTES = 3_000, 200, 4, 200_000
+FILE_BYTES, COLUMN_BYTES, ROW_BYTES, REPORT_BYTES = 3_000, 260, 4, 200_000
 ESTIMATE_BYTES, ENTRY_BYTES, TABLE_ENTRY_BYTES = 3.8, 16, 8
 PUBLISHED = ("measurements", "estimates", "tables")
 
@@ -50,7 +50,7 @@ def space_needed(specification: Specification, geography: Path, options: Options
     sizes: dict[str, float] = dict.fromkeys(("measurements", "estimates", "tables", "scratch", "crosstabs"), 0.0)
     for universe in specification.universes:
         lines = sum(len(table.lines) for table in specification.tables if table.universe == universe.name)
-        sizes["tables"] += (len(listing.paths) + 1) * (FILE_BYTES + lines * COLUMN_BYTES)
+        sizes["tables"] += (len(listing.paths) + len(listing.groupings) - 1) * (FILE_BYTES + lines * COLUMN_BYTES)
         for depth in range(len(tree.cuts)):
             areas, files = tree.size(depth), len(tree.partitions(depth))
             types = tree.types_present(depth, range(areas)).sum(axis=1)

@@ -193,7 +193,9 @@ def test_a_release_in_many_parts_with_no_unit_file(tmp_path, monkeypatch):
     assert [len(Listing(release).paths) for release in (whole, parts)] == [1, 3]
     assert rows_of(whole / "microdata/persons") == rows_of(parts / "microdata/persons")
     releases = [with_intervals(release, tmp_path / f"{release.name}+", 1, 1) for release in (whole, parts)]
-    one, three = figures(tmp_path / "c.toml", releases, tmp_path / "out")
+    one = figures(tmp_path / "c.toml", releases[:1], tmp_path / "one")[0]
+    monkeypatch.setattr("tallyveil.evaluation.pairing.VALUES_PER_PART", 1)
+    three = figures(tmp_path / "c.toml", releases[1:], tmp_path / "three")[0]
     assert one["levels"]["street"]["areas"] == 1100 and one["levels"]["place"]["areas"] == 1
     assert one | {"name": "", "folder": ""} == three | {"name": "", "folder": ""}
     assert one["impossible_leaves"] == {}
@@ -208,7 +210,7 @@ def test_the_command_keeps_its_figures_from_prefect_and_spends_nothing(made, tmp
     assert len(files) == 3 and all("CONFIDENTIAL" in path.read_text() for path in files)
     assert [stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "out", *files)] == [0o700, 0o600, 0o600, 0o600]
     page = (tmp_path / "out/evaluation.html").read_text()
-    assert "&lt;b&gt;$without$" in page and "<b>" not in page and "http" not in page and page.count("<svg") > 2
+    assert "&lt;b&gt;$without$" in page and "<b>" not in page and "://" not in page and page.count("<svg") > 2
 
     found = json.loads((tmp_path / "out/evaluation.json").read_text())["releases"][0]
     index = str(found["groups"]["persons_by_race_0003"]["dissimilarity"]["block"]["true"])
