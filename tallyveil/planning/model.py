@@ -1,7 +1,7 @@
 """The errors that a budget gives the unbiased estimates: the covariances of `estimate.pooling`, without any data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,7 @@ class Model:
     universe: Universe
     mechanism: Mechanism
     subjects: Sequence[tuple[Table, str]]
+    _first: list[tuple[Floats, list[Floats]]] = field(default_factory=list)
 
     def spreads(self, budget: Budget | None, discrete: bool = True) -> list[Spread]:
         """One for each subject. Without `discrete`, noise is taken to have the variance that pooling assumes."""
@@ -40,13 +41,14 @@ class Model:
             return [Spread(self.mechanism, np.zeros(0), np.zeros(0)) for _ in self.subjects]
         stated = self._noise(budget)
         assumed = np.maximum(stated, LEAST_VARIANCE)
+        # Where every level measures the cells, a fainter query must not widen the diffuse start and so cost digits.
         cells = assumed[:, 1, -1].max()
         coarsest = float(cells if np.isfinite(cells) else assumed[np.isfinite(assumed)].max())
-        found = self._variances(assumed, coarsest)
+        found = [coarsest * own for own in self._scaled(assumed / coarsest)]
         if discrete and (ratio := self._true_to_assumed(stated)).min() < 0.99:
             # Pooling's weights are optimal for the assumed variances, so to first order they stay as they are when
             # those change. The error under the true variances therefore lies along the tangent.
-            nudged = self._variances(assumed * (1 + NUDGE * (ratio - 1)), coarsest)
+            nudged = [coarsest * own for own in self._scaled(assumed / coarsest * (1 + NUDGE * (ratio - 1)))]
             found = [np.maximum(own + (near - own) / NUDGE, 0) for own, near in zip(found, nudged, strict=True)]
         spreads = []
         for (table, grouping), variances, noisy in zip(self.subjects, found, self._noisy, strict=True):
@@ -116,9 +118,16 @@ class Model:
     def _chains(self) -> list[Ints]:
         return [chains[own.model] for chains, own in zip(self.outline.spine.chains, self.outline.classes, strict=True)]
 
-    def _variances(self, noise: Floats, coarsest: float) -> list[Floats]:
-        """For each subject, sampled areas by lines."""
-        subtrees, variances = self._upward(noise, coarsest), {}
+    def _scaled(self, noise: Floats) -> list[Floats]:
+        """Another amount of Gaussian noise in the same shares only scales the errors, so the first are kept."""
+        if not self._first:
+            self._first.append((noise, self._variances(noise)))
+        first, variances = self._first[0]
+        return variances if np.allclose(noise, first, rtol=1e-12, atol=0) else self._variances(noise)
+
+    def _variances(self, noise: Floats) -> list[Floats]:
+        """For each subject, sampled areas by lines. The unit is the variance of the coarsest measurement."""
+        subtrees, variances = self._upward(noise), {}
         for grouping in {grouping for _, grouping in self.subjects}:
             sample = self.outline.sample(grouping)
             covariances = np.zeros((len(sample.weights), *self._basis.shape))
@@ -127,11 +136,11 @@ class Model:
                 variances[table, grouping] = self._basis.line_variances(covariances, table)
         return [variances[subject] for subject in self.subjects]
 
-    def _upward(self, noise: Floats, coarsest: float) -> list[Floats]:
+    def _upward(self, noise: Floats) -> list[Floats]:
         """For each depth, each class's covariance from its own subtree."""
         outline, universe, used = self.outline, self.universe, self._components
         present = self._present(outline.spine.types[outline.classes[-1].model])
-        covariances = self._basis.unmeasured(present, coarsest)[:, used]
+        covariances = self._basis.unmeasured(present, 1.0)[:, used]
         subtrees: list[Floats] = []
         for depth in reversed(range(len(outline.classes))):
             if subtrees:

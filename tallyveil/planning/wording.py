@@ -110,13 +110,16 @@ def _splits(plan: Plan) -> Iterator[Text | Grid]:
     yield _paragraph(
         f"The spine is the tree of areas that get measured. `split_by` cuts each {level} along the borders of other "
         f"kinds of area, and measures the pieces. Those kinds gain, and a {level} that is cut pays for it. The budget "
-        "stays the same. 95% of the totals are within:"
+        f"stays the same. The cost is the rise in the standard error of {level} totals. 95% of the totals are within:"
     )
     rows = []
-    for split in sorted(plan.splits, key=lambda split: bool(split.split_by)):
+    splits = sorted(plan.splits, key=lambda split: bool(split.split_by))
+    errors = [split.forecast.accuracy[totals.name, level].standard_error for split in splits]
+    for split, error in zip(splits, errors, strict=True):
+        cost = f"{error / errors[0] - 1:+.1%}" if 0 < errors[0] < math.inf else "-"
         name = json.dumps(split.split_by, ensure_ascii=False) + (" (now)" if split is plan.splits[0] else "")
-        rows.append([name, f"{split.pieces:,}", *_figures(plan, split.forecast, totals)])
-    yield Grid(["split_by", "pieces", *_names(plan)], rows)
+        rows.append([name, f"{split.pieces:,}", cost, *_figures(plan, split.forecast, totals)])
+    yield Grid(["split_by", "pieces", "cost", *_names(plan)], rows)
 
 
 def _proposal(plan: Plan, proposal: Proposal, proposed: Forecast) -> Iterator[Text | Grid]:

@@ -1,0 +1,69 @@
+"""Random countries for the planner's tests, and the real errors of their releases."""
+
+import random
+import string
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from censuses import PRISON, Census, block
+
+from tallyveil.planning.plan import make_plan
+from tallyveil.spec.config import load_config
+from tallyveil.workspace import Workspace
+
+NAMES = string.digits + string.ascii_lowercase
+
+
+def country(states, counties, seed=0, **settings):
+    """Families of one to seven blocks, a prison in some, places that cut across counties, and one lone county."""
+    draw, blocks = random.Random(seed), {}
+    for state in NAMES[:states]:
+        for county in NAMES[: 1 if state == "0" else counties]:
+            for own in NAMES[: draw.randint(1, 7)]:
+                blocks[state + county + own] = block(
+                    adults=draw.randint(20, 60),
+                    children=draw.randint(5, 20),
+                    homes=draw.randint(10, 20),
+                    vacant=draw.randint(5, 10),
+                    facilities={PRISON: 30} if draw.random() < 0.3 else None,
+                    place=state + draw.choice(NAMES[:counties]) if draw.random() < 0.9 else "",
+                )
+    return Census(blocks, **settings)
+
+
+def planned(config, *targets, epsilons=(), reserve=0.02):
+    return make_plan(load_config(config), Workspace.open(), targets, epsilons, reserve)
+
+
+def pasted(config, configuration):
+    """What the plan tells a user to do: delete the budget's sections, and add the proposal at the end."""
+    kept, keep = [], True
+    for line in config.read_text().splitlines():
+        if line.strip().startswith("["):
+            keep = not line.strip().endswith("budget]")
+        kept += [line] * keep
+    path = config.with_name("pasted.toml")
+    path.write_text("\n".join(kept) + "\n" + configuration)
+    return path
+
+
+@dataclass
+class Errors:
+    """A release's counts less the census's, for any level or for places."""
+
+    census: Census
+    release: object
+
+    def of(self, table, level, folder="estimates"):
+        """Areas by lines. Every area is summed from its blocks, whose estimates add up to it."""
+        universe, lines = self.census.tables()[table]
+        blocks = pd.read_parquet(self.release / folder / table).query("level == 'block'").set_index("geoid")
+        counts = blocks.filter(regex=r"\d$")
+        records = [getattr(self.census.by_geoid[geoid], universe) for geoid in counts.index]
+        truth = np.array([[sum(n for cell, n in own.items() if line(cell)) for line in lines] for own in records])
+        if level == "place":
+            areas = [self.census.by_geoid[geoid].place or None for geoid in counts.index]
+        else:
+            areas = ["in " + geoid[: self.census.levels[level]] for geoid in counts.index]
+        return (counts - truth).groupby(np.array(areas, object)).sum().to_numpy()

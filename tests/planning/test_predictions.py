@@ -1,0 +1,120 @@
+"""Predictions against seeded releases, and the shortcuts against the full calculation."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from planning.countries import Errors, country, planned
+
+import tallyveil
+from tallyveil.planning.forecast import forecasts
+from tallyveil.planning.outline import Outline
+from tallyveil.planning.reading import public_spines
+from tallyveil.planning.targets import totals_of
+from tallyveil.spec.config import load_config
+from tallyveil.workspace import Workspace
+
+LAPLACE = 'epsilon = 3\nmechanism = "discrete_laplace"'
+
+
+def root_mean_square(values):
+    return math.sqrt(np.mean(np.square(values)))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"budget": "rho = 0.5", "has_areas": True},
+        {"budget": LAPLACE, "has_areas": True, "has_units": False, "invariant": None},
+        {"budget": "rho = 45", "has_areas": True, "has_units": False},
+    ],
+    ids=["units and places", "pure", "noise that is mostly zero"],
+)
+def test_predictions_agree_with_simulation_within_a_tenth(tmp_path, settings):
+    census = country(36, 10, **settings)
+    config = census.write(tmp_path)
+    predicted = planned(config).present.accuracy
+    runs = [Errors(census, tallyveil.release(config, tmp_path / f"{seed}", seed=seed)) for seed in range(2)]
+    cases = [("totals", "persons", level, 0) for level in ("county", "block", "place")]
+    cases += [("persons_by_race", "persons_by_race", level, slice(None)) for level in ("county", "block", "place")]
+    if census.has_units:
+        cases += [("units_by_status", "units_by_status", level, slice(1, 3)) for level in ("county", "block", "place")]
+    else:
+        cases += [("persons", "persons", "state", slice(bool(census.invariant), None))]
+    for name, table, level, lines in cases:
+        errors = np.concatenate([run.of(table, level)[:, lines].ravel() for run in runs])
+        own = predicted[name, level]
+        assert root_mean_square(errors) == pytest.approx(own.standard_error, rel=0.1), (name, level)
+        if own.within > 3:
+            assert 0.93 <= np.mean(abs(errors) <= own.within) <= 0.98, (name, level)
+
+
+def assert_matches_stated_errors(plan, release, levels):
+    for table in plan.specification.tables:
+        estimates = pd.read_parquet(release / "estimates" / table.name)
+        for level in levels:
+            stated = estimates[estimates.level == level].filter(regex="_se$").to_numpy()
+            own = plan.present.accuracy[table.name, level]
+            assert own.exact == (stated.max() < 0.05), (table.name, level)
+            if not own.exact:
+                assert own.standard_error == pytest.approx(root_mean_square(stated[stated >= 0.05]), rel=0.01)
+
+
+@pytest.mark.parametrize("settings", [{"types": 4}, {"budget": LAPLACE, "invariant": "county"}])
+def test_predictions_are_the_standard_errors_that_a_release_states(tmp_path, settings):
+    census = country(3, 3, **settings)
+    config = census.write(tmp_path)
+    assert_matches_stated_errors(planned(config), tallyveil.release(config, tmp_path / "out", seed=1), census.levels)
+
+
+def test_the_preset_matches_its_release_too(small_country, small_release):
+    plan = planned(small_country)
+    # A split level's estimates are of its pieces, while the plan is of the published areas.
+    levels = [name for name in plan.specification.hierarchy.names if name != "block_group"]
+    assert_matches_stated_errors(plan, small_release, levels)
+
+
+def test_classes_and_samples_stay_close_to_the_full_calculation(tmp_path):
+    config = load_config(country(36, 20, has_areas=True).write(tmp_path))
+    specification, (spine, *_) = config.specification, public_spines(config, Workspace.open())
+    tables, outlines = [totals_of(specification), *specification.tables], [Outline(spine, 10**6), Outline(spine, 60)]
+    full, short = (forecasts(specification, own, tables, list(spine.groupings))[0].accuracy for own in outlines)
+    assert len(outlines[1].sample("block").weights) <= 60 < outlines[1].sample("block").areas / 20
+    for key, own in full.items():
+        assert short[key].standard_error == pytest.approx(own.standard_error, rel=0.05), key
+    crude = Outline(spine, 8)
+    assert not crude.classes[1].exact
+    merged = forecasts(specification, crude, tables, ["nation"])[0].accuracy
+    for key, own in merged.items():
+        assert own.standard_error == pytest.approx(full[key].standard_error, rel=0.05), key
+
+
+def test_other_budgets_are_those_of_configurations_that_spend_them(tmp_path):
+    for mechanism in ("discrete_gaussian", "discrete_laplace"):
+        configs = [
+            country(2, 2, budget=f'epsilon = {e}\nmechanism = "{mechanism}"').write(tmp_path / f"{e}") for e in (1, 8)
+        ]
+        compared, own = planned(configs[0], epsilons=[8]).forecasts[-1], planned(configs[1]).present
+        assert compared.guarantee == own.guarantee
+        for key, accuracy in own.accuracy.items():
+            assert compared.accuracy[key].within == pytest.approx(accuracy.within, rel=1e-4)
+
+
+def test_counts_that_no_query_determines_are_not_given_an_error(tmp_path):
+    queries = 'queries = { total = "1/4", home = "1/4", age = "1/4", "origin*race" = "1/4" }'
+    accuracy = planned(country(2, 2, queries=queries).write(tmp_path)).present.accuracy
+    assert accuracy["persons", "block"].within == math.inf
+    assert 1 < accuracy["persons_by_race", "block"].within < 30
+
+
+def test_a_split_helps_places_and_costs_the_level_that_it_cuts(tmp_path):
+    config = country(4, 4, has_areas=True).write(tmp_path)
+    split, whole = planned(config).splits
+    assert (split.split_by, whole.split_by) == (("place",), ())
+    assert split.pieces > whole.pieces == 13
+    errors = [{level: own.standard_error for (_, level), own in s.forecast.accuracy.items()} for s in (split, whole)]
+    assert errors[0]["place"] < errors[1]["place"]
+    assert errors[0]["county"] > errors[1]["county"]
+    config.write_text("split_by = []\n" + config.read_text())
+    assert planned(config).present.accuracy["totals", "place"].standard_error == pytest.approx(errors[1]["place"])
