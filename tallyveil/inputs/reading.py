@@ -123,7 +123,8 @@ def _check(config: Config, database: duckdb.DuckDBPyConnection, scratch: Path, p
         for rule, file, count, origins, values in database.execute(text).fetchall():
             lines = [origin % LINES_PER_FILE for origin in origins]
             tallier.faults.add(rule, tallier.files[file], "", count, zip(lines, values, strict=True))
-    tallier.faults.judge()
+    if tallier.faults or not public:  # a plan with nothing to report need not wait for Great Expectations to load
+        tallier.faults.judge()
     if split_by and config.document.split_by is None and _names_the_leaves(database):
         split_by = []
     return CheckedInput(config, database, pieces, list(kinds), split_by, tallier.readings)

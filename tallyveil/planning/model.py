@@ -131,7 +131,7 @@ class Model:
         for grouping in {grouping for _, grouping in self.subjects}:
             sample = self.outline.sample(grouping)
             covariances = np.zeros((len(sample.weights), *self._basis.shape))
-            covariances[:, self._components] = _final(sample, subtrees)
+            covariances[:, self._components] = _final(sample, subtrees, self._basis)
             for table in {table for table, own in self.subjects if own == grouping}:
                 variances[table, grouping] = self._basis.line_variances(covariances, table)
         return [variances[subject] for subject in self.subjects]
@@ -153,7 +153,7 @@ class Model:
         return subtrees
 
 
-def _final(sample: Sample, subtrees: list[Floats]) -> Floats:
+def _final(sample: Sample, subtrees: list[Floats], basis: Basis) -> Floats:
     """Each sampled area's covariance given every measurement: `algebra.given_parent`, for any set of subtrees.
 
     Given the cells x of an area of the spine, the part of a sampled area that lies in it is A x plus independent
@@ -168,7 +168,7 @@ def _final(sample: Sample, subtrees: list[Floats]) -> Floats:
         below = subtrees[level.depth + 1]
         inside, partial = _summed(level.inside, below), below[own_class]
         toward = inside + _summed(level.gather, gain @ partial)
-        parent_gain = toward @ algebra.inverse(_summed(level.children, below))[level.family]
+        parent_gain = toward @ _inverse(_summed(level.children, below), basis)[level.family]
         noise = _sandwich(parent_gain, _summed(level.outside, below))
         noise += _summed(level.gather, _sandwich(gain - parent_gain[level.above], partial))
         if level.inside.nnz:
@@ -178,6 +178,18 @@ def _final(sample: Sample, subtrees: list[Floats]) -> Floats:
         final += _summed(level.by_area, noise)
         gain, own_class = parent_gain, level.own_class
     return final
+
+
+def _inverse(covariances: Floats, basis: Basis) -> Floats:
+    """A generalised inverse. The number of units of each type is known, so its variance is mere rounding error.
+
+    That error can cancel the floor of `algebra.inverse`. Any real variance in its place gives the same gains.
+    """
+    if basis.universe.name == "units":
+        diagonal = covariances[:, 0].diagonal(axis1=1, axis2=2)
+        together = (basis.type_at[:, None] == basis.type_at) & (diagonal[:, :, None] > 0) & (diagonal[:, None, :] > 0)
+        covariances[:, 0] += together * diagonal.max(axis=1)[:, None, None]
+    return algebra.inverse(covariances)
 
 
 def _sandwich(outer: Floats, inner: Floats) -> Floats:

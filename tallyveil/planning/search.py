@@ -26,6 +26,8 @@ from tallyveil.spec.budget import SMALLEST_BUDGET, Budget, Query, resolve_query
 from tallyveil.spec.specification import Specification, Universe
 
 SMALL_OUTLINE = 24
+# For Laplace noise: how many budgets are drawn as starts, and how many of them are refined.
+DRAWN, REFINED = 150, 4
 # Shares are written as decimals with this many parts, and a query under LEAST_SHARE of its level is dropped.
 PARTS, LEAST_SHARE = 100_000, 0.002
 
@@ -45,20 +47,16 @@ class Search:
         """None if the present queries leave a target's counts unmeasured."""
         return self._least_amount(self.present)
 
-    def with_best_shares(self) -> Budget:
+    def with_best_shares(self) -> Budget | None:
         small = self._model(Outline(self.outline.spine, SMALL_OUTLINE), self._budget(np.ones(self._open.sum())))
-        # Laplace precision grows with the square of the budget, which makes local optima.
-        starts = [self._direct(0.05)] if self._gaussian else [self._direct(0.05), self._direct(1)]
-        budgets = []
-        for start in starts:
-            amounts = self._optimise(small, start, np.ones(len(self.targets)))
-            if len(self.targets) > 1:
-                # The small outline errs differently on each target, which upsets their balance.
-                budget = self._budget(amounts)
-                full = self._excess(self._model(self.outline, budget), budget)
-                amounts = self._optimise(small, amounts, full / self._excess(small, budget, discrete=False))
-            budgets.append(self._least_amount(self._rounded(self._budget(amounts))))
-        return min(filter(None, budgets), key=lambda budget: budget.amount)
+        even = np.ones(len(self.targets))
+        amounts = min((self._optimise(small, start, even) for start in self._starts(small)), key=np.sum)
+        if len(self.targets) > 1:
+            # The small outline errs differently on each target, which upsets their balance.
+            budget = self._budget(amounts)
+            full = self._excess(self._model(self.outline, budget), budget)
+            amounts = self._optimise(small, amounts, full / self._excess(small, budget, discrete=False))
+        return self._least_amount(self._rounded(self._budget(amounts)))
 
     @property
     def _gaussian(self) -> bool:
@@ -95,15 +93,25 @@ class Search:
             chosen[: self.universe.invariant_depth + 1, 1:] = [query.name != "total" for query in self._queries[1:]]
         return chosen
 
-    def _direct(self, elsewhere: float) -> Floats:
-        """A start that measures each target's own marginal at its own level, and everything else a little."""
+    def _starts(self, model: Model) -> list[Floats]:
+        """Each target's own marginal at its own level, and for Laplace noise the best of many lopsided budgets too.
+
+        Laplace precision grows with the square of the budget, which rewards lumps and so makes local optima.
+        """
         names = self.specification.hierarchy.names
-        amounts = np.full(self._open.shape, elsewhere)
+        table = np.full(self._open.shape, 0.05)
         for target, query in zip(self.targets, self._own_queries, strict=True):
-            depth = names.index(target.grouping) if target.grouping in names else -2
-            amounts[depth, self._queries.index(query)] = 1
-        start: Floats = amounts[self._open] / amounts[self._open].sum()
-        return start
+            table[names.index(target.grouping) if target.grouping in names else -2, self._queries.index(query)] = 1
+        direct = table[self._open] / table[self._open].sum()
+        if self._gaussian:
+            return [direct]
+
+        def excess(amounts: Floats) -> float:
+            return float(self._excess(model, self._budget(amounts), discrete=False).max())
+
+        scale, size = _least_factor(lambda factor: excess(factor * direct)), len(direct)
+        lumps = np.vstack([np.eye(size), np.random.default_rng(0).dirichlet(np.full(size, 1.5 / size), DRAWN)])
+        return [direct, *sorted(scale * (lumps + 0.01 * direct), key=excess)[:REFINED]]
 
     def _budget(self, amounts: Floats) -> Budget:
         """The budget that spends `amounts` on the open levels and queries, and the reserve on top."""
@@ -127,7 +135,7 @@ class Search:
         return np.maximum(ratios, 1e-9) ** (2 if self._gaussian else 1)
 
     def _optimise(self, model: Model, start: Floats, correction: Floats) -> Floats:
-        """Precision, 1 / excess, is close to linear in the amounts, so SLSQP needs few steps."""
+        """Amounts that just meet the targets. Precision, 1 / excess, is nearly linear in them, so few steps do."""
 
         def excess(amounts: Floats) -> Floats:
             return correction * self._excess(model, self._budget(amounts), discrete=False)
@@ -145,7 +153,9 @@ class Search:
             options={"eps": 1e-5, "ftol": 1e-4, "maxiter": 40},
         )
         found: Floats = scale * result.x
-        return found if found.sum() > 0 and found.sum() * excess(found).max() < scale else start
+        if found.sum() > 0:
+            found = found * _least_factor(lambda factor: excess(factor * found).max())
+        return found if 0 < found.sum() < scale else start
 
     def _rounded(self, budget: Budget) -> Budget:
         by_level = []

@@ -58,7 +58,7 @@ def test_the_page_has_a_chart_for_each_table_and_keeps_text_as_text(plan, tmp_pa
     assert "spends epsilon 2 (rho 0.04" in said
     page = (tmp_path / "new" / "page.html").read_text()
     assert page.count("<svg") == 2
-    assert not any(text in page for text in ("<script>", "<i>", "http"))
+    assert not any(text in page for text in ("<script>", "<i>", "src=", 'href="http'))
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_one_level_and_no_attributes(plan, tmp_path, invariant):
     )
     status, said = plan(config, "--target", "town totals within 5")
     assert status == 0
-    assert ("nothing to change" in said) == bool(invariant)
+    assert ("published exactly, whatever the budget" in said) == bool(invariant)
 
 
 def test_rhode_island(plan, shared_data):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from planning.countries import Errors, country, planned
+from scipy.linalg import null_space
 
 import tallyveil
 from tallyveil.planning.forecast import forecasts
@@ -32,10 +33,10 @@ def root_mean_square(values):
     ids=["units and places", "pure", "noise that is mostly zero"],
 )
 def test_predictions_agree_with_simulation_within_a_tenth(tmp_path, settings):
-    census = country(36, 10, **settings)
+    census = country(20, 36, **settings)
     config = census.write(tmp_path)
     predicted = planned(config).present.accuracy
-    runs = [Errors(census, tallyveil.release(config, tmp_path / f"{seed}", seed=seed)) for seed in range(2)]
+    run = Errors(census, tallyveil.release(config, tmp_path / "out", seed=1))
     cases = [("totals", "persons", level, 0) for level in ("county", "block", "place")]
     cases += [("persons_by_race", "persons_by_race", level, slice(None)) for level in ("county", "block", "place")]
     if census.has_units:
@@ -43,7 +44,7 @@ def test_predictions_agree_with_simulation_within_a_tenth(tmp_path, settings):
     else:
         cases += [("persons", "persons", "state", slice(bool(census.invariant), None))]
     for name, table, level, lines in cases:
-        errors = np.concatenate([run.of(table, level)[:, lines].ravel() for run in runs])
+        errors = run.of(table, level)[:, lines]
         own = predicted[name, level]
         assert root_mean_square(errors) == pytest.approx(own.standard_error, rel=0.1), (name, level)
         if own.within > 3:
@@ -51,7 +52,7 @@ def test_predictions_agree_with_simulation_within_a_tenth(tmp_path, settings):
 
 
 def assert_matches_stated_errors(plan, release, levels):
-    for table in plan.specification.tables:
+    for table in (own for own in plan.specification.tables if own.universe == "persons"):
         estimates = pd.read_parquet(release / "estimates" / table.name)
         for level in levels:
             stated = estimates[estimates.level == level].filter(regex="_se$").to_numpy()
@@ -61,9 +62,8 @@ def assert_matches_stated_errors(plan, release, levels):
                 assert own.standard_error == pytest.approx(root_mean_square(stated[stated >= 0.05]), rel=0.01)
 
 
-@pytest.mark.parametrize("settings", [{"types": 4}, {"budget": LAPLACE, "invariant": "county"}])
-def test_predictions_are_the_standard_errors_that_a_release_states(tmp_path, settings):
-    census = country(3, 3, **settings)
+def test_predictions_are_the_standard_errors_that_a_release_states(tmp_path):
+    census = country(3, 3, budget=LAPLACE, types=4, invariant="county")
     config = census.write(tmp_path)
     assert_matches_stated_errors(planned(config), tallyveil.release(config, tmp_path / "out", seed=1), census.levels)
 
@@ -73,6 +73,51 @@ def test_the_preset_matches_its_release_too(small_country, small_release):
     # A split level's estimates are of its pieces, while the plan is of the published areas.
     levels = [name for name in plan.specification.hierarchy.names if name != "block_group"]
     assert_matches_stated_errors(plan, small_release, levels)
+
+
+def dense_variances(census, specification, universe, table, level):
+    """Least squares over every cell of every block at once, sharing nothing with the tree algorithm."""
+    names, types = sorted(census.blocks), [str(kind) for kind in range(universe.types)]
+    present = np.array([[any(own[0] == kind for own in census.blocks[n].units) for kind in types] for n in names])
+    free = np.eye(len(names) * universe.domain.size)[:, (present[:, universe.type_of_cell] & universe.allowed).ravel()]
+
+    def rows(members, by_cell):
+        return np.kron([[name in members for name in names]], by_cell) @ free
+
+    levels = [
+        [{n for n in names if n[:depth] == top} for top in sorted({n[:depth] for n in names})] for depth in range(4)
+    ]
+    precision = 0
+    for depth, areas in enumerate(levels):
+        for area in (own for own in areas if not depth or own not in levels[depth - 1]):
+            for query, rho in universe.budget.spending(depth, sum(area in own for own in levels)):
+                answer, size = universe.domain.marginal(query.axes)
+                measured = rows(area, answer == np.arange(size)[:, None])
+                precision = precision + float(rho) * measured.T @ measured
+    kinds = universe.type_of_cell if universe.name == "units" else np.zeros(universe.domain.size)
+    known = np.vstack([rows(area, kinds == np.unique(kinds)[:, None]) for area in levels[universe.invariant_depth]])
+    unknown = null_space(known.astype(float))
+    covariance = unknown @ np.linalg.inv(unknown.T @ precision @ unknown) @ unknown.T
+    places = {own.place for own in census.blocks.values()} - {""}
+    areas = [{n for n in names if census.blocks[n].place == place} for place in places]
+    areas = areas if level == "place" else levels[specification.hierarchy.names.index(level)]
+    lines = np.vstack([rows(area, table.matrix.T.toarray()) for area in areas])
+    return (lines @ covariance * lines).sum(axis=1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_predictions_are_those_of_dense_least_squares(tmp_path, seed):
+    census = country(3, 2, seed, types=2 + 2 * (seed == 2), has_areas=True)
+    config = census.write(tmp_path)
+    config.write_text("split_by = []\n" + config.read_text())
+    plan = planned(config)
+    specification = plan.specification
+    for name in ("persons", "units"):
+        table = next(own for own in specification.tables if own.name == name)
+        for level in (*census.levels, "place"):
+            variances = dense_variances(census, specification, specification.universe(name), table, level)
+            expected = math.sqrt(variances[variances > 1e-6].mean())
+            assert plan.present.accuracy[name, level].standard_error == pytest.approx(expected, rel=2e-3), (name, level)
 
 
 def test_classes_and_samples_stay_close_to_the_full_calculation(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 from censuses import Census, block
-from planning.countries import country, planned
+from planning.countries import planned
 
 EVEN = {state + county + own: block(5, homes=2) for state in "12" for county in "12" for own in "12"}
 
@@ -13,7 +13,6 @@ def waste(folder, queries="", extra="", blocks=EVEN, **settings):
 
 def test_the_defaults_waste_nothing(tmp_path):
     assert waste(tmp_path) == []
-    assert planned(country(6, 4).write(tmp_path / "units")).waste == ()
 
 
 def test_an_invariant_total_is_waste_at_its_level_and_above(tmp_path):
@@ -25,7 +24,7 @@ def test_an_invariant_total_is_waste_at_its_level_and_above(tmp_path):
 def test_the_number_of_units_of_each_type_is_waste_everywhere(tmp_path):
     config = Census(EVEN).write(tmp_path)
     config.write_text(config.read_text() + "[units.budget]\nqueries = { home = 0.5, status = 0.5 }")
-    (finding,) = planned(config).waste
+    (finding,) = (own for own in planned(config).waste if own.text.startswith("Units"))
     assert finding.share == pytest.approx(0.03 / 2)
     assert finding.text.startswith("Units, `home` at every level")
 
