@@ -67,7 +67,7 @@ def _release_fields(service: Service) -> dict[str, Field]:
         "folder": _name("Folder", f"A new folder among the releases. Blank: {blank}.", ""),
         "estimator": {
             "title": "Estimator",
-            "description": "How noisy measurements become counts. bureau is the Census Bureau's method. No budget.",
+            "description": "How noisy measurements become counts. Trying another costs no budget.",
             "type": "string",
             "enum": list(ESTIMATORS),
             "default": options.estimator,

@@ -16,7 +16,7 @@ from tallyveil.privacy.ledger import Ledger
 
 COMMAND = [sys.executable, "-m", "tallyveil"]
 PASSWORD = "correct horse"
-PATIENCE = 600
+PATIENCE = 400
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 

@@ -83,8 +83,9 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     page.goto(f"{office.url}/v2/deployments/deployment/{office.deployment('release')['id']}/run")
     expect(page.get_by_text("A new period spends budget")).to_be_visible()
     page.get_by_role("textbox", name="Period").fill("2026-01")
-    page.get_by_role("button", name="Submit").click()
-    (run,) = until(lambda: [run["id"] for run in office.runs("release") if run["parameters"]["period"] == "2026-01"])
+    with page.expect_response("**/create_flow_run") as answer:
+        page.get_by_role("button", name="Submit").click()
+    run = answer.value.json()["id"]
     page.goto("about:blank")
     assert office.settled(run, ["PAUSED"])["type"] == "PAUSED"
     assert not releases.exists()
@@ -95,9 +96,11 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     page.get_by_role("button", name="Select Decision").click()
     page.get_by_role("option", name="approve").click()
     page.get_by_role("textbox", name="Reviewer").fill("The board")
-    page.get_by_role("button", name="Resume").click()
+    with page.expect_response("**/resume"):
+        page.get_by_role("button", name="Resume").click()
+    page.goto("about:blank")  # the run's graph is costly to draw without a graphics card
     assert office.settled(run)["name"] == "Completed"
-    page.reload()
+    page.goto(f"{office.url}/v2/runs/flow-run/{run}?tab=Artifacts")
     expect(page.get_by_text("Completed").first).to_be_visible()
     page.get_by_role("heading", name="report").click()
     link = page.get_by_role("link", name="Open the report")
