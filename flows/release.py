@@ -18,7 +18,7 @@ from tallyveil.tasks.step import say
 from tallyveil.tasks.validate import validate
 
 
-@flow(name="release", persist_result=False)
+@flow(name="release", flow_run_name="release {out.name}", persist_result=False)
 def release(
     config: Path,
     out: Path,

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -52,19 +53,30 @@ async def _run(name: str, deployments: list[Deployment], alive: Callable[[], boo
                 await _drop_missed_ticks(client, identifier)
             when = f", at {own.schedule.cron} ({own.schedule.timezone})" if own.schedule else ""
             say(f"Serving {own.flow.name}/{name}-{own.flow.name}{when}")
-    stop, running = asyncio.Event(), asyncio.create_task(runner.start())
+    running = asyncio.create_task(runner.start())
+    await asyncio.sleep(0)  # the runner sets its own handler first, and ours must replace it
+    asked_to_stop = _watch_signals()
     while not (runner.started or running.done()):
         await asyncio.sleep(0.05)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
     say(ready)
-    while not stop.is_set() and not running.done() and alive():
+    while not asked_to_stop() and not running.done() and alive():
         await asyncio.sleep(0.25)
     if not running.done():
         await runner.astop()
     await running
-    if not stop.is_set():
+    if not asked_to_stop():
         raise TallyveilError("The service lost its web server. Start it again: nothing is charged twice.")
+
+
+def _watch_signals() -> Callable[[], bool]:
+    """Ctrl-C reaches the runs' processes too. They inherit it blocked, so that the runner can cancel them in order."""
+    received: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, frame: received.append(number))
+    if sys.platform == "win32":
+        return lambda: bool(received)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    return lambda: bool(received) or signal.SIGINT in signal.sigpending()
 
 
 async def _withdraw(client: PrefectClient, name: str) -> None:

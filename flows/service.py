@@ -1,7 +1,7 @@
 """The flows behind the service's forms. They take names, never paths, and each reads the configuration afresh."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -124,7 +124,7 @@ def _served() -> Iterator[None]:
         TERMINAL.reset(token)
 
 
-def _turn(series: Series) -> filelock.AcquireReturnProxy:
+def _turn(series: Series) -> AbstractContextManager[object]:
     try:
         return series.lock.acquire(timeout=0)
     except filelock.Timeout:

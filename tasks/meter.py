@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import cast
+from uuid import UUID
 
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
@@ -15,7 +17,7 @@ class Meter:
 
     def __init__(self, steps: int) -> None:
         self.steps, self.done, self._shown = steps, 0, time.monotonic()
-        self._bar = create_progress_artifact(0, key="progress", description=f"0 of {steps} steps done.")
+        self._bar = cast(UUID, create_progress_artifact(0, key="progress", description=f"0 of {steps} steps done."))
 
     def step_done(self) -> None:
         self.done += 1

@@ -1,13 +1,14 @@
 """Prefect's server answers 503 when two writes meet in SQLite. Its Python client tries again, and its UI does not."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+PAUSE_SECONDS, PATIENCE_SECONDS = 0.2, 30
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,9 @@ class Retrying:
             body = await Request(scope, receive).body()
         except ClientDisconnect:
             return
-        for pause in (*PAUSES, None):
-            answer = await self._attempt(scope, body, receive)
-            if pause is None or not _is_busy(answer):
-                break
-            await asyncio.sleep(pause)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while _is_busy(answer := await self._attempt(scope, body, receive)) and time.monotonic() < deadline:
+            await asyncio.sleep(PAUSE_SECONDS)
         for message in answer:
             await send(message)
 

@@ -127,8 +127,8 @@ class ServiceKeys(BaseModel):
     """What `tallyveil serve` reads, and the folder that it publishes into."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
-    reports: str = Field("reports.csv", min_length=1)
-    releases: str = Field("releases", min_length=1)
+    reports: str = Field(default="reports.csv", min_length=1)
+    releases: str = Field(default="releases", min_length=1)
 
 
 class _SurveyKeys(_Defaults):
