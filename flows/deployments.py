@@ -16,7 +16,6 @@ from tallyveil.spec.period import PERIOD_NAME
 from tallyveil.spec.schema import ScheduleSection
 
 Field = dict[str, Any]
-MOST_REPLICATES = 200
 
 
 @dataclass(frozen=True)

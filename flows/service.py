@@ -33,15 +33,12 @@ def _release_name() -> str:
 
 
 @flow(name="release", flow_run_name=_release_name, persist_result=False)
-def release(
-    period: str = "", folder: str = "", estimator: str | None = None, replicates: int | None = None
-) -> State[Any]:
+def release(period: str = "", folder: str = "", estimator: str = "") -> State[Any]:
     """Release one period, or a configuration that has no periods."""
     with _served():
         service = Service.load(served_path())
         series, config = Series(service), service.config(period)
-        chosen: dict[str, Any] = {"estimator": estimator, "replicates": replicates}
-        options = replace(service.options, **{key: value for key, value in chosen.items() if value is not None})
+        options = replace(service.options, estimator=estimator or service.options.estimator)
         with _turn(series):
             series.catch_up()
             out = new_in(service.releases, folder or period or _stamp())
