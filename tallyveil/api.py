@@ -36,6 +36,7 @@ class Settings(TypedDict, total=False):
     seed: int | None
     estimator: str
     solver: str
+    replicates: int
     workers: int
     home: Path | str | None
     say: Callable[[str], None]
@@ -93,7 +94,8 @@ def open_release(config: Configuration, out: Path | str, **settings: Unpack[Sett
         raise TypeError(f"There is no setting {min(unknown)!r}. Use: {', '.join(Settings.__annotations__)}.")
     if (count := settings.get("workers", 1)) < 1:
         raise ConfigError("`workers` must be at least 1.")
-    options = Options(settings.get("estimator", Options.estimator), settings.get("solver", Options.solver))
+    estimator, solver = settings.get("estimator", Options.estimator), settings.get("solver", Options.solver)
+    options = Options(estimator, solver, settings.get("replicates", Options.replicates))
     folder, loaded, say = Path(out).absolute(), _load(config, settings), settings.get("say", lambda message: None)
     with (
         open_run(loaded, folder, settings.get("seed"), options, Workspace.open(settings.get("home")), say) as run,

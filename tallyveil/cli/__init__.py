@@ -12,6 +12,8 @@ from tallyveil.cli.export import export
 from tallyveil.cli.import_pl import import_pl
 from tallyveil.cli.init import init
 from tallyveil.cli.plan import plan
+from tallyveil.cli.query import query
+from tallyveil.cli.reconcile import reconcile
 from tallyveil.cli.release import release
 from tallyveil.cli.serve import serve
 from tallyveil.cli.synth import synth
@@ -31,6 +33,8 @@ app.command()(plan)
 app.command()(release)
 app.command()(serve)
 app.command()(verify)
+app.command()(query)
+app.command()(reconcile)
 app.command()(export)
 app.command()(evaluate)
 app.add_typer(ledger.app, name="ledger")

@@ -11,6 +11,9 @@ from tallyveil.options import ESTIMATORS, SOLVERS, Options
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The release's folder. It must not exist yet.")]
 Estimator = Annotated[str, typer.Option(metavar="NAME", help=f"One of: {', '.join(ESTIMATORS)}.")]
 Solver = Annotated[str, typer.Option(metavar="NAME", help=f"One of: {', '.join(SOLVERS)}.")]
+Replicates = Annotated[
+    int, typer.Option(metavar="N", help="For margins of error. 25 is usual. Costs time, no privacy.")
+]
 Processes = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use. Default: one a core.")]
 
 
@@ -21,6 +24,7 @@ def release(
     seed: Annotated[int | None, typer.Option(metavar="N", help="For tests and studies: NOT PRIVATE.")] = None,
     estimator: Estimator = Options.estimator,
     solver: Solver = Options.solver,
+    replicates: Replicates = Options.replicates,
     workers: Processes = None,
     dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
 ) -> None:
@@ -29,7 +33,7 @@ def release(
     from tallyveil.cli.prefect_setup import prefect_session
     from tallyveil.spec.config import load_config
 
-    options = Options(estimator, solver)
+    options = Options(estimator, solver, replicates)
     if load_config(config, period).needs_period:  # refuse a bad file before the seconds that Prefect takes to start
         raise ConfigError("The input's path has a {period} in it. Say which one to release with --period.")
     require_new(out)

@@ -25,7 +25,8 @@ from tallyveil.spec.tables import Table
 # Either costs a little precision, and no bias.
 LARGEST_BLOCK = 128
 # An unmeasured direction has this many times the variance of the least precise measurement.
-DIFFUSE = 1e8
+# More would lose digits, and less would pull large counts toward zero.
+DIFFUSE = 1e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +125,20 @@ class Basis:
             covariance[:, 0] -= together / np.maximum(together.sum(axis=2, keepdims=True), 1)
         return DIFFUSE * variance * covariance
 
+    def inverse(self, covariance: Floats, depth: int) -> Floats:
+        """For sums of areas at this depth, an inverse on the directions that are not known exactly.
+
+        What it does on the others meets only zeros. An invariant's variance is zero only up to rounding error,
+        which must not be inverted, so it is replaced by one of ordinary size.
+        """
+        scale = np.trace(covariance, axis1=-2, axis2=-1)[..., None, None]
+        filled = covariance + np.where(scale > 0, 1e-13 * scale, 1) * np.eye(self.size)
+        if self.universe.invariant_depth is not None and depth <= self.universe.invariant_depth:
+            summed = self.type_at if self.universe.name == "units" else np.zeros(self.size)
+            free = np.diagonal(covariance[:, 0], axis1=1, axis2=2) != 0
+            filled[:, 0] += scale[:, 0] / self.size**2 * (summed[:, None] == summed) * free[:, None] * free[:, :, None]
+        return np.linalg.inv(filled).astype(np.float64, copy=False)
+
     def line_variances(self, covariance: Floats, table: Table) -> Floats:
         """Areas by the table's lines."""
         flat = covariance.reshape(len(covariance), -1)
@@ -158,13 +173,6 @@ def total_known(covariance: Floats) -> tuple[Floats, Floats]:
     after = covariance.copy()
     after[:, 0] -= share[:, :, None] * toward[:, None, :]
     return after, share
-
-
-def inverse(covariance: Floats) -> Floats:
-    """An inverse on the directions that are not known exactly. The others come out large, and meet only zeros."""
-    scale = np.trace(covariance, axis1=-2, axis2=-1)[..., None, None]
-    floor = np.where(scale > 0, 1e-13 * scale, 1) * np.eye(covariance.shape[-1])
-    return np.linalg.inv(covariance + floor).astype(np.float64, copy=False)
 
 
 def given_parent(own: Floats, family: Floats, family_inverse: Floats, parent: Floats) -> Floats:

@@ -13,7 +13,10 @@ from tallyveil.spec.specification import Specification, Universe
 
 @dataclass(frozen=True)
 class Estimation:
-    """`estimates` is where to publish the unbiased estimates, if anywhere."""
+    """`estimates` is where to publish the unbiased estimates, if anywhere.
+
+    A replicate has the release's folder as `original`. It borrows the prior, and leaves all to the kernels.
+    """
 
     specification: Specification
     tree: Tree
@@ -21,6 +24,7 @@ class Estimation:
     folder: Path
     options: Options
     estimates: Path | None = None
+    original: Path | None = None
 
     @property
     def pools(self) -> bool:
@@ -37,7 +41,7 @@ class Estimation:
 
     @property
     def prior(self) -> Path:
-        return self.folder / "prior.json"
+        return (self.original or self.folder) / "prior.json"
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ class PartitionJob:
     @property
     def at_leaves(self) -> bool:
         return self.partition.depth == self.estimation.specification.hierarchy.leaf_depth
+
+    @property
+    def has_prior(self) -> bool:
+        return self.estimation.pools and self.at_leaves and self.universe_name == "persons"
 
     @property
     def pooling(self) -> Pooling:

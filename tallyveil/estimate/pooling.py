@@ -116,14 +116,19 @@ class Pooling:
         sums = self._read([self.path("sums", partition)], parents, slot)
         paths = [self.path("final", part) for part in self.tree.partitions(partition.depth - 1, parents)]
         above = self._read(paths, parents, slot)
-        inverse = algebra.inverse(sums.covariances)
+        inverse = self.basis.inverse(sums.covariances, partition.depth)
         first, which = _distinct(family, pooled.which)
         own, at = pooled.covariances[pooled.which[first]], family[first]
         covariances = algebra.given_parent(own, sums.covariances[at], inverse[at], above.covariances[at])
         pull = self.basis.times(inverse, sums.which, slot, above.mean - sums.mean)
         area, kind = np.nonzero(pooled.slot >= 0)
         change = self.basis.times(pooled.covariances, pooled.which, pooled.slot, pull[slot[family[area], kind]])
-        return Estimates(pooled.slot, pooled.mean + change, covariances, which, pooled.weights)
+        # An only child is its parent. It may be unmeasured, and the general formulas would then lose their digits.
+        mean, only = pooled.mean + change, np.diff(starts) == 1
+        copies = only[family[area]]
+        mean[copies] = above.mean[slot[family[area], kind][copies]]
+        covariances[only[at]] = above.covariances[at[only[at]]]
+        return Estimates(pooled.slot, mean, covariances, which, pooled.weights)
 
     def evidence(self, own: Evidence, pooled: Estimates) -> Evidence:
         """The pooled estimates as the fit's targets. A margin left out of pooling keeps its own measurement."""

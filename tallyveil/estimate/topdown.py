@@ -8,6 +8,7 @@ from typing import Any
 from tallyveil.atomic import write_json
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.evidence import Evidence
+from tallyveil.estimate.leaves import LeafModel, learn_model, siblings_of
 from tallyveil.estimate.occupancy import write_occupancy_bounds
 from tallyveil.estimate.solver import SHARES, FamilySolver, Problem, audit
 from tallyveil.estimate.splits import assemble, splits
@@ -21,7 +22,7 @@ QUICK_AUDIT, LARGEST_AUDIT = 3_000, 30_000
 
 
 def estimate(estimation: Estimation, workers: Workers) -> dict[str, Any]:
-    """Fill in whatever is missing of the solution. Returns who solved how many families, and the audit."""
+    """Fill in whatever is missing of the solution. Returns how it was solved, for `solving.json`."""
     specification, tree, solution = estimation.specification, estimation.tree, estimation.solution
     names, bounded = specification.hierarchy.names, False
     shares, audits = Counter(dict.fromkeys(SHARES, 0)), []
@@ -34,13 +35,16 @@ def estimate(estimation: Estimation, workers: Workers) -> dict[str, Any]:
             if universe.name == "units":
                 bounded = write_occupancy_bounds(specification, solution, estimation.occupancy)
         for level, jobs in zip(names, levels, strict=True):
+            if jobs[0].has_prior:
+                learn_model(estimation, workers)
             missing = [job for job in jobs if not solution.path(universe.name, job.partition).exists()]
             workers.all(f"reconcile {universe.name}: {level}", solve_partition, missing)
             for job in jobs:
                 record = json.loads(solution.path(universe.name, job.partition).with_suffix(".json").read_bytes())
                 shares.update(record["families"])
                 audits += [{"universe": universe.name, "level": level, **own} for own in record["audit"]]
-    return {"families": dict(shares), "audit": audits, "units_bounded_by_persons": bounded}
+    prior = json.loads(estimation.prior.read_bytes()) if estimation.pools else None
+    return {"families": dict(shares), "audit": audits, "units_bounded_by_persons": bounded, "prior": prior}
 
 
 def pool_partition(job: PartitionJob) -> None:
@@ -51,9 +55,10 @@ def pool_partition(job: PartitionJob) -> None:
 
 def solve_partition(job: PartitionJob) -> None:
     estimation, partition = job.estimation, job.partition
-    name = estimation.specification.document.solver.name
-    solver = FamilySolver(estimation.options.solver, name, partition.depth <= estimation.specification.pyomo_depth)
-    audited = estimation.options.solver == "auto" and partition.number % AUDIT_EVERY == 0
+    specification, published = estimation.specification, estimation.original is None
+    name, model = specification.document.solver.name, LeafModel.read(estimation.prior) if job.has_prior else None
+    solver = FamilySolver(estimation.options.solver, name, published and partition.depth <= specification.pyomo_depth)
+    audited = published and estimation.options.solver == "auto" and partition.number % AUDIT_EVERY == 0
     solved = []
     candidates: list[Problem] = []
     for split in splits(job, evidence_for(job)):
@@ -61,6 +66,8 @@ def solve_partition(job: PartitionJob) -> None:
         if problem is None:
             solved.append((split.cells, split.parent[None, :].repeat(len(split.units), axis=0)))
             continue
+        if model and (siblings := siblings_of(specification, split)):
+            problem = model.aimed(problem, siblings)
         solved.append((split.cells, solver.solve(problem)))
         if audited:
             candidates = sorted([*candidates, problem], key=_audit_order)[:2]

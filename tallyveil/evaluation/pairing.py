@@ -15,7 +15,7 @@ from tallyveil.arrays import Ints, Sparse, sum_rows
 from tallyveil.geography.public import VALUES_PER_PART, Listing
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.outputs.inspection import positions, tabulate
-from tallyveil.outputs.tables import groupings
+from tallyveil.outputs.sums import groupings
 from tallyveil.parquet import read_file
 from tallyveil.spec.specification import Specification
 

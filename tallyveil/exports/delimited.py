@@ -26,14 +26,14 @@ def export_csv(published: Published, out: Path) -> None:
     ]
     with new_folder(out) as folder:
         for table in published.tables:
-            _write(folder / f"{table.name}.csv", published.rows(table))
-        _write(folder / DICTIONARY, [pa.RecordBatch.from_pylist(labels)])
+            write_csv(folder / f"{table.name}.csv", published.rows(table))
+        write_csv(folder / DICTIONARY, [pa.RecordBatch.from_pylist(labels)])
         (folder / "README.txt").write_text("\n".join(published.notes) + "\n", encoding="utf-8")
         if not published.private:
             (folder / "NOT-PRIVATE.txt").write_text(WARNING + "\n", encoding="utf-8")
 
 
-def _write(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
+def write_csv(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
     with path.open("wb") as file:
         file.write(codecs.BOM_UTF8)  # without it, Excel misreads accents
         for number, batch in enumerate(batches):

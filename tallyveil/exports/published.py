@@ -8,10 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tallyveil.atomic import sha256
-from tallyveil.errors import ConfigError
 from tallyveil.geography.public import Listing
-from tallyveil.outputs.manifest import NOT_PRIVATE, Manifest
+from tallyveil.outputs.manifest import NOT_PRIVATE, Manifest, require_unchanged
 from tallyveil.outputs.tables import SUMMARY
 from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.tables import Table
@@ -37,11 +35,7 @@ class Published:
             if name not in known:
                 raise unknown_name("table", name, known)
         chosen = tuple(known[name] for name in dict.fromkeys(names or known))
-        folders = ("areas/", *(f"tables/{table.name}/" for table in chosen))
-        listed = {name: digest for name, digest in manifest.files.items() if name.startswith(folders)}
-        found = {p.relative_to(folder).as_posix(): sha256(p) for f in folders for p in (folder / f).glob("*.parquet")}
-        if changed := sorted(listed.items() ^ found.items()):
-            raise ConfigError(f"{folder / changed[0][0]} is missing or has changed. Copy the release again.")
+        require_unchanged(folder, manifest, ["areas", *(f"tables/{table.name}" for table in chosen)])
         for level in levels:
             if level not in (groupings := Listing(folder).groupings):
                 raise unknown_name("level", level, groupings)

@@ -19,7 +19,7 @@ from tallyveil import sql
 from tallyveil.arrays import Bools, Ints, Sparse, indicator, sum_rows
 from tallyveil.outputs.microdata import geography_columns, record_axes
 from tallyveil.outputs.relations import relations_of
-from tallyveil.outputs.tables import groupings
+from tallyveil.outputs.sums import groupings
 from tallyveil.parquet import read_file, write_file
 from tallyveil.spec.hierarchy import Hierarchy
 from tallyveil.spec.specification import Specification, Universe

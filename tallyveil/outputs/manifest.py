@@ -1,7 +1,7 @@
 """A release's `manifest.json`: what it is, how it was made, and the hash of every other file."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -98,6 +98,16 @@ def describe(
             "files": {},
         }
     )
+
+
+def require_unchanged(release: Path, manifest: Manifest, folders: Iterable[str]) -> None:
+    """Refuse to read folders whose files are not the ones that passed the gate."""
+    prefixes = tuple(f"{folder}/" for folder in folders)
+    listed = {name: digest for name, digest in manifest.files.items() if name.startswith(prefixes)}
+    paths = [path for prefix in prefixes for path in (release / prefix).rglob("*.parquet")]
+    found = {path.relative_to(release).as_posix(): sha256(path) if path.is_file() else "" for path in paths}
+    if changed := sorted(listed.items() ^ found.items()):
+        raise ConfigError(f"{release / changed[0][0]} is missing or has changed. Copy the release again.")
 
 
 def hash_files(release: Path, workers: Workers, known: Mapping[str, str] | None = None) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Write the tables and microdata: the leaves a part at a time, then every larger area from the parts' sums."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,17 +7,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from tallyveil import sql
-from tallyveil.arrays import Ints, Sparse, indicator, sum_rows
+from tallyveil.arrays import Sparse, indicator
 from tallyveil.atomic import atomic_file
 from tallyveil.estimate.solution import Solution
 from tallyveil.geography.public import VALUES_PER_PART, Listing, Part
 from tallyveil.outputs.microdata import write_microdata
+from tallyveil.outputs.sums import read_sums, write_sums
 from tallyveil.parquet import read_file, write_file
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
@@ -45,19 +43,18 @@ def write_counts(
     jobs = [PartJob(specification, solution, release, sums, part) for part in listing.parts]
     workers.all("write tables and microdata", write_part, [j for j in jobs if not (sums / j.part.name).exists()])
     tables, lines = specification.tables, sum(len(table.lines) for table in specification.tables)
-    with sql.connect(scratch) as database, ExitStack() as stack:
+    edges = np.cumsum([0, *(universe.domain.size for universe in specification.universes)])
+    spans = {universe.name: slice(*edges[i : i + 2]) for i, universe in enumerate(specification.universes)}
+    with ExitStack() as stack:
         writers = []
         for table in tables:
             partial = stack.enter_context(atomic_file(release / "tables" / table.name / SUMMARY))
             writers.append(stack.enter_context(pq.ParquetWriter(partial, table_schema(table), compression="zstd")))
-        for number, level in enumerate(listing.groupings):
-            if level == specification.hierarchy.leaf:
-                continue
-            text = sql.query("summary_cells", sums=[sums / part.name for part in listing.parts], grouping=number)
-            for batch in database.sql(text).to_arrow_reader(max(VALUES_PER_PART // lines, 100)):
-                counts = _from_lists(batch["cells"], batch["counts"], specification)
-                for table, writer in zip(tables, writers, strict=True):
-                    writer.write_table(_rows(table, level, batch["geoid"], counts[table.universe]))
+        rows = max(VALUES_PER_PART // lines, 100)
+        for level, ids, cells in read_sums(listing, specification.hierarchy.leaf, sums, int(edges[-1]), rows):
+            counts = {name: cells[:, span] for name, span in spans.items()}
+            for table, writer in zip(tables, writers, strict=True):
+                writer.write_table(_rows(table, level, ids, counts[table.universe]))
 
 
 def write_part(job: PartJob) -> None:
@@ -70,13 +67,7 @@ def write_part(job: PartJob) -> None:
     for table in specification.tables:
         rows = _rows(table, hierarchy.leaf, areas[hierarchy.leaf], counts[table.universe])
         write_file(rows, job.release / "tables" / table.name / name, write_statistics=["level", "geoid"])
-    cells, sums = sp.hstack(list(counts.values()), format="csr"), []
-    for number, level, ids, group in groupings(areas):
-        if level != hierarchy.leaf:
-            summed = sum_rows(cells, group, len(ids))
-            lists = [pa.ListArray.from_arrays(summed.indptr, a.astype(np.int64)) for a in (summed.indices, summed.data)]
-            sums.append(pa.table([pa.repeat(number, len(ids)), ids, *lists], ["grouping", "geoid", "cells", "counts"]))
-    write_file(pa.concat_tables(sums), job.sums / name)
+    write_sums(areas, hierarchy.leaf, sp.hstack(list(counts.values()), format="csr"), job.sums / name)
 
 
 def leaf_counts(solution: Solution, universe: str, cells: int, part: Part) -> Sparse:
@@ -88,13 +79,6 @@ def leaf_counts(solution: Solution, universe: str, cells: int, part: Part) -> Sp
     return indicator(leaves - span.start, len(span)) @ solution.read(universe, len(solution.tree.cuts) - 1, span)
 
 
-def groupings(areas: pa.Table) -> Iterator[tuple[int, str, pa.Array, Ints]]:
-    """For each level and kind of area: its number and name, its ids here, and each leaf's (-1: none)."""
-    for number, name in enumerate(areas.column_names):
-        coded = areas[name].combine_chunks().dictionary_encode()
-        yield number, name, coded.dictionary, pc.fill_null(coded.indices, -1).to_numpy().astype(np.int64)
-
-
 def table_schema(table: Table) -> pa.Schema:
     counts = [pa.field(line.column, pa.int64(), nullable=False) for line in table.lines]
     return pa.schema([("level", pa.string()), ("geoid", pa.string()), *counts])
@@ -103,10 +87,3 @@ def table_schema(table: Table) -> pa.Schema:
 def _rows(table: Table, level: str, ids: pa.Array, counts: Sparse) -> pa.Table:
     lines: NDArray[Any] = (counts @ table.matrix).toarray(order="F")
     return pa.table([pa.repeat(level, len(ids)), ids, *lines.T], schema=table_schema(table))
-
-
-def _from_lists(cells: pa.Array, counts: pa.Array, specification: Specification) -> dict[str, Sparse]:
-    sizes = np.cumsum([0, *(universe.domain.size for universe in specification.universes)])
-    where = pc.list_parent_indices(cells).to_numpy(), cells.flatten().to_numpy()
-    matrix = sp.csr_array((counts.flatten().to_numpy(), where), shape=(len(cells), sizes[-1]))
-    return {u.name: matrix[:, sizes[i] : sizes[i + 1]] for i, u in enumerate(specification.universes)}

@@ -168,7 +168,7 @@ def _final(sample: Sample, subtrees: list[Floats], basis: Basis) -> Floats:
         below = subtrees[level.depth + 1]
         inside, partial = _summed(level.inside, below), below[own_class]
         toward = inside + _summed(level.gather, gain @ partial)
-        parent_gain = toward @ _inverse(_summed(level.children, below), basis)[level.family]
+        parent_gain = toward @ basis.inverse(_summed(level.children, below), level.depth + 1)[level.family]
         noise = _sandwich(parent_gain, _summed(level.outside, below))
         noise += _summed(level.gather, _sandwich(gain - parent_gain[level.above], partial))
         if level.inside.nnz:
@@ -178,18 +178,6 @@ def _final(sample: Sample, subtrees: list[Floats], basis: Basis) -> Floats:
         final += _summed(level.by_area, noise)
         gain, own_class = parent_gain, level.own_class
     return final
-
-
-def _inverse(covariances: Floats, basis: Basis) -> Floats:
-    """A generalised inverse. The number of units of each type is known, so its variance is mere rounding error.
-
-    That error can cancel the floor of `algebra.inverse`. Any real variance in its place gives the same gains.
-    """
-    if basis.universe.name == "units":
-        diagonal = covariances[:, 0].diagonal(axis1=1, axis2=2)
-        together = (basis.type_at[:, None] == basis.type_at) & (diagonal[:, :, None] > 0) & (diagonal[:, None, :] > 0)
-        covariances[:, 0] += together * diagonal.max(axis=1)[:, None, None]
-    return algebra.inverse(covariances)
 
 
 def _sandwich(outer: Floats, inner: Floats) -> Floats:

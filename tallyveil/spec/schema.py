@@ -88,6 +88,7 @@ class UniverseSection(Section):
     structural_zeros: list[Where] = []
     rounding_order: list[str] | None = None
     totals_first: list[str] | None = None
+    keep_spread: list[str] | None = None
     budget: UniverseBudgetSection = UniverseBudgetSection()
 
 

@@ -31,6 +31,7 @@ class Universe:
     invariant_depth: int | None
     rounding_order: tuple[str, ...]
     totals_first: frozenset[int]
+    keep_spread: tuple[str, ...]
     budget: Budget | None
 
     @property
@@ -83,6 +84,7 @@ class Specification:
         """The document with every default written out, so that it means the same to any later version."""
         document = self.document.model_dump(mode="json", exclude_none=True)
         document["budget"] = {k: v for k, v in document["budget"].items() if k not in ("rho", "epsilon")}
+        document["persons"]["keep_spread"] = list(self.persons.keep_spread)
         names = self.hierarchy.names
         for universe in self.universes:
             section = document[universe.name]
@@ -186,6 +188,9 @@ def _universe(
     if order is None:
         order = [axis.name for axis in domain.attributes[:-1]][:3]
     first = hierarchy.names[1:-1] if section.totals_first is None else section.totals_first
+    if name == "units" and section.keep_spread is not None:
+        raise ConfigError("units.keep_spread: only persons have a prior, whose spread this sets. Remove it.")
+    spread = [axis.name for axis in domain.attributes] if section.keep_spread is None else section.keep_spread
     return Universe(
         name,
         domain,
@@ -194,6 +199,7 @@ def _universe(
         invariant_depth,
         tuple(domain.axis(f"{name}.rounding_order", axis).name for axis in order),
         frozenset(hierarchy.depth(f"{name}.totals_first", level) for level in first),
+        tuple(domain.axis(f"{name}.keep_spread", axis).name for axis in spread),
         None,
     )
 

@@ -1,16 +1,21 @@
 """Step 3: turn the measurements into consistent whole counts, and stage them as a release's files."""
 
+import hashlib
 import shutil
 from pathlib import Path
 
 from tallyveil.atomic import atomic_file, write_json
 from tallyveil.estimate.estimation import Estimation
+from tallyveil.estimate.replicates import run_replicates
 from tallyveil.estimate.topdown import estimate
 from tallyveil.geography.public import FOLDERS
 from tallyveil.outputs.gate import SOLVING
+from tallyveil.outputs.intervals import write_intervals
 from tallyveil.outputs.tables import write_counts
 from tallyveil.steps.draft import Draft
 from tallyveil.workers import Workers
+
+MARGINS = "margins.json"
 
 
 def estimation_of(draft: Draft) -> Estimation:
@@ -28,6 +33,12 @@ def reconcile(draft: Draft, workers: Workers) -> None:
     missing = [copy for copy in copies if not copy[1].exists()]
     workers.all("copy public files", _copy, [missing[start : start + 20] for start in range(0, len(missing), 20)])
     write_counts(draft.specification, estimation.solution, draft.stage, draft.folder, workers)
+    margins = None
+    if draft.options.replicates:
+        # The seed follows from the measurements, so that reconciling a release again repeats its intervals.
+        seed = int(hashlib.sha256(repr(sorted(draft.committed.items())).encode()).hexdigest()[:15], 16)
+        margins = write_intervals(run_replicates(estimation, seed, workers), draft.stage, draft.folder, workers)
+    write_json(draft.folder / MARGINS, margins)
 
 
 def _copy(pairs: list[tuple[Path, Path]]) -> None:

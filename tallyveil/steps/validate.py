@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 from tallyveil.atomic import remove_partials
@@ -12,7 +11,7 @@ from tallyveil.outputs.manifest import MANIFEST, NOT_PRIVATE, Manifest, describe
 from tallyveil.report.facts import Subject
 from tallyveil.report.release import REPORT, write_report
 from tallyveil.steps.draft import Draft
-from tallyveil.steps.reconcile import estimation_of
+from tallyveil.steps.reconcile import MARGINS, estimation_of
 from tallyveil.workers import Workers
 
 
@@ -27,7 +26,13 @@ def validate(draft: Draft, workers: Workers, previous: Path | None = None) -> Ma
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
     gate = run_gate(draft.specification, stage, draft.committed, scratch, workers)
-    method = asdict(draft.options) | {"solving": _read_json(stage / SOLVING), "partitions": draft.tree.cuts}
+    method = {
+        "estimator": draft.options.estimator,
+        "solver": draft.options.solver,
+        "solving": _read_json(stage / SOLVING),
+        "margins_of_error": _read_json(draft.folder / MARGINS),
+        "partitions": draft.tree.cuts,
+    }
     manifest = describe(draft.specification, draft.provenance, method, gate)
     subject = Subject(stage, estimation_of(draft).solution, previous)
     if not gate.passed:

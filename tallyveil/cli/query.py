@@ -1,0 +1,73 @@
+"""`tallyveil query`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tallyveil.errors import ConfigError
+
+
+def query(
+    release: Annotated[Path, typer.Argument(metavar="DIR", help="A release's folder.")],
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="The district's blocks, or other leaves.")
+    ] = None,
+    file: Annotated[Path | None, typer.Option(metavar="PATH", help="A file that lists them instead.")] = None,
+    id_column: Annotated[str | None, typer.Option("--id", metavar="COLUMN", help="Its column of ids.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Its column that names several districts.")] = None,
+    table: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this table. May be repeated.")] = None,
+    column: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this column. May be repeated.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="PATH", help="Write every line to this new CSV file.")] = None,
+) -> None:
+    """Give the counts, with 90% intervals, of any list of blocks, such as a proposed district."""
+    import tempfile
+
+    from rich.table import Table
+
+    from tallyveil.atomic import atomic_file, require_new
+    from tallyveil.cli.terminal import console, say
+    from tallyveil.exports.delimited import write_csv
+    from tallyveil.exports.published import WARNING
+    from tallyveil.outputs.manifest import Manifest
+    from tallyveil.querying import counting, districts
+
+    if (ids and file) or (not file and (by or id_column)):
+        raise ConfigError("Give either ids as arguments, or --file. Only a file takes --id and --by.")
+    if out:
+        require_new(out)
+        if out.resolve().is_relative_to(release.resolve()):
+            raise ConfigError(
+                f"{out} is inside the release, which must stay as it was published. Choose another --out."
+            )
+    manifest = Manifest.read(release)
+    hierarchy, margins = manifest.specification.hierarchy, manifest.document["margins_of_error"]
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        listed = (
+            districts.read_list(hierarchy, file, id_column, by, scratch) if file else districts.typed_list(ids or [])
+        )
+        rows = counting.count(
+            release, districts.matched(hierarchy, release, listed), table or [], column or [], scratch
+        )
+    if out:
+        with atomic_file(out) as partial:
+            write_csv(partial, rows.to_batches())
+        say(f"Wrote {out}")
+    else:
+        shown = Table(*(["District"] if by else []), "Column", "Label", box=None)
+        for heading in ["Count", *(["Low", "High"] if margins else [])]:
+            shown.add_column(heading, justify="right")
+        for row in rows.to_pylist():
+            if row["count"] or column:
+                numbers = [f"{row[key]:,}" for key in ("count", "low", "high") if row[key] is not None]
+                shown.add_row(*([row["district"]] if by else []), row["column"], row["label"], *numbers)
+        console.print(shown)
+        if not column:
+            say("Lines with a count of 0 are not shown. --column or --out gives them.")
+    if margins:
+        say(f"Low and high bound a {margins['confidence']:.0%} interval, from {margins['replicates']} replicates.")
+    else:
+        say(f"This release has no intervals. To add them: tallyveil reconcile {release} --replicates 25 --out NEW")
+    if not manifest.provenance.private:
+        say(WARNING)

@@ -1,0 +1,121 @@
+"""Rerun the mechanism on stand-in truths, to see how large its errors are (after Ashmead et al., arXiv 2503.19714).
+
+A stand-in is the release down to the leaves' parents, with each family of leaves drawn from its posterior: the
+release itself is smoother than the truth, and so too easy to estimate. Stand-ins are made from public values, so
+measuring them costs no privacy, and their noise may follow from a public seed.
+"""
+
+import json
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from tallyveil.arrays import Sparse
+from tallyveil.atomic import atomic_file, write_json
+from tallyveil.estimate.estimation import Estimation, PartitionJob
+from tallyveil.estimate.leaves import LeafModel, learn_model, siblings_of
+from tallyveil.estimate.solution import Solution
+from tallyveil.estimate.solver import FamilySolver
+from tallyveil.estimate.splits import assemble, splits
+from tallyveil.estimate.topdown import estimate
+from tallyveil.geography.tree import Partition
+from tallyveil.measurements import file_name, measured_partitions, write_answers
+from tallyveil.privacy.noising import Streams, noisy_answers
+from tallyveil.spec.specification import Universe
+from tallyveil.workers import Workers
+
+
+@dataclass(frozen=True)
+class Replicate:
+    original: Estimation
+    number: int
+    seed: int
+
+    @property
+    def folder(self) -> Path:
+        return self.original.folder / "replicates" / f"{self.number:04}"
+
+    @property
+    def estimation(self) -> Estimation:
+        measurements, original = self.folder / "measurements", self.original
+        return replace(
+            original, measurements=measurements, folder=self.folder, estimates=None, original=original.folder
+        )
+
+    @property
+    def missed(self) -> Path:
+        """Written last. For each universe, the number and the sum of squares of the counts estimated as zero."""
+        return self.folder / "missed.json"
+
+    def stand_in(self, universe: str, depth: int) -> Solution:
+        if universe == "persons" and depth == self.original.specification.hierarchy.leaf_depth:
+            return Solution(self.folder / "stand-in", self.original.tree)
+        return self.original.solution
+
+
+def run_replicates(estimation: Estimation, seed: int, workers: Workers) -> list[Replicate]:
+    """The release's own estimation must be finished."""
+    learn_model(estimation, workers)
+    replicates = [Replicate(estimation, n, seed) for n in range(1, estimation.options.replicates + 1)]
+    workers.all("replicates", _run, [replicate for replicate in replicates if not replicate.missed.exists()])
+    return replicates
+
+
+def missed_size(replicates: list[Replicate], universe: str) -> float:
+    """The root mean square of the leaves' cells that are not zero and were estimated as zero."""
+    count, squares = np.sum([json.loads(replicate.missed.read_bytes())[universe] for replicate in replicates], axis=0)
+    return round(float(np.sqrt(squares / count)), 3) if count else 0.0
+
+
+def _run(replicate: Replicate) -> None:
+    estimation = replicate.estimation
+    specification, tree, leaf = estimation.specification, estimation.tree, estimation.specification.hierarchy.leaf_depth
+    for partition in tree.partitions(leaf):
+        replicate.stand_in("persons", leaf).write("persons", partition, _draw(replicate, partition))
+    for depth in range(leaf + 1):
+        for universe, partition in measured_partitions(specification, tree, depth):
+            _measure(replicate, universe, partition)
+    estimate(estimation, Workers())
+    missed = {universe.name: [0, 0.0] for universe in specification.universes}
+    for name, sums in missed.items():
+        for partition in tree.partitions(leaf):
+            truth = replicate.stand_in(name, leaf).read(name, leaf, partition.areas)
+            lost = (truth - truth.multiply(estimation.solution.read(name, leaf, partition.areas) > 0)).data.astype(
+                float
+            )
+            sums[:] = sums[0] + int(np.count_nonzero(lost)), sums[1] + float((lost**2).sum())
+    write_json(replicate.missed, missed)
+    for scratch in (estimation.measurements, estimation.folder / "pooling"):
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _draw(replicate: Replicate, partition: Partition) -> Sparse:
+    original = replicate.original
+    job, model = PartitionJob(original, "persons", partition), LeafModel.read(original.prior)
+    published = original.solution.read("persons", partition.depth, partition.areas)
+    if model is None:
+        return published
+    random = np.random.default_rng([replicate.seed, replicate.number, partition.number])
+    solver, solved = FamilySolver(original.options.solver, original.specification.document.solver.name), []
+    for split in splits(job, job.measured()):
+        if split.problem and (siblings := siblings_of(original.specification, split)):
+            solved.append((split.cells, solver.solve(model.drawn(split.problem, siblings, random))))
+        else:
+            solved.append((split.cells, published[split.children][:, split.cells].toarray()))
+    return assemble(job, solved)
+
+
+def _measure(replicate: Replicate, universe: Universe, partition: Partition) -> None:
+    estimation, depth, areas = replicate.estimation, partition.depth, partition.areas
+    tree, mechanism = estimation.tree, estimation.specification.mechanism
+    level, chains = estimation.specification.hierarchy.names[depth], tree.chains(depth, areas)
+    measured = np.flatnonzero(chains)
+    counts = replicate.stand_in(universe.name, depth).read(universe.name, depth, areas)[measured]
+    streams = Streams(replicate.seed, ["replicate", replicate.number, universe.name, level, partition.number])
+    assert universe.budget
+    present = tree.types_present(depth, areas)[measured]
+    answers = noisy_answers(universe, universe.budget, mechanism, depth, counts, present, chains[measured], streams)
+    with atomic_file(estimation.measurements / file_name(universe, partition)) as partial:
+        write_answers(partial, universe.name, level, mechanism.value, tree.ids(depth, areas).take(measured), answers)

@@ -1,0 +1,140 @@
+"""Write `intervals`, with the same files and rows as `tables`, and `replicates`, from which any area's follow."""
+
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import scipy.sparse as sp
+
+from tallyveil.arrays import Ints, Sparse
+from tallyveil.atomic import atomic_file
+from tallyveil.estimate.replicates import Replicate, missed_size
+from tallyveil.geography.public import VALUES_PER_PART, Listing, Part
+from tallyveil.outputs.margins import CONFIDENCE, Margins
+from tallyveil.outputs.sums import read_sums, write_sums
+from tallyveil.outputs.tables import SUMMARY, leaf_counts
+from tallyveil.parquet import read_file, write_file
+from tallyveil.spec.tables import Table
+from tallyveil.workers import Workers
+
+REPLICATES = pa.schema(
+    [
+        ("geoid", pa.string()),
+        ("universe", pa.string()),
+        ("cell", pa.int32()),
+        ("replicate", pa.int32()),
+        ("stand_in", pa.int64()),
+        ("estimate", pa.int64()),
+    ]
+)
+# By level and universe: areas that can hold anybody; then the number and half-widths of totals and of other cells.
+Widths = dict[tuple[str, str], Ints]
+
+
+@dataclass(frozen=True)
+class PartJob:
+    margins: Margins
+    replicates: list[Replicate]
+    release: Path
+    sums: Path
+    part: Part
+
+
+def write_intervals(replicates: list[Replicate], release: Path, scratch: Path, workers: Workers) -> dict[str, Any]:
+    """Returns what the manifest says of the margins of error."""
+    specification, listing, sums = replicates[0].original.specification, Listing(release), scratch / "replicate-sums"
+    missed = {universe.name: missed_size(replicates, universe.name) for universe in specification.universes}
+    margins = Margins(specification, len(replicates), missed)
+    jobs = [PartJob(margins, replicates, release, sums, part) for part in listing.parts]
+    widths = workers.all("write intervals", _write_part, jobs)
+    width = specification.persons.types + margins.cells * (1 + 2 * len(replicates))
+    rows = max(VALUES_PER_PART // (margins.lines.shape[1] * len(replicates)), 100)
+    with ExitStack() as stack:
+        writers = []
+        for table in specification.tables:
+            partial = stack.enter_context(atomic_file(release / "intervals" / table.name / SUMMARY))
+            writers.append(stack.enter_context(pq.ParquetWriter(partial, interval_schema(table), compression="zstd")))
+        for level, ids, counts in read_sums(listing, specification.hierarchy.leaf, sums, width, rows):
+            tables, own = _tables(margins, level, ids, counts)
+            widths.append(own)
+            for writer, rows_of_table in zip(writers, tables, strict=True):
+                writer.write_table(rows_of_table)
+    levels = _mean_widths(widths, listing.groupings)
+    return {"replicates": len(replicates), "confidence": CONFIDENCE, "missed": missed, "levels": levels}
+
+
+def interval_schema(table: Table) -> pa.Schema:
+    ends = [pa.field(f"{column}_{end}", pa.int64(), False) for column in table.columns for end in ("low", "high")]
+    return pa.schema([("level", pa.string()), ("geoid", pa.string()), *ends])
+
+
+def _write_part(job: PartJob) -> Widths:
+    original, name = job.replicates[0].original, job.part.name
+    specification, tree = original.specification, original.tree
+    leaf, depth = specification.hierarchy.leaf, specification.hierarchy.leaf_depth
+    areas, leaves = read_file(job.release / "areas" / name), tree.leaves_of(job.part.rows)
+    ids, units = areas[leaf].combine_chunks(), np.zeros((len(leaves), specification.persons.types), np.int64)
+    if len(on_spine := leaves[leaves >= 0]):
+        units[leaves >= 0] = tree.units(depth, range(on_spine.min(), on_spine.max() + 1))[on_spine - on_spine.min()]
+    sizes = {universe.name: universe.domain.size for universe in specification.universes}
+    blocks = [sp.csr_array(units), *(leaf_counts(original.solution, *own, job.part) for own in sizes.items())]
+    rows = []
+    for replicate in job.replicates:
+        truths = [leaf_counts(replicate.stand_in(own[0], depth), *own, job.part) for own in sizes.items()]
+        found = [leaf_counts(replicate.estimation.solution, *own, job.part) for own in sizes.items()]
+        blocks += truths + found
+        rows += [_entries(replicate.number, *own) for own in zip(sizes, truths, found, strict=True)]
+    entries = pa.concat_tables(rows).sort_by([(key, "ascending") for key in REPLICATES.names[:4]])
+    named = entries.set_column(0, "geoid", ids.take(entries["geoid"]))
+    write_file(named.cast(REPLICATES), job.release / "replicates" / name)
+    counts = sp.hstack(blocks, format="csr")
+    tables, widths = _tables(job.margins, leaf, ids, counts)
+    for table, own in zip(specification.tables, tables, strict=True):
+        write_file(own, job.release / "intervals" / table.name / name, write_statistics=["level", "geoid"])
+    write_sums(areas, leaf, counts, job.sums / name)
+    return widths
+
+
+def _entries(number: int, universe: str, truth: Sparse, found: Sparse) -> pa.Table:
+    """One replicate's cells that are not zero on both sides, with each leaf's row in place of its id."""
+    either = (truth + found).tocoo()
+    own = np.asarray(truth[either.row, either.col] if either.nnz else [], np.int64)
+    same = [pa.repeat(value, either.nnz) for value in (universe, number)]
+    return pa.table(
+        [either.row.astype(np.int64), same[0], either.col.astype(np.int32), same[1], own, either.data - own],
+        REPLICATES.names,
+    )
+
+
+def _tables(margins: Margins, level: str, ids: pa.Array, counts: Sparse) -> tuple[list[pa.Table], Widths]:
+    """`counts` is areas by units, published cells, and then the replicates' cells."""
+    specification, types = margins.specification, margins.specification.persons.types
+    units, published = counts[:, :types].toarray(), (counts[:, types : types + margins.cells] @ margins.lines).toarray()
+    low, high = margins.bounds(published, units, counts[:, types + margins.cells :])
+    tables, start, inhabitable = [], 0, units.any(axis=1)
+    widths: Widths = defaultdict(lambda: np.array([inhabitable.sum(), 0, 0, 0, 0]))
+    for table in specification.tables:
+        own = slice(start, start := start + len(table.lines))
+        ends = np.stack([low[:, own].T, high[:, own].T], axis=1).reshape(-1, len(ids))
+        tables.append(pa.table([pa.repeat(level, len(ids)), ids, *ends], schema=interval_schema(table)))
+        width, allowed = high[:, own] - low[:, own], specification.universe(table.universe).allowed
+        total = np.array([allowed[line.cells].sum() == allowed.sum() for line in table.lines])
+        totals, cells = width[inhabitable][:, total], width[(published[:, own] > 0) & ~total]
+        widths[level, table.universe] += [0, totals.size, totals.sum(), cells.size, cells.sum()]
+    return tables, dict(widths)
+
+
+def _mean_widths(batches: list[Widths], order: list[str]) -> list[dict[str, Any]]:
+    levels = []
+    for level, universe in sorted({key for batch in batches for key in batch}, key=lambda k: (k[1], order.index(k[0]))):
+        sums = np.sum([batch[level, universe] for batch in batches if (level, universe) in batch], axis=0).tolist()
+        total, cell = (round(width / count / 2, 3) if count else None for count, width in (sums[1:3], sums[3:]))
+        levels.append(
+            {"level": level, "universe": universe, "areas": sums[0], "total_half_width": total, "cell_half_width": cell}
+        )
+    return levels

@@ -1,0 +1,81 @@
+"""From replicates to an interval around any area's published counts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import stdtrit
+
+from tallyveil.arrays import Ints, Sparse, indicator
+from tallyveil.spec.specification import Specification
+
+CONFIDENCE = 0.9
+# More than any count, yet small enough to add up over every leaf.
+UNBOUNDED = 1 << 36
+
+
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """`missed` is, by universe, the typical size of a count that is not zero and is published as zero.
+
+    Cells run over all the universes, and lines over all the tables.
+    """
+
+    specification: Specification
+    replicates: int
+    missed: dict[str, float]
+
+    @cached_property
+    def first_cell(self) -> dict[str, int]:
+        universes = self.specification.universes
+        return dict(zip((u.name for u in universes), np.cumsum([0, *(u.domain.size for u in universes)]), strict=False))
+
+    @cached_property
+    def cells(self) -> int:
+        return sum(universe.domain.size for universe in self.specification.universes)
+
+    @cached_property
+    def lines(self) -> Sparse:
+        """Cells by lines."""
+        blocks = [
+            indicator(self.first_cell[table.universe] + np.arange(table.cell_count), self.cells).T @ table.matrix
+            for table in self.specification.tables
+        ]
+        return sp.hstack(blocks, format="csr")
+
+    def capacity(self, units: Ints) -> Ints:
+        """The most that each line can be, in areas with these units by residence type."""
+        specification, blocks = self.specification, []
+        most = specification.residence.most if specification.residence else UNBOUNDED
+        for table in specification.tables:
+            universe = specification.universe(table.universe)
+            types = indicator(np.where(universe.allowed, universe.type_of_cell, -1), universe.types)
+            held = np.minimum(units.astype(float) * most, UNBOUNDED) if universe.name == "persons" else units
+            blocks.append(held @ ((types.T @ table.matrix).toarray() > 0))
+        return np.hstack(blocks).astype(np.int64)
+
+    def bounds(self, published: Ints, units: Ints, replicates: Sparse) -> tuple[Ints, Ints]:
+        """`published` is areas by lines. `replicates` is areas by each replicate's stand-in and estimated cells.
+
+        A line's mean square error is taken over the replicates in which it is not zero on both sides. Where
+        it is rarely so, `missed` counts as up to one more replicate, so that a published zero is not taken as sure.
+        Where a published count lies further than that from the stand-ins themselves, its distance is used.
+        """
+        columns = replicates.tocsc()
+        squares, seen, gaps = np.zeros((3, *published.shape))
+        for start in range(0, columns.shape[1], 2 * self.cells):
+            truth, found = (columns[:, at : at + self.cells].tocsr() @ self.lines for at in (start, start + self.cells))
+            errors, either, truth = (found - truth).tocoo(), (found + truth).tocoo(), truth.tocoo()
+            gaps[truth.row, truth.col] += truth.data * (truth.data - 2.0 * published[truth.row, truth.col])
+            squares[errors.row, errors.col] += errors.data.astype(float) ** 2
+            seen[either.row, either.col] += either.data > 0
+        tables = self.specification.tables
+        missed = np.repeat([self.missed[table.universe] for table in tables], [len(table.lines) for table in tables])
+        unseen = 1 - seen / self.replicates
+        rerun = (squares + unseen * missed**2) / (seen + unseen)
+        spread = np.sqrt(np.maximum(rerun, gaps / self.replicates + published.astype(float) ** 2))
+        half = np.rint(stdtrit(self.replicates, (1 + CONFIDENCE) / 2) * spread).astype(np.int64)
+        return np.maximum(published - half, 0), np.maximum(
+            np.minimum(published + half, self.capacity(units)), published
+        )

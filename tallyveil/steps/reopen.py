@@ -1,0 +1,58 @@
+"""Start a draft from a published release's measurements, invariants and geography. Nothing else is needed."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import filelock
+
+from tallyveil import sql
+from tallyveil.atomic import new_folder, remove_partials, require_new, sha256
+from tallyveil.errors import ConfigError, DiskFull
+from tallyveil.geography.public import FOLDERS
+from tallyveil.geography.tree import build_tree
+from tallyveil.options import Options
+from tallyveil.outputs.manifest import MANIFEST, Manifest, require_unchanged
+from tallyveil.steps.draft import Draft
+from tallyveil.workspace import Workspace, is_disk_full
+
+
+@contextmanager
+def reopen(release: Path, out: Path, options: Options, workspace: Workspace) -> Iterator[Draft]:
+    """The ledger is not touched. An interrupted draft of the same release and options is taken up."""
+    require_new(out)
+    if out.resolve().is_relative_to(release.resolve()):
+        raise ConfigError(f"{out} is inside the release, which must stay as it was published. Choose another --out.")
+    manifest = Manifest.read(release)
+    require_unchanged(release, manifest, (*FOLDERS, "measurements"))
+    name = hashlib.sha256(repr([version("tallyveil"), sha256(release / MANIFEST), options]).encode()).hexdigest()[:24]
+    folder = workspace.folder("reconciled") / name
+    geography, specification = folder / "geography", manifest.specification
+    with filelock.FileLock(workspace.folder("locks") / f"{name}.lock"):
+        try:
+            require_new(out)
+            remove_partials(folder)
+            if not geography.exists():
+                with new_folder(geography) as partial, sql.connect(folder) as database:
+                    for public in FOLDERS:
+                        shutil.copytree(release / public, partial / public, copy_function=shutil.copyfile)
+                    build_tree(database, specification, partial, partial / "tree", manifest.document["partitions"])
+            measurements = release / "measurements"
+            yield Draft(
+                specification,
+                manifest.provenance,
+                options,
+                geography,
+                measurements,
+                manifest.measurements,
+                folder / "draft",
+                workspace,
+            )
+        except Exception as error:
+            if is_disk_full(error):
+                raise DiskFull(workspace.home) from None
+            raise
+        shutil.rmtree(folder)

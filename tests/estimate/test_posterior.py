@@ -1,0 +1,111 @@
+"""The compiled posterior against brute force, and the learning against a prior that is known."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy.special import betaln, gammaln, logsumexp
+
+from tallyveil.estimate import posterior, prior, spread
+from tallyveil.estimate.leaves import model_of
+from tallyveil.estimate.posterior import Belief, Observed
+from tallyveil.estimate.prior import Siblings
+
+X = np.arange(4000)
+
+
+def log_joint(y, variance, laplace, mean, r, a):
+    b = mean * (a - 1) / r
+    log_prior = gammaln(X + r) - gammaln(r) - gammaln(X + 1) + betaln(a + r, b + X) - betaln(a, b)
+    return log_prior - (np.abs(y - X) * np.sqrt(2 / variance) if laplace else (y - X) ** 2 / (2 * variance))
+
+
+@pytest.mark.parametrize("laplace", [False, True])
+@pytest.mark.parametrize(
+    ("y", "variance", "mean", "r"), [(-4, 10, 0.1, 0.05), (7.5, 10, 2, 1), (900, 40, 20, 3), (2, 0.3, 5, 9)]
+)
+def test_scores_are_the_slopes_of_the_likelihood(y, variance, mean, r, laplace):
+    def found(logs):
+        own = np.exp(logs)
+        observed = Observed(np.array([y], float), np.array([variance], float), laplace)
+        return posterior.scores(observed, Belief(own[:1], own[1:2], 1 + own[2]))[0]
+
+    def exact(logs):
+        return logsumexp(log_joint(y, variance, laplace, *np.exp(logs[:2]), 1 + np.exp(logs[2])))
+
+    at = np.log([mean, r, 4.0])
+    slopes = [(exact(at + step) - exact(at - step)) / 2e-4 for step in np.eye(3) * 1e-4]
+    assert found(at)[1:] == pytest.approx(slopes, abs=2e-3)
+    assert found(at + 0.3)[0] - found(at)[0] == pytest.approx(exact(at + 0.3) - exact(at), abs=1e-3)
+
+
+def column(values, means, variance=9.0):
+    observed = Observed(np.array([values], float).T.copy(), np.full((len(values), 1), variance), False)
+    return observed, Belief(np.array([means], float).T.copy(), np.full((len(values), 1), 2.0), 6.0)
+
+
+def test_the_posterior_is_near_that_of_exact_conditioning_on_the_parent():
+    values, means, parent = [12, 3, -2, 8, 20], [8, 6, 4, 10, 12], 40
+    joint = [np.exp(log_joint(y, 9, False, mean, 2, 6))[: parent + 1] for y, mean in zip(values, means, strict=True)]
+    exact = []
+    for i, own in enumerate(joint):
+        *_, rest = itertools.accumulate(joint[:i] + joint[i + 1 :], np.convolve)
+        exact.append(np.average(X[: parent + 1], weights=own * rest[parent::-1]))
+    observed, belief = column(values, means)
+    summary = posterior.summarise(observed, np.array([parent], float), belief)
+    assert summary.mean[:, 0] == pytest.approx(exact, abs=0.2)
+    assert summary.median.sum() == pytest.approx(parent)
+    assert np.abs(summary.median - summary.mean).max() <= 1
+    random = np.random.default_rng(1)
+    draws = np.array(
+        [posterior.draw(observed, np.array([parent], float), belief, random)[0][:, 0] for _ in range(2000)]
+    )
+    assert draws.mean(axis=0) == pytest.approx(exact, abs=0.2)
+    assert np.mean(draws.sum(axis=1) == parent) > 0.8
+
+
+def test_a_measurement_far_above_the_prior_is_believed():
+    observed, belief = column([900, 30, 25], [3, 476, 476])
+    assert posterior.means(observed, np.array([955.0]), belief)[:, 0] == pytest.approx([900, 30, 25], abs=1)
+
+
+def simulated(seed, shape, exponent, families=120):
+    """Negative binomial counts around a power of the units, measured with noise of variance 9."""
+    random, found = np.random.default_rng(seed), []
+    for _ in range(families):
+        units = np.repeat(random.integers(1, 60, (25, 1)), 4, axis=1).astype(float)
+        mean = units**exponent / (units**exponent).mean() * [30, 10, 3, 1]
+        truth = random.negative_binomial(shape, shape / (shape + mean))
+        observed = Observed(np.round(truth + 3 * random.normal(size=truth.shape)), np.full(truth.shape, 9.0), False)
+        parent = np.maximum(truth.sum(axis=0), 1).astype(float)
+        found.append((Siblings(observed, parent, units, np.zeros(4), np.zeros((1, 4), int), np.arange(4)), truth))
+    return found
+
+
+@pytest.mark.parametrize(("shape", "exponent"), [(0.5, 1.0), (8.0, 0.4)])
+def test_the_prior_is_learnt_from_the_measurements(shape, exponent):
+    families = simulated(1, shape, exponent)
+    model = model_of([siblings for siblings, _ in families])
+    siblings = families[0][0]
+    belief = prior.belief(siblings, prior.first_features(siblings), model.first)
+    large = siblings.units[:, 1] > 8
+    slope = np.polyfit(np.log(siblings.units[large, 1]), np.log(belief.mean[large, 1]), 1)[0]
+    assert slope == pytest.approx(exponent, abs=0.15)
+    mean, r, a = belief.mean[large, 1], belief.shape[large, 1], belief.tail
+    assert mean * (r + a - 1) / (a - 2) * (1 + mean / r) == pytest.approx(mean + mean**2 / shape, rel=0.3)
+
+
+def test_the_push_restores_the_spread_and_keeps_the_sums():
+    families = simulated(2, 0.7, 1.0)
+    model = model_of([siblings for siblings, _ in families])
+    unevenness = np.zeros(3)
+    for siblings, truth in families:
+        summary = posterior.summarise(siblings.observed, siblings.parent, model.belief(siblings))
+        smooth, pushed = (spread.push(summary, siblings.parent, siblings.kinds, s) for s in (0.0, model.strength))
+        assert pushed.sum(axis=0) == pytest.approx(siblings.parent, abs=0.2)
+        assert pushed.sum(axis=1) == pytest.approx(smooth.sum(axis=1), abs=0.5)
+        shares = siblings.parent / siblings.parent.sum()
+        unevenness += [np.abs(x - np.outer(x.sum(axis=1), shares)).sum() for x in (truth, smooth, pushed)]
+    true, smooth, pushed = unevenness
+    assert smooth < 0.97 * true
+    assert abs(pushed - true) < (true - smooth) / 2

@@ -1,0 +1,173 @@
+"""Margins of error, `tallyveil query`, and `tallyveil reconcile`."""
+
+import csv
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from censuses import PRISON, Census, block, rows_of
+
+import tallyveil
+from tallyveil import cli
+from tallyveil.errors import ConfigError
+from tallyveil.outputs.manifest import Manifest
+
+
+def country():
+    random, blocks = np.random.default_rng(5), {}
+    for name in (f"{state}{county}{leaf}" for state in "0123" for county in "123456" for leaf in "12345678"):
+        homes, race = int(random.lognormal(2, 1)) + 1, "02" if random.random() < 0.3 else "01"
+        facilities = {PRISON: 20} if random.random() < 0.05 else None
+        people = homes + int(random.poisson(homes)), int(random.poisson(homes / 2))
+        blocks[name] = block(*people, homes, 1, facilities, "north" if name[2] < "4" else "", race)
+    return Census(blocks | {"119": block()}, budget="rho = 1", has_areas=True)
+
+
+CENSUS = country()
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("margins")
+    config = CENSUS.write(folder / "input")
+    made = tallyveil.release(config, folder / "out", seed=1, replicates=15, home=folder / "workspace")
+    for name in ("input", "workspace"):
+        shutil.rmtree(folder / name)
+    return made
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tallyveil", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        return exit.value.code, "".join(capsys.readouterr())
+
+    return command
+
+
+def intervals(release, table):
+    """By level and id, each line's low, count and high."""
+    found = {}
+    for counts, ends in zip(*(rows_of(release / kind / table) for kind in ("tables", "intervals")), strict=True):
+        level, geoid, *values = counts.values()
+        assert (level, geoid) == (ends["level"], ends["geoid"])
+        found[level, geoid] = np.array([list(ends.values())[2::2], values, list(ends.values())[3::2]]).T
+    return found
+
+
+def test_intervals_cover_the_counts_that_are_not_zero(release):
+    found, (_, lines), records = intervals(release, "persons"), CENSUS.tables()["persons"], CENSUS.records("persons")
+    for level, width in (("block", 3), ("county", 2)):
+        ids = [geoid for own, geoid in found if own == level]
+        truth = np.array(
+            [[sum(n for c, n in records.items() if c[0][:width] == i and line(c[1:])) for line in lines] for i in ids]
+        )
+        low, count, high = np.array([found[level, geoid] for geoid in ids])[truth > 0].T
+        truth = truth[truth > 0]
+        assert 0.85 <= np.mean((low <= truth) & (truth <= high)) < 1
+        assert np.mean(high - low) <= 1.5 * 2 * np.quantile(np.abs(count - truth), 0.9)
+
+
+def test_what_is_known_exactly_has_no_margin(release):
+    persons, units = intervals(release, "persons_by_home"), intervals(release, "units_by_home")
+    assert all((own[:, 0] <= own[:, 1]).all() and (own[:, 1] <= own[:, 2]).all() for own in persons.values())
+    assert len(set(persons["state", "1"][0])) == 1
+    assert not persons["block", "119"].any()
+    assert not any(persons["block", name][2].any() for name, own in CENSUS.blocks.items() if len(own.units) == 2)
+    assert all((own[:, 0] == own[:, 2]).all() for own in units.values())
+    assert len(set(persons["place", "north"][0])) == 3
+
+
+def test_the_manifest_and_the_report_state_the_margins(release):
+    stated = Manifest.read(release).document["margins_of_error"]
+    totals = [own[0, 2] - own[0, 0] for (level, _), own in intervals(release, "persons").items() if level == "county"]
+    county = next(row for row in stated["levels"] if (row["level"], row["universe"]) == ("county", "persons"))
+    assert (stated["replicates"], county["areas"]) == (15, 24)
+    assert county["total_half_width"] == pytest.approx(np.mean(totals) / 2, abs=1e-3)
+    assert "15 replicates" in " ".join((release / "report.html").read_text().split())
+
+
+def queried(run, release, folder, *arguments):
+    out = folder / f"{len(list(folder.iterdir()))}.out"
+    status, said = run("query", release, *arguments, "--out", out)
+    assert status == 0, said
+    with out.open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_query_for_an_areas_blocks_gives_that_areas_intervals(release, run, tmp_path):
+    lines = ["name;GEOID", *(f"={name[:2]};{int(name)}" for name in CENSUS.blocks if name[0] == "1")]
+    (tmp_path / "plan.csv").write_text("\r\n".join(lines), encoding="utf-16")
+    rows = queried(run, release, tmp_path, "--file", tmp_path / "plan.csv", "--by", "name")
+    for table in CENSUS.tables():
+        for county in ("11", "16"):
+            own = [row for row in rows if (row["district"], row["table"]) == (f"'={county}", table)]
+            found = [[int(row[key]) for key in ("low", "count", "high")] for row in own]
+            assert found == intervals(release, table)["county", county].tolist()
+
+
+def test_a_list_may_be_typed_or_have_no_header(release, run, tmp_path):
+    ids = ["111", "012", "235"]
+    (tmp_path / "list.txt").write_text("\n".join(ids) + "\n")
+    rows = queried(run, release, tmp_path, *ids, "--table", "persons")
+    assert rows == queried(run, release, tmp_path, "--file", tmp_path / "list.txt", "--table", "persons")
+    assert int(rows[0]["count"]) == sum(intervals(release, "persons")["block", geoid][0, 1] for geoid in ids)
+    status, said = run("query", release, *ids, "--column", "persons_0001")
+    assert status == 0
+    assert said.splitlines()[1].split()[-3:] == [rows[0][key] for key in ("count", "low", "high")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "No block is listed"),
+        (["111", "999"], '"999"'),
+        (["111", "111.0"], "listed twice"),
+        (["111", "--table", "person"], 'Did you mean "persons"'),
+        (["111", "--by", "name"], "Only a file"),
+        (["--file", "nowhere.csv"], "nowhere.csv"),
+    ],
+)
+def test_a_bad_query_is_refused(arguments, cause, release, run):
+    status, said = run("query", release, *arguments)
+    assert status == 2
+    assert cause in said
+
+
+def test_a_release_is_reproduced_from_itself(release, run, tmp_path, home):
+    status, said = run("reconcile", release, "--out", tmp_path / "again", "--workers", 1)
+    assert status == 0, said
+    assert Manifest.read(tmp_path / "again").document == Manifest.read(release).document
+    assert not (home / "ledger.sqlite").exists()
+
+
+def test_another_estimator_keeps_the_measurements_and_may_drop_the_margins(release, run, tmp_path):
+    other = tmp_path / "bureau"
+    assert run("reconcile", release, "--out", other, "--estimator", "bureau", "--replicates", 0, "--workers", 1)[0] == 0
+    assert Manifest.read(other).measurements == Manifest.read(release).measurements
+    assert rows_of(other / "tables" / "persons") != rows_of(release / "tables" / "persons")
+    assert json.loads((other / "manifest.json").read_bytes())["private"] is False
+    status, said = run("query", other, "111")
+    assert status == 0
+    assert "no intervals" in said
+
+
+@pytest.mark.parametrize(("command", "folder"), [("reconcile", "measurements"), ("query", "replicates")])
+def test_a_changed_release_is_refused(command, folder, release, run, tmp_path):
+    copy = shutil.copytree(release, tmp_path / "copy")
+    with min((copy / folder).iterdir()).open("ab") as file:
+        file.write(b" ")
+    status, said = run(command, copy, *(["111"] if command == "query" else []), "--out", tmp_path / "out")
+    assert status == 2
+    assert "has changed" in said
+    assert not (tmp_path / "out").exists()
+
+
+def test_too_few_replicates_are_refused_before_anything_is_spent(tmp_path, home):
+    with pytest.raises(ConfigError, match="25 is usual"):
+        tallyveil.release(CENSUS.write(tmp_path / "input"), tmp_path / "out", replicates=2)
+    assert not (home / "ledger.sqlite").exists()
