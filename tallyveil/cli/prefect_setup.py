@@ -14,6 +14,8 @@ from tallyveil.network import LOOPBACK, listen, url_of
 from tallyveil.prefect_settings import configure_prefect
 from tallyveil.workspace import Workspace
 
+_EMBEDDED: set[str] = set()
+
 
 @contextmanager
 def prefect_session() -> Iterator[None]:
@@ -21,34 +23,42 @@ def prefect_session() -> Iterator[None]:
     workspace = Workspace.open()
     configure_prefect(workspace)
     api = existing_api(workspace)
+    own = api is None or api in _EMBEDDED
     with progress_bars() as progress:
-        label = f"join Prefect at {api}" if api else "start Prefect"
+        label = "start Prefect" if own else f"join Prefect at {api}"
         progress(label, 0, 1)
-        if api:
-            use_api(api, given_password())
-        else:
+        if api is None:
             _embed()
+        elif not own:
+            use_api(api, given_password())
+        from prefect.context import SettingsContext, get_settings_context
+        from prefect.settings import Settings
+
         from tallyveil.tasks.step import TERMINAL, Terminal
 
-        require_answer(own=not api)
-        progress(label, 1, 1)
-        token = TERMINAL.set(Terminal(say, progress))
-        try:
-            yield
-        finally:
-            TERMINAL.reset(token)
-            if not api:
-                with suppress(Exception):
-                    _let_records_land()
+        # Settings are read again, in case this process had imported Prefect before they were made.
+        with SettingsContext(profile=get_settings_context().profile, settings=Settings()):
+            require_answer(own)
+            progress(label, 1, 1)
+            token = TERMINAL.set(Terminal(say, progress))
+            try:
+                yield
+            finally:
+                TERMINAL.reset(token)
+                if own:
+                    with suppress(Exception):
+                        _let_records_land()
 
 
 def _embed() -> None:
-    """A server for the rest of this process, since Prefect reads its address once. No other user can log in to it."""
+    """A server for the rest of this process. Its random password keeps the machine's other users out."""
     listener, password, stack = listen(LOOPBACK, 0), secrets.token_hex(16), ExitStack()
+    api = f"{url_of(LOOPBACK, listener.getsockname()[1])}/api"
     os.environ.pop("PREFECT_API_AUTH_STRING", None)
-    use_api(f"{url_of(LOOPBACK, listener.getsockname()[1])}/api", password)
+    use_api(api, password)
     stack.enter_context(web_server(listener, Role.EMBEDDED, password))
     atexit.register(stack.close)
+    _EMBEDDED.add(api)
 
 
 def _let_records_land() -> None:
