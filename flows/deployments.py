@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from tallyveil.errors import ConfigError
 from tallyveil.flows import service as served
-from tallyveil.options import ESTIMATORS
+from tallyveil.options import ESTIMATORS, REPLICATES
 from tallyveil.service.folders import LATEST
 from tallyveil.service.settings import Service, SurveyService
 from tallyveil.spec.period import PERIOD_NAME
@@ -70,6 +70,14 @@ def _release_fields(service: Service) -> dict[str, Field]:
             "type": "string",
             "enum": list(ESTIMATORS),
             "default": options.estimator,
+        },
+        "replicates": {
+            "title": "Replicates",
+            "description": f"For margins of error: 0 for none, or {REPLICATES[0]} and up. They cost time, not budget.",
+            "type": "integer",
+            "minimum": 0,
+            "maximum": REPLICATES[-1],
+            "default": options.replicates,
         },
     }
 

@@ -33,12 +33,14 @@ def _release_name() -> str:
 
 
 @flow(name="release", flow_run_name=_release_name, persist_result=False)
-def release(period: str = "", folder: str = "", estimator: str = "") -> State[Any]:
+def release(period: str = "", folder: str = "", estimator: str = "", replicates: int | None = None) -> State[Any]:
     """Release one period, or a configuration that has no periods."""
     with _served():
         service = Service.load(served_path())
         series, config = Series(service), service.config(period)
         options = replace(service.options, estimator=estimator or service.options.estimator)
+        if replicates is not None:
+            options = replace(options, replicates=replicates)
         with _turn(series):
             series.catch_up()
             out = new_in(service.releases, folder or period or _stamp())

@@ -15,10 +15,12 @@ from service.office import FINAL, PASSWORD, PATIENCE, Office, logged_in, until
 from service.series import deliver, write_register
 from survey.surveys import REPOSITORY
 
+from tallyveil.options import REPLICATES
+
 NEVER_SOON, OFTEN = "0 0 29 2 *", "* * * * * */20"
 
 
-def configure(folder, dataset="register", case="register", approval=False, cron=NEVER_SOON):
+def configure(folder, dataset="register", case="register", approval=False, cron=NEVER_SOON, replicates=0):
     """Every run reads the file afresh. Returns where this case's input and releases go."""
     extra = f"""
         [service]
@@ -26,6 +28,7 @@ def configure(folder, dataset="register", case="register", approval=False, cron=
         evaluations = "{case}/evaluations"
         approval = {str(approval).lower()}
         workers = 1
+        replicates = {replicates}
         [schedule]
         cron = "{cron}"
         timezone = "Europe/Oslo"
@@ -154,7 +157,7 @@ def test_a_run_refuses_them_too_when_the_forms_check_is_switched_off(office):
 
 
 def test_a_rejected_period_stays_charged_and_the_next_one_goes_on(office):
-    incoming, releases = configure(office.config.parent, "reviewed", "review", approval=True)
+    incoming, releases = configure(office.config.parent, "reviewed", "review", approval=True, replicates=REPLICATES[0])
     office.ledger.set_limit("reviewed", Fraction(2), "two periods")
     deliver(incoming / "r9.csv", 303)
     deliver(incoming / "r10.csv", 304)
@@ -175,6 +178,7 @@ def test_a_rejected_period_stays_charged_and_the_next_one_goes_on(office):
     assert decide("r10", "approve")["name"] == "Completed"
     assert office.settled(tick)["message"] == "Rejected r9. Released r10."
     assert names_in(releases) == ["latest", "r10"]
+    assert f"{REPLICATES[0]} replicates" in (releases / "r10/report.html").read_text()
     assert office.charged("reviewed") == ["r9", "r10"] and office.ledger.account("reviewed").left == 0
 
 
