@@ -60,10 +60,10 @@ class Errors:
         universe, lines = self.census.tables()[table]
         blocks = pd.read_parquet(self.release / folder / table).query("level == 'block'").set_index("geoid")
         counts = blocks.filter(regex=r"\d$")
-        records = [getattr(self.census.by_geoid[geoid], universe) for geoid in counts.index]
+        records = [getattr(self.census.blocks[geoid], universe) for geoid in counts.index]
         truth = np.array([[sum(n for cell, n in own.items() if line(cell)) for line in lines] for own in records])
         if level == "place":
-            areas = [self.census.by_geoid[geoid].place or None for geoid in counts.index]
+            areas = [self.census.blocks[geoid].place or None for geoid in counts.index]
         else:
             areas = ["in " + geoid[: self.census.levels[level]] for geoid in counts.index]
         return (counts - truth).groupby(np.array(areas, object)).sum().to_numpy()
