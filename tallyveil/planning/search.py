@@ -132,7 +132,8 @@ class Search:
         """For each target, about how many times this budget it needs."""
         spreads = zip(self.targets, model.spreads(budget, discrete), strict=True)
         ratios = np.array([spread.within(target.confidence) / target.distance for target, spread in spreads])
-        return np.maximum(ratios, 1e-9) ** (2 if self._gaussian else 1)
+        excess: Floats = np.maximum(ratios, 1e-9) ** (2 if self._gaussian else 1)
+        return excess
 
     def _optimise(self, model: Model, start: Floats, correction: Floats) -> Floats:
         """Amounts that just meet the targets. Precision, 1 / excess, is nearly linear in them, so few steps do."""

@@ -134,7 +134,7 @@ def _is_known(universe: Universe, spine: Spine, depth: int, query: Query) -> boo
     possible = universe.allowed & (spine.types_under[0][0] >> universe.type_of_cell & 1).astype(bool)
     answer = universe.domain.marginal(query.axes)[0][possible]
     invariant = universe.type_of_cell[possible] * (universe.name == "units")
-    return np.unique([invariant, answer], axis=1).shape[1] == len(np.unique(invariant))
+    return len(np.unique([invariant, answer], axis=1).T) == len(np.unique(invariant))
 
 
 def _only_children(specification: Specification, spine: Spine) -> Iterator[Finding]:

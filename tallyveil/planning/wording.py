@@ -151,6 +151,18 @@ def _proposal(plan: Plan, proposal: Proposal, proposed: Forecast) -> Iterator[Te
             f"At some levels the error more than doubles in: {', '.join(worse)}. The smallest budget serves only the "
             "targets. Add a target for everything that matters, or raise --reserve.",
         )
+    residence = plan.specification.residence
+    if (
+        residence
+        and residence.occupied is not None
+        and "units" not in proposal.untouched
+        and plan.tables[0].name in worse
+    ):
+        yield Text(
+            "warning",
+            "Occupied units are bounded by the published population, so poor totals can make the published units miss "
+            f"a target that their unbiased estimates meet. Add a target for {plan.specification.hierarchy.leaf} totals.",
+        )
     replaced = ", ".join(["[budget]", *(f"[{own.name}.budget]" for own in plan.specification.universes if own.budget)])
     yield _paragraph(
         f"To use it, delete these from the configuration, if it has them: {replaced}. Then add at its end:"
