@@ -161,7 +161,8 @@ def _proposal(plan: Plan, proposal: Proposal, proposed: Forecast) -> Iterator[Te
         yield Text(
             "warning",
             "Occupied units are bounded by the published population, so poor totals can make the published units miss "
-            f"a target that their unbiased estimates meet. Add a target for {plan.specification.hierarchy.leaf} totals.",
+            "a target that their unbiased estimates meet. "
+            f"Add a target for {plan.specification.hierarchy.leaf} totals.",
         )
     replaced = ", ".join(["[budget]", *(f"[{own.name}.budget]" for own in plan.specification.universes if own.budget)])
     yield _paragraph(
