@@ -103,7 +103,8 @@ class Pairing:
         sums = [self.folder / f"larger-{part}.parquet" for part in range(len(Listing(self.release).paths))]
         lines = sum(len(table.lines) for table in self.specification.tables)
         with sql.connect(self.folder, threads=1) as database:
-            text, held = sql.query("evaluation_level", sums=sums, grouping=self.levels.index(level)), []
+            text = sql.query("evaluation_level", sums=sums, grouping=self.levels.index(level))
+            held: list[pa.RecordBatch] = []
             for batch in database.sql(text).to_arrow_reader(max(VALUES_PER_PART // lines, 1)):
                 rows = pa.Table.from_batches([*held, batch])
                 unfinished = pc.equal(rows["geoid"], rows["geoid"][-1])  # the next batch may have more of this area

@@ -174,8 +174,10 @@ def _coverage(
         line_of = np.repeat(np.arange(len(table.lines)), np.diff(true.indptr))
         error = np.abs((pairs.published[table.universe] @ table.matrix)[true.indices, line_of] - true.data)
         covered = (low <= true.data) & (true.data <= high)
-        classes = {} if size is None else {own: size[true.indices] == own for own in range(len(SIZES))}
-        for which, chosen in {"all": np.ones(true.nnz, bool), **classes}.items():
+        classes: dict[str | int, Bools] = {"all": np.ones(true.nnz, bool)}
+        if size is not None:
+            classes |= {own: size[true.indices] == own for own in range(len(SIZES))}
+        for which, chosen in classes.items():
             if chosen.any():
                 key = pairs.level, table.name, which
                 sums.add(("coverage", *key), [chosen.sum(), covered[chosen].sum(), (high - low)[chosen].sum()])
