@@ -1,10 +1,12 @@
-"""Compare the estimate of a release's disk needs with what a seeded run really writes.
+"""Compare the estimate of a release's disk needs with what a seeded run on one worker really writes.
 
-python benchmarks/disk.py CONFIG [ESTIMATOR]
+python benchmarks/disk.py CONFIG [REPLICATES]
 """
 
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 import tallyveil
@@ -13,33 +15,36 @@ from tallyveil.spec.config import load_config
 from tallyveil.steps.space import space_needed
 
 
-def size(*folders: Path) -> int:
-    return sum(path.stat().st_size for folder in folders for path in folder.rglob("*") if path.is_file())
+def size(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):
+            total += path.stat().st_size if path.is_file() else 0
+    return total
 
 
-def main(config: str, estimator: str = Options.estimator) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        home, out = Path(scratch) / "workspace", Path(scratch) / "release"
-        with tallyveil.open_release(config, out, seed=1, estimator=estimator, home=home) as steps:
+def main(config: str, replicates: int = 0) -> None:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
+        home, out, peak = Path(scratch) / "workspace", Path(scratch) / "release", 0
+        with tallyveil.open_release(config, out, seed=1, replicates=replicates, home=home) as steps:
             steps.prepare()
-            (run,) = (home / "seeded").iterdir()
-            space = space_needed(load_config(config).specification, run / "geography", Options(estimator))
-            steps.measure()
-            steps.reconcile()
-            steps.validate()
-            (stage,) = run.glob("drafts/*/release")
-            used = {name: size(stage / name) for name in ("measurements", "estimates")}
-            used["tables"] = size(stage) - sum(used.values())
-            used |= {
-                "scratch": size(stage.parent, run / "geography") - size(stage),
-                "crosstabs": size(run / "crosstabs"),
-            }
-            used |= {"release": size(stage), "workspace": size(run)}
+            geography = next(home.glob("seeded/*/geography"))
+            space = space_needed(load_config(config).specification, geography, Options(replicates=replicates))
+            for step in (steps.measure, steps.reconcile, steps.validate):
+                running, done = thread.submit(step), False
+                while not done:
+                    done = bool(wait([running], timeout=1).done)
+                    with suppress(FileNotFoundError):
+                        peak = max(peak, size(home))
+                running.result()
+            steps.publish()
+        used = {name: size(out / name) for name in ("measurements", "estimates", "intervals", "replicates")}
+        used |= {"tables": size(out) - sum(used.values()), "release": size(out), "workspace": peak}
+    estimated = space.parts | {"release": space.release, "workspace": space.workspace}
     print(f"{'MB':14}{'estimated':>10}{'used':>10}{'ratio':>7}")
-    for name, estimated in (space.parts | {"release": space.release, "workspace": space.workspace}).items():
-        if used[name]:
-            print(f"{name:14}{estimated / 1e6:10.2f}{used[name] / 1e6:10.2f}{estimated / used[name]:7.2f}")
+    for name in filter(used.get, used):
+        print(f"{name:14}{estimated[name] / 1e6:10.2f}{used[name] / 1e6:10.2f}{estimated[name] / used[name]:7.2f}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1], *map(int, sys.argv[2:]))

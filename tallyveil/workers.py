@@ -28,7 +28,9 @@ _ONE_JOB = threading.RLock()
 
 
 class Workers:
-    """Runs every job in this process, in order."""
+    """Runs every job in this process, in order. `count` is how many jobs may run at once."""
+
+    count = 1
 
     def __init__(self, progress: Progress | None = None) -> None:
         self.progress = progress or (lambda label, done, total: None)

@@ -51,6 +51,7 @@ class DaskWorkers(Workers):
                 faults = self._client.run(unfitness, token, versions())
             except ImportError:
                 faults = {address: "cannot import Tallyveil. Install it for the scheduler and every worker"}
+        self.count = len(faults)
         for worker, fault in sorted(faults.items()):
             if fault:
                 raise ConfigError(f"Dask at {worker} {fault}.")

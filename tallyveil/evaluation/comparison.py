@@ -16,6 +16,7 @@ from tallyveil.evaluation.subjects import Subject, open_subjects
 from tallyveil.geography.public import Listing
 from tallyveil.inputs.files import fold
 from tallyveil.inputs.reading import read_input
+from tallyveil.outputs.manifest import require_unchanged
 from tallyveil.spec.config import Config
 from tallyveil.workers import Workers
 from tallyveil.workspace import Workspace
@@ -33,7 +34,7 @@ def evaluate(config: Path, releases: Sequence[Path], out: Path, workspace: Works
     loaded, subjects = open_subjects(config, releases, out)
     children = _children(loaded)
     for subject in subjects:
-        subject.require_intact(workers)
+        require_unchanged(subject.folder, subject.manifest, ("areas", "spine", "microdata", "intervals"))
     with workspace.confidential(), workspace.scratch() as scratch:
         pairings = _place_truth(loaded, subjects, workspace, scratch)
         evaluation = {

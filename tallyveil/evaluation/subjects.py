@@ -7,12 +7,9 @@ from pathlib import Path
 from tallyveil.atomic import require_new
 from tallyveil.errors import ConfigError
 from tallyveil.inputs.reading import missing_inputs
-from tallyveil.outputs.manifest import MANIFEST, Manifest, hash_files
+from tallyveil.outputs.manifest import MANIFEST, Manifest
 from tallyveil.spec.config import Config, load_config
 from tallyveil.spec.specification import Specification
-from tallyveil.workers import Workers
-
-FOLDERS_READ = ("areas/", "spine/", "microdata/", "intervals/")
 
 
 @dataclass(frozen=True)
@@ -22,14 +19,6 @@ class Subject:
     name: str
     folder: Path
     manifest: Manifest
-
-    def require_intact(self, workers: Workers) -> None:
-        stated = self.manifest.files
-        unread = {name: digest for name, digest in stated.items() if not name.startswith(FOLDERS_READ)}
-        found = hash_files(self.folder, workers, unread)
-        for name in sorted(stated.keys() | found.keys()):
-            if name.startswith(FOLDERS_READ) and stated.get(name) != found.get(name):
-                raise ConfigError(f"{self.folder / name} is missing or has changed. Get a fresh copy of the release.")
 
 
 def open_subjects(path: Path, releases: Sequence[Path], out: Path) -> tuple[Config, list[Subject]]:

@@ -42,7 +42,7 @@ def charge(run: Run, workers: Workers) -> None:
     """Charge the ledger if this is a new release, and make sure that what was committed before is intact."""
     ledger, key = run.ledger, run.charge.key
     committed = _verify(run, workers)
-    require_space(run)
+    require_space(run, workers.count)
     if run.seed is not None:
         run.say("Seeded, so not private: the ledger is not charged, and the release must not be published.")
     if ledger.is_charged(key):

@@ -25,7 +25,7 @@ HOPELESS, TIGHT = 0.6, 1.3
 PEOPLE_PER_UNIT, PEOPLE_PER_LEAF = 3, 200
 FILE_BYTES, COLUMN_BYTES, ROW_BYTES, REPORT_BYTES = 3_000, 260, 4, 200_000
 ESTIMATE_BYTES, ENTRY_BYTES, TABLE_ENTRY_BYTES = 3.8, 16, 8
-PUBLISHED = ("measurements", "estimates", "tables")
+INTERVALS_PER_TABLE, REPLICATE_ENTRY_BYTES = 2, 2.5
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Space:
 
     @property
     def release(self) -> float:
-        return sum(self.parts.get(name, 0) for name in PUBLISHED)
+        return sum(self.parts.values()) - self.parts["scratch"]
 
     @property
     def workspace(self) -> float:
@@ -44,36 +44,47 @@ class Space:
         return sum(self.parts.values()) + self.parts["measurements"]
 
 
-def space_needed(specification: Specification, geography: Path, options: Options) -> Space:
-    tree, listing = Tree(geography / "tree"), Listing(geography)
-    people, pools = _people(specification, tree), options.estimator != "bureau"
-    sizes: dict[str, float] = dict.fromkeys(("measurements", "estimates", "tables", "scratch", "crosstabs"), 0.0)
+def space_needed(specification: Specification, geography: Path, options: Options, workers: int = 1) -> Space:
+    tree, listing, leaf = Tree(geography / "tree"), Listing(geography), specification.hierarchy.leaf_depth
+    people, pools, reruns = _people(specification, tree), options.estimator != "bureau", options.replicates
+    measurements = estimates = tables = counts = pooling = leaf_entries = all_entries = 0.0
     for universe in specification.universes:
         lines = sum(len(table.lines) for table in specification.tables if table.universe == universe.name)
-        sizes["tables"] += (len(listing.paths) + len(listing.groupings) - 1) * (FILE_BYTES + lines * COLUMN_BYTES)
-        for depth in range(len(tree.cuts)):
+        tables += (len(listing.paths) + len(listing.groupings) - 1) * (FILE_BYTES + lines * COLUMN_BYTES)
+        for depth in range(leaf + 1):
             areas, files = tree.size(depth), len(tree.partitions(depth))
             types = tree.types_present(depth, range(areas)).sum(axis=1)
             cells = types.mean() * universe.allowed.sum() / universe.types
             # Occupied cells grow about as the square root of an area's population.
             entries = areas * min(cells, 1.3 * math.sqrt(people / areas))
-            sizes["measurements"] += _measurements(specification, universe, tree, depth)
-            sizes["tables"] += entries * TABLE_ENTRY_BYTES + areas * ROW_BYTES
-            sizes["scratch"] += entries * ENTRY_BYTES + files * FILE_BYTES
-            sizes["crosstabs"] += entries * ROW_BYTES
+            all_entries += entries
+            leaf_entries += entries * (depth == leaf)
+            measurements += _measurements(specification, universe, tree, depth)
+            tables += entries * TABLE_ENTRY_BYTES + areas * ROW_BYTES
+            counts += entries * ENTRY_BYTES + files * FILE_BYTES
             if pools:
-                sizes["estimates"] += lines * (areas * ESTIMATE_BYTES + 2 * files * COLUMN_BYTES) + files * FILE_BYTES
-            if pools and depth < specification.hierarchy.leaf_depth:
+                estimates += lines * (areas * ESTIMATE_BYTES + 2 * files * COLUMN_BYTES) + files * FILE_BYTES
+            if pools and depth < leaf:
                 components, size, _ = basis_of(universe).shape
                 covariances = components * np.sum((types * size / universe.types) ** 2)
-                sizes["scratch"] += 2 * (8 * types.sum() * universe.cells_per_type + ENTRY_BYTES * covariances)
-    sizes["tables"] += REPORT_BYTES
-    return Space(sizes)
+                pooling += 8 * types.sum() * universe.cells_per_type + ENTRY_BYTES * covariances
+    # The release pools up and down. A rerun under way has measurements and pools up; a finished one keeps its counts.
+    rerunning = min(reruns, workers) * (measurements + pooling) + reruns * (counts + leaf_entries * ENTRY_BYTES)
+    return Space(
+        {
+            "measurements": measurements,
+            "estimates": estimates,
+            "tables": tables + REPORT_BYTES,
+            "intervals": INTERVALS_PER_TABLE * tables * bool(reruns),
+            "replicates": reruns * leaf_entries * REPLICATE_ENTRY_BYTES,
+            "scratch": counts + 2 * pooling + all_entries * ROW_BYTES + rerunning,
+        }
+    )
 
 
-def require_space(run: Run) -> None:
+def require_space(run: Run, workers: int) -> None:
     """Refuses only a run that has not been charged. One that has can go on as far as the disk allows."""
-    space = space_needed(run.config.specification, run.geography, run.options)
+    space = space_needed(run.config.specification, run.geography, run.options, workers)
     # The size of the cross-tabs depends on the records. Counting what the run holds as free keeps it out of the
     # decision, and no message says how much is free.
     held = sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file())

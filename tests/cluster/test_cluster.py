@@ -21,6 +21,7 @@ import tallyveil
 from tallyveil.api import STEPS, Steps
 from tallyveil.atomic import sha256
 from tallyveil.errors import ConfigError, TallyveilError
+from tallyveil.options import Options
 from tallyveil.outputs.manifest import Manifest
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.spec.config import load_config
@@ -95,8 +96,8 @@ def cluster(running):
     return running
 
 
-def release_with(workers, config, out, steps=STEPS):
-    with open_run(load_config(config), out) as run:
+def release_with(workers, config, out, steps=STEPS, options=None):
+    with open_run(load_config(config), out, options=options) as run:
         own = Steps(run, out, workers)
         for step in steps:
             getattr(own, step)()
@@ -122,7 +123,7 @@ def test_a_seeded_release_is_the_same_on_every_engine_though_a_worker_is_killed(
 def test_of_a_partition_drawn_twice_one_draw_is_kept_and_charged(cluster, tmp_path, home):
     (cluster.folder / "die-after-persons").touch()
     with DaskWorkers(cluster.address, Workspace.open()) as workers:
-        release_with(workers, CENSUS.write(tmp_path), tmp_path / "out")
+        release_with(workers, CENSUS.write(tmp_path), tmp_path / "out", options=Options(replicates=5))
     lost = cluster.folder / "lost-persons-03-00000.parquet"
     assert len(cluster.living) == 1 and len(charges(home)) == 1
     assert sha256(lost) not in {sha256(path) for path in tmp_path.rglob("*") if path.is_file()}

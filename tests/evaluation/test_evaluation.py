@@ -278,5 +278,6 @@ def test_a_series_is_compared_with_the_input_of_the_releases_period(tmp_path):
     config = CENSUS.write(tmp_path)
     (tmp_path / "persons.csv").rename(tmp_path / "2030.csv")
     config.write_text(config.read_text().replace("persons.csv", "{period}.csv"))
-    release = tallyveil.release(config, tmp_path / "release", seed=1, period="2030", estimator="bureau")
-    assert figures(config, [release], tmp_path / "out")[0]["keeps_invariants"]
+    release = tallyveil.release(config, tmp_path / "release", seed=1, period="2030", replicates=5)
+    (found,) = figures(config, [release], tmp_path / "out")
+    assert found["keeps_invariants"] and {row["level"] for row in found["intervals"]["coverage"]} == AREAS.keys()

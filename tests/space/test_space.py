@@ -70,3 +70,5 @@ def test_the_estimate_is_near_enough_for_its_thresholds(small_country, small_rel
     space = space_needed(specification, geography, Options())
     assert HOPELESS * space.release < size(small_release) < TIGHT * space.release
     assert space_needed(specification, geography, Options("bureau")).parts["estimates"] == 0
+    few, many = (space_needed(specification, geography, Options(replicates=count)) for count in (5, 25))
+    assert space.release < few.release < many.release and space.workspace < few.workspace < many.workspace
