@@ -115,7 +115,9 @@ def _chart(releases: Sequence[Row], rows: dict[str, str], panels: list[Panel], d
                 values = np.array([panel.value(release, row) for row in rows], float)
                 shift = 0.6 * ((i + 0.5) / len(releases) - 0.5)
                 axes.plot(values, at + shift, "osD^v"[i % 5], markersize=4.5, clip_on=False)
-            if panel.line is None and not panel.truth:
+            if panel.truth:  # or the axis would magnify a difference in the fifth decimal
+                axes.set_xlim(axes.get_xlim()[0] - 0.01, axes.get_xlim()[1] + 0.01)
+            elif panel.line is None:
                 axes.set_xlim(0, max(axes.get_xlim()[1], 1))
             axes.set_title(panel.title, fontsize=9)
             axes.set_yticks(at, [_short(label) for label in rows.values()])
