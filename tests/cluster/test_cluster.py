@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import dask
+import distributed  # noqa: F401 (its defaults must be loaded before a test overrides one)
 import pytest
 from censuses import PRISON, Census, assert_obeys_every_rule, block
 
