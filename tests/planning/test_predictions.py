@@ -52,7 +52,7 @@ def test_predictions_agree_with_simulation_within_a_tenth(tmp_path, settings):
 
 
 def assert_matches_stated_errors(plan, release, levels):
-    for table in (own for own in plan.specification.tables if own.universe == "persons"):
+    for table in plan.specification.tables:
         estimates = pd.read_parquet(release / "estimates" / table.name)
         for level in levels:
             stated = estimates[estimates.level == level].filter(regex="_se$").to_numpy()

@@ -1,0 +1,100 @@
+"""Fit and round every family of a data set with the kernels and with Pyomo, side by side.
+
+python benchmarks/kernels.py CONFIG [--estimator NAME] [--workers N]
+
+Both get the same problem at each stage, so that their optima can be compared. Times are CPU seconds.
+"""
+
+import argparse
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tallyveil.estimate import fit_kernel, models, round_kernel
+from tallyveil.estimate.estimation import PartitionJob
+from tallyveil.estimate.leaves import LeafModel, siblings_of
+from tallyveil.estimate.rounding import build_rounding
+from tallyveil.estimate.splits import splits
+from tallyveil.estimate.topdown import estimate, evidence_for
+from tallyveil.options import ESTIMATORS, Options
+from tallyveil.spec.config import load_config
+from tallyveil.steps.measure import charge, measure
+from tallyveil.steps.prepare import prepare
+from tallyveil.steps.reconcile import estimation_of
+from tallyveil.steps.run import open_run
+from tallyveil.workers import LocalWorkers
+from tallyveil.workspace import Workspace
+
+
+def compare(job: PartitionJob) -> tuple[Counter[str], float]:
+    """Counts and times, and the most that a kernel's fit is above Pyomo's, relatively."""
+    sums: Counter[str] = Counter()
+
+    def timed(who: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        start = time.process_time()
+        result = function(*arguments)
+        sums[who] += time.process_time() - start
+        return result
+
+    model, worst, warm = LeafModel.read(job.estimation.prior) if job.has_prior else None, 0.0, False
+    for split in splits(job, evidence_for(job)):
+        if (problem := split.problem) is None:
+            continue
+        if model and (siblings := siblings_of(job.estimation.specification, split)):
+            problem = model.aimed(problem, siblings)
+        if not warm and (fitted := fit_kernel.fit(problem.family, None)) is not None:  # load the compiled code
+            warm = round_kernel.round_off(build_rounding(problem.family, fitted, problem.codes)) is not None
+        sums["families"] += 1
+        totals, declined = None, False
+        for family in filter(None, (problem.first_pass, problem.family)):
+            fitted = timed("kernel", fit_kernel.fit, family, totals)
+            reference = timed("pyomo", models.fit, family, totals, "highs")
+            declined |= fitted is None
+            fitted = reference if fitted is None else fitted
+            scale = max(family.objective(reference), family.weight.max(), family.sum_weight.max(initial=0))
+            worst = max(worst, (family.objective(fitted) - family.objective(reference)) / scale)
+            totals = fitted.sum(axis=1)
+        rounding = timed("both", build_rounding, problem.family, fitted, problem.codes)
+        ours, theirs = (
+            timed("kernel", round_kernel.round_off, rounding),
+            timed("pyomo", models.round_off, rounding, "highs"),
+        )
+        sums["declined"] += declined or ours is None
+        sums["unequal"] += ours is not None and rounding.cost_of(ours) != rounding.cost_of(theirs)
+    return sums, worst
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("config", type=Path)
+    parser.add_argument("--estimator", choices=ESTIMATORS, default=Options.estimator)
+    parser.add_argument("--workers", type=int)
+    arguments = parser.parse_args()
+    config, options = load_config(arguments.config), Options(arguments.estimator)
+    with (
+        tempfile.TemporaryDirectory() as home,
+        open_run(config, Path(home, "unused"), 1, options, Workspace.open(home)) as run,
+        LocalWorkers(arguments.workers) as workers,
+    ):
+        prepare(run)
+        charge(run, workers)
+        for level in config.specification.hierarchy.names:
+            measure(run, level, workers)
+        estimation = replace(estimation_of(run.draft()), estimates=None)
+        estimate(estimation, workers)
+        partitions = [p for depth in range(len(estimation.tree.cuts)) for p in estimation.tree.partitions(depth)]
+        jobs = [PartitionJob(estimation, u.name, p) for u in config.specification.universes for p in partitions]
+        results = workers.all("compare", compare, jobs)
+    sums: Counter[str] = sum((own for own, _ in results), Counter())
+    kernel, pyomo = sums["kernel"] + sums["both"], sums["pyomo"] + sums["both"]
+    print(f"{sums['families']:,} families: kernels {kernel:.2f} s, Pyomo {pyomo:.1f} s, ratio {pyomo / kernel:.0f}")
+    print(f"declined by a kernel: {sums['declined']}; roundings of unequal cost: {sums['unequal']}")
+    print(f"the kernel's fit is above Pyomo's by at most {max(worst for _, worst in results):.1e}, relatively")
+
+
+if __name__ == "__main__":
+    main()
