@@ -43,7 +43,10 @@ def deployments_for(service: Service | SurveyService) -> list[Deployment]:
         about = "Estimate every question from the reports received so far. This costs respondents nothing."
         return [Deployment(served.survey, about, {"folder": folder})]
     which = {"release": _name("Release", "A folder among the releases.", LATEST)}
-    about = "Publish a release. The first run on an input spends privacy budget. Later ones reuse its measurements."
+    about = (
+        "Publish a release. The first run on an input spends privacy budget. Later ones reuse its measurements, "
+        "unless the configuration has changed what is measured."
+    )
     deployments = [Deployment(served.release, about, _release_fields(service))]
     if service.template.needs_period:
         about = "Release each period whose input has arrived, oldest first. With no new input it spends nothing."

@@ -38,6 +38,7 @@ def release(period: str = "", folder: str = "", estimator: str = "", replicates:
     with _served():
         service = Service.load(served_path())
         series, config = Series(service), service.config(period)
+        series.require_known(config)
         options = replace(service.options, estimator=estimator or service.options.estimator)
         if replicates is not None:
             options = replace(options, replicates=replicates)

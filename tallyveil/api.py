@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 import pandas as pd
 import pyarrow as pa
 
-from tallyveil.errors import ConfigError
+from tallyveil.errors import ConfigError, GateFailed
 from tallyveil.exports.published import Published
 from tallyveil.inputs.frames import as_arrow
 from tallyveil.options import Options
@@ -67,7 +67,7 @@ class Steps:
             reconcile(self._run.draft(), self._workers)
 
     def validate(self) -> None:
-        """Run the gate. Raises `GateFailed`."""
+        """Run the gate. After `GateFailed`, the next step is `reconcile` again."""
         with self._turn("validate"):
             validate(self._run.draft(), self._workers)
 
@@ -83,7 +83,11 @@ class Steps:
             raise RuntimeError("This release is closed. Call open_release() again.")
         if step != self._left[0]:
             raise RuntimeError(f"The next step is {self._left[0]}(), not {step}().")
-        yield
+        try:
+            yield
+        except GateFailed:
+            self._left = list(STEPS[STEPS.index("reconcile") :])  # the draft is gone, and the measurements are not
+            raise
         self._left.pop(0)
 
 
@@ -122,15 +126,15 @@ def release(config: Configuration, out: Path | str, **settings: Unpack[Settings]
 
 
 def read_tables(
-    release: Path | str, *names: str, level: str | None = None, labels: bool = False
+    release: Path | str, *names: str, level: str | None = None, labels: bool = False, intervals: bool = False
 ) -> dict[str, pd.DataFrame]:
     """A release's tables, or the named ones. With `labels`, columns have their labels in place of their names."""
     published = Published.open(Path(release), names, [level] if level else [])
-    frames = {}
+    frames, ends = {}, ("_low", "_high") if intervals else ("",)
     for table in published.tables:
-        frame = frames[table.name] = pa.Table.from_batches(published.rows(table)).to_pandas()
+        frame = frames[table.name] = pa.Table.from_batches(published.rows(table, intervals=intervals)).to_pandas()
         if labels:
-            frame.columns = ["level", "geoid", *(line.label for line in table.lines)]
+            frame.columns = ["level", "geoid", *(line.label + end for line in table.lines for end in ends)]
         frame.attrs = {"title": table.title, "private": published.private}
     return frames
 

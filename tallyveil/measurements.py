@@ -41,6 +41,12 @@ def measured_partitions(specification: Specification, tree: Tree, depth: int) ->
     return [(universe, p) for universe in specification.universes if universe.budget for p in partitions]
 
 
+def planned_files(specification: Specification, tree: Tree) -> set[str]:
+    """The name of every file that a release has once it is fully measured."""
+    depths = range(len(specification.hierarchy.names))
+    return {file_name(*own) for depth in depths for own in measured_partitions(specification, tree, depth)}
+
+
 def write_answers(
     path: Path, universe: str, level: str, mechanism: str, ids: pa.Array, answers: Iterable[Answers]
 ) -> None:

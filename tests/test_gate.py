@@ -259,6 +259,7 @@ AMONG_OTHERS = {
         "a stray folder": added("crosstabs/persons.parquet"),
         "a stray file among the estimates": added("estimates/persons.parquet"),
         "records in place of estimates": added(ESTIMATES),
+        "no estimates at all": lambda stage: shutil.rmtree(stage / "estimates"),
         "one table lacks estimates": lambda stage: (stage / ESTIMATES).unlink(),
         "records in place of replicates": with_margins(added(f"replicates/{PART}")),
         "one table lacks intervals": with_margins(lambda stage: shutil.rmtree(stage / INTERVALS)),

@@ -3,14 +3,13 @@
 import csv
 import json
 import shutil
-import sys
+from fractions import Fraction
 
 import numpy as np
 import pytest
 from censuses import PRISON, Census, block, rows_of
 
 import tallyveil
-from tallyveil import cli
 from tallyveil.errors import ConfigError
 from tallyveil.outputs.manifest import Manifest
 
@@ -36,17 +35,6 @@ def release(tmp_path_factory):
     for name in ("input", "workspace"):
         shutil.rmtree(folder / name)
     return made
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["tallyveil", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            cli.main()
-        return exit.value.code, "".join(capsys.readouterr())
-
-    return command
 
 
 def intervals(release, table):
@@ -91,18 +79,30 @@ def test_the_manifest_and_the_report_state_the_margins(release):
     assert "15 replicates" in " ".join((release / "report.html").read_text().split())
 
 
-def queried(run, release, folder, *arguments):
+def test_intervals_are_exported_and_read_back(release, command, tmp_path):
+    expected = intervals(release, "persons_by_age")["county", "11"][:, ::2].ravel().tolist()
+    frame = tallyveil.read_tables(release, level="county", labels=True, intervals=True)["persons_by_age"]
+    assert list(frame.columns[2:4]) == ["Total_low", "Total_high"]
+    assert frame[frame.geoid == "11"].iloc[0, 2:].tolist() == expected
+    assert command("export", release, "--format", "csv", "--out", tmp_path / "csv")[0] == 0
+    assert (
+        f'"county","11",{",".join(map(str, expected))}'
+        in (tmp_path / "csv" / "persons_by_age-intervals.csv").read_text()
+    )
+
+
+def queried(command, release, folder, *arguments):
     out = folder / f"{len(list(folder.iterdir()))}.out"
-    status, said = run("query", release, *arguments, "--out", out)
+    status, said = command("query", release, *arguments, "--out", out)
     assert status == 0, said
     with out.open(encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 
 
-def test_a_query_for_an_areas_blocks_gives_that_areas_intervals(release, run, tmp_path):
+def test_a_query_for_an_areas_blocks_gives_that_areas_intervals(release, command, tmp_path):
     lines = ["name;GEOID", *(f"={name[:2]};{int(name)}" for name in CENSUS.blocks if name[0] == "1")]
     (tmp_path / "plan.csv").write_text("\r\n".join(lines), encoding="utf-16")
-    rows = queried(run, release, tmp_path, "--file", tmp_path / "plan.csv", "--by", "name")
+    rows = queried(command, release, tmp_path, "--file", tmp_path / "plan.csv", "--by", "name")
     for table in CENSUS.tables():
         for county in ("11", "16"):
             own = [row for row in rows if (row["district"], row["table"]) == (f"'={county}", table)]
@@ -110,13 +110,14 @@ def test_a_query_for_an_areas_blocks_gives_that_areas_intervals(release, run, tm
             assert found == intervals(release, table)["county", county].tolist()
 
 
-def test_a_list_may_be_typed_or_have_no_header(release, run, tmp_path):
+def test_a_list_may_be_typed_or_have_no_header(release, command, tmp_path):
     ids = ["111", "012", "235"]
     (tmp_path / "list.txt").write_text("\n".join(ids) + "\n")
-    rows = queried(run, release, tmp_path, *ids, "--table", "persons")
-    assert rows == queried(run, release, tmp_path, "--file", tmp_path / "list.txt", "--table", "persons")
+    rows = queried(command, release, tmp_path, *ids, "--table", "persons")
+    assert rows == queried(command, release, tmp_path, "--file", tmp_path / "list.txt", "--table", "persons")
+    assert {row["warning"] for row in rows} == {"NOT PRIVATE"}
     assert int(rows[0]["count"]) == sum(intervals(release, "persons")["block", geoid][0, 1] for geoid in ids)
-    status, said = run("query", release, *ids, "--column", "persons_0001")
+    status, said = command("query", release, *ids, "--column", "persons_0001")
     assert status == 0
     assert said.splitlines()[1].split()[-3:] == [rows[0][key] for key in ("count", "low", "high")]
 
@@ -132,38 +133,73 @@ def test_a_list_may_be_typed_or_have_no_header(release, run, tmp_path):
         (["--file", "nowhere.csv"], "nowhere.csv"),
     ],
 )
-def test_a_bad_query_is_refused(arguments, cause, release, run):
-    status, said = run("query", release, *arguments)
+def test_a_bad_query_is_refused(arguments, cause, release, command):
+    status, said = command("query", release, *arguments)
     assert status == 2
     assert cause in said
 
 
-def test_a_release_is_reproduced_from_itself(release, run, tmp_path, home):
-    status, said = run("reconcile", release, "--out", tmp_path / "again", "--workers", 1)
+def test_a_release_is_reproduced_from_itself(release, command, tmp_path, home):
+    status, said = command("reconcile", release, "--out", tmp_path / "again", "--workers", 1)
     assert status == 0, said
     assert Manifest.read(tmp_path / "again").document == Manifest.read(release).document
     assert not (home / "ledger.sqlite").exists()
 
 
-def test_another_estimator_keeps_the_measurements_and_may_drop_the_margins(release, run, tmp_path):
+def test_another_estimator_keeps_the_measurements_and_may_drop_the_margins(release, command, tmp_path):
     other = tmp_path / "bureau"
-    assert run("reconcile", release, "--out", other, "--estimator", "bureau", "--replicates", 0, "--workers", 1)[0] == 0
+    assert (
+        command("reconcile", release, "--out", other, "--estimator", "bureau", "--replicates", 0, "--workers", 1)[0]
+        == 0
+    )
     assert Manifest.read(other).measurements == Manifest.read(release).measurements
     assert rows_of(other / "tables" / "persons") != rows_of(release / "tables" / "persons")
     assert json.loads((other / "manifest.json").read_bytes())["private"] is False
-    status, said = run("query", other, "111")
+    status, said = command("query", other, "111")
     assert status == 0
     assert "no intervals" in said
 
 
-@pytest.mark.parametrize(("command", "folder"), [("reconcile", "measurements"), ("query", "replicates")])
-def test_a_changed_release_is_refused(command, folder, release, run, tmp_path):
+@pytest.mark.parametrize(("word", "folder"), [("reconcile", "measurements"), ("query", "replicates")])
+def test_a_changed_release_is_refused(word, folder, release, command, tmp_path):
     copy = shutil.copytree(release, tmp_path / "copy")
     with min((copy / folder).iterdir()).open("ab") as file:
         file.write(b" ")
-    status, said = run(command, copy, *(["111"] if command == "query" else []), "--out", tmp_path / "out")
+    status, said = command(word, copy, *(["111"] if word == "query" else []), "--out", tmp_path / "out")
     assert status == 2
     assert "has changed" in said
+    assert not (tmp_path / "out").exists()
+
+
+def halve_the_budget(document):
+    budget = document["specification"]["persons"]["budget"]
+    budget["rho"] = str(Fraction(budget["rho"]) / 2)
+
+
+def drop_a_measurement(document):
+    del document["files"]["measurements/units-03-00000.parquet"]
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "cause"),
+    [
+        (lambda document: document.update(seed=None), 2, "Removing the seed does not make"),
+        (lambda document: document.pop("estimator"), 2, "damaged or incomplete"),
+        (lambda document: document["specification"].pop("persons"), 2, "damaged or incomplete"),
+        (lambda document: document["partitions"][2].append(99), 2, "do not fit together"),
+        (drop_a_measurement, 2, "do not fit together"),
+        (halve_the_budget, 4, "failed the gate (measurements)"),
+    ],
+)
+def test_an_edited_manifest_is_not_reconciled(change, status, cause, release, command, tmp_path):
+    copy = shutil.copytree(release, tmp_path / "copy")
+    document = json.loads((copy / "manifest.json").read_bytes())
+    change(document)
+    (copy / "manifest.json").write_text(json.dumps(document))
+    for name in Manifest.read(release).files.keys() - document["files"].keys():
+        (copy / name).unlink()
+    found, said = command("reconcile", copy, "--out", tmp_path / "out", "--replicates", 0, "--workers", 1)
+    assert (found, cause in said) == (status, True), said
     assert not (tmp_path / "out").exists()
 
 

@@ -23,13 +23,14 @@ def query(
     """Give the counts, with 90% intervals, of any list of blocks, such as a proposed district."""
     import tempfile
 
+    import pyarrow as pa
     from rich.table import Table
 
     from tallyveil.atomic import atomic_file, require_new
     from tallyveil.cli.terminal import console, say
     from tallyveil.exports.delimited import write_csv
     from tallyveil.exports.published import WARNING
-    from tallyveil.outputs.manifest import Manifest
+    from tallyveil.outputs.manifest import NOT_PRIVATE, Manifest, require_unchanged
     from tallyveil.querying import counting, districts
 
     if (ids and file) or (not file and (by or id_column)):
@@ -40,7 +41,8 @@ def query(
             raise ConfigError(
                 f"{out} is inside the release, which must stay as it was published. Choose another --out."
             )
-    manifest = Manifest.read(release)
+    manifest = Manifest.read_whole(release)
+    require_unchanged(release, manifest, ("areas", "invariants", "tables", "replicates"))
     hierarchy, margins = manifest.specification.hierarchy, manifest.document["margins_of_error"]
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -51,6 +53,8 @@ def query(
             release, districts.matched(hierarchy, release, listed), table or [], column or [], scratch
         )
     if out:
+        if not manifest.provenance.private:
+            rows = rows.append_column("warning", pa.repeat(NOT_PRIVATE, len(rows)))
         with atomic_file(out) as partial:
             write_csv(partial, rows.to_batches())
         say(f"Wrote {out}")

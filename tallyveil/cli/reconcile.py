@@ -28,10 +28,9 @@ def reconcile(
     from tallyveil.workers import LocalWorkers
     from tallyveil.workspace import Workspace
 
-    stated = Manifest.read(release).document
-    own = (stated["margins_of_error"] or {}).get("replicates", 0)
+    own = Manifest.read_whole(release).options
     options = Options(
-        estimator or stated["estimator"], solver or stated["solver"], own if replicates is None else replicates
+        estimator or own.estimator, solver or own.solver, own.replicates if replicates is None else replicates
     )
     with (
         reopen.reopen(release.absolute(), out.absolute(), options, Workspace.open()) as draft,

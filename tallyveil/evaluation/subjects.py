@@ -27,7 +27,7 @@ def open_subjects(path: Path, releases: Sequence[Path], out: Path) -> tuple[Conf
     if not folders:
         raise ConfigError("There is nothing to evaluate. Give the folder of at least one release.")
     by_name = len({folder.name for folder in folders}) == len(folders)
-    subjects = [Subject(f.name if by_name else str(f), f, _manifest(f)) for f in folders]
+    subjects = [Subject(f.name if by_name else str(f), f, Manifest.read_whole(f)) for f in folders]
     written = load_config(path)
     config = load_config(path, subjects[0].manifest.provenance.period)
     if written.period and written.inputs.persons == config.inputs.persons:
@@ -48,15 +48,6 @@ def open_subjects(path: Path, releases: Sequence[Path], out: Path) -> tuple[Conf
         raise ConfigError(f"Not found: {', '.join(missing)}. An evaluation needs the confidential input.")
     _require_apart(out, path.absolute().parent / Path(config.document.service.releases).expanduser())
     return config, subjects
-
-
-def _manifest(folder: Path) -> Manifest:
-    manifest = Manifest.read(folder)
-    try:
-        _ = manifest.specification, manifest.provenance, manifest.files
-    except (KeyError, TypeError, ValueError):
-        raise ConfigError(f"{folder / MANIFEST} is damaged or incomplete. Get a fresh copy of the release.") from None
-    return manifest
 
 
 def _require_apart(out: Path, releases: Path) -> None:

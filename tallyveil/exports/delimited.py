@@ -18,7 +18,7 @@ FORMULA = r"""(^|[;\t\r\n])([\s"]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"""
 
 
 def export_csv(published: Published, out: Path) -> None:
-    """The new folder `out`, with a file a table and one that labels the columns."""
+    """The new folder `out`, with a file a table, another for any intervals, and one that labels the columns."""
     labels = [
         {"table": table.name, "title": table.title, "column": line.column, "label": line.label}
         for table in published.tables
@@ -27,6 +27,8 @@ def export_csv(published: Published, out: Path) -> None:
     with new_folder(out) as folder:
         for table in published.tables:
             write_csv(folder / f"{table.name}.csv", published.rows(table))
+            if published.has_intervals:
+                write_csv(folder / f"{table.name}-intervals.csv", published.rows(table, intervals=True))
         write_csv(folder / DICTIONARY, [pa.RecordBatch.from_pylist(labels)])
         (folder / "README.txt").write_text("\n".join(published.notes) + "\n", encoding="utf-8")
         if not published.private:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tallyveil.errors import ConfigError
 from tallyveil.geography.public import Listing
 from tallyveil.outputs.manifest import NOT_PRIVATE, Manifest, require_unchanged
 from tallyveil.outputs.tables import SUMMARY
@@ -29,13 +30,17 @@ class Published:
     @classmethod
     def open(cls, folder: Path, names: Sequence[str] = (), levels: Sequence[str] = ()) -> "Published":
         """Refuses files that are not the ones that passed the gate."""
-        manifest = Manifest.read(folder)
+        manifest = Manifest.read_whole(folder)
         known = {table.name: table for table in manifest.specification.tables}
         for name in names:
             if name not in known:
                 raise unknown_name("table", name, known)
         chosen = tuple(known[name] for name in dict.fromkeys(names or known))
-        require_unchanged(folder, manifest, ["areas", *(f"tables/{table.name}" for table in chosen)])
+        require_unchanged(
+            folder,
+            manifest,
+            ["areas", *(f"{kind}/{table.name}" for table in chosen for kind in ("tables", "intervals"))],
+        )
         for level in levels:
             if level not in (groupings := Listing(folder).groupings):
                 raise unknown_name("level", level, groupings)
@@ -56,9 +61,15 @@ class Published:
             f"Made by Tallyveil. The counts hold random noise ({budget}), so small ones can be far from the truth.",
         ]
 
-    def rows(self, table: Table, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    @property
+    def has_intervals(self) -> bool:
+        return self.manifest.document.get("margins_of_error") is not None
+
+    def rows(self, table: Table, columns: list[str] | None = None, intervals: bool = False) -> Iterator[pa.RecordBatch]:
         """The larger areas, then the leaves."""
-        folder = self.folder / "tables" / table.name
+        if intervals and not self.has_intervals:
+            raise ConfigError(f"{self.folder} has no intervals. `tallyveil reconcile --replicates 25` adds them.")
+        folder = self.folder / ("intervals" if intervals else "tables") / table.name
         for path in [folder / SUMMARY, *sorted(folder.glob("part-*.parquet"))]:
             with pq.ParquetFile(path) as file:
                 for batch in file.iter_batches(10_000, columns=columns):

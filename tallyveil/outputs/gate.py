@@ -1,6 +1,7 @@
 """The gate: inspect the files that are about to be published, and let Great Expectations judge the findings."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -36,6 +37,7 @@ from tallyveil.outputs.uncertainty import (
     inspect_estimates,
     inspect_intervals,
 )
+from tallyveil.privacy.accounting import noise_for
 from tallyveil.spec.specification import Specification
 from tallyveil.workers import Workers
 from tallyveil.workspace import is_disk_full
@@ -81,7 +83,7 @@ def run_gate(
 ) -> GateResult:
     """`measurements` maps each committed file's name to its SHA-256. `scratch` is an empty folder."""
     findings = Findings()
-    jobs = [(release / "measurements" / name, digest) for name, digest in measurements.items()]
+    jobs = [(specification, release / "measurements" / name, digest) for name, digest in measurements.items()]
     for found in workers.each("check measurements", _inspect_measurements, jobs):
         findings.merge(found)
     findings.merge(_guarded(_inspect_files, (specification, release, tuple(measurements)), "the files"))
@@ -146,10 +148,31 @@ def _inspect_file(inspect: Callable[[FileJob], Findings], job: FileJob) -> Findi
     return _guarded(inspect, job, job[2])
 
 
-def _inspect_measurements(job: tuple[Path, str]) -> Findings:
-    path, digest = job
-    findings = Findings()
-    findings.add("measurements", not path.is_file() or sha256(path) != digest, [f"measurements/{path.name}"])
+def _inspect_measurements(job: tuple[Specification, Path, str]) -> Findings:
+    specification, path, digest = job
+    findings, place = Findings(), f"measurements/{path.name}"
+    if not path.is_file() or sha256(path) != digest:
+        findings.add("measurements", 1, [place])
+        return findings
+    return _guarded(_inspect_noise, (specification, path), place)
+
+
+def _inspect_noise(job: tuple[Specification, Path]) -> Findings:
+    """Each query's variance is one that the specification's budget gives, for some chain of only children."""
+    specification, path = job
+    keys, names, findings = ["universe", "level", "query", "variance"], specification.hierarchy.names, Findings()
+    with pq.ParquetFile(path, read_dictionary=keys[:3]) as file:
+        rows = file.read(keys, use_threads=False).unify_dictionaries()
+    for row in rows.group_by(keys, use_threads=False).aggregate([]).to_pylist():
+        budget, depth = specification.universe(row["universe"]).budget, names.index(row["level"])
+        chains = range(1, len(names) - depth + 1)
+        spent = (
+            [own for n in chains for query, own in budget.spending(depth, n) if query.name == row["query"]]
+            if budget
+            else []
+        )
+        due = any(math.isclose(row["variance"], noise_for(specification.mechanism, own).variance) for own in spent)
+        findings.add("measurements", not due, [f"{row['query']} in {path.name} does not have the budget's noise"])
     return findings
 
 
@@ -194,6 +217,8 @@ def _inspect_files(job: tuple[Specification, Path, tuple[str, ...]]) -> Findings
     present = {path.relative_to(release).as_posix() for path in paths} - {*OTHER_FILES}
     faults = [f"{name} is missing" for name in sorted(wanted.keys() - present)]
     faults += [f"{name} does not belong" for name in sorted(present - wanted.keys())]
+    promised = json.loads((release / SOLVING).read_bytes())["folders"]
+    faults += [f"{name}/ is missing" for name in promised if not any(own.startswith(f"{name}/") for own in present)]
     for name in sorted(present & wanted.keys()):
         if pq.read_schema(release / name).names != wanted[name]:
             faults.append(f"{name} has the wrong columns")

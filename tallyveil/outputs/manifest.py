@@ -5,18 +5,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from tallyveil.atomic import sha256, write_json
 from tallyveil.errors import ConfigError
+from tallyveil.options import Options
 from tallyveil.outputs.gate import GateResult
 from tallyveil.spec.specification import Specification, specification_from_json
 from tallyveil.workers import Workers
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-NOT_PRIVATE = "NOT PRIVATE"
+NOT_PRIVATE, NOTICE = "NOT PRIVATE", "NOT-PRIVATE.txt"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,36 @@ class Manifest:
             raise ConfigError(f"{release} has no readable {MANIFEST}. Give the folder of a release.") from None
         if newer:
             raise ConfigError(f"{release} was written by a newer Tallyveil. Upgrade to read it.")
+        stamped = document.get("private") is False or "warning" in document or (release / NOTICE).exists()
+        if stamped and document.get("seed") is None:
+            raise ConfigError(
+                f"{release} is marked {NOT_PRIVATE}, yet its {MANIFEST} has no seed. Removing the seed does not make "
+                "a release private. Put it back, or make a release without --seed."
+            )
         return cls(document)
+
+    @classmethod
+    def read_whole(cls, release: Path) -> "Manifest":
+        """The manifest of a release from anywhere, once every key that its readers rely on has been tried."""
+        manifest = cls.read(release)
+        try:
+            _ = manifest.provenance, manifest.measurements, manifest.options
+            cuts, margins = manifest.document["partitions"], manifest.document["margins_of_error"]
+            rising = all(own[0] == 0 and all(type(b) is int and a < b for a, b in pairwise(own)) for own in cuts)
+            whole = rising and len(cuts) == len(manifest.specification.hierarchy.names)
+            if margins:
+                sizes = [margins["confidence"], *(margins["missed"][u.name] for u in manifest.specification.universes)]
+                whole &= all(0 <= size < 1e15 for size in sizes)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            whole = False
+        if not whole:
+            raise ConfigError(f"{release / MANIFEST} is damaged or incomplete. Get a fresh copy of the release.")
+        return manifest
+
+    @property
+    def options(self) -> Options:
+        margins = self.document["margins_of_error"]
+        return Options(self.document["estimator"], self.document["solver"], margins["replicates"] if margins else 0)
 
     @cached_property
     def specification(self) -> Specification:

@@ -12,7 +12,7 @@ from tallyveil import sql
 from tallyveil.arrays import Ints, Sparse
 from tallyveil.errors import ConfigError
 from tallyveil.geography.public import Listing
-from tallyveil.outputs.manifest import Manifest, require_unchanged
+from tallyveil.outputs.manifest import Manifest
 from tallyveil.outputs.margins import Margins
 from tallyveil.spec.domain import unknown_name
 
@@ -39,7 +39,6 @@ def count(release: Path, members: pa.Table, tables: list[str], columns: list[str
     districts = len(coded.dictionary)
     if districts > MOST_DISTRICTS:
         raise ConfigError(f"The list has {districts:,} districts, and the limit is {MOST_DISTRICTS:,}. Split it.")
-    require_unchanged(release, manifest, ("areas", "invariants", "tables", "replicates"))
     parts = [path.name for path in Listing(release).paths]
     with sql.connect(scratch) as database:
         database.register("members", pa.table({"geoid": members["geoid"], "district": coded.indices}))

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import filelock
 
+from tallyveil.atomic import remove_partials
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.workspace import Workspace
 
-CONFIDENTIAL = ("crosstabs", "incoming")
+# With what a kill can leave of them.
+CONFIDENTIAL = ("crosstabs", ".crosstabs.*", "incoming")
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ def clean(workspace: Workspace, dry_run: bool = False) -> Iterator[Cleaned]:
     """A run needs its cross-tabs from its charge until its last measurement, which is when its first draft starts."""
     ledger = Ledger(workspace.ledger)
     for run in sorted([*workspace.home.glob("runs/*"), *workspace.home.glob("seeded/*")]):
-        if not (folders := [run / name for name in CONFIDENTIAL if (run / name).exists()]):
+        if not (folders := [path for pattern in CONFIDENTIAL for path in run.glob(pattern)]):
             continue
         try:
             with filelock.FileLock(workspace.folder("locks") / f"{run.name}.lock", timeout=0):
@@ -36,6 +38,8 @@ def clean(workspace: Workspace, dry_run: bool = False) -> Iterator[Cleaned]:
                     continue
                 for folder in () if dry_run else folders:
                     shutil.rmtree(folder)
+                if not dry_run:
+                    remove_partials(run / "measurements")  # a second draw that a cluster finished late
                 yield Cleaned(run, size)
         except filelock.Timeout:
             yield Cleaned(run, 0, "it is running")

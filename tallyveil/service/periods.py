@@ -40,9 +40,10 @@ def not_ready(config: Config, quiet_seconds: int) -> str | None:
     """Why a period's input cannot be released yet."""
     if missing := [source for source in _sources(config) if not paths_of(source)]:
         return f"{missing[0]} has not arrived"
-    for path, (size, changed) in snapshot(config).items():
-        if not size or time.time() - changed < quiet_seconds:
-            return f"{path} may still be being written"
+    for source in _sources(config):  # the names of the files in a source could show what the records hold
+        states = [path.stat() for path in paths_of(source)]
+        if any(not state.st_size or time.time() - state.st_mtime < quiet_seconds for state in states):
+            return f"{source} may still be being written"
     return None
 
 

@@ -13,9 +13,11 @@ import filelock
 from tallyveil.atomic import write_json
 from tallyveil.errors import ConfigError
 from tallyveil.outputs.manifest import Manifest
+from tallyveil.privacy.ledger import Ledger
 from tallyveil.service.folders import LATEST, point_latest, releases_in
 from tallyveil.service.periods import delivered, in_order
 from tallyveil.service.settings import Service
+from tallyveil.spec.config import Config
 from tallyveil.spec.period import PERIOD
 
 FORMAT_VERSION = 1
@@ -77,7 +79,8 @@ class Series:
         folders = {
             event.period: folder
             for event in self.events()
-            if event.outcome == "released" and (folder := self.service.releases / event.folder).is_dir()
+            if event.outcome == "released"
+            and self._period_of(folder := self.service.releases / event.folder) == event.period
         }
         periods = [period for period in folders if before is None or in_order(period) < in_order(before)]
         return folders[max(periods, key=in_order)] if periods else None
@@ -85,8 +88,19 @@ class Series:
     def due(self) -> list[str]:
         """The delivered periods that are neither released nor rejected, oldest first."""
         settled = {event.period for event in self.events() if event.outcome != "approved"} | {LATEST}
-        found = delivered(self.service.path.parent, self.service.template.document.input.persons)
-        return [period for period in found if period not in settled]
+        return [period for period in self._delivered() if period not in settled]
+
+    def require_known(self, config: Config) -> None:
+        """A made-up period could match several periods' files, and have a data set and a limit of its own."""
+        charges = Ledger(self.service.workspace.ledger).account(config.dataset).charges
+        known = (
+            {*self._delivered(), *(charge.period for charge in charges)} if self.service.template.needs_period else None
+        )
+        if known is not None and config.period not in known:
+            raise ConfigError(f'No input has arrived for the period "{config.period}". Check its spelling.')
+
+    def _delivered(self) -> list[str]:
+        return delivered(self.service.path.parent, self.service.template.document.input.persons)
 
     def _period_of(self, release: Path) -> str | None:
         """None for a folder that is no private release of this data set."""

@@ -36,6 +36,11 @@ class Service:
         config, workspace = load_config(path), Workspace.open()
         if config.period and (unfilled := _unfilled(path)):
             config = unfilled
+        if config.needs_period and config.document.revision != 1:
+            raise ConfigError(
+                "`revision` would measure every period again when it is next run. Remove it, and name the corrected "
+                'period alone, as in: revisions = { "2026-03" = 2 }'
+            )
         keys = config.document.service
         releases = _folder(path, keys.releases)
         evaluations = _folder(path, keys.evaluations) if keys.evaluations else workspace.home / "evaluations"

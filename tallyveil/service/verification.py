@@ -28,9 +28,9 @@ class Verification:
 
 
 def verify(release: Path, workers: Workers) -> Verification:
-    manifest = Manifest.read(release)
+    manifest = Manifest.read_whole(release)
+    specification, stated, provenance = manifest.specification, manifest.files, manifest.provenance
     try:
-        specification, stated, provenance = manifest.specification, manifest.files, manifest.provenance
         claims = _false_claims(manifest)
     except (KeyError, TypeError, ValueError, AttributeError):
         raise ConfigError(f"{release / MANIFEST} is damaged or incomplete. Get a fresh copy of the release.") from None

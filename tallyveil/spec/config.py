@@ -89,6 +89,7 @@ def config_from(document: dict[str, Any], folder: Path, *, draft: bool = False, 
     if "preset" in document:
         document = _merge(_preset(str(document["preset"])), document)
     parsed = with_period(validated(ConfigDocument, document))
+    parsed = parsed.model_copy(update={"revision": parsed.revisions.get(parsed.period, parsed.revision)})
     if not draft and (marks := _unconfirmed(parsed)):
         raise ConfigError(
             "Some values were taken from the confidential data, and a release would publish them without noise. "

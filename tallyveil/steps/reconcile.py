@@ -26,7 +26,8 @@ def estimation_of(draft: Draft) -> Estimation:
 def reconcile(draft: Draft, workers: Workers) -> None:
     """Goes on from whatever an interrupted attempt finished."""
     estimation = estimation_of(draft)
-    write_json(draft.stage / SOLVING, estimate(estimation, workers))
+    folders = ["estimates"] * estimation.pools + ["intervals", "replicates"] * bool(draft.options.replicates)
+    write_json(draft.stage / SOLVING, estimate(estimation, workers) | {"folders": folders})
     sources = [path for name in FOLDERS for path in sorted((draft.geography / name).glob("*.parquet"))]
     sources += [draft.measurements / name for name in draft.committed]
     copies = [(path, draft.stage / path.parent.name / path.name) for path in sources]

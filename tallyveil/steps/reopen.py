@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+import duckdb
 import filelock
 
 from tallyveil import sql
@@ -14,6 +15,7 @@ from tallyveil.atomic import new_folder, remove_partials, require_new, sha256
 from tallyveil.errors import ConfigError, DiskFull
 from tallyveil.geography.public import FOLDERS
 from tallyveil.geography.tree import build_tree
+from tallyveil.measurements import planned_files
 from tallyveil.options import Options
 from tallyveil.outputs.manifest import MANIFEST, Manifest, require_unchanged
 from tallyveil.steps.draft import Draft
@@ -26,7 +28,7 @@ def reopen(release: Path, out: Path, options: Options, workspace: Workspace) -> 
     require_new(out)
     if out.resolve().is_relative_to(release.resolve()):
         raise ConfigError(f"{out} is inside the release, which must stay as it was published. Choose another --out.")
-    manifest = Manifest.read(release)
+    manifest = Manifest.read_whole(release)
     require_unchanged(release, manifest, (*FOLDERS, "measurements"))
     name = hashlib.sha256(repr([version("tallyveil"), sha256(release / MANIFEST), options]).encode()).hexdigest()[:24]
     folder = workspace.folder("reconciled") / name
@@ -36,10 +38,7 @@ def reopen(release: Path, out: Path, options: Options, workspace: Workspace) -> 
             require_new(out)
             remove_partials(folder)
             if not geography.exists():
-                with new_folder(geography) as partial, sql.connect(folder) as database:
-                    for public in FOLDERS:
-                        shutil.copytree(release / public, partial / public, copy_function=shutil.copyfile)
-                    build_tree(database, specification, partial, partial / "tree", manifest.document["partitions"])
+                _index(release, manifest, geography)
             measurements = release / "measurements"
             yield Draft(
                 specification,
@@ -56,3 +55,23 @@ def reopen(release: Path, out: Path, options: Options, workspace: Workspace) -> 
                 raise DiskFull(workspace.home) from None
             raise
         shutil.rmtree(folder)
+
+
+def _index(release: Path, manifest: Manifest, geography: Path) -> None:
+    """Copy the listed public files, and build the tree that the measurements were cut by."""
+    specification, cuts = manifest.specification, manifest.document["partitions"]
+    with new_folder(geography) as partial, sql.connect(geography.parent) as database:
+        for public in FOLDERS:
+            (partial / public).mkdir()
+            for path in (release / public).glob("*.parquet"):
+                shutil.copyfile(path, partial / public / path.name)
+        try:
+            tree = build_tree(database, specification, partial, partial / "tree", cuts)
+            whole = all(len(tree.parents(d, range(own[-1] + 1))) == own[-1] for d, own in enumerate(cuts))
+            whole = whole and planned_files(specification, tree) == manifest.measurements.keys()
+        except (duckdb.Error, LookupError, ValueError) as error:
+            if is_disk_full(error):
+                raise
+            whole = False
+        if not whole:
+            raise ConfigError(f"The geography and measurements in {release} do not fit together. Get a fresh copy.")

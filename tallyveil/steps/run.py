@@ -15,7 +15,7 @@ import filelock
 from tallyveil.atomic import remove_partials, require_new, restore_folder, sha256, sync, write_json
 from tallyveil.errors import ConfigError, DiskFull
 from tallyveil.geography.tree import Tree
-from tallyveil.measurements import file_name, measured_partitions
+from tallyveil.measurements import planned_files
 from tallyveil.options import Options
 from tallyveil.outputs.manifest import Provenance
 from tallyveil.privacy.ledger import Charge, Ledger
@@ -72,10 +72,7 @@ class Run:
         return self.folder / "measurements"
 
     def planned(self, tree: Tree) -> set[str]:
-        """The name of every file of measurements that the run has once it is fully measured."""
-        specification = self.config.specification
-        depths = range(len(specification.hierarchy.names))
-        return {file_name(*own) for depth in depths for own in measured_partitions(specification, tree, depth)}
+        return planned_files(self.config.specification, tree)
 
     def draft(self) -> Draft:
         """The public side of the run. An interrupted draft is taken up only if nothing about it has changed."""

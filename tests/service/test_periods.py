@@ -117,3 +117,27 @@ def test_a_bad_schedule_is_named(tmp_path, line, key):
 
     with pytest.raises(ConfigError, match=f"schedule.{key} is"):
         deployments_for(Service.load(write_register(tmp_path, extra=f"[schedule]\n{line}")))
+
+
+def test_a_revision_is_for_one_period_of_a_series(series):
+    path, text = series.service.path, series.service.path.read_text()
+    path.write_text('revisions = { "2026-03" = 2 }\n' + text)
+    assert [Service.load(path).config(period).document.revision for period in ("2026-01", "2026-03")] == [1, 2]
+    path.write_text("revision = 2\n" + text)
+    with pytest.raises(ConfigError, match="every period again"):
+        Service.load(path)
+
+
+def test_a_form_cannot_invent_a_period_that_spans_others(tmp_path):
+    series = Series(Service.load(write_register(tmp_path, "births-{period}", "in/{period}-*.csv")))
+    touch(tmp_path, "in/2026-01-a.csv", "in/2026-02-a.csv")
+    series.require_known(series.service.config("2026-01"))
+    with pytest.raises(ConfigError, match="No input has arrived"):
+        series.require_known(series.service.config("2026"))
+
+
+def test_a_seeded_study_under_an_archived_releases_name_is_not_the_newest(series):
+    publish(series, "1", "1")
+    shutil.rmtree(series.service.releases / "1")
+    publish(series, "1", "1", seed=7)
+    assert series.newest() is None
