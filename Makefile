@@ -24,7 +24,7 @@ test: install
 lint: install types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	cd .links && ../$(BIN)/lint-imports --config ../pyproject.toml --no-cache
+	cd .links && ../$(BIN)/lint-imports ../pyproject.toml --no-cache --no-logo
 
 # mypy and import-linter cannot follow setuptools' package-dir, so they read links in the installed shape.
 types:
