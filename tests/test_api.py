@@ -35,8 +35,10 @@ def test_no_step_gets_around_the_gate(tmp_path, home):
         pq.write_table(pq.read_table(path)[1:], path)
         with pytest.raises(tallyveil.GateFailed):
             steps.validate()
-        with pytest.raises(RuntimeError, match="The next step is validate"):
+        with pytest.raises(RuntimeError, match="The next step is reconcile"):
             steps.publish()
+        steps.reconcile()
+        steps.validate()
     with pytest.raises(RuntimeError, match="closed"):
         steps.validate()
     assert not (tmp_path / "out").exists()

@@ -150,7 +150,8 @@ def with_intervals(release, copy, below, above):
             ends |= {f"{column}_low": [n - below for n in values], f"{column}_high": [n + above for n in values]}
         (copy / "intervals" / path.parent.name).mkdir(parents=True, exist_ok=True)
         pq.write_table(pa.table(ends), copy / "intervals" / path.parent.name / path.name, row_group_size=2)
-    changed = {"margins_of_error": {"confidence": 0.9}, "files": hash_files(copy, Workers())}
+    margins = {"confidence": 0.9, "replicates": 25, "missed": {"persons": 1, "units": 1}}
+    changed = {"margins_of_error": margins, "files": hash_files(copy, Workers())}
     Manifest(Manifest.read(copy).document | changed).write(copy)
     return copy
 
