@@ -29,10 +29,11 @@ from tallyveil.synth import synthesize
 GIB, CHUNK = 1 << 30, 1 << 24
 # The cost of encoding the outputs is estimated from one file in so many.
 ENCODE_EVERY = 10
+# The lambdas are stages within a step.
 STEP_TIMES = """
-    SELECT substr(name, 1, instr(name || ' ', ' ') - 1) AS step,
+    SELECT substr(task_key, 1, instr(task_key, '-') - 1) AS step,
         sum(julianday(end_time) - julianday(start_time)) * 86400
-    FROM task_run GROUP BY step ORDER BY min(start_time)
+    FROM task_run WHERE step != '<lambda>' GROUP BY step ORDER BY min(start_time)
 """
 
 

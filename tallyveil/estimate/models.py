@@ -18,6 +18,8 @@ from tallyveil.estimate.rounding import Rounding
 ACTIVE_SET_VARIABLES = 1200
 # A first pass's totals carry the solver's error, so they are held within the first margin that is feasible.
 HOLDING_MARGINS = (0.0, 1e-6, 1e-4)
+# A fit of hundreds of millions of people carries about this much error in its sums.
+CARRYING_MARGIN = 1e-3
 
 
 def fit_model(family: Family, totals: Floats | None = None, margin: float = 0.0) -> Any:
@@ -91,7 +93,7 @@ def _add_to_parent(model: Any, family: Family, count: Callable[[int, int], Any])
         _require(model, own, sum(count(i, c) for i in range(len(family.target))), own)
 
 
-def _carry_descendants(model: Any, family: Family, count: Callable[[int, int], Any]) -> None:
+def _carry_descendants(model: Any, family: Family, count: Callable[[int, int], Any], margin: float = 0.0) -> None:
     """Each child's classes must split among its descendants, within their bounds and invariant totals."""
     if family.descendants is None:
         return
@@ -103,7 +105,8 @@ def _carry_descendants(model: Any, family: Family, count: Callable[[int, int], A
     for i in range(len(family.target)):
         for k in classes:
             own = sum(count(i, c) for c in np.flatnonzero(family.classes == k).tolist())
-            _require(model, 0, own - sum(model.carried[d, k] for d in np.flatnonzero(child == i).tolist()), 0)
+            below = sum(model.carried[d, k] for d in np.flatnonzero(child == i).tolist())
+            _require(model, -margin, own - below, margin)
 
 
 def _require(model: Any, low: Any, expression: Any, high: Any) -> None:
@@ -126,6 +129,15 @@ def fit(family: Family, totals: Floats | None, solver: str) -> Floats:
                 if family.violation(x, totals) < 1e-2:
                     return x
     raise _failure("fit", solver)
+
+
+def descendants_can_share(family: Family, x: Floats, solver: str) -> bool:
+    """Whether a fit that ignored the descendants suits them all the same."""
+    model = pyo.ConcreteModel("carrying")
+    model.rules = pyo.ConstraintList()
+    _carry_descendants(model, family, lambda i, c: float(x[i, c]), CARRYING_MARGIN)
+    model.nothing = pyo.Objective(expr=0)
+    return _solve(model, solver, {"solver": "simplex"})
 
 
 def round_off(rounding: Rounding, solver: str) -> Bools:

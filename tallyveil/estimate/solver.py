@@ -1,7 +1,7 @@
 """Fit and round families, by the kernels or by Pyomo, and audit the one against the other."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.errors import SolverFailed
@@ -61,6 +61,11 @@ class FamilySolver:
             self._share = "fallback"
         from tallyveil.estimate import models  # most workers never need Pyomo, which is slow to import
 
+        if family.descendants is not None:
+            # They seldom bind, and their variables, in the millions and of no cost, keep HiGHS from closing its gap.
+            fitted = self._fit(replace(family, descendants=None), totals)
+            if models.descendants_can_share(family, fitted, self.pyomo_solver):
+                return fitted
         return models.fit(family, totals, self.pyomo_solver)
 
     def _round(self, rounding: Rounding) -> Bools:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tallyveil.estimate import fit_kernel, models, round_kernel
 from tallyveil.estimate.family import Family
-from tallyveil.estimate.limits import UNBOUNDED, Limits
+from tallyveil.estimate.limits import UNBOUNDED, Descendants, Limits
 from tallyveil.estimate.rounding import build_rounding
 from tallyveil.estimate.solver import FamilySolver, Problem, audit
 
@@ -125,3 +125,19 @@ def test_the_audit_sees_a_fit_that_is_not_optimal(monkeypatch):
     elsewhere = models.fit(replace(problem.family, target=problem.family.target[::-1].copy()), None, "highs")
     monkeypatch.setattr(fit_kernel, "fit", lambda family, totals: elsewhere)
     assert audit(problem, "highs").fit_excess > 0.01
+
+
+@pytest.mark.parametrize("mode", ["auto", "pyomo"])
+def test_a_nation_of_hundreds_of_millions_is_fitted_without_states_that_do_not_bind(mode, monkeypatch):
+    carried, build = [], models.fit_model
+    monkeypatch.setattr(models, "fit_model", lambda *given: carried.append(given[0].descendants) or build(*given))
+    problem = random_problem(0, children=1, cells=1300, classes=8, mean=2e5, noise=10.0, totals="invariant")
+    nation = problem.family
+    totals = np.random.default_rng(0).multinomial(nation.limits.total[0], np.full(50, 1 / 50))
+    states = Limits(np.ones((50, 8), int), np.full((50, 8), UNBOUNDED), totals).tightened()
+    limits = Limits(states.low.sum(axis=0)[None], states.high.sum(axis=0)[None], nation.limits.total)
+    family = replace(nation, parent=None, limits=limits, descendants=Descendants(np.zeros(50, int), states))
+    counts = FamilySolver(mode, "highs").solve(replace(problem, family=family))
+    assert counts.sum() == totals.sum() > 2e8
+    assert np.abs(counts - nation.parent).mean() < 10
+    assert not any(carried)
