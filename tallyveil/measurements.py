@@ -16,7 +16,7 @@ SCHEMA = pa.schema(
     [
         *((name, pa.string()) for name in ("universe", "level", "geoid", "query", "mechanism")),
         ("variance", pa.float64()),
-        ("values", pa.list_(pa.int64())),
+        ("values", pa.list_(pa.field("element", pa.int64(), nullable=False))),
     ]
 )
 
@@ -52,10 +52,10 @@ def write_answers(
 ) -> None:
     """Write a row group for each query."""
     texts = SCHEMA.names[:5]
-    with pq.ParquetWriter(path, SCHEMA, compression="zstd", write_statistics=texts) as writer:
+    with pq.ParquetWriter(path, SCHEMA, compression="zstd", write_statistics=texts, write_batch_size=1 << 15) as writer:
         for answer in answers:
             same = [pa.repeat(text, len(ids)) for text in (universe, level, answer.query, mechanism)]
-            values = pa.ListArray.from_arrays(answer.starts.astype(np.int32), answer.values)
+            values = pa.ListArray.from_arrays(answer.starts.astype(np.int32), answer.values, SCHEMA.types[-1])
             table = pa.table([*same[:2], ids, *same[2:], answer.variance, values], schema=SCHEMA)
             writer.write_table(table, row_group_size=len(ids))
 

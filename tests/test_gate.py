@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse as sp
 from censuses import ADULT, CHILD, NURSING, PRISON, Census, assert_obeys_every_rule, block, published
 
 import tallyveil
@@ -18,9 +19,10 @@ from tallyveil import atomic
 from tallyveil.errors import ConfigError, GateFailed
 from tallyveil.expectations.suite import load_suite, run_suite
 from tallyveil.outputs import gate
+from tallyveil.outputs.inspection import Findings, check_lines
 from tallyveil.outputs.manifest import Manifest, hash_files
 from tallyveil.parquet import write_file
-from tallyveil.spec.config import load_config
+from tallyveil.spec.config import config_from, load_config
 from tallyveil.steps import validate as validating
 from tallyveil.steps.measure import charge, measure
 from tallyveil.steps.prepare import prepare
@@ -73,7 +75,8 @@ def rewritten(name, change):
 
     def corrupt(stage):
         table = pq.ParquetFile(stage / name).read()
-        pq.write_table(pa.Table.from_pylist(change(table.to_pylist()), table.schema), stage / name)
+        schema = pa.schema([field.with_nullable(True) for field in table.schema])
+        pq.write_table(pa.Table.from_pylist(change(table.to_pylist()), schema), stage / name)
 
     return corrupt
 
@@ -418,3 +421,16 @@ def test_the_output_appears_whole_on_another_file_system(draft, elsewhere, monke
     assert not any(seen)
     assert list(elsewhere.iterdir()) == [out]
     assert hash_files(out, Workers()) == Manifest.read(out).files == files
+
+
+def test_more_adults_of_a_race_than_people_of_it_is_a_disagreement_between_tables():
+    settings = {"dataset": "d", "preset": "us-2020-redistricting", "input": {"persons": "-", "units": "-"}}
+    specification = config_from(settings, Path()).specification
+    one, other = next(table for table in specification.tables if table.name == "P4").lines[4:6]
+    blocks = []
+    for table in specification.tables:
+        cells = [one.cells[0], (other if table.name in ("P3", "P4") else one).cells[0], one.cells[0]]
+        blocks.append(table.matrix[cells] if table.universe == "persons" else sp.csr_array((3, len(table.lines))))
+    findings = Findings()
+    check_lines(specification, sp.hstack(blocks, format="csr"), "block", pa.array(["a", "b", "c"]), findings)
+    assert findings.places == {"tables_agree": ["block b"]}

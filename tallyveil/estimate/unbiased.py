@@ -11,7 +11,7 @@ from tallyveil.estimate.pooling import Estimates, Pooling
 from tallyveil.geography.tree import Partition
 from tallyveil.parquet import write_file
 
-# Rounding to a hundredth adds no bias that matters, and lets Parquet store a column as a short dictionary.
+# Rounding to a hundredth adds no bias that matters, and leaves a column few values, which compress well.
 DECIMALS = 2
 
 
@@ -29,7 +29,11 @@ def write_estimates(pooling: Pooling, partition: Partition, final: Estimates, fo
         for name, value, error in zip(table.columns, values.round(DECIMALS) + 0.0, errors, strict=True):
             columns |= {name: value, f"{name}_se": error}
         path = folder / table.name / f"level-{partition.depth:02}-{partition.number:05}.parquet"
-        write_file(pa.table(columns), path, write_statistics=["level", "geoid"])
+        rows = pa.table(columns)
+        # Without nulls and dictionaries, writing takes half the time and the same space.
+        schema = pa.schema([field.with_nullable(False) for field in rows.schema])
+        rows = pa.Table.from_arrays(rows.columns, schema=schema)
+        write_file(rows, path, write_statistics=["level", "geoid"], use_dictionary=["level"])
 
 
 @compiled

@@ -120,7 +120,9 @@ def check_lines(specification: Specification, lines: Sparse, level: str, ids: pa
     relations = relations_of(specification)
     findings.flag("negative_counts", _rows_with(lines < 0), level, ids)
     findings.flag("margins", _rows_with(lines @ relations.margins.T != 0), level, ids)
-    apart = _rows_with(lines @ relations.equal.T != 0) | _rows_with(lines @ relations.within.T < 0)
+    room = lines @ relations.within.T  # large and unsorted: comparing the matrix itself would sort it
+    apart = _rows_with(lines @ relations.equal.T != 0)
+    apart[np.searchsorted(room.indptr, np.flatnonzero(room.data < 0), side="right") - 1] = True
     findings.flag("tables_agree", apart, level, ids)
 
 
