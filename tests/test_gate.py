@@ -18,9 +18,11 @@ import tallyveil
 from tallyveil import atomic
 from tallyveil.errors import ConfigError, GateFailed
 from tallyveil.expectations.suite import load_suite, run_suite
+from tallyveil.geography.tree import Tree
 from tallyveil.outputs import gate
 from tallyveil.outputs.inspection import Findings, check_lines
 from tallyveil.outputs.manifest import Manifest, hash_files
+from tallyveil.outputs.spending import inspect_noise
 from tallyveil.parquet import write_file
 from tallyveil.spec.config import config_from, load_config
 from tallyveil.steps import validate as validating
@@ -434,3 +436,19 @@ def test_more_adults_of_a_race_than_people_of_it_is_a_disagreement_between_table
     findings = Findings()
     check_lines(specification, sp.hstack(blocks, format="csr"), "block", pa.array(["a", "b", "c"]), findings)
     assert findings.places == {"tables_agree": ["block b"]}
+
+
+def test_a_root_that_spends_its_childrens_budget_too_is_stopped(tmp_path, monkeypatch):
+    chains = Tree.chains
+    monkeypatch.setattr(Tree, "chains", lambda tree, depth, areas: chains(tree, depth, areas) + (depth == 0))
+    config = Census({"111": block(adults=4, homes=3), "211": block(adults=3, homes=2)}).write(tmp_path)
+    with pytest.raises(GateFailed, match=r"\(measurements\)") as failed:
+        tallyveil.release(config, tmp_path / "out", seed=1, estimator="bureau")
+    assert "persons in 111 are overspent" in (failed.value.report / "report.html").read_text()
+
+
+def test_another_mechanism_than_the_specifications_is_a_finding(draft, tmp_path):
+    path = min(draft.stage.glob("measurements/persons-*"))
+    assert not inspect_noise((draft.specification, path, tmp_path)).counts
+    edited(path.relative_to(draft.stage), {}, mechanism="none")(draft.stage)
+    assert inspect_noise((draft.specification, path, tmp_path)).counts == {"measurements": 1}

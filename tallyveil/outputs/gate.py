@@ -1,7 +1,6 @@
 """The gate: inspect the files that are about to be published, and let Great Expectations judge the findings."""
 
 import json
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -29,6 +28,7 @@ from tallyveil.outputs.inspection import (
     read_lines,
 )
 from tallyveil.outputs.microdata import record_axes
+from tallyveil.outputs.spending import inspect_noise, inspect_spending
 from tallyveil.outputs.tables import SUMMARY
 from tallyveil.outputs.uncertainty import (
     FileJob,
@@ -37,7 +37,6 @@ from tallyveil.outputs.uncertainty import (
     inspect_estimates,
     inspect_intervals,
 )
-from tallyveil.privacy.accounting import noise_for
 from tallyveil.spec.specification import Specification
 from tallyveil.workers import Workers
 from tallyveil.workspace import is_disk_full
@@ -82,8 +81,8 @@ def run_gate(
     workers: Workers,
 ) -> GateResult:
     """`measurements` maps each committed file's name to its SHA-256. `scratch` is an empty folder."""
-    findings = Findings()
-    jobs = [(specification, release / "measurements" / name, digest) for name, digest in measurements.items()]
+    findings, spent = Findings(), scratch / "spent"
+    jobs = [(specification, release / "measurements" / name, digest, spent) for name, digest in measurements.items()]
     for found in workers.each("check measurements", _inspect_measurements, jobs):
         findings.merge(found)
     findings.merge(_guarded(_inspect_files, (specification, release, tuple(measurements)), "the files"))
@@ -94,6 +93,7 @@ def run_gate(
         parts = [PartInspection(specification, release, path.name, scratch, bounded) for path in Listing(release).paths]
         for found in workers.each("check tables and microdata", _inspect_part, parts):
             findings.merge(found)
+        findings.merge(_guarded(inspect_spending, (specification, release, spent), "measurements"))
         findings.merge(_guarded(_inspect_summary, (specification, release, scratch), f"tables/*/{SUMMARY}"))
         for label, inspect, files in (
             ("check estimates", inspect_estimates, estimate_names(release)),
@@ -148,32 +148,13 @@ def _inspect_file(inspect: Callable[[FileJob], Findings], job: FileJob) -> Findi
     return _guarded(inspect, job, job[2])
 
 
-def _inspect_measurements(job: tuple[Specification, Path, str]) -> Findings:
-    specification, path, digest = job
+def _inspect_measurements(job: tuple[Specification, Path, str, Path]) -> Findings:
+    specification, path, digest, spent = job
     findings, place = Findings(), f"measurements/{path.name}"
     if not path.is_file() or sha256(path) != digest:
         findings.add("measurements", 1, [place])
         return findings
-    return _guarded(_inspect_noise, (specification, path), place)
-
-
-def _inspect_noise(job: tuple[Specification, Path]) -> Findings:
-    """Each query's variance is one that the specification's budget gives, for some chain of only children."""
-    specification, path = job
-    keys, names, findings = ["universe", "level", "query", "variance"], specification.hierarchy.names, Findings()
-    with pq.ParquetFile(path, read_dictionary=keys[:3]) as file:
-        rows = file.read(keys, use_threads=False).unify_dictionaries()
-    for row in rows.group_by(keys, use_threads=False).aggregate([]).to_pylist():
-        budget, depth = specification.universe(row["universe"]).budget, names.index(row["level"])
-        chains = range(1, len(names) - depth + 1)
-        spent = (
-            [own for n in chains for query, own in budget.spending(depth, n) if query.name == row["query"]]
-            if budget
-            else []
-        )
-        due = any(math.isclose(row["variance"], noise_for(specification.mechanism, own).variance) for own in spent)
-        findings.add("measurements", not due, [f"{row['query']} in {path.name} does not have the budget's noise"])
-    return findings
+    return _guarded(inspect_noise, (specification, path, spent), place)
 
 
 def _inspect_audit(release: Path) -> Findings:
