@@ -20,6 +20,11 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.{secrets.token_hex(6)}{PARTIAL}")
 
 
+def final_name(partial: Path) -> str:
+    """The name that `partial_path` was given."""
+    return partial.name[1:].rsplit(".", 2)[0]
+
+
 def sync(path: Path) -> None:
     """Force a file's content, or a folder's list of names, onto the disk."""
     if os.name == "nt" and path.is_dir():

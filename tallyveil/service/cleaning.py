@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from tallyveil.atomic import remove_partials
+from tallyveil.atomic import PARTIAL, final_name
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.workspace import Workspace
 
@@ -33,13 +33,22 @@ def clean(workspace: Workspace, dry_run: bool = False) -> Iterator[Cleaned]:
         try:
             with filelock.FileLock(workspace.folder("locks") / f"{run.name}.lock", timeout=0):
                 size = sum(path.stat().st_size for folder in folders for path in folder.rglob("*") if path.is_file())
-                if ledger.is_charged(run.name) and not (run / "drafts").exists():
+                # Draws show a charge too, which a ledger that is waiting to be restored does not.
+                charged = ledger.is_charged(run.name) or (run.parent.name == "runs" and any(run.glob("measurements/*")))
+                if charged and not (run / "drafts").exists():
                     yield Cleaned(run, size, "it was charged and has not finished measuring")
                     continue
-                for folder in () if dry_run else folders:
-                    shutil.rmtree(folder)
                 if not dry_run:
-                    remove_partials(run / "measurements")  # a second draw that a cluster finished late
+                    for folder in folders:
+                        shutil.rmtree(folder)
+                    _remove_second_draws(run / "measurements")
                 yield Cleaned(run, size)
         except filelock.Timeout:
             yield Cleaned(run, 0, "it is running")
+
+
+def _remove_second_draws(measurements: Path) -> None:
+    """A cluster can finish one late. A hidden draw with no file of its real name may be the committed one."""
+    for partial in list(measurements.glob(f".*{PARTIAL}")):
+        if (measurements / final_name(partial)).exists():
+            partial.unlink()

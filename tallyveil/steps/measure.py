@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tallyveil.atomic import PARTIAL, partial_path, sha256, sync
+from tallyveil.atomic import PARTIAL, final_name, partial_path, sha256, sync
 from tallyveil.errors import MeasurementsLost, RecordsRefused
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.inputs.crosstabs import Crosstabs
@@ -126,7 +126,7 @@ def _finish_commits(run: Run) -> Mapping[str, str]:
     """Give committed draws their real names, delete every other draw, and return the commits."""
     committed = run.ledger.commits(run.charge.key)
     for partial in list(run.measurements.glob(f".*{PARTIAL}")):
-        name = partial.name[1:].rsplit(".", 2)[0]
+        name = final_name(partial)
         if name in committed and sha256(partial) == committed[name]:
             partial.replace(run.measurements / name)
         else:
@@ -147,7 +147,7 @@ def _verify(run: Run, workers: Workers) -> Mapping[str, str]:
             f"{len(faulty)} files of measurements in {folder} are missing, damaged or unknown to the ledger, "
             f"such as {faulty[0]}. They are never drawn again, as that would spend the budget twice. Restore "
             "them and the ledger from a backup, or copy them from a published release's measurements folder. "
-            f"Failing that, set `revision = {run.charge.revision + 1}` to measure again as a second charge."
+            f"Failing that, set `{run.charge.setting(run.charge.revision + 1)}` to measure again as a second charge."
         )
     return committed
 

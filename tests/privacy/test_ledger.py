@@ -77,6 +77,15 @@ def test_the_same_records_under_another_name_get_no_fresh_budget(register):
     assert len(register.charges) == 1 and not register.measurements()
 
 
+def test_a_period_is_revised_by_name(register):
+    register.configure(period="2026")
+    register.measure()
+    register.correct_a_record()
+    with pytest.raises(RecordsRefused) as refused:
+        register.measure()
+    assert 'revisions = { "2026" = 2 }' in refused.value.reasons()
+
+
 def test_changed_records_are_refused_until_they_are_a_revision_with_room(register, obey):
     register.measure()
     first, folder = register.measurements(), register.run_folder

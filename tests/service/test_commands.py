@@ -10,7 +10,7 @@ import pytest
 from service.series import deliver, write_register
 
 import tallyveil
-from tallyveil.atomic import sha256
+from tallyveil.atomic import partial_path, sha256
 from tallyveil.spec.config import load_config
 from tallyveil.steps.measure import charge
 from tallyveil.steps.prepare import prepare
@@ -110,3 +110,16 @@ def test_clean_keeps_what_an_interrupted_run_needs(command, made, tmp_path):
         charge(run, Workers())
     assert "has not finished measuring" in command("clean")[1]
     assert run.crosstabs.exists()
+
+
+def test_clean_keeps_a_committed_draw_though_the_ledger_is_lost(command, made, home):
+    shutil.copytree(made / "workspace", home)
+    (run,) = home.glob("runs/*")
+    first, second, *_ = run.glob("measurements/*")
+    committed, late = first.rename(partial_path(first)), shutil.copy(second, partial_path(second))
+    (home / "ledger.sqlite").unlink()
+    (run / "drafts").rename(run / "aside")
+    assert "has not finished measuring" in command("clean")[1]
+    (run / "aside").rename(run / "drafts")
+    assert "Removed" in command("clean")[1]
+    assert committed.exists() and not late.exists()
