@@ -139,6 +139,13 @@ def test_a_bad_query_is_refused(arguments, cause, release, command):
     assert cause in said
 
 
+def test_a_district_spelt_two_ways_is_refused(release, command, tmp_path):
+    (tmp_path / "plan.csv").write_text("geoid,name\n111,North\n112,NORTH\n")
+    status, said = command("query", release, "--file", tmp_path / "plan.csv", "--by", "name")
+    assert status == 2
+    assert 'both "North" and "NORTH"' in said
+
+
 def test_a_release_is_reproduced_from_itself(release, command, tmp_path, home):
     status, said = command("reconcile", release, "--out", tmp_path / "again", "--workers", 1)
     assert status == 0, said

@@ -1,5 +1,6 @@
 """The command line. Commands import their libraries when they run, so that help comes at once."""
 
+import io
 import sys
 
 import typer
@@ -45,6 +46,8 @@ app.command("import-pl")(import_pl)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may be beyond the terminal's encoding
     try:
         app()
     except TallyveilError as error:

@@ -32,7 +32,12 @@ def read_list(hierarchy: Hierarchy, path: Path, column: str | None, by: str | No
         districts.append(tidy(_text(batch.table[by])) if by else pa.repeat("", len(batch.lines)))
         if by and (blank := pc.index(districts[-1], "").as_py()) >= 0:
             raise ConfigError(f"{batch.file}, line {batch.lines[blank]}: {by} is blank. Fill it in, or remove the row.")
-    return pa.table({"geoid": pa.concat_arrays(ids), "district": pa.concat_arrays(districts)})
+    listed = pa.table({"geoid": pa.concat_arrays(ids), "district": pa.concat_arrays(districts)})
+    spelt: dict[str, str] = {}
+    for name in listed["district"].unique().to_pylist():
+        if (other := spelt.setdefault(name.casefold().rstrip("."), name)) != name:
+            raise ConfigError(f'{path} has both "{other}" and "{name}" in {by}. Spell a district one way.')
+    return listed
 
 
 def typed_list(ids: Sequence[str]) -> pa.Table:

@@ -70,8 +70,8 @@ def _index(release: Path, manifest: Manifest, geography: Path) -> None:
             whole = all(len(tree.parents(d, range(own[-1] + 1))) == own[-1] for d, own in enumerate(cuts))
             whole = whole and planned_files(specification, tree) == manifest.measurements.keys()
         except (duckdb.Error, LookupError, ValueError) as error:
-            if is_disk_full(error):
-                raise
+            if is_disk_full(error) or isinstance(error, duckdb.OperationalError | duckdb.InterruptException):
+                raise  # the machine's fault, not the release's
             whole = False
         if not whole:
             raise ConfigError(f"The geography and measurements in {release} do not fit together. Get a fresh copy.")
