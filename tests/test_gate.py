@@ -22,7 +22,7 @@ from tallyveil.geography.tree import Tree
 from tallyveil.outputs import gate
 from tallyveil.outputs.inspection import Findings, check_lines
 from tallyveil.outputs.manifest import Manifest, hash_files
-from tallyveil.outputs.spending import inspect_noise
+from tallyveil.outputs.spending import inspect_noise, inspect_spending
 from tallyveil.parquet import write_file
 from tallyveil.spec.config import config_from, load_config
 from tallyveil.steps import validate as validating
@@ -447,8 +447,10 @@ def test_a_root_that_spends_its_childrens_budget_too_is_stopped(tmp_path, monkey
     assert "persons in 111 are overspent" in (failed.value.report / "report.html").read_text()
 
 
-def test_another_mechanism_than_the_specifications_is_a_finding(draft, tmp_path):
-    path = min(draft.stage.glob("measurements/persons-*"))
-    assert not inspect_noise((draft.specification, path, tmp_path)).counts
-    edited(path.relative_to(draft.stage), {}, mechanism="none")(draft.stage)
-    assert inspect_noise((draft.specification, path, tmp_path)).counts == {"measurements": 1}
+@pytest.mark.parametrize("change", [{}, {"mechanism": "none"}, {"variance": 1.0}, {"geoid": "elsewhere"}], ids=str)
+def test_spending_is_checked_apart_from_the_hashes(change, draft, tmp_path):
+    path, spent = min(draft.stage.glob("measurements/persons-*")), tmp_path / "spent"
+    edited(path.relative_to(draft.stage), {}, **change)(draft.stage)
+    findings = inspect_noise((draft.specification, path, spent))
+    findings.merge(inspect_spending((draft.specification, draft.stage, spent)))
+    assert findings.counts["measurements"] == len(change)

@@ -93,7 +93,8 @@ def run_gate(
         parts = [PartInspection(specification, release, path.name, scratch, bounded) for path in Listing(release).paths]
         for found in workers.each("check tables and microdata", _inspect_part, parts):
             findings.merge(found)
-        findings.merge(_guarded(inspect_spending, (specification, release, spent), "measurements"))
+        if not findings.counts["spine"]:
+            findings.merge(_guarded(inspect_spending, (specification, release, spent), "measurements"))
         findings.merge(_guarded(_inspect_summary, (specification, release, scratch), f"tables/*/{SUMMARY}"))
         for label, inspect, files in (
             ("check estimates", inspect_estimates, estimate_names(release)),

@@ -48,15 +48,18 @@ def inspect_spending(job: tuple[Specification, Path, Path]) -> Findings:
                 levels=specification.hierarchy.names,
                 examples=EXAMPLES,
             )
-            count, leaves = database.execute(text).fetchall()[0]
-            findings.add("measurements", count, [f"{universe.name} in {leaf} are overspent" for leaf in leaves or ()])
+            count, places = database.execute(text).fetchall()[0]
+            findings.add("measurements", count, [f"{universe.name} in {place}" for place in places or ()])
     return findings
 
 
 def _share(
     specification: Specification, universe: str, level: str, query: str, mechanism: str, variance: float
 ) -> float | None:
-    """The share of the universe's budget that buys this noise, for some chain of only children. Else None."""
+    """The share of the universe's budget that buys this noise, for some chain of only children. Else None.
+
+    Laplace noise at an epsilon above 1,200 a query has one variance for every chain, and counts as the shortest.
+    """
     budget, names = specification.universe(universe).budget, specification.hierarchy.names
     if budget is None or mechanism != specification.mechanism.value:
         return None

@@ -38,9 +38,12 @@ class Charge:
     rho: Fraction
     at: str = ""
 
-    def setting(self, revision: int) -> str:
-        """The line of configuration that asks for another revision of this period."""
-        return f"revisions = {{ {json.dumps(self.period)} = {revision} }}" if self.period else f"revision = {revision}"
+    def revising(self, revision: int) -> str:
+        """What to change in the configuration for another revision of this period."""
+        if not self.period:
+            return f"set `revision = {revision}` at the top of the configuration"
+        entry = f"{json.dumps(self.period, ensure_ascii=False)} = {revision}"
+        return f"put `revisions = {{ {entry} }}` at the top of the configuration, keeping any other periods' entries"
 
 
 @dataclass(frozen=True)
@@ -155,7 +158,7 @@ class Ledger:
                     f'"{charge.dataset}" was measured under this period and revision, and its records or spine '
                     "have changed since. To reuse those measurements, restore the earlier input, or move the new "
                     "one away so that the run goes on from what it froze. A corrected input is a second charge: "
-                    f"set `{charge.setting(revision)}` at the top of the configuration.{room}"
+                    f"{charge.revising(revision)}.{room}"
                 )
         if account.limits and charge.rho > account.left:
             raise BudgetRefused(

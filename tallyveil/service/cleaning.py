@@ -1,13 +1,13 @@
 """Remove the confidential cross-tabs that no run needs any more."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
 
-from tallyveil.atomic import PARTIAL, final_name
+from tallyveil.atomic import PARTIAL, final_name, sha256
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.workspace import Workspace
 
@@ -41,14 +41,14 @@ def clean(workspace: Workspace, dry_run: bool = False) -> Iterator[Cleaned]:
                 if not dry_run:
                     for folder in folders:
                         shutil.rmtree(folder)
-                    _remove_second_draws(run / "measurements")
+                    _remove_second_draws(run / "measurements", ledger.commits(run.name))
                 yield Cleaned(run, size)
         except filelock.Timeout:
             yield Cleaned(run, 0, "it is running")
 
 
-def _remove_second_draws(measurements: Path) -> None:
-    """A cluster can finish one late. A hidden draw with no file of its real name may be the committed one."""
+def _remove_second_draws(measurements: Path, committed: Mapping[str, str]) -> None:
+    """A cluster can finish one late. A hidden draw goes only if the ledger shows that another was committed."""
     for partial in list(measurements.glob(f".*{PARTIAL}")):
-        if (measurements / final_name(partial)).exists():
+        if committed.get(final_name(partial)) not in (None, sha256(partial)):
             partial.unlink()

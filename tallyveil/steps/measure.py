@@ -147,7 +147,7 @@ def _verify(run: Run, workers: Workers) -> Mapping[str, str]:
             f"{len(faulty)} files of measurements in {folder} are missing, damaged or unknown to the ledger, "
             f"such as {faulty[0]}. They are never drawn again, as that would spend the budget twice. Restore "
             "them and the ledger from a backup, or copy them from a published release's measurements folder. "
-            f"Failing that, set `{run.charge.setting(run.charge.revision + 1)}` to measure again as a second charge."
+            f"Failing that, measure again as a second charge: {run.charge.revising(run.charge.revision + 1)}."
         )
     return committed
 

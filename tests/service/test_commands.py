@@ -112,14 +112,15 @@ def test_clean_keeps_what_an_interrupted_run_needs(command, made, tmp_path):
     assert run.crosstabs.exists()
 
 
-def test_clean_keeps_a_committed_draw_though_the_ledger_is_lost(command, made, home):
+def test_clean_waits_for_a_lost_ledger_and_tells_a_committed_draw_from_a_second(command, made, home):
     shutil.copytree(made / "workspace", home)
     (run,) = home.glob("runs/*")
-    first, second, *_ = run.glob("measurements/*")
-    committed, late = first.rename(partial_path(first)), shutil.copy(second, partial_path(second))
-    (home / "ledger.sqlite").unlink()
+    first, second, other, *_ = run.glob("measurements/*")
+    committed, late = first.rename(partial_path(first)), shutil.copy(other, partial_path(second))
+    (home / "ledger.sqlite").rename(home / "backup")
     (run / "drafts").rename(run / "aside")
     assert "has not finished measuring" in command("clean")[1]
     (run / "aside").rename(run / "drafts")
+    (home / "backup").replace(home / "ledger.sqlite")
     assert "Removed" in command("clean")[1]
     assert committed.exists() and not late.exists()
