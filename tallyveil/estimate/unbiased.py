@@ -30,7 +30,7 @@ def write_estimates(pooling: Pooling, partition: Partition, final: Estimates, fo
             columns |= {name: value, f"{name}_se": error}
         path = folder / table.name / f"level-{partition.depth:02}-{partition.number:05}.parquet"
         rows = pa.table(columns)
-        # Without nulls and dictionaries, writing takes half the time and the same space.
+        # Without nulls and dictionaries, writing takes half the time, for a fifth more space.
         schema = pa.schema([field.with_nullable(False) for field in rows.schema])
         rows = pa.Table.from_arrays(rows.columns, schema=schema)
         write_file(rows, path, write_statistics=["level", "geoid"], use_dictionary=["level"])
