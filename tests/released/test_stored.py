@@ -1,0 +1,100 @@
+"""What a released version stored opens whole. `make_office.py` says what the archive holds."""
+
+import json
+import shutil
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import tallyveil
+from tallyveil.outputs.manifest import Manifest
+from tallyveil.privacy.ledger import Ledger
+from tallyveil.service.series import Series
+from tallyveil.service.settings import Service
+from tallyveil.survey.spec import load_survey
+from tallyveil.survey.store import CheckedReport, open_store
+
+
+def account():
+    return Ledger(Path("workspace/ledger.sqlite")).account("register")
+
+
+def measurements(release):
+    return Manifest.read(Path(release)).measurements
+
+
+def people(release, level="street"):
+    return tallyveil.read_tables(release, "people", level=level)["people"].set_index("geoid").drop(columns="level")
+
+
+@pytest.mark.parametrize("release", ["releases/2024", "releases/2025"])
+def test_a_release_verifies(office, command, release):
+    status, said = command("verify", release, "--workers", 1)
+    assert status == 0, said
+
+
+def test_a_release_is_read_with_its_intervals(office):
+    truth = pd.read_csv("incoming/2025.csv").street.str.split("-").str[0].value_counts()
+    assert people("releases/2025", "region").iloc[:, 0].to_dict() == truth.to_dict()
+    ends = tallyveil.read_tables("releases/2025", "people", level="street", intervals=True)["people"]
+    counts = people("releases/2025").to_numpy()
+    assert (ends.iloc[:, 2::2].to_numpy() <= counts).all() and (counts <= ends.iloc[:, 3::2].to_numpy()).all()
+
+
+@pytest.mark.parametrize("release", ["releases/2024", "releases/2025"])
+def test_a_release_is_reconciled_again(office, command, release):
+    status, said = command("reconcile", release, "--out", "again", "--workers", 1)
+    assert status == 0, said
+    assert measurements("again") == measurements(release)
+    assert (people("again") - people(release)).abs().mean(axis=None) < 1
+
+
+def test_the_ledger_keeps_its_history(office):
+    assert [(charge.period, charge.rho) for charge in account().charges] == [("2024", 1), ("2025", 1), ("2026", 1)]
+    assert account().left == Fraction(1, 2)
+    with pytest.raises(tallyveil.BudgetRefused):
+        tallyveil.release("register.toml", "releases/2027", period="2027")
+
+
+@pytest.mark.parametrize("input_kept", [True, False])
+def test_a_rerun_is_no_new_charge(office, input_kept):
+    before = account()
+    if not input_kept:
+        shutil.rmtree("incoming")
+    tallyveil.release("register.toml", "again", period="2025")
+    tallyveil.release("register.toml", "unfinished", period="2026")
+    assert measurements("again") == measurements("releases/2025")
+    assert account() == before
+
+
+def test_the_series_goes_on(office):
+    service = Service.load(office / "register.toml")
+    stored, series = Series(replace(service, releases=Path("/srv/office/releases"))), Series(service)
+    assert [(event.outcome, event.period) for event in stored.events()] == [
+        ("approved", "2024"),
+        ("released", "2024"),
+        ("approved", "2025"),
+        ("released", "2025"),
+        ("rejected", "2026"),
+    ]
+    shutil.copyfile(stored.path, series.path)  # a history is named after the folder of releases, which has moved
+    series.catch_up()
+    assert series.events() == stored.events()
+    assert (series.newest().name, series.due()) == ("2025", ["2027"])
+
+
+def test_a_collector_adds_to_its_reports(office, tmp_path):
+    before = Path("collected.csv").read_text()
+    known, new = (CheckedReport("minutes", 1, 1, f"{number:032x}", ("north",)) for number in (1, 401))
+    with open_store(load_survey("survey.toml"), Path("collected.csv"), scratch=tmp_path) as store:
+        store.append([known])
+        store.append([new])
+    after = Path("collected.csv").read_text()
+    assert after.startswith(before) and after.count("\n") == before.count("\n") + 1
+
+
+def test_the_manifest_is_of_version_1(office):
+    assert json.loads(Path("releases/2025/manifest.json").read_text())["format_version"] == 1
