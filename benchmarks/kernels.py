@@ -16,6 +16,7 @@ from typing import Any
 
 from tallyveil.estimate import fit_kernel, models, round_kernel
 from tallyveil.estimate.estimation import PartitionJob
+from tallyveil.estimate.guides import guides
 from tallyveil.estimate.leaves import LeafModel, siblings_of
 from tallyveil.estimate.rounding import build_rounding
 from tallyveil.estimate.splits import splits
@@ -41,22 +42,26 @@ def compare(job: PartitionJob) -> tuple[Counter[str], float]:
         return result
 
     model, worst, warm = LeafModel.read(job.estimation.prior) if job.has_prior else None, 0.0, False
-    for split in splits(job, evidence_for(job)):
+    evidence = evidence_for(job, job.measured())
+    for split in splits(job, evidence, guides(job, evidence)):
         if (problem := split.problem) is None:
             continue
-        if model and (siblings := siblings_of(job.estimation.specification, split)):
+        if model and (siblings := siblings_of(job.estimation.specification, split, evidence)):
             problem = model.aimed(problem, siblings)
-        if not warm and (fitted := fit_kernel.fit(problem.family, None)) is not None:  # load the compiled code
+        problem = replace(problem, family=replace(problem.family, descendants=None))
+        if not warm:  # load the compiled code
+            fitted = fit_kernel.fit(problem.family, None).x
             warm = round_kernel.round_off(build_rounding(problem.family, fitted, problem.codes)) is not None
         sums["families"] += 1
         totals, declined = None, False
         for family in filter(None, (problem.first_pass, problem.family)):
-            fitted = timed("kernel", fit_kernel.fit, family, totals)
+            fitted, certified = timed("kernel", fit_kernel.fit, family, totals)
             reference = timed("pyomo", models.fit, family, totals, "highs")
-            declined |= fitted is None
-            fitted = reference if fitted is None else fitted
-            scale = max(family.objective(reference), family.weight.max(), family.sum_weight.max(initial=0))
-            worst = max(worst, (family.objective(fitted) - family.objective(reference)) / scale)
+            declined |= not certified
+            sums["unfinished"] += reference is None
+            if certified and reference is not None:
+                optimum = family.objective(reference)
+                worst = max(worst, (family.objective(fitted) - optimum) / max(optimum, family.heaviest))
             totals = fitted.sum(axis=1)
         rounding = timed("both", build_rounding, problem.family, fitted, problem.codes)
         ours, theirs = (
@@ -64,7 +69,10 @@ def compare(job: PartitionJob) -> tuple[Counter[str], float]:
             timed("pyomo", models.round_off, rounding, "highs"),
         )
         sums["declined"] += declined or ours is None
-        sums["unequal"] += ours is not None and rounding.cost_of(ours) != rounding.cost_of(theirs)
+        sums["unfinished"] += theirs is None
+        sums["unequal"] += (
+            ours is not None and theirs is not None and rounding.cost_of(ours) != rounding.cost_of(theirs)
+        )
     return sums, worst
 
 
@@ -92,7 +100,8 @@ def main() -> None:
     sums: Counter[str] = sum((own for own, _ in results), Counter())
     kernel, pyomo = sums["kernel"] + sums["both"], sums["pyomo"] + sums["both"]
     print(f"{sums['families']:,} families: kernels {kernel:.2f} s, Pyomo {pyomo:.1f} s, ratio {pyomo / kernel:.0f}")
-    print(f"declined by a kernel: {sums['declined']}; roundings of unequal cost: {sums['unequal']}")
+    print(f"declined by a kernel: {sums['declined']}; by Pyomo: {sums['unfinished']}")
+    print(f"roundings of unequal cost: {sums['unequal']}")
     print(f"the kernel's fit is above Pyomo's by at most {max(worst for _, worst in results):.1e}, relatively")
 
 

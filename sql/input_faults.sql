@@ -9,6 +9,10 @@ WITH faults AS (
 {% else %}
     SELECT '' AS rule, 0 AS origin, '' AS value WHERE false
 {% endif %}
+{% for relation in relations %}
+    UNION ALL
+    SELECT 'too_many_records', arg_max(origin, (n, -origin)), sum(n)::VARCHAR FROM {{ relation }} HAVING sum(n) > {{ most }}
+{% endfor %}
 {% for d in named_ancestors %}
     UNION ALL
     SELECT 'two_parents', max(origin), id

@@ -6,22 +6,27 @@ import json
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tallyveil.errors import ConfigError
 
 PARTIAL = ".partial"
+# A partial name keeps this many characters of its final one, so that it fits wherever that does.
+NAME_KEPT = 50
+# No path within a release is longer, in bytes.
+LONGEST_INSIDE = 280
 
 
 def partial_path(path: Path) -> Path:
     """A hidden, unique name beside `path`, which no reader looks at."""
-    return path.with_name(f".{path.name}.{secrets.token_hex(6)}{PARTIAL}")
+    return path.with_name(f".{path.name[:NAME_KEPT]}.{secrets.token_hex(6)}{PARTIAL}")
 
 
 def final_name(partial: Path) -> str:
-    """The name that `partial_path` was given."""
+    """The name that `partial_path` was given, if it is a short one."""
     return partial.name[1:].rsplit(".", 2)[0]
 
 
@@ -61,6 +66,13 @@ def require_new(path: Path) -> None:
     parent = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
     if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
         raise ConfigError(f"{path} cannot be made: {parent} is not a writable folder. Choose another --out.")
+    try:
+        _try_names(parent, path.absolute())
+    except (OSError, ValueError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        reason = getattr(error, "strerror", None) or error
+        raise ConfigError(f"{str(path)!r} cannot be made: {reason}. Choose another --out.") from None
 
 
 @contextmanager
@@ -120,6 +132,16 @@ def remove_partials(folder: Path) -> None:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _try_names(parent: Path, path: Path) -> None:
+    """Only the file system knows which names it takes, so make each missing one in a folder that is thrown away."""
+    with tempfile.TemporaryDirectory(PARTIAL, ".", parent) as trial:
+        for name in {*path.relative_to(parent).parts} - {".."} | {path.name}:
+            Path(trial, name).mkdir()
+            Path(trial, name).rmdir()
+    with suppress(FileNotFoundError):  # the whole path has a limit too
+        path.joinpath(*"x" * (LONGEST_INSIDE // 2)).lstat()
 
 
 def _set_aside(path: Path) -> Path:

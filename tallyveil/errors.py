@@ -68,6 +68,12 @@ class MeasurementsLost(TallyveilError):
     exit_status = 3
 
 
+class LedgerDamaged(TallyveilError):
+    """The ledger no longer says what has been spent, or what may be."""
+
+    exit_status = 3
+
+
 class GateFailed(TallyveilError):
     """A check on the release failed, so nothing was published. `report` is the folder that says more."""
 
@@ -90,7 +96,3 @@ class DiskFull(TallyveilError):
             f"The disk is full (the workspace is {self.args[0]}). Free some space and run the same command "
             "again: it resumes, with the same measurements and no second charge."
         )
-
-
-class SolverFailed(TallyveilError):
-    """No solver found a family's optimum."""

@@ -30,7 +30,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import tallyveil
-from tallyveil.errors import SolverFailed
+from tallyveil.errors import GateFailed
 from tallyveil.estimate.limits import Rules
 from tallyveil.options import ESTIMATORS, SOLVERS
 
@@ -174,7 +174,7 @@ def test_the_nation_leaves_every_state_a_split_of_its_residence_types(method, tm
 
 def test_without_its_descendants_that_nation_cannot_be_split(tmp_path, monkeypatch):
     monkeypatch.setattr(Rules, "descendants", lambda *arguments: None)
-    with pytest.raises(SolverFailed):
+    with pytest.raises(GateFailed):
         checked_release(
             Census(DISJOINT_TYPES, TINY, types=5), tmp_path, ("bureau", "pyomo"), SEED_THAT_NEEDS_DESCENDANTS
         )

@@ -14,8 +14,10 @@ Period = Annotated[str | None, typer.Option(metavar="NAME", help="The period, in
 def check(config: ConfigFile, period: Period = None) -> None:
     """Read and check the input, and say what was understood. Spends nothing."""
     from tallyveil.spec.config import load_config
+    from tallyveil.spec.limits import require_computable_noise
 
     loaded = load_config(config, period, draft=True)
+    require_computable_noise(loaded.specification)
     from tallyveil.inputs.summary import check_input
     from tallyveil.workspace import Workspace
 

@@ -14,19 +14,20 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
+import scipy.sparse as sp
 
-from tallyveil.arrays import Bools, Floats, Ints
+from tallyveil.arrays import Bools, Floats, Ints, Sparse
 from tallyveil.compiled import compiled
 from tallyveil.estimate.evidence import margins_of
 from tallyveil.spec.specification import Universe
 from tallyveil.spec.tables import Table
 
-# Beyond this block size, pooling first ignores structural zeros and then leaves out the queries on recodes.
-# Either costs a little precision, and no bias.
-LARGEST_BLOCK = 128
-# An unmeasured direction has this many times the variance of the least precise measurement.
-# More would lose digits, and less would pull large counts toward zero.
+# Beyond this block size, or this many numbers in all the blocks, pooling first ignores structural zeros and then
+# leaves out the queries on recodes. Either costs a little precision, and no bias.
+LARGEST_BLOCK, LARGEST_COVARIANCE = 128, 1 << 20
+# An unmeasured direction has this many times the variance of the least precise measurement. More would lose digits.
 DIFFUSE = 1e7
+VALUES_AT_ONCE = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +143,8 @@ class Basis:
     def line_variances(self, covariance: Floats, table: Table) -> Floats:
         """Areas by the table's lines."""
         flat = covariance.reshape(len(covariance), -1)
-        return np.maximum(flat @ _line_forms(self, table), 0)
+        variances: Floats = np.maximum(flat @ _line_forms(self, table), 0)
+        return variances
 
 
 @cache
@@ -154,8 +156,9 @@ def basis_of(universe: Universe) -> Basis:
     allowed = universe.allowed.reshape(domain.shape)
     ruled = {a for a in range(allowed.ndim) if (allowed.any(axis=a) != allowed.all(axis=a)).any()}
     for blocked in (typed | recoded | ruled, typed | recoded):
-        if math.prod(domain.shape[a] for a in blocked) <= LARGEST_BLOCK:
-            return Basis(universe, tuple(sorted(blocked)))
+        basis = Basis(universe, tuple(sorted(blocked)))
+        if basis.size <= LARGEST_BLOCK and math.prod(basis.shape) <= LARGEST_COVARIANCE:
+            return basis
     return Basis(universe, tuple(typed))
 
 
@@ -166,13 +169,40 @@ def measured(covariance: Floats, precision: Floats) -> Floats:
     return symmetric
 
 
-def total_known(covariance: Floats) -> tuple[Floats, Floats]:
-    """The covariance once the total is known, and each block position's share of the total's correction."""
-    toward = covariance[:, 0].sum(axis=2)
-    share = toward / toward.sum(axis=1, keepdims=True)
-    after = covariance.copy()
-    after[:, 0] -= share[:, :, None] * toward[:, None, :]
-    return after, share
+def measured_root(covariance: Floats, precision: Floats) -> Floats:
+    """S such that S S' is `measured`. It is slower, and keeps its digits where diffuse and known directions mix."""
+    prior, gain = _root(covariance), _root(precision)
+    identity = np.broadcast_to(np.eye(prior.shape[-1]), prior.shape)
+    upper = np.linalg.qr(np.concatenate([identity, gain.swapaxes(-1, -2) @ prior], axis=-2), mode="r")
+    root: Floats = prior @ np.linalg.inv(upper)
+    return root
+
+
+def total_known(covariance: Floats) -> Floats:
+    """The covariance once the total is known."""
+    toward, after = covariance[:, 0].sum(axis=2), covariance.copy()
+    after[:, 0] -= (toward / toward.sum(axis=1, keepdims=True))[:, :, None] * toward[:, None, :]
+    return after
+
+
+def total_known_root(root: Floats) -> tuple[Floats, Floats]:
+    """`total_known` for a root, and each block position's share of the total's correction."""
+    along, after = root[:, 0].sum(axis=1, keepdims=True), root.copy()
+    # A total whose variance is lost in rounding error is shared in proportion to the variances.
+    floor = 1e-15 * (root[:, 0] ** 2).sum(axis=2, keepdims=True)
+    toward = root[:, 0] @ along.swapaxes(1, 2) + floor
+    share = toward / np.maximum(toward.sum(axis=1, keepdims=True), 1e-300)
+    after[:, 0] -= share @ along
+    return after, share[:, :, 0]
+
+
+def _root(matrix: Floats) -> Floats:
+    """The symmetric root. Eigenvalues that are only rounding error count as zero, and rows of zeros stay exactly so."""
+    values, vectors = np.linalg.eigh(matrix)
+    values = np.where(values > 2e-15 * values[..., -1:], values, 0)
+    used = matrix.any(axis=-1, keepdims=True)
+    root: Floats = (vectors * np.sqrt(values)[..., None, :] * used) @ (vectors * used).swapaxes(-1, -2)
+    return root
 
 
 def given_parent(own: Floats, family: Floats, family_inverse: Floats, parent: Floats) -> Floats:
@@ -188,12 +218,22 @@ def given_parent(own: Floats, family: Floats, family_inverse: Floats, parent: Fl
 
 
 @cache
-def _line_forms(basis: Basis, table: Table) -> Floats:
-    """For each line, the weights that turn a flattened covariance into its variance."""
-    lines = table.matrix.T.toarray().astype(float).reshape(-1, basis.universe.cells_per_type)
-    rotated = basis.rotate(lines).reshape(len(table.lines), basis.size, -1)
-    parts = [rotated[:, :, basis.component == s] for s in range(basis.shape[0])]
-    return np.stack([part @ part.swapaxes(1, 2) for part in parts], axis=1).reshape(len(table.lines), -1).T.copy()
+def _line_forms(basis: Basis, table: Table) -> Sparse:
+    """A flattened covariance by the lines: the weights that turn it into each line's variance."""
+    by_line, area = table.matrix.T.tocsr(), basis.size**2
+    order = np.argsort(basis.component, kind="stable")
+    coordinates = np.split(order, np.searchsorted(basis.component[order], np.arange(1, basis.shape[0])))
+    step, entries = max(VALUES_AT_ONCE // max(table.cell_count, area), 1), []
+    for first in range(0, len(table.lines), step):
+        lines = by_line[first : first + step].toarray().astype(float)
+        rotated = basis.rotate(lines.reshape(-1, basis.universe.cells_per_type)).reshape(len(lines), basis.size, -1)
+        for component in np.unique(basis.component[np.abs(rotated).max(axis=(0, 1)) > 1e-9]):
+            part = rotated[:, :, coordinates[component]]
+            forms = (part @ part.swapaxes(1, 2)).reshape(len(lines), area)
+            line, place = np.nonzero(np.abs(forms) > 1e-18)
+            entries.append((forms[line, place], component * area + place, first + line))
+    values, *where = map(np.concatenate, zip(*entries, strict=True))
+    return sp.csr_array((values, tuple(where)), shape=(math.prod(basis.shape), len(table.lines)))
 
 
 @compiled

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tallyveil.estimate.evidence import Evidence, measured_evidence
+from tallyveil.estimate.limits import Rules
 from tallyveil.estimate.pooling import Pooling
 from tallyveil.estimate.solution import Solution
 from tallyveil.geography.tree import Partition, Tree
@@ -66,6 +67,12 @@ class PartitionJob:
     def pooling(self) -> Pooling:
         estimation = self.estimation
         return Pooling(estimation.specification, self.universe, estimation.tree, estimation.folder / "pooling")
+
+    @property
+    def rules(self) -> Rules:
+        estimation = self.estimation
+        occupancy = estimation.occupancy if estimation.occupancy.exists() else None
+        return Rules(estimation.specification, self.universe, estimation.tree, occupancy)
 
     def measured(self) -> Evidence:
         return measured_evidence(self.universe, self.estimation.tree, self.partition, self.estimation.measurements)

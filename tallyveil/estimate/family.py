@@ -1,17 +1,26 @@
 """One family's problem: split a parent's cells among its children, as near as possible to the evidence."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
-from tallyveil.arrays import Bools, Floats, Ints, indicator
+from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.compiled import compiled
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.limits import Descendants, Limits
 
-# The weight that settles cells which no query measures alone, as a share of the lightest measurement's.
-TIE_BREAK = 1e-2
+# A cell with no weight is tied to its last value by this share of its child's lightest weight, and the fit is
+# repeated until it stops moving. The tether then pulls no more, so it only chooses among equally good fits.
+TETHER, MOST_TETHERS = 0.02, 200
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """A child's descendants need at least so many of its people in a set of classes."""
+
+    child: int
+    classes: Bools
+    least: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,8 +28,9 @@ class Family:
     """Arrays are children by cells, or children by sums. Cells that are zero in the parent are left out.
 
     Minimise  sum weight (x - target)^2 + sum sum_weight (the sum's x - sum_target)^2
-    over x >= 0 that adds to `parent` and keeps `limits`. The root has one child and no parent.
-    Sum s is over the cells `members[starts[s]:starts[s + 1]]`.
+    over x >= 0 that adds to `parent` and keeps `limits` and `cuts`. The root has one child and no parent.
+    Sum s is over the cells `members[starts[s]:starts[s + 1]]`. Among equally good fits, the cells with no weight
+    stay near their targets.
     """
 
     parent: Ints | None
@@ -33,11 +43,25 @@ class Family:
     sum_weight: Floats
     limits: Limits
     descendants: Descendants | None = None
+    cuts: tuple[Cut, ...] = ()
 
     @property
     def open(self) -> Bools:
         """Which children can have anybody in which cells."""
         return self.limits.high[:, self.classes] > 0
+
+    @property
+    def heaviest(self) -> float:
+        return float(max(self.weight.max(), self.sum_weight.max(initial=0))) or 1.0
+
+    @property
+    def tether(self) -> Floats:
+        """The weight that ties each cell to its last value: zero where it has one of its own."""
+        if self.weight.all():
+            return np.zeros_like(self.weight)
+        weights = np.hstack([self.weight, self.sum_weight])
+        lightest = np.where(weights > 0, weights, self.heaviest).min(axis=1, keepdims=True)
+        return np.where((self.weight == 0) & self.open, TETHER * lightest, 0.0)
 
     def sums(self, x: Floats) -> Floats:
         return np.add.reduceat(x[:, self.members], self.starts[:-1], axis=1) if len(self.members) else x[:, :0]
@@ -61,7 +85,9 @@ class Family:
         nothing = np.zeros((len(target), len(classes)))
         starts, members = np.array([0, len(classes)]), np.arange(len(classes))
         sums = np.array(target).reshape(-1, 1), np.array(weight).reshape(-1, 1)
-        return Family(parent, classes, nothing, nothing, starts, members, *sums, self.limits, self.descendants)
+        shares = (self.limits.high[:, classes] > 0) * (1.0 if parent is None else parent)
+        start = shares * np.maximum(sums[0], 0) / np.maximum(shares.sum(axis=1, keepdims=True), 1)
+        return Family(parent, classes, start, nothing, starts, members, *sums, self.limits)
 
 
 def build_family(
@@ -71,49 +97,17 @@ def build_family(
     parent: Ints | None,
     classes: Ints,
     limits: Limits,
-    descendants: Descendants | None,
+    descendants: Descendants | None = None,
+    guide: Floats | None = None,
 ) -> Family:
-    """The problem for some consecutive areas of a partition, over the given cells."""
+    """The problem for some consecutive areas of a partition, over the given cells. `guide` settles its ties."""
     starts, members, terms = _merge_sums(evidence.margins.answer, cells, evidence.sums.shape[1])
     own = evidence.sums[children], evidence.sum_weight[children], evidence.slot[children]
     target, weight = _gather(*own, evidence.cells, evidence.cell_weight, cells, terms, len(starts) - 1)
     m = len(cells)
-    arrays = (
-        target[:, :m].copy(),
-        weight[:, :m].copy(),
-        starts,
-        members,
-        target[:, m:].copy(),
-        weight[:, m:].copy(),
-    )
-    family = Family(parent, classes, *arrays, limits, descendants)
-    if _weigh_fixed_cells(family.target, family.weight, classes, limits.low, limits.high):
-        return family
-    return _break_ties(family)
-
-
-def _break_ties(family: Family) -> Family:
-    """Where margins alone are measured, many answers fit alike. Prefer the one most like the parent.
-
-    The light extra term is centred on a point that fits the measurements, so it does not bias them.
-    """
-    n, m = family.target.shape
-    sums = sp.csr_array((np.ones(len(family.members)), family.members, family.starts), (len(family.starts) - 1, m))
-    alone = np.flatnonzero(family.weight.any(axis=0))
-    design = sp.vstack([sums, indicator(alone, m)]).tocsr()
-    targets = np.hstack([family.sum_target, family.target[:, alone]])
-    weights = np.hstack([family.sum_weight, family.weight[:, alone]])
-    shares = np.ones(m) if family.parent is None else family.parent.astype(float)
-    centre = np.outer(np.full(n, 0 if family.parent is None else 1 / n), shares)
-    if weights.any():
-        root = np.sqrt(weights.mean(axis=0))
-        gram = (design * shares @ design.T).toarray() * np.outer(root, root)
-        inverse = np.linalg.pinv(gram, rcond=1e-12, hermitian=True) * np.outer(root, root)
-        centre += (targets - centre @ design.T) @ inverse @ design * shares
-    light = TIE_BREAK * weights[weights > 0].min() if weights.any() else 1.0
-    unmeasured = family.weight == 0
-    target, weight = np.where(unmeasured, centre, family.target), np.where(unmeasured, light, family.weight)
-    return replace(family, target=target, weight=weight)
+    of_cells = target[:, :m].copy() if guide is None else np.where(weight[:, :m] > 0, target[:, :m], guide)
+    of_sums = target[:, m:].copy(), weight[:, m:].copy()
+    return Family(parent, classes, of_cells, weight[:, :m].copy(), starts, members, *of_sums, limits, descendants)
 
 
 @compiled
@@ -194,21 +188,6 @@ def _gather(
             if weight[i, column] > 0:
                 target[i, column] /= weight[i, column]
     return target, weight
-
-
-@compiled
-def _weigh_fixed_cells(target: Floats, weight: Floats, classes: Ints, low: Ints, high: Ints) -> bool:
-    """Give unmeasured cells that the limits fix their one value as target. True if all now have a weight."""
-    cells_in_class = np.bincount(classes)
-    heaviest, complete = weight.max(), True
-    for i in range(len(target)):
-        for c, k in enumerate(classes):
-            if weight[i, c] == 0:
-                if high[i, k] == 0 or (low[i, k] == high[i, k] and cells_in_class[k] == 1):
-                    target[i, c], weight[i, c] = low[i, k], heaviest if heaviest > 0 else 1.0
-                else:
-                    complete = False
-    return complete
 
 
 @compiled

@@ -1,78 +1,81 @@
-"""The fit of `models.fit_model`, compiled. An answer is given only with a certificate of optimality."""
+"""The fit of `models.fit_model`, compiled, with a certificate of optimality."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.compiled import compiled
 from tallyveil.estimate.dual_ascent import Rows, ascend
-from tallyveil.estimate.family import Family
+from tallyveil.estimate.family import MOST_TETHERS, Family
 
 # The largest duality gap accepted, relative to the objective (or to the heaviest weight, if that is more).
 GAP = 1e-7
-# Cells with no weight of their own are tied this lightly to their last values, until they stop moving.
-TETHER, MOST_TETHERS = 0.02, 200
+# Where the ascent stalls, every cell is tethered, at first as firmly as the heaviest weight, and then this much less.
+LOOSENING = 0.25
 
 
-def fit(family: Family, totals: Floats | None) -> Floats | None:
-    """The optimum, or None where it cannot be certified."""
-    if family.descendants is not None:
-        return None
-    limits, none = family.limits, np.zeros(0)
+class Fit(NamedTuple):
+    """With no certificate, `x` is the last point reached, and may break the rules."""
+
+    x: Floats
+    certified: bool
+
+
+class Cuts(NamedTuple):
+    child: Ints
+    classes: Bools
+    least: Floats
+
+
+def fit(family: Family, totals: Floats | None) -> Fit:
+    """The family's descendants count only through its cuts."""
+    limits, none, heaviest = family.limits, np.zeros(0), family.heaviest
     held = limits.total if limits.total is not None else totals if totals is not None else none
     parent = none if family.parent is None else family.parent
-    x, certified = _fit(
-        parent.astype(np.float64),
-        held.astype(np.float64),
-        family.classes,
-        limits.low,
-        limits.high,
-        family.target,
-        family.weight,
-        family.starts,
-        family.members,
-        family.sum_target,
-        family.sum_weight,
+    cuts = Cuts(
+        np.array([cut.child for cut in family.cuts], np.int64),
+        np.array([cut.classes for cut in family.cuts], bool).reshape(-1, limits.low.shape[1]),
+        np.array([cut.least for cut in family.cuts], float),
     )
-    return x if certified and family.violation(x, totals) < 1e-2 else None
+    rules = parent.astype(np.float64), held.astype(np.float64), family.classes, limits.low, limits.high, cuts
+    rows = _rows(*rules, family.starts, family.members, family.sum_target, family.sum_weight / heaviest)
+    is_open = family.open
+    target, weight = np.where(is_open, family.target, 0.0), np.where(is_open, family.weight / heaviest, 1.0)
+    cells = target.ravel(), weight.ravel(), family.tether.ravel() / heaviest
+    for firmness in (0.0, 1.0):
+        x, certified = _fit(rows, *cells, firmness, not family.weight.any())
+        if certified and family.violation(x.reshape(target.shape), totals) < 1e-2:
+            return Fit(x.reshape(target.shape), True)
+    return Fit(x.reshape(target.shape), False)
 
 
 @compiled
 def _fit(
-    parent: Floats,
-    totals: Floats,
-    classes: Ints,
-    low: Ints,
-    high: Ints,
-    target: Floats,
-    weight: Floats,
-    starts: Ints,
-    members: Ints,
-    sum_target: Floats,
-    sum_weight: Floats,
+    rows: Rows, target: Floats, weight: Floats, tether: Floats, firmness: float, exact: bool
 ) -> tuple[Floats, bool]:
-    n, m = target.shape
-    heaviest = max(weight.max(), sum_weight.max() if sum_weight.size else 0.0)
-    rows = _rows(parent, totals, classes, low, high, starts, members, sum_target, sum_weight / heaviest)
-    centre, spread, price = target.ravel().copy(), heaviest / weight.ravel(), np.zeros(len(rows.low))
-    first_pass = not weight.any()
-    for i in range(n):
-        for c in range(m):
-            if high[i, classes[c]] == 0:
-                centre[i * m + c], spread[i * m + c] = 0.0, 1.0
-            elif first_pass:
-                spread[i * m + c] = heaviest / (TETHER * sum_weight[i, 0])
-    size = max(np.abs(centre).max(), np.abs(rows.low).max() if len(price) else 0.0)
+    """The proximal point method: each round adds tether x (x - the last x)^2 to the objective.
+
+    `firmness` adds to every tether until it falls under the weights. The rounds then start near the optimum.
+    """
+    size = max(np.abs(target).max(), np.abs(rows.low).max() if len(rows.low) else 0.0)
     # A first pass's totals become constraints of the second, so they are found the more exactly.
-    tolerance = 1e-10 + 2e-14 * size if first_pass else 2e-8 + 2e-12 * size
-    x, gap = ascend(rows, centre, spread, price, tolerance)
-    for _ in range(MOST_TETHERS if first_pass else 0):
-        if gap == np.inf or np.abs(x - centre).max() <= 100 * tolerance:
-            break
-        centre = x
+    tolerance = 1e-10 + 2e-14 * size if exact else 2e-8 + 2e-13 * size
+    x, price, lightest, failures = np.maximum(target, 0.0), np.zeros(len(rows.low)), (weight + tether).min(), 0
+    for _ in range(MOST_TETHERS):
+        last, tie = x, tether + firmness
+        spread = 1 / (weight + tie)
+        centre = target + tie * spread * (last - target)
         x, gap = ascend(rows, centre, spread, price, tolerance)
-    settled = not first_pass or np.abs(x - centre).max() <= 100 * tolerance
-    objective = ((x - centre) ** 2 / spread).sum() / 2 + (rows.slack * price**2).sum() / 2
-    return x.reshape(n, m), settled and gap <= GAP * max(objective, 1.0) + 1e-14 * size * np.abs(price).sum()
+        if gap == np.inf:
+            failures += 1
+            if firmness == 0 or failures > 3:
+                return (last if firmness else x), False
+        elif firmness == 0 and (np.abs(x - last) * (tether > 0)).max() <= 100 * tolerance:
+            objective = ((x - centre) ** 2 / spread).sum() / 2 + (rows.slack * price**2).sum() / 2
+            return x, gap <= GAP * max(objective, 1.0) + 1e-14 * size * np.abs(price).sum()
+        firmness = firmness * LOOSENING if firmness > lightest else 0.0
+    return x, False
 
 
 @compiled
@@ -82,6 +85,7 @@ def _rows(
     classes: Ints,
     low: Ints,
     high: Ints,
+    cuts: Cuts,
     starts: Ints,
     members: Ints,
     sum_target: Floats,
@@ -89,10 +93,10 @@ def _rows(
 ) -> Rows:
     """Every measured sum and constraint, over the open entries. Entry i * m + c is child i's cell c."""
     (n, kinds), m, sums = low.shape, len(classes), len(starts) - 1
-    most = n * (sums + kinds + 1) + m
+    most = n * (sums + kinds + 1) + m + len(cuts.least)
     rows = Rows(
         np.zeros(most + 1, np.int64),
-        np.empty(n * (len(members) + 3 * m), np.uint32),
+        np.empty(n * (len(members) + 3 * m) + m * len(cuts.least), np.uint32),
         np.empty(most),
         np.empty(most),
         np.empty(most),
@@ -112,6 +116,9 @@ def _rows(
                 count = _add(rows, count, i * m, own, is_open, float(low[i, k]), float(high[i, k]), 0.0)
         if len(totals):
             count = _add(rows, count, i * m, everyone, is_open, totals[i], totals[i], 0.0)
+    for j in range(len(cuts.least)):
+        own = np.flatnonzero(cuts.classes[j][classes])
+        count = _add(rows, count, cuts.child[j] * m, own, is_open, cuts.least[j], np.inf, 0.0)
     for c in range(len(parent)):
         count = _add(rows, count, c, column, is_open, parent[c], parent[c], 0.0)
     entries = rows.entries[: rows.starts[count]]

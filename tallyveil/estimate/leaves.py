@@ -1,4 +1,4 @@
-"""Put the prior to work: learn it once from a sample of families, and then aim each family's fit by it."""
+"""Learn the leaves' prior once, from a sample of families, and then aim each family's fit at its posterior."""
 
 import json
 import math
@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tallyveil.arrays import Floats, Ints
+from tallyveil.arrays import Bools, Floats, Ints
 from tallyveil.atomic import write_json
-from tallyveil.estimate import posterior, prior, spread
+from tallyveil.estimate import empties, posterior, prior, spread
 from tallyveil.estimate.estimation import Estimation, PartitionJob
+from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.learning import learn
-from tallyveil.estimate.posterior import Belief, Observed
+from tallyveil.estimate.posterior import Belief, Observed, Summary
 from tallyveil.estimate.prior import Siblings, Stage
 from tallyveil.estimate.solver import Problem
 from tallyveil.estimate.splits import Split, splits
@@ -26,45 +27,80 @@ from tallyveil.workers import Workers
 SAMPLED_COUNTS, SAMPLED_PARTITIONS, LEARNING_COUNTS = 600_000, 24, 120_000
 # Noise of less variance is nearly always zero, and a prior has nothing to add.
 LEAST_VARIANCE = 0.05
+COEFFICIENTS = ("score", "shape", "empty")
 # Added to a posterior variance, so that no count is too firm for the fit to move.
 SLACK = 0.02
+LEAST_SIZE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Both stages, and the caution against filling zeros."""
+
+    first: Stage
+    second: Stage
+    caution: float = 0.0
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Prior":
+        first, second = (
+            Stage(**{key: np.array(s[key]) for key in COEFFICIENTS}, tail=s["tail"]) for s in stored["stages"]
+        )
+        return cls(first, second, stored["caution"])
+
+    def as_json(self) -> dict[str, Any]:
+        stages = [
+            {key: getattr(stage, key).tolist() for key in COEFFICIENTS} | {"tail": stage.tail}
+            for stage in (self.first, self.second)
+        ]
+        return {"stages": stages, "caution": self.caution}
+
+    def belief(self, siblings: Siblings) -> Belief:
+        return prior.belief(siblings, prior.second_features(siblings, self.first), self.second)
+
+    def summary(self, siblings: Siblings) -> Summary:
+        return posterior.summarise(siblings.observed, siblings.parent, self.belief(siblings), self.caution)
+
+    def cautious(self, families: list[Siblings], allowance: float) -> "Prior":
+        return replace(self, caution=empties.calibrate([(own, self.belief(own)) for own in families], allowance))
 
 
 @dataclass(frozen=True, eq=False)
 class LeafModel:
-    first: Stage
-    second: Stage
+    """The prior of the totals is for leaves whose sizes nothing public gives."""
+
+    cells: Prior
+    totals: Prior | None
     strength: float
 
     @classmethod
     def read(cls, path: Path) -> "LeafModel | None":
         if (stored := json.loads(path.read_bytes())) is None:
             return None
-        first, second = (Stage(np.array(s["score"]), np.array(s["shape"]), s["tail"]) for s in stored["stages"])
-        return cls(first, second, stored["strength"])
+        return cls(Prior.from_json(stored), stored["totals"] and Prior.from_json(stored["totals"]), stored["strength"])
 
     def as_json(self) -> dict[str, Any]:
-        stages = [
-            {"score": s.score.tolist(), "shape": s.shape.tolist(), "tail": s.tail} for s in (self.first, self.second)
-        ]
-        return {"stages": stages, "strength": self.strength}
+        return self.cells.as_json() | {"totals": self.totals and self.totals.as_json(), "strength": self.strength}
 
-    def belief(self, siblings: Siblings) -> Belief:
-        return prior.belief(siblings, prior.second_features(siblings, self.first), self.second)
+    def summary(self, siblings: Siblings) -> Summary:
+        siblings, empty = _sized(siblings, self.totals)
+        summary = self.cells.summary(siblings)
+        return summary if empty is None else empties.emptied(summary, siblings.parent, empty)
 
     def aimed(self, problem: Problem, siblings: Siblings) -> Problem:
         """The problem with the posterior in place of the cells' measurements. Measured sums stay as they are."""
-        summary = posterior.summarise(siblings.observed, siblings.parent, self.belief(siblings))
+        summary = self.summary(siblings)
         return _retargeted(
             problem, spread.push(summary, siblings.parent, siblings.kinds, self.strength), summary.variance
         )
 
     def drawn(self, problem: Problem, siblings: Siblings, random: np.random.Generator) -> Problem:
         """The problem whose answer is a draw from the posterior, mended to keep every rule."""
-        return _retargeted(problem, *posterior.draw(siblings.observed, siblings.parent, self.belief(siblings), random))
+        belief = self.cells.belief(_sized(siblings, self.totals)[0])
+        return _retargeted(problem, *posterior.draw(siblings.observed, siblings.parent, belief, random))
 
 
-def siblings_of(specification: Specification, split: Split) -> Siblings | None:
+def siblings_of(specification: Specification, split: Split, evidence: Evidence) -> Siblings | None:
     """None where the family has nothing for a prior to settle."""
     universe, residence = specification.persons, specification.residence
     if split.problem is None or not _measures_cells(universe):
@@ -77,13 +113,19 @@ def siblings_of(specification: Specification, split: Split) -> Siblings | None:
     sizes = split.units.take(types, axis=1).astype(float)
     if family.limits.total is not None and universe.types == 1:
         sizes[:] = family.limits.total[:, None]
+    laplace, parent, totals = specification.mechanism is Mechanism.LAPLACE, split.parent.astype(float), None
+    observed = Observed(np.where(is_open, family.target, 0.0).copy(), variance, laplace)
+    if not residence and family.limits.total is None:
+        answer = evidence.margins.answer[:, split.cells]
+        totals = empties.measured_totals(observed, parent, evidence, split.children, answer)
     return Siblings(
-        Observed(np.where(is_open, family.target, 0.0).copy(), variance, specification.mechanism is Mechanism.LAPLACE),
-        split.parent.astype(float),
+        observed,
+        parent,
         sizes,
         (residence.least[types] > 0).astype(float) if residence else np.zeros(len(types)),
         prior.groupings(universe).take(split.cells, axis=1),
         np.unique(_kinds(universe)[split.cells], return_inverse=True)[1],
+        totals,
     )
 
 
@@ -100,23 +142,33 @@ def learn_model(estimation: Estimation, workers: Workers) -> None:
 
 
 def model_of(families: list[Siblings]) -> LeafModel:
-    counts = sum(siblings.units.size for siblings in families)
-    model = LeafModel(*learn(families[:: math.ceil(counts / LEARNING_COUNTS)]), 0.0)
+    step, totals = math.ceil(sum(siblings.units.size for siblings in families) / LEARNING_COUNTS), None
+    if families[0].totals is not None:
+        whole = [empties.totals_of(siblings) for siblings in families]
+        whole = whole[:: math.ceil(sum(siblings.units.size for siblings in whole) / LEARNING_COUNTS)]
+        totals = Prior(*learn(whole)).cautious(whole, 0.0)
+    sized = [_sized(siblings, totals)[0] for siblings in families]
+    cells = Prior(*learn(sized[::step]))
+    model = LeafModel(cells.cautious(sized[::step], empties.CELL_ALLOWANCE) if totals else cells, totals, 0.0)
     posteriors = [
-        (
-            siblings,
-            prior.belief(siblings, prior.first_features(siblings), model.first).mean,
-            posterior.summarise(siblings.observed, siblings.parent, model.belief(siblings)),
-        )
-        for siblings in families
+        (own, prior.belief(own, prior.first_features(own), cells.first).mean, model.summary(siblings))
+        for siblings, own in zip(families, sized, strict=True)
     ]
     return replace(model, strength=spread.calibrate(posteriors))
 
 
+def _sized(siblings: Siblings, totals: Prior | None) -> tuple[Siblings, Bools | None]:
+    """Where the totals have a prior: the leaves with its posterior means as their units, and which are to be empty."""
+    if totals is None:
+        return siblings, None
+    summary = totals.summary(empties.totals_of(siblings))
+    return replace(siblings, units=np.repeat(summary.mean + LEAST_SIZE, len(siblings.parent), 1)), summary.median == 0
+
+
 def _sample(job: tuple[PartitionJob, int]) -> tuple[int, list[Siblings]]:
     partition, quota = job
-    specification = partition.estimation.specification
-    found = [s for split in splits(partition, partition.measured()) if (s := siblings_of(specification, split))]
+    specification, evidence = partition.estimation.specification, partition.measured()
+    found = [s for split in splits(partition, evidence) if (s := siblings_of(specification, split, evidence))]
     found = [_thinned(siblings, math.ceil(siblings.units.size / LEARNING_COUNTS)) for siblings in found]
     return partition.partition.number, found[:: max(math.ceil(sum(s.units.size for s in found) / quota), 1)]
 
@@ -125,10 +177,13 @@ def _thinned(siblings: Siblings, step: int) -> Siblings:
     """Every so many children of a huge family, with their likely part of the parent."""
     if step == 1 or len(siblings.units) < 50 * step:
         return siblings
-    value, variance, laplace = siblings.observed
-    observed = Observed(value[::step].copy(), variance[::step].copy(), laplace)
+
+    def some(observed: Observed) -> Observed:
+        return Observed(observed.value[::step].copy(), observed.variance[::step].copy(), observed.laplace)
+
+    parent, units, totals = np.ceil(siblings.parent / step), siblings.units[::step].copy(), siblings.totals
     return replace(
-        siblings, observed=observed, parent=np.ceil(siblings.parent / step), units=siblings.units[::step].copy()
+        siblings, observed=some(siblings.observed), parent=parent, units=units, totals=totals and some(totals)
     )
 
 

@@ -74,7 +74,7 @@ class Rules:
             return Limits(low, high, self.tree.totals(depth, areas))
         units, residence = self.tree.units(depth, areas), self.specification.residence
         low = units * residence.least if residence else np.zeros_like(units)
-        high = np.minimum(units * residence.most, UNBOUNDED) if residence else np.full_like(units, UNBOUNDED)
+        high = np.minimum(residence.capacity(units), UNBOUNDED) if residence else np.full_like(units, UNBOUNDED)
         return Limits(low, high, self.tree.totals(depth, areas) if depth == exact else None).tightened()
 
     def descendants(self, depth: int, areas: range) -> Descendants | None:

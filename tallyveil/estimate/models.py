@@ -1,6 +1,8 @@
 """The fit and the rounding as Pyomo models. They are the definition; `docs/method.md` has the mathematics."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,53 +10,63 @@ import pyomo.environ as pyo
 from pyomo.contrib.solver.common.factory import SolverFactory
 from pyomo.contrib.solver.common.results import TerminationCondition
 
-from tallyveil.arrays import Bools, Floats
-from tallyveil.errors import ConfigError, SolverFailed
+from tallyveil.arrays import Bools, Floats, Ints
+from tallyveil.errors import ConfigError
 from tallyveil.estimate.family import Family
 from tallyveil.estimate.limits import UNBOUNDED
 from tallyveil.estimate.rounding import Rounding
 
 # HiGHS's active-set method is the quicker below this many variables, and stalls far above it.
 ACTIVE_SET_VARIABLES = 1200
+# Limits on work are counts, never seconds, so that a release repeats. The first is for each variable.
+PIVOTS, INTERIOR_STEPS, MOST_TETHERS = 20, 200, 10
 # A first pass's totals carry the solver's error, so they are held within the first margin that is feasible.
 HOLDING_MARGINS = (0.0, 1e-6, 1e-4)
-# A fit of hundreds of millions of people carries about this much error in its sums.
-CARRYING_MARGIN = 1e-3
+# A bound this many units from where the search starts only spoils the scaling. The answer is checked against it.
+FAR = 1e5
 
 
 def fit_model(family: Family, totals: Floats | None = None, margin: float = 0.0) -> Any:
-    """Variables are distances from the targets, which keeps the objective diagonal and well scaled."""
+    """Variables are distances from the targets in `model.unit`s, which keeps the objective diagonal and well scaled."""
     target, weight, is_open = family.target.tolist(), family.weight.tolist(), family.open
     children, cells = range(len(target)), range(len(family.classes))
     members = [own.tolist() for own in np.split(family.members, family.starts[1:])[:-1]]
 
     model = pyo.ConcreteModel("fit")
+    model.unit = unit = _unit(family, totals)
     model.cells = pyo.Set(initialize=[(i, c) for i in children for c in cells if is_open[i, c]], dimen=2)
-    model.sums = pyo.Set(initialize=[(i, s) for i in children for s in range(len(members))], dimen=2)
-    model.miss = pyo.Var(model.cells, bounds=lambda _, i, c: (-target[i][c], None))  # no count is negative
-    model.sum_miss = pyo.Var(model.sums)
+    model.sums = pyo.Set(initialize=[(i, s) for i, s in np.argwhere(family.sum_weight > 0).tolist()], dimen=2)
+    model.miss = pyo.Var(
+        model.cells,
+        initialize=lambda _, i, c: max(-target[i][c] / unit, 0),
+        bounds=lambda _, i, c: (_least_miss(target[i][c] / unit), None),
+    )
+    model.sum_miss = pyo.Var(model.sums, initialize=0)
 
     def count(i: int, c: int) -> Any:
-        return target[i][c] + model.miss[i, c] if is_open[i, c] else 0
+        return target[i][c] / unit + model.miss[i, c] if is_open[i, c] else 0
 
-    model.sum_is_of_cells = pyo.Constraint(
-        model.sums,
-        rule=lambda _, i, s: sum(count(i, c) for c in members[s]) == family.sum_target[i, s] + model.sum_miss[i, s],
-    )
+    def in_classes(i: int, classes: Bools) -> Any:
+        return pyo.quicksum(count(i, c) for c in np.flatnonzero(classes).tolist())
+
+    # The parent implies one of the totals, and saying it twice with rounding error makes the model infeasible.
+    held = totals if family.limits.total is None else family.limits.total
+    implied = None if held is None or family.parent is None else np.argmax(held)
     model.rules = pyo.ConstraintList()
+    for i, s in model.sums:
+        measured = family.sum_target[i, s]
+        _require(model, measured, pyo.quicksum(count(i, c) for c in members[s]) - model.sum_miss[i, s], measured)
     for i in children:
-        total = sum(count(i, c) for c in cells)
-        if family.limits.total is not None:
-            _require(model, family.limits.total[i], total, family.limits.total[i])
-        elif totals is not None:
-            _require(model, totals[i] - margin, total, totals[i] + margin)
+        total = pyo.quicksum(count(i, c) for c in cells)
+        if held is not None and i != implied:
+            _require(model, held[i] - margin * unit, total, held[i] + margin * unit)
         for k in np.unique(family.classes):
-            in_class = sum(count(i, c) for c in np.flatnonzero(family.classes == k).tolist())
-            _require(model, family.limits.low[i, k], in_class, family.limits.high[i, k])
+            _require(model, family.limits.low[i, k], in_classes(i, family.classes == k), family.limits.high[i, k])
+    for cut in family.cuts:
+        _require(model, cut.least, in_classes(cut.child, cut.classes[family.classes]), UNBOUNDED)
     _add_to_parent(model, family, count)
-    _carry_descendants(model, family, count)
 
-    scale = max(family.weight.max(), family.sum_weight.max(initial=0))
+    scale = family.heaviest
     model.distance = pyo.Objective(
         expr=pyo.quicksum(weight[i][c] / scale * model.miss[i, c] ** 2 for i, c in model.cells)
         + pyo.quicksum(family.sum_weight[i, s] / scale * model.sum_miss[i, s] ** 2 for i, s in model.sums)
@@ -65,11 +77,12 @@ def fit_model(family: Family, totals: Floats | None = None, margin: float = 0.0)
 def rounding_model(rounding: Rounding) -> Any:
     """The constraints form a network, so the linear programme's corners are whole."""
     floor, cost, free = rounding.floor.tolist(), rounding.cost.tolist(), rounding.free
-    under = [np.flatnonzero(rounding.above == node).tolist() for node in range(rounding.first_cell)]
+    under = _grouped(rounding.above, rounding.first_cell)
 
     model = pyo.ConcreteModel("rounding")
+    model.unit = 1
     model.choices = pyo.Set(initialize=[(i, node) for i, node in np.argwhere(free).tolist()], dimen=2)
-    model.up = pyo.Var(model.choices, bounds=(0, 1))
+    model.up = pyo.Var(model.choices, initialize=0, bounds=(0, 1))
 
     def rounded(i: int, node: int) -> Any:
         return floor[i][node] + model.up[i, node] if free[i, node] else floor[i][node]
@@ -80,7 +93,7 @@ def rounding_model(rounding: Rounding) -> Any:
     model.rules = pyo.ConstraintList()
     for i in range(len(floor)):
         for node, parts in enumerate(under):
-            _require(model, 0, rounded(i, node) - sum(rounded(i, part) for part in parts), 0)
+            _require(model, 0, rounded(i, node) - pyo.quicksum(rounded(i, part) for part in parts), 0)
     _add_to_parent(model, rounding.family, count)
     _carry_descendants(model, rounding.family, count)
 
@@ -90,62 +103,91 @@ def rounding_model(rounding: Rounding) -> Any:
 
 def _add_to_parent(model: Any, family: Family, count: Callable[[int, int], Any]) -> None:
     for c, own in enumerate([] if family.parent is None else family.parent):
-        _require(model, own, sum(count(i, c) for i in range(len(family.target))), own)
+        _require(model, own, pyo.quicksum(count(i, c) for i in range(len(family.target))), own)
 
 
-def _carry_descendants(model: Any, family: Family, count: Callable[[int, int], Any], margin: float = 0.0) -> None:
+def _carry_descendants(model: Any, family: Family, count: Callable[[int, int], Any]) -> None:
     """Each child's classes must split among its descendants, within their bounds and invariant totals."""
     if family.descendants is None:
         return
     child, limits = family.descendants.child, family.descendants.limits
     areas, classes = range(len(child)), range(limits.low.shape[1])
-    model.carried = pyo.Var(areas, classes, bounds=lambda _, d, k: (int(limits.low[d, k]), int(limits.high[d, k])))
+    low, high = limits.low.tolist(), limits.high.tolist()
+    model.carried = pyo.Var(
+        areas, classes, initialize=lambda _, d, k: low[d][k], bounds=lambda _, d, k: (low[d][k], high[d][k])
+    )
     for d, total in enumerate([] if limits.total is None else limits.total):
-        _require(model, total, sum(model.carried[d, k] for k in classes), total)
-    for i in range(len(family.target)):
+        _require(model, total, pyo.quicksum(model.carried[d, k] for k in classes), total)
+    cells = _grouped(family.classes, len(classes))
+    for i, below in enumerate(_grouped(child, len(family.target))):
         for k in classes:
-            own = sum(count(i, c) for c in np.flatnonzero(family.classes == k).tolist())
-            below = sum(model.carried[d, k] for d in np.flatnonzero(child == i).tolist())
-            _require(model, -margin, own - below, margin)
+            own = pyo.quicksum(count(i, c) for c in cells[k])
+            _require(model, 0, own - pyo.quicksum(model.carried[d, k] for d in below), 0)
 
 
 def _require(model: Any, low: Any, expression: Any, high: Any) -> None:
-    """Conditions with no variable left are settled already, and the answer is checked against all of them."""
+    """The bounds are in people. Conditions with no variable left are settled, and the answer is checked against all."""
     if not isinstance(expression, int | float):
-        low, high = float(low), float(high)
-        model.rules.add(expression == low if low == high else (low, expression, high if high < UNBOUNDED else None))
+        low, high = float(low) / model.unit, float(high) / model.unit if high < UNBOUNDED else math.inf
+        start = pyo.value(expression)
+        ends = low if low > start - FAR else None, high if high < start + FAR else None
+        if low == high or ends != (None, None):
+            model.rules.add(expression == low if low == high else (ends[0], expression, ends[1]))
 
 
-def fit(family: Family, totals: Floats | None, solver: str) -> Floats:
+def _grouped(group: Ints, count: int) -> list[list[int]]:
+    """The positions that have each value from 0 up."""
+    order = np.argsort(group, kind="stable")
+    return [own.tolist() for own in np.split(order, np.searchsorted(group[order], np.arange(count + 1)))[1:-1]]
+
+
+def _unit(family: Family, totals: Floats | None) -> float:
+    """A power of two, so that dividing by it is exact, that brings the targets within a thousand of every rule."""
+    start = np.where(family.open, family.target, 0.0)
+    off = max(family.violation(start, totals), np.abs(family.sums(start) - family.sum_target).max(initial=0))
+    return float(2 ** np.ceil(np.log2(max(off / 1000, 1))))
+
+
+def _least_miss(target: float) -> float | None:
+    """No count is negative."""
+    return -target if target < FAR else None
+
+
+def fit(family: Family, totals: Floats | None, solver: str) -> Floats | None:
+    """The optimum, or None where the solver does not reach it. The descendants count only through the cuts."""
+    tether, last = family.tether, family.target
+    for _ in range(MOST_TETHERS):
+        tethered = replace(family, target=np.where(tether > 0, last, family.target), weight=family.weight + tether)
+        x = _fit_once(tethered, totals, solver)
+        if x is None or (np.abs(x - last) * (tether > 0)).max() <= 1e-3 * _unit(tethered, totals):
+            return x
+        last = x
+    return None
+
+
+def _fit_once(family: Family, totals: Floats | None, solver: str) -> Floats | None:
     for margin in HOLDING_MARGINS if totals is not None else (0.0,):
         model = fit_model(family, totals, margin)
         size = len(model.cells) + len(model.sums)
-        active_set, interior = {"qp_iteration_limit": 20 * size + 1000}, {"solver": "hipo"}
-        for options in (active_set, interior)[:: 1 if size < ACTIVE_SET_VARIABLES else -1]:
-            if _solve(model, solver, options):
+        active_set = {"qp_iteration_limit": PIVOTS * min(size, ACTIVE_SET_VARIABLES) + 1000}
+        for options in (active_set, {"solver": "hipo"})[:: 1 if size < ACTIVE_SET_VARIABLES else -1]:
+            if not size or _solve(model, solver, options):
                 x = np.zeros_like(family.target)
                 for (i, c), miss in model.miss.items():
-                    x[i, c] = max(family.target[i, c] + (miss.value or 0), 0)
+                    x[i, c] = max(family.target[i, c] + (miss.value or 0) * model.unit, 0)
                 if family.violation(x, totals) < 1e-2:
                     return x
-    raise _failure("fit", solver)
+    return None
 
 
-def descendants_can_share(family: Family, x: Floats, solver: str) -> bool:
-    """Whether a fit that ignored the descendants suits them all the same."""
-    model = pyo.ConcreteModel("carrying")
-    model.rules = pyo.ConstraintList()
-    _carry_descendants(model, family, lambda i, c: float(x[i, c]), CARRYING_MARGIN)
-    model.nothing = pyo.Objective(expr=0)
-    return _solve(model, solver, {"solver": "simplex"})
-
-
-def round_off(rounding: Rounding, solver: str) -> Bools:
+def round_off(rounding: Rounding, solver: str) -> Bools | None:
+    """The cheapest choice, or None where the solver does not reach it."""
     up = np.zeros_like(rounding.free)
     if rounding.free.any():
         model = rounding_model(rounding)
-        if not _solve(model, solver, {"solver": "simplex"}):
-            raise _failure("rounding", solver)
+        pivots = PIVOTS * model.nvariables() + 1000
+        if not _solve(model, solver, {"solver": "simplex", "simplex_iteration_limit": pivots}):
+            return None
         for (i, node), choice in model.up.items():
             up[i, node] = (choice.value or 0) > 0.5
     return up
@@ -159,7 +201,7 @@ def require_solver(name: str) -> Any:
 
 
 def _solve(model: Any, name: str, highs_options: dict[str, Any]) -> bool:
-    options = highs_options | {"threads": 1} if name == "highs" else {}
+    options = highs_options | {"threads": 1, "ipm_iteration_limit": INTERIOR_STEPS} if name == "highs" else {}
     results = require_solver(name).solve(
         model, solver_options=options, load_solutions=False, raise_exception_on_nonoptimal_result=False
     )
@@ -167,10 +209,3 @@ def _solve(model: Any, name: str, highs_options: dict[str, Any]) -> bool:
     if solved:
         results.solution_loader.load_vars()
     return bool(solved)
-
-
-def _failure(problem: str, solver: str) -> SolverFailed:
-    return SolverFailed(
-        f"The solver {solver} found no optimum for a family's {problem}. The measurements are kept, so another "
-        "--solver, --estimator or solver.name can finish the release with no second charge."
-    )

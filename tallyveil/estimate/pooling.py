@@ -6,6 +6,7 @@ all the measurements and invariants.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,16 @@ from tallyveil.arrays import Floats, Ints, sum_rows
 from tallyveil.atomic import atomic_file
 from tallyveil.compiled import compiled
 from tallyveil.estimate import covariance as algebra
-from tallyveil.estimate.covariance import Basis, basis_of
+from tallyveil.estimate.covariance import DIFFUSE, Basis, basis_of
 from tallyveil.estimate.evidence import Evidence, slots_of, weights_at
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.spec.specification import Specification, Universe
+
+# The estimates are published in hundredths of a person.
+VISIBLE, MOST_RECENTRINGS = 2e-3, 10
+# A block that mixes variances further apart than this has no digits left for the smaller. Only very uneven shares
+# come near it. The prior is then made less diffuse, down to LEAST_DIFFUSE, and after that weights are capped.
+WIDEST_RANGE, LEAST_DIFFUSE = 1e15, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,30 +73,67 @@ class Pooling:
             parts = self.tree.partitions(depth + 1, range(starts[0], starts[-1]))
             below = self._read([self.path("sums", part) for part in parts], partition.areas, slot)
             first = which = below.which
+        before = below.covariances[below.which[first]]
+        with np.errstate(divide="ignore"):
+            cap = (self._range / np.abs(before).max(axis=(1, 2, 3)))[which]
+        weights = np.minimum(weights, cap[:, None])
         precision = basis.precision(weights[first])
-        covariances = algebra.measured(below.covariances[below.which[first]], precision)
-        margins = evidence.margins
-        surprise = basis.rotate(
-            _weighted_answers(
-                evidence.sums,
-                evidence.sum_weight * basis.pooled,
-                margins.answer,
-                slot,
-                evidence.cells,
-                evidence.cell_weight,
-            )
+        by_sum, by_cell = weights[:, :-1] * basis.pooled, weights[np.nonzero(slot >= 0)[0], -1]
+        answers = evidence.sums, by_sum, evidence.margins.answer, slot, evidence.cells, by_cell
+        measured, root, share = (
+            basis.rotate(_weighted_answers(*answers)),
+            algebra.measured_root(before, precision),
+            None,
         )
-        if below.mean.any():
-            surprise -= basis.times(precision, which, slot, below.mean)
-        mean = below.mean + basis.times(covariances, which, slot, surprise)
+        final = root
         if self.universe.name == "persons" and depth == self.universe.invariant_depth:
-            covariances, share = algebra.total_known(covariances)
-            area, kind = np.nonzero(slot >= 0)
-            means = mean.reshape(len(mean), -1, len(basis.component))[:, :, 0]
-            wanted = self.tree.totals(depth, partition.areas) / np.sqrt(len(basis.component))
-            missing = wanted - np.bincount(area, means.sum(axis=1))
-            means += share.reshape(len(share), slot.shape[1], -1)[which[area], kind] * missing[area, None]
-        return Estimates(slot, mean, covariances, which, own + below.weights)
+            final, share = algebra.total_known_root(root)
+
+        def updated(prior: Floats) -> Floats:
+            surprise = measured - basis.times(precision, which, slot, prior) if prior.any() else measured
+            mean = prior + basis.times(root, which, slot, basis.times(root.swapaxes(2, 3), which, slot, surprise))
+            return mean if share is None else self._onto_totals(partition, slot, mean, share[which])
+
+        # A diffuse prior still pulls by a little of its distance, and the update loses digits in proportion to
+        # that distance too. Where that adds up to a visible part of a person, the prior is moved to the estimate.
+        prior, last, mean = below.mean, below.mean, updated(below.mean)
+        coarsest, diffuse = self._variances
+        lost = coarsest / diffuse + 1e-16 * precision.max() * before.max()
+        for _ in range(MOST_RECENTRINGS):
+            if np.abs(mean - last).max() * lost < VISIBLE:
+                break
+            prior = prior + basis.times(self._diffuse_part(partition, first, below), which, slot, mean - prior)
+            last, mean = mean, updated(prior)
+        return Estimates(slot, mean, final @ final.swapaxes(2, 3), which, own + below.weights)
+
+    def _onto_totals(self, partition: Partition, slot: Ints, mean: Floats, share: Floats) -> Floats:
+        (area, kind), coordinates = np.nonzero(slot >= 0), len(self.basis.component)
+        means = mean.reshape(len(mean), -1, coordinates)[:, :, 0]
+        wanted = self.tree.totals(partition.depth, partition.areas) / np.sqrt(coordinates)
+        missing = wanted - np.bincount(area, means.sum(axis=1))
+        means += share.reshape(*slot.shape, -1)[area, kind] * missing[area, None]
+        return mean
+
+    def _diffuse_part(self, partition: Partition, areas: Ints, below: Estimates) -> Floats:
+        """For some areas, the projection onto the directions that nothing below them has measured."""
+        leaves = np.diff(self.tree.descendants(partition.depth, partition.areas, len(self.tree.cuts) - 1))[areas]
+        between = (np.sqrt(np.prod(self._variances)) * leaves)[:, None, None, None]
+        values, vectors = np.linalg.eigh(below.covariances[below.which[areas]])
+        part: Floats = vectors * (values > between[..., 0])[..., None, :] @ vectors.swapaxes(2, 3)
+        part[~below.weights[areas].any(axis=1)] = np.eye(self.basis.size)
+        return part
+
+    @property
+    def _range(self) -> float:
+        return WIDEST_RANGE / self.universe.domain.size if self.basis.size > 1 else np.inf
+
+    @cached_property
+    def _variances(self) -> tuple[float, float]:
+        """That of the least precise measurement, and that of a leaf's cell before any."""
+        levels = [weights_at(self.specification, self.universe, depth, 1) for depth in range(len(self.tree.cuts))]
+        weights = np.concatenate(levels) if np.any(levels) else np.ones(1)
+        coarsest, added_up = 1 / weights[weights > 0].min(), 1 if levels[-1][-1] else self.tree.size(len(levels) - 1)
+        return coarsest, np.clip(self._range / weights.max() / added_up, LEAST_DIFFUSE * coarsest, DIFFUSE * coarsest)
 
     def sum_by_parent(self, partition: Partition, pooled: Estimates) -> Estimates:
         parents, starts = self.tree.families(partition)
@@ -166,8 +210,7 @@ class Pooling:
     def _unmeasured(self, partition: Partition, slot: Ints) -> Estimates:
         universe, basis = self.universe, self.basis
         first, which = _distinct((slot >= 0) @ (1 << np.arange(slot.shape[1])), np.zeros(len(slot), np.int64))
-        weights = np.concatenate([weights_at(self.specification, universe, d, 1) for d in range(partition.depth + 1)])
-        covariances = basis.unmeasured(slot[first] >= 0, 1 / weights[weights > 0].min() if weights.any() else 1.0)
+        covariances = basis.unmeasured(slot[first] >= 0, self._variances[1] / DIFFUSE)
         mean = np.zeros((int(slot.max()) + 1, universe.cells_per_type))
         if universe.name == "units":
             area, kind = np.nonzero(slot >= 0)

@@ -3,6 +3,7 @@
 The prior has a mean, a `shape` r and a `tail` a. With b = mean (a - 1) / r,
     p(x + 1) / p(x) = (x + r)(x + b) / ((x + 1)(x + r + a + b)).
 It is a negative binomial whose tail falls only as x^-(a + 1), so a measurement far above the mean is believed.
+On top of that a count is simply zero with the probability `empty`, and the mean above is that of the other counts.
 """
 
 import math
@@ -18,6 +19,8 @@ GAUSSIAN_REACH, LAPLACE_REACH = 5.0, 9.0
 # A walk stops once it is past the measurement and its weights have fallen to this share of their sum.
 NEGLIGIBLE = 1e-6
 BISECTIONS, TRIES = 12, 30
+# Under noise with a larger standard deviation, people are counted in grains of several, so that no window is longer.
+WIDEST = 16.0
 
 
 class Observed(NamedTuple):
@@ -34,11 +37,16 @@ class Belief(NamedTuple):
     mean: Floats
     shape: Floats
     tail: float
+    empty: Floats
 
 
 class Column(NamedTuple):
-    """Siblings' posteriors of one cell: child i's weights on `low[i]`, `low[i] + 1`, ... start at `starts[i]`."""
+    """Siblings' posteriors of one cell: child i's weights on `low[i]`, `low[i] + 1`, ... start at `starts[i]`.
 
+    Those counts are in grains of `grain` people. The moments are in people.
+    """
+
+    grain: float
     low: Ints
     starts: Ints
     weights: Floats
@@ -48,9 +56,12 @@ class Column(NamedTuple):
 
 
 class Summary(NamedTuple):
+    """`zero` is the probability that the count is 0."""
+
     mean: Floats
     variance: Floats
     median: Floats
+    zero: Floats
 
 
 @compiled
@@ -90,23 +101,37 @@ def walk(
 
 
 @compiled
+def _log_prior(x: int, r: float, a: float, b: float) -> float:
+    log = math.lgamma(a + r) + math.lgamma(a + b) - math.lgamma(a) - math.lgamma(x + r + a + b)
+    if x:
+        log += math.lgamma(x + r) - math.lgamma(r) + math.lgamma(x + b) - math.lgamma(b) - math.lgamma(x + 1)
+    return log
+
+
+@compiled
 def column_of(observed: Observed, c: int, parent: float, prior: Belief) -> Column:
     """The children's posteriors of cell c, given that they add to the parent."""
-    n = len(prior.mean)
+    n, grain = len(prior.mean), max(min(math.sqrt(observed.variance[:, c].max()), parent / 8) / WIDEST, 1.0)
+    value, variance = observed.value[:, c] / grain, observed.variance[:, c] / grain**2
     low, sizes, starts = np.zeros(n, np.int64), np.ones(n, np.int64), np.zeros(n + 1, np.int64)
     for i in range(n):
-        if observed.variance[i, c] > 0:
-            low[i], sizes[i] = window(observed.value[i, c], observed.variance[i, c], observed.laplace, parent)
+        if variance[i] > 0:
+            low[i], sizes[i] = window(value[i], variance[i], observed.laplace, parent / grain)
     weights = np.empty(sizes.sum())
     for i in range(n):
         length, own, r = 1, weights[starts[i] : starts[i] + sizes[i]], prior.shape[i, c]
         own[0] = 1.0
         if sizes[i] > 1:
-            y, variance, b = observed.value[i, c], observed.variance[i, c], prior.mean[i, c] * (prior.tail - 1) / r
-            length = walk(own, low[i], y, variance, observed.laplace, r, prior.tail, b)[0]
+            a, empty = prior.tail, prior.empty[i, c]
+            b = prior.mean[i, c] / (grain * (1 - empty)) * (a - 1) / r
+            length, log_sum = walk(own, low[i], value[i], variance[i], observed.laplace, r, a, b)
+            if low[i] == 0 and empty > 0:
+                own[0] += math.exp(min(math.log(empty / (1 - empty)) - _log_prior(0, r, a, b) - log_sum, 100.0))
         starts[i + 1] = starts[i] + length
-    column = Column(low, starts, weights[: starts[n]], np.empty(n), np.empty(n), np.ones(1))
-    column.z[0] = _tilt(column, parent)
+    column = Column(grain, low, starts, weights[: starts[n]], np.empty(n), np.empty(n), np.ones(1))
+    column.z[0] = _tilt(column, parent / grain)
+    column.mean[:] *= grain
+    column.variance[:] = column.variance * grain**2 + (grain**2 - 1) / 12
     return column
 
 
@@ -149,13 +174,18 @@ def _to_survival(column: Column) -> None:
 
 
 @compiled
-def _at_levels(column: Column, levels: Floats, out: Floats) -> None:
-    """For each child, the least count that is exceeded with a probability of at most its level."""
+def _at_levels(column: Column, levels: Floats, cost: float, out: Floats) -> None:
+    """For each child, the least count that is exceeded with a probability of at most its level.
+
+    That count minimises the expected shortfall plus level x count. It is 0 instead, unless it gains more on that than
+    cost x level x the probability of 0.
+    """
     for i in range(len(out)):
-        k = column.starts[i]
+        k, gain = column.starts[i], 0.0
         while k < column.starts[i + 1] - 1 and column.weights[k] > levels[i]:
-            k += 1
-        out[i] = column.low[i] + k - column.starts[i]
+            k, gain = k + 1, gain + (column.weights[k] - levels[i]) * column.grain
+        worthwhile = column.low[i] > 0 or gain >= cost * levels[i] * (1 - column.weights[column.starts[i]])
+        out[i] = (column.low[i] + k - column.starts[i]) * column.grain if worthwhile else 0.0
 
 
 @compiled
@@ -168,18 +198,23 @@ def means(observed: Observed, parent: Floats, prior: Belief) -> Floats:
 
 
 @compiled
-def summarise(observed: Observed, parent: Floats, prior: Belief) -> Summary:
-    """The median here is the split of the parent with the least expected absolute error: one common quantile."""
+def summarise(observed: Observed, parent: Floats, prior: Belief, caution: float) -> Summary:
+    """The median here is the split of the parent with the least expected absolute error: one common quantile.
+
+    `caution` is `_at_levels`' cost of filling a zero, in standard deviations of the noise.
+    """
     n, m = prior.mean.shape
-    summary, levels = Summary(np.empty((n, m)), np.empty((n, m)), np.empty((n, m))), np.empty(n)
-    below, above, tried = np.empty(n), np.empty(n), np.empty(n)
+    summary = Summary(np.empty((n, m)), np.empty((n, m)), np.empty((n, m)), np.empty((n, m)))
+    levels, below, above, tried = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     for c in range(m):
         column = column_of(observed, c, parent[c], prior)
         _to_survival(column)
-        below[:], above[:], low, high = column.low, column.low + np.diff(column.starts) - 1, 0.0, 1.0
+        cost = caution * math.sqrt(observed.variance[:, c].max())
+        below[:], low, high = column.low * column.grain, 0.0, 1.0
+        above[:] = below + (np.diff(column.starts) - 1) * column.grain
         for _ in range(BISECTIONS):
             levels[:] = (low + high) / 2
-            _at_levels(column, levels, tried)
+            _at_levels(column, levels, cost, tried)
             if tried.sum() >= parent[c]:
                 above[:], low = tried, levels[0]
             if tried.sum() <= parent[c]:
@@ -190,6 +225,7 @@ def summarise(observed: Observed, parent: Floats, prior: Belief) -> Summary:
         for i in range(n):
             summary.mean[i, c], summary.variance[i, c] = column.mean[i], column.variance[i]
             summary.median[i, c] = below[i] + share * (above[i] - below[i])
+            summary.zero[i, c] = 0.0 if column.low[i] else 1 - column.weights[column.starts[i]]
     return summary
 
 
@@ -203,7 +239,7 @@ def draw(observed: Observed, parent: Floats, prior: Belief, random: np.random.Ge
         _to_survival(column)
         variance[:, c] = column.variance
         for _ in range(TRIES):
-            _at_levels(column, random.random((n,)), tried)
+            _at_levels(column, random.random((n,)), 0.0, tried)
             if abs(tried.sum() - parent[c]) < best:
                 drawn[:, c], best = tried, abs(tried.sum() - parent[c])
             if best == 0:
@@ -213,19 +249,21 @@ def draw(observed: Observed, parent: Floats, prior: Belief, random: np.random.Ge
 
 @compiled
 def scores(observed: Observed, prior: Belief) -> Floats:
-    """For each measurement, its log likelihood (less a constant) and the slopes in log mean, shape and tail - 1."""
-    mean, shape, a = prior
-    result = np.empty((len(mean), 4))
-    weights = np.empty(2 * int(LAPLACE_REACH * math.sqrt(observed.variance.max())) + 8)
+    """For each measurement, its log likelihood (less a constant) and its slopes.
+
+    Those are in the logs of the mean, of the shape and of tail - 1, and in the log odds of `empty`.
+    """
+    mean, shape, a, empty = prior
+    result = np.empty((len(mean), 5))
+    weights = np.empty(2 * int(LAPLACE_REACH * WIDEST) + 8)
     for e in range(len(mean)):
-        y, variance, r = observed.value[e], observed.variance[e], shape[e]
-        b = mean[e] * (a - 1) / r
+        grain = max(math.sqrt(observed.variance[e]) / WIDEST, 1.0)
+        y, variance, r = observed.value[e] / grain, observed.variance[e] / grain**2, shape[e]
+        b = mean[e] / (grain * (1 - empty[e])) * (a - 1) / r
         low, size = window(y, variance, observed.laplace, np.inf)
         length, log_sum = walk(weights[:size], low, y, variance, observed.laplace, r, a, b)
-        log_first = math.lgamma(a + r) + math.lgamma(a + b) - math.lgamma(a) - math.lgamma(low + r + a + b)
         of_r, of_b, of_all = 0.0, 0.0, _digamma(low + r + a + b)
         if low:
-            log_first += math.lgamma(low + r) - math.lgamma(r) + math.lgamma(low + b) - math.lgamma(b)
             of_r, of_b = _digamma(low + r) - _digamma(r), _digamma(low + b) - _digamma(b)
         beyond = 0.0
         for k in range(length - 2, -1, -1):
@@ -235,10 +273,13 @@ def scores(observed: Observed, prior: Belief) -> Floats:
             of_all += beyond / (low + k + r + a + b)
         with_r, with_b = _digamma(a + r), _digamma(a + b)
         by_b = b * (of_b + with_b - of_all)
-        result[e, 0] = log_first + log_sum
-        result[e, 1] = by_b
-        result[e, 2] = r * (of_r + with_r - of_all) - by_b
-        result[e, 3] = (a - 1) * (with_r + with_b - _digamma(a) - of_all) + by_b
+        counted = math.log1p(-empty[e]) + _log_prior(low, r, a, b) + log_sum
+        result[e, 0] = np.logaddexp(counted, np.log(empty[e])) if low == 0 else counted
+        share = math.exp(counted - result[e, 0])  # the chance that the count is not one of the empty ones
+        result[e, 1] = share * by_b
+        result[e, 2] = share * (r * (of_r + with_r - of_all) - by_b)
+        result[e, 3] = share * ((a - 1) * (with_r + with_b - _digamma(a) - of_all) + by_b)
+        result[e, 4] = 1 - share - empty[e] + empty[e] * share * by_b
     return result
 
 

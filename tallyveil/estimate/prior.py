@@ -1,9 +1,10 @@
 """A prior for the leaves' cells, from public values alone, and the posterior that it gives a family.
 
 A leaf's expected share of its parent's cell is a softmax, over its siblings, of linear scores. Two stages apply
-it. The first knows only the invariant units. The second also knows how far the first stage's posterior moved the
-leaf's other cells and its neighbours, so that a leaf can be larger than its units suggest, or unlike its parent.
-No feature of a cell uses the cell's own measurement, which would count it twice.
+it. The first knows only the leaf's size: its invariant units, or else its estimated total (see `empties`). The second
+also knows how far the first stage's posterior moved the leaf's other cells and its neighbours, so that a leaf can be
+larger than its units suggest, or unlike its parent. Only the estimated total uses a cell's own measurement, as that
+counts it twice.
 """
 
 import math
@@ -21,8 +22,8 @@ from tallyveil.spec.specification import Universe
 # Only so many attributes, the last ones, get features of their own.
 MOST_ATTRIBUTES = 4
 UNIT_FEATURES, SHAPE_FEATURES = 3, 6
-SHAPES = (1e-4, 150.0)
-LEAST_MEAN = 1e-6
+SHAPES, EMPTY_ODDS = (1e-4, 150.0), (1e-9, 100.0)
+LEAST_MEAN, LARGE_SHARE = 1e-6, 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +39,16 @@ class Siblings:
     crowded: Floats  # by cell: 1 where the residence type's units are never empty, as facilities are
     groups: Ints
     kinds: Ints
+    totals: Observed | None = None  # the leaves' totals as measured, where nothing public gives their sizes
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """The coefficients of the scores and of the log shape, and the tail."""
+    """The coefficients of the scores, of the log shape and of the log odds of being empty, and the tail."""
 
     score: Floats
     shape: Floats
+    empty: Floats
     tail: float
 
 
@@ -72,25 +75,30 @@ def second_features(siblings: Siblings, first: Stage) -> Floats:
     prior = belief(siblings, features, first)
     found = posterior.means(siblings.observed, siblings.parent, prior)
     _add_surprises(features, found, prior.mean, siblings.groups, siblings.parent)
+    if siblings.totals is not None:
+        # A measured size less the other cells would give a large cell's own measurement away.
+        features[:, siblings.parent > LARGE_SHARE * siblings.parent.sum(), UNIT_FEATURES:-1] = 0
     return features
 
 
 def belief(siblings: Siblings, features: Floats, stage: Stage) -> Belief:
     mean = expected(features, stage.score, siblings.parent, siblings.observed.variance)
-    return Belief(mean, shapes(shape_features(mean, siblings.parent, siblings.crowded), stage.shape), stage.tail)
+    of_shape = shape_features(mean, siblings.parent, siblings.crowded)
+    odds = log_linear(of_shape, stage.empty, EMPTY_ODDS)
+    return Belief(mean, log_linear(of_shape, stage.shape, SHAPES), stage.tail, odds / (1 + odds))
 
 
 @compiled
-def shapes(features: Floats, coefficients: Floats) -> Floats:
+def log_linear(features: Floats, coefficients: Floats, bounds: tuple[float, float]) -> Floats:
     n, m, _ = features.shape
-    shape = np.empty((n, m))
+    values = np.empty((n, m))
     for i in range(n):
         for c in range(m):
             log = 0.0
             for f in range(SHAPE_FEATURES):
                 log += features[i, c, f] * coefficients[f]
-            shape[i, c] = min(max(math.exp(log), SHAPES[0]), SHAPES[1])
-    return shape
+            values[i, c] = min(max(math.exp(log), bounds[0]), bounds[1])
+    return values
 
 
 @compiled

@@ -99,8 +99,9 @@ def _draw(replicate: Replicate, partition: Partition) -> Sparse:
         return published
     random = np.random.default_rng([replicate.seed, replicate.number, partition.number])
     solver, solved = FamilySolver(original.options.solver, original.specification.document.solver.name), []
-    for split in splits(job, job.measured()):
-        if split.problem and (siblings := siblings_of(original.specification, split)):
+    evidence = job.measured()
+    for split in splits(job, evidence):
+        if split.problem and (siblings := siblings_of(original.specification, split, evidence)):
             solved.append((split.cells, solver.solve(model.drawn(split.problem, siblings, random))))
         else:
             solved.append((split.cells, published[split.children][:, split.cells].toarray()))

@@ -1,8 +1,9 @@
-"""The rounding of `models.rounding_model` as a min-cost flow, compiled.
+"""The rounding of `models.rounding_model` as a min-cost flow, compiled: cost scaling (Goldberg and Tarjan 1990).
 
 Each choice to round up is an arc of capacity 1: from the source to a child's total, from a sum to the sums under
-it, and from the innermost sums to a node for each of the parent's cells. Node potentials prove the flow optimal:
-every arc with cost + potential[tail] - potential[head] below zero is used, and none above zero is.
+it, and from the innermost sums to a node for each of the parent's cells. Node potentials prove the flow optimal.
+Costs are multiplied by more than the length of any cycle, so once no open arc has
+cost + potential[tail] - potential[head] below -1, no cycle can lower the cost.
 """
 
 from typing import NamedTuple
@@ -13,28 +14,32 @@ from tallyveil.arrays import Bools, Ints
 from tallyveil.compiled import compiled
 from tallyveil.estimate.rounding import Rounding
 
-FAR = 1 << 60
-BALANCING_SWEEPS = 6
+FAR = 1 << 62
+# Each phase divides the tolerance by SHRINK, and gives up after looking at the arcs MOST_SCANS times over.
+SHRINK, MOST_SCANS = 4, 3000
+# A cycle runs at most this many arcs through one child before it meets the source or a cell of the parent.
+LONGEST_DETOUR = 14
 
 
 class Network(NamedTuple):
-    """`arcs[starts[v]:starts[v + 1]]` touch node v. `excess` is a node's inflow less its outflow."""
+    """Arcs `starts[v]` to `starts[v + 1]` leave node v. Of an arc and its `reverse`, one is open.
 
-    tail: Ints
+    `excess` is a node's inflow less its outflow. `choice` is each choice's arc, which is closed if it rounds up.
+    """
+
+    starts: Ints
     head: Ints
     cost: Ints
-    starts: Ints
-    arcs: Ints
-    used: Bools
+    reverse: Ints
+    is_open: Bools
+    choice: Ints
     excess: Ints
     potential: Ints
 
 
 def round_off(rounding: Rounding) -> Bools | None:
-    """The cheapest choice, or None where it cannot be certified."""
+    """The cheapest choice, or None where it cannot be certified. The family's descendants are ignored."""
     family = rounding.family
-    if family.descendants is not None:
-        return None
     parent = np.zeros(0, np.int64) if family.parent is None else family.parent
     up, certified = _round(parent, rounding.first_cell, rounding.above, rounding.floor, rounding.free, rounding.cost)
     return up if certified else None
@@ -42,17 +47,15 @@ def round_off(rounding: Rounding) -> Bools | None:
 
 @compiled
 def _round(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bools, cost: Ints) -> tuple[Bools, bool]:
-    net = _network(parent, first_cell, above, floor, free, cost)
-    scratch = np.empty(np.diff(net.starts).max(), np.int64)
-    for _ in range(BALANCING_SWEEPS):
-        for node in range(len(net.excess)):
-            if net.excess[node]:
-                _balance(net, node, scratch)
-    _route(net)
-    reduced = net.cost + net.potential[net.tail] - net.potential[net.head]
-    up = np.zeros(free.size, np.bool_)
-    up[free.ravel()] = net.used
-    return up.reshape(free.shape), not net.excess.any() and not np.where(net.used, reduced > 0, reduced < 0).any()
+    net, up = _network(parent, first_cell, above, floor, free, cost), np.zeros(free.size, np.bool_)
+    net.cost[:] *= min(len(net.excess), LONGEST_DETOUR * (len(parent) + 1)) + 1
+    tolerance, balanced = max(net.cost.max() if len(net.cost) else 0, 2), True
+    while balanced and tolerance > 1:
+        tolerance = max(tolerance // SHRINK, 1)
+        _fill_cheap_arcs(net, tolerance)
+        balanced = _discharge(net, tolerance)
+    up[free.ravel()] = ~net.is_open[net.choice]
+    return up.reshape(free.shape), balanced and not net.excess.any() and _fill_cheap_arcs(net, 1) == 0
 
 
 @compiled
@@ -60,7 +63,7 @@ def _network(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bool
     """Node 0 is the source, then come the parent's cells, then each child's sums. Every choice starts nearest."""
     n, size = floor.shape
     nodes, count = 1 + len(parent) + n * first_cell, free.sum()
-    tail, head, costs = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int64)
+    tails, heads = np.empty(count, np.int64), np.empty(count, np.int64)
     excess, starts = np.zeros(nodes, np.int64), np.zeros(nodes + 1, np.int64)
     excess[0] = parent.sum()
     excess[1 : 1 + len(parent)] = -parent
@@ -74,110 +77,61 @@ def _network(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bool
             excess[start] -= flow
             excess[end] += flow
             if free[i, g]:
-                tail[a], head[a], costs[a] = start, end, cost[i, g]
+                tails[a], heads[a] = start, end
                 starts[start + 1] += 1
                 starts[end + 1] += 1
                 a += 1
-    starts = np.cumsum(starts)
-    arcs, filled = np.empty(2 * count, np.int64), starts[:-1].copy()
-    for a in range(count):
-        for node in (tail[a], head[a]):
-            arcs[filled[node]] = a
-            filled[node] += 1
-    return Network(tail, head, costs, starts, arcs, costs < 0, excess, np.zeros(nodes, np.int64))
+    starts, arcs = np.cumsum(starts), np.empty((3, 2 * count), np.int64)
+    is_open, choice, potential = np.empty(2 * count, np.bool_), np.empty(count, np.int64), np.zeros(nodes, np.int64)
+    net, filled = Network(starts, arcs[0], arcs[1], arcs[2], is_open, choice, excess, potential), starts[:-1].copy()
+    for a, own in enumerate(cost.ravel()[free.ravel()]):
+        out, back = filled[tails[a]], filled[heads[a]]
+        net.head[out], net.cost[out], net.reverse[out], is_open[out] = heads[a], own, back, own >= 0
+        net.head[back], net.cost[back], net.reverse[back], is_open[back] = tails[a], -own, out, own < 0
+        choice[a], filled[tails[a]], filled[heads[a]] = out, out + 1, back + 1
+    return net
 
 
 @compiled
-def _flip(net: Network, a: int) -> None:
-    change = -1 if net.used[a] else 1
-    net.used[a] = not net.used[a]
-    net.excess[net.tail[a]] -= change
-    net.excess[net.head[a]] += change
+def _fill_cheap_arcs(net: Network, tolerance: int) -> int:
+    """Send a unit along every open arc whose reduced cost is below -tolerance. Returns how many there were."""
+    starts, head, cost, reverse, is_open, _, excess, potential = net
+    filled = 0
+    for node in range(len(excess)):
+        for a in range(starts[node], starts[node + 1]):
+            if is_open[a] and cost[a] + potential[node] - potential[head[a]] < -tolerance:
+                is_open[a], is_open[reverse[a]] = False, True
+                excess[node] -= 1
+                excess[head[a]] += 1
+                filled += 1
+    return filled
 
 
 @compiled
-def _balance(net: Network, node: int, scratch: Ints) -> None:
-    """Move one node's potential just far enough to pass its imbalance to its cheapest neighbours."""
-    sending, count = net.excess[node] > 0, 0
-    own = net.arcs[net.starts[node] : net.starts[node + 1]]
-    for a in own:
-        if ((net.tail[a] == node) != net.used[a]) == sending:
-            scratch[count] = abs(net.cost[a] + net.potential[net.tail[a]] - net.potential[net.head[a]])
-            count += 1
-    needed = min(abs(net.excess[node]), count)
-    if needed == 0:
-        return
-    move = scratch[:count].min() if needed == 1 else np.partition(scratch[:count], needed - 1)[needed - 1]
-    for limit in (move - 1, move):  # arcs that tie go last, and only as far as needed
-        for a in own:
-            if net.excess[node] and ((net.tail[a] == node) != net.used[a]) == sending:
-                reduced = abs(net.cost[a] + net.potential[net.tail[a]] - net.potential[net.head[a]])
-                if reduced <= limit:
-                    _flip(net, a)
-    net.potential[node] += -move if sending else move
-
-
-@compiled
-def _route(net: Network) -> None:
-    """Send each unit of excess along a shortest path to a node that lacks one (Dijkstra on reduced costs)."""
-    nodes = len(net.excess)
-    distance, through, reached = np.full(nodes, FAR), np.empty(nodes, np.int64), np.empty(nodes, np.int64)
-    keys, items = np.empty(len(net.arcs) + 2, np.int64), np.empty(len(net.arcs) + 2, np.int64)
-    for source in range(nodes):
-        while net.excess[source] > 0:
-            distance[source], reached[0], count = 0, source, 1
-            size, sink, best = _push(keys, items, 0, 0, source), -1, FAR
-            while size and keys[0] < best:
-                key, node = keys[0], items[0]
-                size = _pop(keys, items, size)
-                if key > distance[node]:
-                    continue
-                for a in net.arcs[net.starts[node] : net.starts[node + 1]]:
-                    if (net.tail[a] == node) == net.used[a]:
-                        continue
-                    other = net.tail[a] + net.head[a] - node
-                    cost = -net.cost[a] if net.used[a] else net.cost[a]
-                    length = key + cost + net.potential[node] - net.potential[other]
-                    if length < best and length < distance[other]:
-                        if distance[other] == FAR:
-                            reached[count] = other
-                            count += 1
-                        distance[other], through[other] = length, a
-                        if net.excess[other] < 0:
-                            sink, best = other, length
-                        else:
-                            size = _push(keys, items, size, length, other)
-            if sink < 0:
-                return
-            for node in reached[:count]:
-                net.potential[node] += min(distance[node] - best, 0)
-                distance[node] = FAR
-            while sink != source:
-                _flip(net, through[sink])
-                sink = net.tail[through[sink]] + net.head[through[sink]] - sink
-
-
-@compiled
-def _push(keys: Ints, items: Ints, size: int, key: int, item: int) -> int:
-    """Add to a binary heap, and return its new size."""
-    at = size
-    while at and keys[(at - 1) // 2] > key:
-        keys[at], items[at] = keys[(at - 1) // 2], items[(at - 1) // 2]
-        at = (at - 1) // 2
-    keys[at], items[at] = key, item
-    return size + 1
-
-
-@compiled
-def _pop(keys: Ints, items: Ints, size: int) -> int:
-    size -= 1
-    at, below = 0, 1
-    while below < size:
-        if below + 1 < size and keys[below + 1] < keys[below]:
-            below += 1
-        if keys[below] >= keys[size]:
-            break
-        keys[at], items[at] = keys[below], items[below]
-        at, below = below, 2 * below + 1
-    keys[at], items[at] = keys[size], items[size]
-    return size
+def _discharge(net: Network, tolerance: int) -> bool:
+    """Push each node's excess along arcs of negative reduced cost, and lower its potential where it has none."""
+    starts, head, cost, reverse, is_open, _, excess, potential = net
+    nodes, waiting = len(excess), np.flatnonzero(excess > 0)
+    queue, current, work = np.empty(nodes, np.int64), starts[:-1].copy(), MOST_SCANS * (len(head) + 100)
+    queue[: len(waiting)] = waiting
+    taken, added = 0, len(waiting)
+    while taken < added:
+        node, taken = queue[taken % nodes], taken + 1
+        a, end = current[node], starts[node + 1]
+        while excess[node] > 0:
+            if a == end:
+                a, highest, work = starts[node], -FAR, work - (end - starts[node])
+                for b in range(a, end):
+                    highest = max(highest, potential[head[b]] - cost[b] if is_open[b] else -FAR)
+                if highest == -FAR or work < 0:
+                    return False
+                potential[node] = highest - tolerance
+            if is_open[a] and cost[a] + potential[node] < potential[head[a]]:
+                is_open[a], is_open[reverse[a]] = False, True
+                excess[node] -= 1
+                excess[head[a]] += 1
+                if excess[head[a]] == 1:
+                    queue[added % nodes], added = head[a], added + 1
+            a += 1
+        current[node] = a
+    return True

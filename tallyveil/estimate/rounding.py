@@ -67,19 +67,16 @@ def _nodes(classes: Ints, codes: Ints) -> tuple[Ints, Ints, Ints]:
     m = len(classes)
     size = 1 + m * (len(codes) + 2)
     above, tier, code = np.full(size, -1), np.zeros(size, np.int64), np.zeros(size, np.int64)
-    latest, earlier = np.full(size, -1), np.full(size, -1)  # the nodes under each node, as linked lists
     node, count = np.zeros(m, np.int64), 1
     for t in range(1, len(codes) + 3):
-        for c in range(m):
-            own = classes[c] if t == 1 else codes[t - 2, c] if t < len(codes) + 2 else -1
-            found = latest[node[c]] if own >= 0 else -1
-            while found >= 0 and code[found] != own:
-                found = earlier[found]
-            if found < 0:
-                found, count = count, count + 1
-                above[found], tier[found], code[found] = node[c], t, own
-                earlier[found], latest[node[c]] = latest[node[c]], found
-            node[c] = found
+        own = classes if t == 1 else codes[t - 2] if t < len(codes) + 2 else np.arange(m)
+        key = node * (own.max() + 1) + own if t < len(codes) + 2 else own
+        last = -1
+        for c in np.argsort(key):
+            if key[c] != last:
+                above[count], tier[count], code[count] = node[c], t, own[c]
+                count, last = count + 1, key[c]
+            node[c] = count - 1
     return above[:count].copy(), tier[:count], code[:count]
 
 

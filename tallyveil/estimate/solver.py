@@ -1,17 +1,20 @@
-"""Fit and round families, by the kernels or by Pyomo, and audit the one against the other."""
+"""Fit and round a family, by the kernels or by Pyomo. Where neither can, mend the nearest answer."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from tallyveil.arrays import Bools, Floats, Ints
-from tallyveil.errors import SolverFailed
 from tallyveil.estimate import fit_kernel, round_kernel
 from tallyveil.estimate.family import Family
+from tallyveil.estimate.mending import PARTS, broken_cuts, mend
 from tallyveil.estimate.rounding import Rounding, build_rounding
 
 # Who solved a family: the kernels alone; Pyomo's planned share under `auto`; Pyomo because a kernel could not
-# certify its answer; or Pyomo because it was asked for.
-SHARES = ("kernel", "top_levels", "fallback", "pyomo")
+# certify its answer; Pyomo because it was asked for; or nobody to optimality, though every rule is kept.
+SHARES = ("kernel", "top_levels", "fallback", "pyomo", "uncertified")
+# Under `auto`, Pyomo gets no family with more children times cells. It would take minutes and gigabytes.
+LARGEST_FOR_PYOMO = 30_000
+MOST_ROUNDS_OF_CUTS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,19 +26,9 @@ class Problem:
     codes: Ints
 
 
-@dataclass(frozen=True)
-class Audit:
-    """How far the kernels' optima are above Pyomo's: the fit's relatively, the rounding's in its whole units."""
-
-    children: int
-    cells: int
-    fit_excess: float
-    rounding_excess: int
-
-
 @dataclass
 class FamilySolver:
-    """Under `auto`, `top_level` leaves the rounding to Pyomo."""
+    """Under `auto`, `top_level` leaves the rounding to Pyomo. `share` is who solved the last family."""
 
     mode: str
     pyomo_solver: str
@@ -43,60 +36,70 @@ class FamilySolver:
     shares: Counter[str] = field(default_factory=Counter)
 
     def solve(self, problem: Problem) -> Ints:
-        family = problem.family
-        planned = self.top_level or family.descendants is not None
-        self._share = "pyomo" if self.mode == "pyomo" else "top_levels" if planned else "kernel"
+        """Whole counts that keep every rule, whatever the solvers do."""
+        family, self._share = problem.family, "pyomo" if self.mode == "pyomo" else "kernel"
         totals = None if problem.first_pass is None else self._fit(problem.first_pass, None).sum(axis=1)
-        rounding = build_rounding(family, self._fit(family, totals), problem.codes)
-        counts = rounding.counts(self._round(rounding))
-        if family.violation(counts):
-            raise SolverFailed("A family's rounded counts break its rules. Please report this as a fault.")
+        fitted = self._fit_for_descendants(family, totals)
+        counts = self._round(family, fitted, problem.codes)
+        if counts is None:
+            self._note("uncertified")
+            fitted = mend(family, fitted, PARTS) / PARTS
+            counts = self._round(family, fitted, problem.codes)
         self.shares[self._share] += 1
-        return counts
+        return mend(family, fitted) if counts is None else counts
+
+    def _fit_for_descendants(self, family: Family, totals: Floats | None) -> Floats:
+        """Add the conditions that a fit breaks, and fit again, until the descendants can share it."""
+        for _ in range(MOST_ROUNDS_OF_CUTS):
+            fitted = self._fit(family, totals)
+            if self._share == "uncertified" or not (cuts := broken_cuts(family, fitted, PARTS)):
+                return fitted
+            family = replace(family, cuts=(*family.cuts, *cuts))
+        self._note("uncertified")
+        return fitted
 
     def _fit(self, family: Family, totals: Floats | None) -> Floats:
-        if self.mode == "auto" and family.descendants is None:
-            if (fitted := fit_kernel.fit(family, totals)) is not None:
-                return fitted
-            self._share = "fallback"
-        from tallyveil.estimate import models  # most workers never need Pyomo, which is slow to import
+        attempt = fit_kernel.fit(family, totals) if self.mode == "auto" else None
+        if attempt and attempt.certified:
+            return attempt.x
+        if self._suits_pyomo(family):
+            from tallyveil.estimate import models  # most workers never need Pyomo, which is slow to import
 
+            if (fitted := models.fit(family, totals, self.pyomo_solver)) is not None:
+                self._note("fallback")
+                return fitted
+        x, certified = attempt or fit_kernel.fit(family, totals)
+        if certified:
+            self._share = "uncertified" if self._share == "uncertified" else "kernel"
+            return x
+        self._note("uncertified")
+        return mend(family, x, PARTS) / PARTS
+
+    def _round(self, family: Family, fitted: Floats, codes: Ints) -> Ints | None:
+        """The first rounding that keeps the rules. Descendants seldom bind, so they are carried only if they do."""
+        free = build_rounding(replace(family, descendants=None), fitted, codes)
+        planned = self.mode == "pyomo" or self.top_level
+        ways = [(self._by_pyomo, free), (round_kernel.round_off, free)][:: 1 if planned else -1]
         if family.descendants is not None:
-            # They seldom bind, and their variables, in the millions and of no cost, keep HiGHS from closing its gap.
-            fitted = self._fit(replace(family, descendants=None), totals)
-            if models.descendants_can_share(family, fitted, self.pyomo_solver):
-                return fitted
-        return models.fit(family, totals, self.pyomo_solver)
+            ways[1:] = [(self._by_pyomo, replace(free, family=family)), ways[1]]
+        for round_off, rounding in ways:
+            if (up := round_off(rounding)) is not None:
+                counts = rounding.counts(up)
+                if not family.violation(counts) and not broken_cuts(family, counts):
+                    return counts
+        return None
 
-    def _round(self, rounding: Rounding) -> Bools:
-        if self.mode == "auto" and not self.top_level and rounding.family.descendants is None:
-            if (up := round_kernel.round_off(rounding)) is not None:
-                return up
-            self._share = "fallback"
+    def _by_pyomo(self, rounding: Rounding) -> Bools | None:
+        if not self._suits_pyomo(rounding.family):
+            return None
         from tallyveil.estimate import models
 
+        self._note("top_levels" if self.top_level else "fallback")
         return models.round_off(rounding, self.pyomo_solver)
 
+    def _suits_pyomo(self, family: Family) -> bool:
+        carried = 0 if family.descendants is None else family.descendants.limits.low.size
+        return self.mode == "pyomo" or max(family.target.size, carried // 10) <= LARGEST_FOR_PYOMO
 
-def audit(problem: Problem, pyomo_solver: str) -> Audit | None:
-    """Give both solvers the same problem at each stage. None if either declines it, as then nothing compares."""
-    from tallyveil.estimate import models
-
-    totals, excesses = None, []
-    try:
-        for family in (problem.first_pass, problem.family):
-            if family is not None:
-                if (fitted := fit_kernel.fit(family, totals)) is None:
-                    return None
-                reference = family.objective(models.fit(family, totals, pyomo_solver))
-                scale = max(reference, family.weight.max(), family.sum_weight.max(initial=0))
-                excesses.append((family.objective(fitted) - reference) / scale)
-                totals, last = fitted.sum(axis=1), fitted
-        rounding = build_rounding(problem.family, last, problem.codes)
-        if (up := round_kernel.round_off(rounding)) is None:
-            return None
-        dearer = rounding.cost_of(up) - rounding.cost_of(models.round_off(rounding, pyomo_solver))
-    except SolverFailed:
-        return None
-    children, cells = problem.family.target.shape
-    return Audit(children, cells, float(max(excesses)), dearer)
+    def _note(self, share: str) -> None:
+        self._share = max(self._share, share, key=SHARES.index)

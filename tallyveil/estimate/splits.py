@@ -7,11 +7,10 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 
-from tallyveil.arrays import Ints, Sparse
+from tallyveil.arrays import Bools, Ints, Sparse
 from tallyveil.estimate.estimation import PartitionJob
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.family import build_family
-from tallyveil.estimate.limits import Rules
 from tallyveil.estimate.rounding import nesting
 from tallyveil.estimate.solver import Problem
 
@@ -27,18 +26,19 @@ class Split:
     problem: Problem | None = None
 
 
-def splits(job: PartitionJob, evidence: Evidence) -> Iterator[Split]:
-    """The level above must be solved."""
+def splits(
+    job: PartitionJob, evidence: Evidence, guides: Sparse | None = None, among: Bools | None = None
+) -> Iterator[Split]:
+    """Every family, or those with an area `among` some. The level above must be solved."""
     estimation, partition, depth, universe = job.estimation, job.partition, job.partition.depth, job.universe
-    tree, codes, total = estimation.tree, nesting(universe), evidence.margins.total
-    rules = Rules(
-        estimation.specification, universe, tree, estimation.occupancy if estimation.occupancy.exists() else None
-    )
+    tree, codes, total, rules = estimation.tree, nesting(universe), evidence.margins.total, job.rules
     limits, units = rules.limits(depth, partition.areas), tree.units(depth, partition.areas)
     span, starts = tree.families(partition)
     parents = estimation.solution.read(universe.name, depth - 1, span) if depth else None
     for number, (start, stop) in enumerate(pairwise(starts.tolist())):
         children = slice(start, stop)
+        if among is not None and not among[children].any():
+            continue
         if parents is None:
             cells = np.flatnonzero(universe.allowed & (limits.high[0, rules.class_of_cell] > 0))
             parent = np.zeros_like(cells)
@@ -49,8 +49,9 @@ def splits(job: PartitionJob, evidence: Evidence) -> Iterator[Split]:
             yield Split(children, cells, parent, units[children])
             continue
         descendants, classes = rules.descendants(depth, partition.areas[children]), rules.class_of_cell[cells]
+        guide = None if guides is None else guides[children][:, cells].toarray()
         family = build_family(
-            evidence, children, cells, parent if depth else None, classes, limits[children], descendants
+            evidence, children, cells, parent if depth else None, classes, limits[children], descendants, guide
         )
         first_pass = None
         if depth in universe.totals_first and limits.total is None and total is not None:

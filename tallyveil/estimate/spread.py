@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tallyveil.arrays import Floats, Ints
+from tallyveil.arrays import Floats, Ints, indicator
 from tallyveil.compiled import compiled
 from tallyveil.estimate.posterior import Summary
 from tallyveil.estimate.prior import Siblings
@@ -24,17 +24,17 @@ def calibrate(families: Sequence[tuple[Siblings, Floats, Summary]]) -> float:
     """The strength, from families with their first-stage prior means and their posteriors.
 
     The index is the sum over leaves and kinds of (count - the leaf's total x the parent's share)^2, each divided
-    by the count's prior mean plus its noise's standard deviation, which do not depend on the leaf's measurements.
+    by the count's prior mean plus its noise's standard deviation, which do not follow the count's own noise.
     """
     measured, pushed = 0.0, np.zeros(len(STRENGTHS))
     for siblings, expected, summary in families:
-        member = np.eye(siblings.kinds.max() + 1)[siblings.kinds]
+        member, noise = indicator(siblings.kinds, siblings.kinds.max() + 1), siblings.observed.variance
         share = siblings.parent @ member / siblings.parent.sum()
-        departure, noise = member - share, siblings.observed.variance
         weight = 1 / (expected @ member + math.sqrt(noise.max()))
-        measured += (weight * ((siblings.observed.value @ departure) ** 2 - noise @ departure**2)).sum()
-        for k, strength in enumerate(STRENGTHS):
-            pushed[k] += (weight * (push(summary, siblings.parent, siblings.kinds, strength) @ departure) ** 2).sum()
+        from_noise = noise @ member * (1 - 2 * share) + np.outer(noise.sum(axis=1), share**2)
+        tables = [siblings.observed.value, *(push(summary, siblings.parent, siblings.kinds, s) for s in STRENGTHS)]
+        index = [(weight * (x @ member - np.outer(x.sum(axis=1), share)) ** 2).sum() for x in tables]
+        measured, pushed = measured + index[0] - (weight * from_noise).sum(), pushed + index[1:]
     return round(
         float(np.interp(measured, np.maximum.accumulate(pushed) + np.arange(len(pushed)) * 1e-9, STRENGTHS)), 3
     )
@@ -62,10 +62,15 @@ def push(summary: Summary, parent: Floats, kinds: Ints, strength: float) -> Floa
         for c in range(m):
             x[i, c] *= factor[kinds[c]]
             give[i, c] = variance[kinds[c]]
+    restore_sums(x, give, totals, parent)
+    return x
+
+
+@compiled
+def restore_sums(x: Floats, give: Floats, totals: Floats, parent: Floats) -> None:
     for _ in range(SWEEPS):
         _rescale(x, give, totals)
         _rescale(x.T, give.T, parent)
-    return x
 
 
 @compiled

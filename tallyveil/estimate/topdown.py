@@ -5,35 +5,37 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+from tallyveil.arrays import Ints
 from tallyveil.atomic import write_json
+from tallyveil.estimate import guides
+from tallyveil.estimate.audit import QUICK_AUDIT, audit, quick_part
+from tallyveil.estimate.closeness import strayed
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.leaves import LeafModel, learn_model, siblings_of
 from tallyveil.estimate.occupancy import write_occupancy_bounds
-from tallyveil.estimate.solver import SHARES, FamilySolver, Problem, audit
+from tallyveil.estimate.solver import LARGEST_FOR_PYOMO, SHARES, FamilySolver, Problem
 from tallyveil.estimate.splits import assemble, splits
 from tallyveil.estimate.unbiased import write_estimates
 from tallyveil.workers import Workers
 
 # One family is audited in the first partition of each level, and in every so many after it.
 AUDIT_EVERY = 8
-# Pyomo takes seconds on a family with more children times cells than the first, and minutes beyond the second.
-QUICK_AUDIT, LARGEST_AUDIT = 3_000, 30_000
 
 
 def estimate(estimation: Estimation, workers: Workers) -> dict[str, Any]:
     """Fill in whatever is missing of the solution. Returns how it was solved, for `solving.json`."""
     specification, tree, solution = estimation.specification, estimation.tree, estimation.solution
     names, bounded = specification.hierarchy.names, False
-    shares, audits = Counter(dict.fromkeys(SHARES, 0)), []
+    shares, refitted = Counter(dict.fromkeys(SHARES, 0)), 0
+    audits: dict[str, list[Any]] = {"audit": [], "audits_unfinished": []}
     for universe in specification.universes:
         levels = [[PartitionJob(estimation, universe.name, p) for p in tree.partitions(d)] for d in range(len(names))]
-        if estimation.pools:
-            for level, jobs in reversed(list(zip(names, levels, strict=True))[1:]):
-                missing = [job for job in jobs if not job.pooling.path("sums", job.partition).exists()]
-                workers.all(f"pool {universe.name}: {level}", pool_partition, missing)
-            if universe.name == "units":
-                bounded = write_occupancy_bounds(specification, solution, estimation.occupancy)
+        if estimation.pools and universe.name == "units":
+            bounded = write_occupancy_bounds(specification, solution, estimation.occupancy)
+        for level, jobs in reversed(list(zip(names, levels, strict=True))[1:]):
+            missing = [job for job in jobs if _needs_pooling(job) or _needs_guides(job)]
+            workers.all(f"pool {universe.name}: {level}", pool_partition, missing)
         for level, jobs in zip(names, levels, strict=True):
             if jobs[0].has_prior:
                 learn_model(estimation, workers)
@@ -42,46 +44,64 @@ def estimate(estimation: Estimation, workers: Workers) -> dict[str, Any]:
             for job in jobs:
                 record = json.loads(solution.path(universe.name, job.partition).with_suffix(".json").read_bytes())
                 shares.update(record["families"])
-                audits += [{"universe": universe.name, "level": level, **own} for own in record["audit"]]
+                refitted += record["refitted"]
+                for key, found in audits.items():
+                    found += [{"universe": universe.name, "level": level, **own} for own in record[key]]
     prior = json.loads(estimation.prior.read_bytes()) if estimation.pools else None
-    return {"families": dict(shares), "audit": audits, "units_bounded_by_persons": bounded, "prior": prior}
+    return {
+        "families": dict(shares),
+        "refitted": refitted,
+        **audits,
+        "units_bounded_by_persons": bounded,
+        "prior": prior,
+    }
 
 
 def pool_partition(job: PartitionJob) -> None:
-    pooling, partition = job.pooling, job.partition
-    sums = pooling.sum_by_parent(partition, pooling.upward(partition, job.measured()))
-    pooling.write("sums", partition, job.estimation.tree.families(partition)[0].start, sums)
+    """Pass up to the parents what this partition and the levels below it know."""
+    pooling, partition, evidence = job.pooling, job.partition, job.measured()
+    if job.estimation.pools:
+        pooled = pooling.upward(partition, evidence)
+        first = job.estimation.tree.families(partition)[0].start
+        pooling.write("sums", partition, first, pooling.sum_by_parent(partition, pooled))
+        if _needs_guides(job) and not job.at_leaves:
+            evidence = pooling.evidence(evidence, pooled)
+    if _needs_guides(job):
+        guides.write_sums(job, guides.guides(job, evidence))
 
 
 def solve_partition(job: PartitionJob) -> None:
-    estimation, partition = job.estimation, job.partition
+    estimation, partition, own = job.estimation, job.partition, job.measured()
     specification, published = estimation.specification, estimation.original is None
     name, model = specification.document.solver.name, LeafModel.read(estimation.prior) if job.has_prior else None
     solver = FamilySolver(estimation.options.solver, name, published and partition.depth <= specification.pyomo_depth)
     audited = published and estimation.options.solver == "auto" and partition.number % AUDIT_EVERY == 0
-    solved = []
+    evidence = evidence_for(job, own)
+    solved: dict[int, tuple[Ints, Ints]] = {}
     candidates: list[Problem] = []
-    for split in splits(job, evidence_for(job)):
+    for split in splits(job, evidence, guides.guides(job, evidence)):
         problem = split.problem
         if problem is None:
-            solved.append((split.cells, split.parent[None, :].repeat(len(split.units), axis=0)))
+            solved[split.children.start] = split.cells, split.parent[None, :].repeat(len(split.units), axis=0)
             continue
-        if model and (siblings := siblings_of(specification, split)):
+        if model and (siblings := siblings_of(specification, split, evidence)):
             problem = model.aimed(problem, siblings)
-        solved.append((split.cells, solver.solve(problem)))
+        counts = solver.solve(problem)
+        solved[split.children.start] = split.cells, counts
         if audited:
-            candidates = sorted([*candidates, problem], key=_audit_order)[:2]
-    limit = LARGEST_AUDIT if job.at_leaves else QUICK_AUDIT
-    audits = (audit(problem, name) for problem in candidates if problem.family.target.size <= limit)
-    first = next(filter(None, audits), None)
-    path = estimation.solution.path(job.universe_name, partition)
-    write_json(path.with_suffix(".json"), {"families": solver.shares, "audit": [asdict(first)] if first else []})
-    estimation.solution.write(job.universe_name, partition, assemble(job, solved))
+            candidates = sorted([*candidates, quick_part(problem, counts)], key=_audit_order)[:2]
+    # Where a prior or the pooling has led a family astray, its measurements alone decide.
+    whole = assemble(job, list(solved.values()))
+    refits = {family.children.start: (family.cells, family.nearer) for family in strayed(job, own, whole)}
+    record = {"families": solver.shares, "refitted": len(refits), **_audit_one(job, candidates)}
+    write_json(estimation.solution.path(job.universe_name, partition).with_suffix(".json"), record)
+    whole = assemble(job, list((solved | refits).values())) if refits else whole
+    estimation.solution.write(job.universe_name, partition, whole)
 
 
-def evidence_for(job: PartitionJob) -> Evidence:
+def evidence_for(job: PartitionJob, own: Evidence) -> Evidence:
     """What the fit aims at. On the way, this publishes the partition's unbiased estimates."""
-    estimation, pooling, partition, own = job.estimation, job.pooling, job.partition, job.measured()
+    estimation, pooling, partition = job.estimation, job.pooling, job.partition
     if not estimation.pools or (job.at_leaves and not estimation.estimates):
         return own
     pooled = pooling.upward(partition, own)
@@ -91,6 +111,26 @@ def evidence_for(job: PartitionJob) -> Evidence:
         if not job.at_leaves:
             pooling.write("final", partition, partition.areas.start, final)
     return own if job.at_leaves else pooling.evidence(own, pooled)
+
+
+def _needs_pooling(job: PartitionJob) -> bool:
+    return job.estimation.pools and not job.pooling.path("sums", job.partition).exists()
+
+
+def _needs_guides(job: PartitionJob) -> bool:
+    first = guides.first_guided_depth(job.universe)
+    return first is not None and job.partition.depth > first and not guides.sums_path(job, job.partition).exists()
+
+
+def _audit_one(job: PartitionJob, candidates: list[Problem]) -> dict[str, list[Any]]:
+    """The first audit that finishes, and the sizes of the families before it."""
+    limit = LARGEST_FOR_PYOMO if job.at_leaves else QUICK_AUDIT
+    unfinished: list[dict[str, int]] = []
+    for problem in (problem for problem in candidates if problem.family.target.size <= limit):
+        if found := audit(problem, job.estimation.specification.document.solver.name):
+            return {"audit": [asdict(found)], "audits_unfinished": unfinished}
+        unfinished.append(dict(zip(("children", "cells"), problem.family.target.shape, strict=True)))
+    return {"audit": [], "audits_unfinished": unfinished}
 
 
 def _audit_order(problem: Problem) -> tuple[int, float]:

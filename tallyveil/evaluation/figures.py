@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tallyveil.evaluation.scores import SIZES, STANDINGS, Sums, queries_of
+from tallyveil.evaluation.scores import SIZES, STANDINGS, ZEROS, Sums, least_error_in, queries_of
 from tallyveil.evaluation.subjects import Subject
 from tallyveil.spec.specification import Specification
 
@@ -26,6 +26,7 @@ def figures_of(subject: Subject, levels: list[str], sums: Sums) -> Row:
         "keeps_invariants": _keeps_invariants(specification, sums),
         "levels": {level: _level(specification, level, sums) for level in levels},
         "leaf_sizes": dict(_leaf_sizes(sums)),
+        "zeros": {kind: _share(*sums.arrays["zeros", kind]) for kind in ZEROS},
         "groups": dict(_groups(specification, levels, sums)),
         "impossible_leaves": {
             rule: {side: int(sums.arrays["impossible", rule, side][0]) for side in ("true", "published")}
@@ -61,6 +62,10 @@ def _level(specification: Specification, level: str, sums: Sums) -> Row:
         },
         "tables": {t.name: _number(sums.arrays["table", level, t.name][0] / areas) for t in specification.tables},
     }
+
+
+def _share(among: float, count: float) -> Row:
+    return {"among": int(among), "count": int(count), "share": _number(count / among) if among else None}
 
 
 def _leaf_sizes(sums: Sums) -> Iterator[tuple[str, Row]]:
@@ -99,7 +104,7 @@ def _coverage(specification: Specification, levels: list[str], confidence: float
     for key in ((level, t.name, size) for t in specification.tables for level in levels for size in classes):
         if ("coverage", *key) in sums.arrays:
             (level, table, size), (cells, covered, width) = key, sums.arrays["coverage", *key]
-            needed = 2 * int(np.searchsorted(np.cumsum(sums.arrays["errors", *key]), round(confidence * cells, DIGITS)))
+            quantile = np.searchsorted(np.cumsum(sums.arrays["errors", *key]), round(confidence * cells, DIGITS))
             yield {
                 "table": table,
                 "level": level,
@@ -107,7 +112,7 @@ def _coverage(specification: Specification, levels: list[str], confidence: float
                 "cells": int(cells),
                 "coverage": _number(covered / cells),
                 "width": _number(width / cells),
-                "needed_width": needed,
+                "needed_width": 2 * least_error_in(int(quantile)),
             }
 
 

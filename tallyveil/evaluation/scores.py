@@ -1,5 +1,6 @@
 """Sums over areas, from which every figure follows. They add up across batches, so no step needs a whole level."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -22,6 +23,8 @@ from tallyveil.spec.specification import Specification, Universe
 SIZES = (0, 10, 50, 200, 1_000, 10_000)
 # A group's standing in a leaf, by its true share: over a half; over nothing, up to a tenth; nothing.
 STANDINGS = ("majority", "small_minority", "absent")
+ZEROS = ("empty_leaves_filled", "zero_cells_filled", "inhabited_leaves_emptied", "other_cells_emptied")
+EXACT_ERRORS = 4096
 Key = tuple[str | int, ...]
 
 
@@ -66,6 +69,7 @@ def score(job: ScoreJob) -> Sums:
             _coverage(specification, pairs, size, pairing.release / "intervals", name, sums)
         if size is not None:
             _sizes(pairs, size, sums)
+            _zeros(specification, pairs, sums)
             _groups(specification, pairs, sums)
             for side, counts in (("true", pairs.true), ("published", pairs.published)):
                 for rule, broken in _impossible(specification, counts, job.children):
@@ -101,6 +105,22 @@ def _sizes(pairs: Pairs, size: Ints, sums: Sums) -> None:
     for own in np.unique(size).tolist():
         chosen = error[size == own].astype(float)
         sums.add(("size", own), [len(chosen), chosen.sum(), chosen @ chosen, np.abs(chosen).sum()])
+
+
+def _zeros(specification: Specification, pairs: Pairs, sums: Sums) -> None:
+    """For each kind of count: how many there are, and how many of them the release puts on the other side of zero."""
+    persons, units = specification.persons, specification.units
+    true, published = pairs.true["persons"] > 0, pairs.published["persons"] > 0
+    inhabited, given = true.sum(axis=1) > 0, published.sum(axis=1) > 0
+    present = np.ones((len(inhabited), 1), bool)
+    if units:
+        present = (pairs.true["units"] @ indicator(units.type_of_cell, units.types)).toarray() > 0
+    possible = (present @ np.bincount(persons.type_of_cell, persons.allowed)).sum()
+    both = true.multiply(published).sum()
+    sums.add(("zeros", "empty_leaves_filled"), [(~inhabited).sum(), (given & ~inhabited).sum()])
+    sums.add(("zeros", "zero_cells_filled"), [possible - true.sum(), published.sum() - both])
+    sums.add(("zeros", "inhabited_leaves_emptied"), [inhabited.sum(), (inhabited & ~given).sum()])
+    sums.add(("zeros", "other_cells_emptied"), [true.sum(), true.sum() - both])
 
 
 def _groups(specification: Specification, pairs: Pairs, sums: Sums) -> None:
@@ -147,7 +167,7 @@ def _impossible(
         kind = units.type_of_cell[residence.occupied][0]
         at_home = specification.persons.type_of_cell == kind
         residents, occupied = persons @ at_home, counts["units"] @ residence.occupied
-        yield "occupancy", (occupied > residents) | (residents > occupied * residence.most[kind])
+        yield "occupancy", (occupied > residents) | (residents > residence.capacity(occupied, kind))
     if children is not None:
         yield "children_only", (persons @ (at_home & ~children) == 0) & (persons @ at_home > 0)
 
@@ -181,7 +201,17 @@ def _coverage(
             if chosen.any():
                 key = pairs.level, table.name, which
                 sums.add(("coverage", *key), [chosen.sum(), covered[chosen].sum(), (high - low)[chosen].sum()])
-                sums.add(("errors", *key), np.bincount(error[chosen]))
+                sums.add(("errors", *key), np.bincount(error_bin(error[chosen])))
+
+
+def error_bin(error: Ints) -> Ints:
+    """Small errors have a bin each. Beyond EXACT_ERRORS bins widen, so that wide noise makes no long histogram."""
+    wide = EXACT_ERRORS * (1 + np.log(np.maximum(error, EXACT_ERRORS) / EXACT_ERRORS))
+    return np.where(error < EXACT_ERRORS, error, wide.astype(np.int64))
+
+
+def least_error_in(number: int) -> int:
+    return number if number < EXACT_ERRORS else math.ceil(EXACT_ERRORS * math.exp(number / EXACT_ERRORS - 1))
 
 
 def _interval_rows(path: Path, pairs: Pairs) -> pa.Table:

@@ -124,7 +124,7 @@ def build_tree(
             area, kind, count = (column.to_numpy() for column in batch.columns)
             counts[area, kind] = count
 
-    units = np.full((len(parents[-1]), specification.persons.types), not residence, np.int32)
+    units = np.full((len(parents[-1]), specification.persons.types), not residence, np.int64)
     if residence:
         invariants("units", hierarchy.leaf_depth, residence.codes, units)
     chain, total = np.ones(len(units), np.int8), None

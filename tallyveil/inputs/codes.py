@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from tallyveil.arrays import Bools, Ints
 from tallyveil.inputs.files import fold
 from tallyveil.spec.domain import Axis
+from tallyveil.spec.limits import MOST_RECORDS
 
 BLANK, UNKNOWN = -1, -2
-LARGEST_COUNT = 10**10
 NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,18})?")
 # "1,000" and "1.000" are one in some countries and a thousand in others.
 AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -95,7 +95,7 @@ def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
 def read_counts(texts: pa.Array) -> Ints:
     """Each text as a count, or UNKNOWN."""
     values = [number(folded(text)) for text in tidy(texts).to_pylist()]
-    return np.array([UNKNOWN if v is None or v % 1 or not 0 <= v <= LARGEST_COUNT else int(v) for v in values])
+    return np.array([UNKNOWN if v is None or v % 1 or not 0 <= v <= MOST_RECORDS else int(v) for v in values])
 
 
 def matching(texts: pa.Array, pattern: str) -> Bools:

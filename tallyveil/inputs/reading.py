@@ -23,6 +23,7 @@ from tallyveil.inputs.tally import LINES_PER_FILE, Reading, Tallier
 from tallyveil.privacy.ledger import Fingerprints
 from tallyveil.spec.config import Config
 from tallyveil.spec.domain import unknown_name
+from tallyveil.spec.limits import MOST_RECORDS
 from tallyveil.spec.specification import Universe
 from tallyveil.workspace import Workspace
 
@@ -117,6 +118,7 @@ def _check(config: Config, database: duckdb.DuckDBPyConnection, scratch: Path, p
             named_ancestors=[] if hierarchy.by_prefix else range(1, hierarchy.leaf_depth),
             placed=[paths for name, paths in pieces.items() if name != defining],
             residence=None if public else specification.residence,
+            most=MOST_RECORDS,
             lines_per_file=LINES_PER_FILE,
             examples=EXAMPLES,
         )

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 from tallyveil import sql
 from tallyveil.atomic import sha256
+from tallyveil.errors import TallyveilError
 from tallyveil.expectations.suite import load_suite, run_suite
 from tallyveil.geography.public import TOTALS, VALUES_PER_PART, Listing
 from tallyveil.outputs.inspection import (
@@ -28,6 +29,7 @@ from tallyveil.outputs.inspection import (
     read_lines,
 )
 from tallyveil.outputs.microdata import record_axes
+from tallyveil.outputs.nearness import NearnessInspection, inspect_nearness
 from tallyveil.outputs.spending import inspect_noise, inspect_spending
 from tallyveil.outputs.tables import SUMMARY
 from tallyveil.outputs.uncertainty import (
@@ -77,10 +79,14 @@ def run_gate(
     specification: Specification,
     release: Path,
     measurements: Mapping[str, str],
+    cuts: list[list[int]],
     scratch: Path,
     workers: Workers,
 ) -> GateResult:
-    """`measurements` maps each committed file's name to its SHA-256. `scratch` is an empty folder."""
+    """`measurements` maps each committed file's name to its SHA-256, and `cuts` are their partitions.
+
+    `scratch` is an empty folder.
+    """
     findings, spent = Findings(), scratch / "spent"
     jobs = [(specification, release / "measurements" / name, digest, spent) for name, digest in measurements.items()]
     for found in workers.each("check measurements", _inspect_measurements, jobs):
@@ -105,6 +111,9 @@ def run_gate(
                 findings.merge(found)
         if estimate_names(release) and not findings.counts["spine"]:
             findings.merge(_guarded(inspect_estimated_areas, (specification, release, scratch), "estimates"))
+        if not findings.counts:  # a family is fitted again under the rules, so its parent must keep them
+            nearness = NearnessInspection(specification, release, cuts, scratch, bounded)
+            findings.merge(_guarded(partial(inspect_nearness, workers=workers), nearness, "nearness"))
         inspected = not findings.counts["files"]
     suite = load_suite("release")
     names = [expectation["meta"]["name"] for expectation in suite]
@@ -134,7 +143,7 @@ def _guarded(inspect: Callable[[Job], Findings], job: Job, place: str) -> Findin
     try:
         return inspect(job)
     except Exception as error:
-        if is_disk_full(error):
+        if is_disk_full(error) or isinstance(error, TallyveilError):  # the machine's fault, not the release's
             raise
         findings = Findings()
         findings.add("files", 1, [f"{place} cannot be checked: {type(error).__name__}: {str(error)[:200]}"])

@@ -146,9 +146,15 @@ def tabulate(
     return counts, int(n[~known].sum())
 
 
+def tabulated_path(folder: Path, universe: str, part: str) -> Path:
+    """Where `inspect_part` leaves a part's microdata, as leaves by cells."""
+    return folder / f"{universe}-{Path(part).stem}.npz"
+
+
 def _check_microdata(job: PartInspection, universe: Universe, areas: pa.Table, findings: Findings) -> Sparse:
     hierarchy, name = job.specification.hierarchy, f"microdata/{universe.name}/{job.name}"
     counts, strays = tabulate(hierarchy, universe, job.release / name, areas, job.sums)
+    sp.save_npz(tabulated_path(job.sums, universe.name, job.name), counts, compressed=False)
     findings.add("microdata_codes", strays, [name])
     findings.flag("structural_zeros", counts @ ~universe.allowed > 0, hierarchy.leaf, areas[hierarchy.leaf])
     return counts
@@ -171,12 +177,12 @@ def _check_residence(job: PartInspection, counts: dict[str, Sparse], ids: pa.Arr
         "invariant_units": units != invariant,
         "no_unit": (persons > 0) & (invariant == 0),
         "too_few_residents": persons < invariant * residence.least,
-        "too_many_residents": (persons > invariant * residence.most) & (invariant > 0),
+        "too_many_residents": (persons > residence.capacity(invariant)) & (invariant > 0),
     }
     if job.units_bounded and specification.units and residence.occupied is not None:
         lived_in = specification.units.type_of_cell[residence.occupied][:1]
         occupied, residents = (counts["units"] @ residence.occupied)[:, None], persons[:, lived_in]
-        broken["occupancy"] = (occupied > residents) | (residents > occupied * residence.most[lived_in])
+        broken["occupancy"] = (occupied > residents) | (residents > residence.capacity(occupied, lived_in[0]))
     for rule, mask in broken.items():
         findings.flag(rule, mask.any(axis=1), leaf, ids)
     inhabitable: Bools = invariant.any(axis=1)

@@ -148,7 +148,7 @@ class Model:
             precision = self._basis.precision(1 / noise[depth])[:, used]
             covariances = algebra.measured(covariances, precision[self._chains[depth]])
             if universe.name == "persons" and depth == universe.invariant_depth:
-                covariances = algebra.total_known(covariances)[0]
+                covariances = algebra.total_known(covariances)
             subtrees.insert(0, covariances)
         return subtrees
 

@@ -4,16 +4,20 @@ Every decision is taken inside one write transaction, so processes that race see
 """
 
 import json
+import re
 import shlex
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
-from tallyveil.errors import BudgetRefused, ConfigError, TallyveilError
+from tallyveil.errors import BudgetRefused, ConfigError, LedgerDamaged, TallyveilError
 
 FORMAT_VERSION = 1
 SCHEMA = (
@@ -25,6 +29,7 @@ SCHEMA = (
        PRIMARY KEY (key, name))""",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+DEFAULT_LIMIT = "the default: one release"
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,7 @@ class Ledger:
             if not self._admit(database, charge, fingerprints):
                 return False
             if not self._account(database, charge.dataset).limits:
-                self._add_limit(database, charge.dataset, charge.rho, "the default: one release")
+                self._add_limit(database, charge.dataset, charge.rho, DEFAULT_LIMIT)
             stored = json.dumps({"records": fingerprints.records, "whole": fingerprints.whole})
             row = (charge.key, charge.dataset, charge.period, charge.revision, str(charge.rho), stored, _now())
             database.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", row)
@@ -109,6 +114,8 @@ class Ledger:
 
     def set_limit(self, dataset: str, rho: Fraction, reason: str) -> None:
         with self._transaction() as database:
+            if reason == DEFAULT_LIMIT:
+                raise ConfigError("That reason is kept for the limit that a first charge sets. Give your own.")
             spent = self._account(database, dataset).spent
             if rho <= 0 or rho < spent:
                 raise ConfigError(f"A limit must be positive, and at least the rho {float(spent):.6g} spent.")
@@ -120,8 +127,7 @@ class Ledger:
 
     def accounts(self) -> list[Account]:
         with self._transaction() as database:
-            names = database.execute("SELECT DISTINCT dataset FROM limits ORDER BY dataset").fetchall()
-            return [self._account(database, name) for (name,) in names]
+            return list(self._accounts(database).values())
 
     def fix_cuts(self, key: str, cuts: list[list[int]]) -> None:
         """Record where the levels are cut into partitions, unless that is recorded already.
@@ -134,7 +140,8 @@ class Ledger:
     def cuts(self, key: str) -> list[list[int]] | None:
         with self._transaction() as database:
             row = database.execute("SELECT cuts FROM cuts WHERE key = ?", (key,)).fetchone()
-            return list(json.loads(row[0])) if row else None
+            with self._reading("a record of partitions"):
+                return [[int(cut) for cut in level] for level in json.loads(row[0])] if row else None
 
     def commit(self, key: str, name: str, sha256: str) -> None:
         """Make one file of measurements final. A second commit of the same name fails."""
@@ -146,20 +153,20 @@ class Ledger:
             return dict(database.execute("SELECT name, sha256 FROM commits WHERE key = ?", (key,)))
 
     def _admit(self, database: sqlite3.Connection, charge: Charge, fingerprints: Fingerprints) -> bool:
-        earlier = database.execute("SELECT key, dataset, fingerprints FROM charges").fetchall()
+        """What is charged already is admitted whatever else is damaged, so that its release can finish."""
+        own = database.execute("SELECT fingerprints FROM charges WHERE key = ?", (charge.key,)).fetchone()
+        if own and self._fingerprints(own[0]).whole == fingerprints.whole:
+            return False
         account = self._account(database, charge.dataset)
-        for key, _, stored in earlier:
-            if key == charge.key:
-                if json.loads(stored)["whole"] == fingerprints.whole:
-                    return False
-                revision = 1 + max(own.revision for own in account.charges if own.period == charge.period)
-                room = f" Then run {self._raising(account, charge)}" if charge.rho > account.left else ""
-                raise FingerprintConflict(
-                    f'"{charge.dataset}" was measured under this period and revision, and its records or spine '
-                    "have changed since. To reuse those measurements, restore the earlier input, or move the new "
-                    "one away so that the run goes on from what it froze. A corrected input is a second charge: "
-                    f"{charge.revising(revision)}.{room}"
-                )
+        if own:
+            revision = 1 + max((c.revision for c in account.charges if c.period == charge.period), default=1)
+            room = f" Then run {self._raising(account, charge)}" if charge.rho > account.left else ""
+            raise FingerprintConflict(
+                f'"{charge.dataset}" was measured under this period and revision, and its records or spine '
+                "have changed since. To reuse those measurements, restore the earlier input, or move the new "
+                "one away so that the run goes on from what it froze. A corrected input is a second charge: "
+                f"{charge.revising(revision)}.{room}"
+            )
         if account.limits and charge.rho > account.left:
             raise BudgetRefused(
                 f'This release would charge "{charge.dataset}" rho {float(charge.rho):.6g}, and it has '
@@ -167,8 +174,8 @@ class Ledger:
                 "Nothing was spent. More budget weakens everyone's protection; if that is decided, run "
                 + self._raising(account, charge)
             )
-        for _, dataset, stored in earlier:
-            if dataset != charge.dataset and set(json.loads(stored)["records"]) & set(fingerprints.records):
+        for dataset, stored in database.execute("SELECT dataset, fingerprints FROM charges").fetchall():
+            if dataset != charge.dataset and set(self._fingerprints(stored).records) & set(fingerprints.records):
                 raise FingerprintConflict(
                     f'These records were already measured as the data set "{dataset}". Another name gives no '
                     f'fresh budget. Set dataset = "{dataset}" to reuse its measurements or to charge it again.'
@@ -182,16 +189,70 @@ class Ledger:
         return f"this, with {self.path.parent} as the workspace:\n  tallyveil ledger limit {arguments}"
 
     def _account(self, database: sqlite3.Connection, dataset: str) -> Account:
-        charges = database.execute(
-            "SELECT key, period, revision, rho, at FROM charges WHERE dataset = ? ORDER BY rowid", (dataset,)
-        ).fetchall()
-        limits = database.execute(
-            "SELECT rho, reason, at FROM limits WHERE dataset = ? ORDER BY rowid", (dataset,)
-        ).fetchall()
-        return Account(
-            dataset,
-            tuple(Charge(key, dataset, period, n, Fraction(rho), at) for key, period, n, rho, at in charges),
-            tuple(Limit(Fraction(rho), reason, at) for rho, reason, at in limits),
+        return self._accounts(database).get(dataset, Account(dataset, (), ()))
+
+    def _accounts(self, database: sqlite3.Connection) -> dict[str, Account]:
+        """Every account, unless any part of the ledger is damaged: a garbled name could hide anyone's charge."""
+        charges: dict[str, list[Charge]] = defaultdict(list)
+        limits: dict[str, list[Limit]] = defaultdict(list)
+        for key, dataset, period, revision, rho, stored, at in self._rows(database, "charges"):
+            self._fingerprints(stored)
+            charges[dataset].append(Charge(key, dataset, period, revision, self._amount(rho), at))
+        for dataset, rho, reason, at in self._rows(database, "limits"):
+            limits[dataset].append(Limit(self._amount(rho), reason, at))
+        if database.execute("PRAGMA foreign_key_check").fetchone():
+            raise self._damaged("it has measurements whose charge is missing")
+        accounts = {
+            name: Account(name, tuple(charges[name]), tuple(limits[name])) for name in sorted({*charges, *limits})
+        }
+        for name, account in accounts.items():
+            if not account.limits:
+                raise self._damaged(f'"{name}" has been charged, and its limit is missing')
+            if account.left < 0:
+                raise self._damaged(f'"{name}" has been charged more than its limit')
+            first = account.limits[0]
+            if first.reason == DEFAULT_LIMIT and [first.rho] != [charge.rho for charge in account.charges[:1]]:
+                raise self._damaged(f'the first charge of "{name}" does not match the limit that it set')
+        return accounts
+
+    def _rows(self, database: sqlite3.Connection, table: str) -> list[tuple[Any, ...]]:
+        """A table's rows in order. None is ever deleted, so their numbers have no gap."""
+        cursor = database.execute(f"SELECT rowid, * FROM {table} ORDER BY rowid")
+        types, rows = (
+            [int if name in ("rowid", "revision") else str for name, *_ in cursor.description],
+            cursor.fetchall(),
+        )
+        if any(list(map(type, row)) != types for row in rows):
+            raise self._damaged(f"one of its {table} cannot be read")
+        if rows and rows[-1][0] != len(rows):
+            raise self._damaged(f"one of its {table} is missing")
+        return [row[1:] for row in rows]
+
+    def _amount(self, text: str) -> Fraction:
+        with self._reading("an amount"):
+            if not re.fullmatch(r"[1-9][0-9]*(/[1-9][0-9]*)?", text):
+                raise ValueError
+            return Fraction(text)
+
+    def _fingerprints(self, stored: str) -> Fingerprints:
+        with self._reading("a fingerprint"):
+            records, whole = itemgetter("records", "whole")(json.loads(stored))
+            if not isinstance(records, list) or not all(isinstance(digest, str) for digest in [*records, whole]):
+                raise ValueError
+            return Fingerprints(tuple(records), whole)
+
+    @contextmanager
+    def _reading(self, what: str) -> Iterator[None]:
+        """The error is not chained, as it could quote a fingerprint."""
+        try:
+            yield
+        except (ValueError, KeyError, TypeError):
+            raise self._damaged(f"{what} in it cannot be read") from None
+
+    def _damaged(self, problem: str) -> LedgerDamaged:
+        return LedgerDamaged(
+            f"The ledger {self.path} is damaged: {problem}. Nothing new is charged until it is restored from a "
+            "backup. Deleting it would forget what has been spent."
         )
 
     def _add_limit(self, database: sqlite3.Connection, dataset: str, rho: Fraction, reason: str) -> None:

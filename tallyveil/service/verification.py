@@ -44,7 +44,7 @@ def verify(release: Path, workers: Workers) -> Verification:
     faults += [f"{name} has changed" for name in found if stated.get(name, found[name]) != found[name]]
     measurements = {name: digest for name, digest in manifest.measurements.items() if Path(name).name == name}
     with tempfile.TemporaryDirectory() as scratch:
-        gate = run_gate(specification, release, measurements, Path(scratch), workers)
+        gate = run_gate(specification, release, measurements, manifest.document["partitions"], Path(scratch), workers)
     verdicts = (
         _verdict("hashes", "The files are those that the manifest lists, unchanged.", faults),
         _verdict("guarantee", "The stated guarantee follows from the specification.", claims),

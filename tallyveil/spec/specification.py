@@ -53,6 +53,11 @@ class Residence:
     most: Ints
     occupied: Bools | None
 
+    def capacity(self, units: Ints, kind: int | slice = slice(None)) -> Ints:
+        """The most people that units hold, by type or of one. Where that would overflow, a number past any count."""
+        most = self.most[kind]
+        return np.minimum(units, (1 << 50) // most) * most
+
 
 @dataclass(frozen=True, eq=False)
 class Specification:

@@ -8,6 +8,7 @@ from tallyveil.estimate.models import require_solver
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.inputs.reading import missing_inputs, read_input
 from tallyveil.privacy.ledger import FingerprintConflict, Fingerprints
+from tallyveil.spec.limits import require_computable_noise
 from tallyveil.steps.run import Run
 
 
@@ -18,6 +19,8 @@ def prepare(run: Run) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
     ledger, key = run.ledger, run.charge.key
     charged = ledger.is_charged(key)
+    if not charged:
+        require_computable_noise(run.config.specification)
     if not charged and run.seed is None:
         _require_whole_ledger(run)
     if missing := missing_inputs(run.config):

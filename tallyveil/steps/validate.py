@@ -25,7 +25,7 @@ def validate(draft: Draft, workers: Workers, previous: Path | None = None) -> Ma
     remove_partials(stage)
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
-    gate = run_gate(draft.specification, stage, draft.committed, scratch, workers)
+    gate = run_gate(draft.specification, stage, draft.committed, draft.tree.cuts, scratch, workers)
     method = {
         "estimator": draft.options.estimator,
         "solver": draft.options.solver,

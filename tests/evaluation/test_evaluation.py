@@ -1,5 +1,6 @@
 """The evaluation's figures are those of a plain count, and they go nowhere but its own private folder."""
 
+import itertools
 import json
 import shutil
 import stat
@@ -116,6 +117,21 @@ def test_every_figure_is_that_of_a_plain_count(made, tmp_path):
         assert [own["from"] for own in found["leaf_sizes"].values()] == [0, 10, 50, 200]
         for own, end in zip(found["leaf_sizes"].values(), (10, 50, 200, 1000), strict=True):
             assert own["bias"] == near(mean(missed[b] for b in BLOCKS if own["from"] <= sizes[b] < end))
+
+        given, possible = count(persons, "block"), {cell[:2] for cell in CENSUS.records("units")}
+        every = [(*home, *cell) for home in possible for cell in itertools.product("12", "12", ("01", "02"))]
+        zero = [cell for cell in every if not TRUTH[cell]]
+        for kind, outcomes in {
+            "empty_leaves_filled": [given[b] > 0 for b in BLOCKS if not sizes[b]],
+            "zero_cells_filled": [persons[cell] > 0 for cell in zero],
+            "inhabited_leaves_emptied": [given[b] == 0 for b in BLOCKS if sizes[b]],
+            "other_cells_emptied": [persons[cell] == 0 for cell in +TRUTH],
+        }.items():
+            assert found["zeros"][kind] == {
+                "among": len(outcomes),
+                "count": sum(outcomes),
+                "share": near(mean(outcomes)),
+            }
 
         group, second = found["groups"]["persons_by_race_0003"], CENSUS.tables()["persons_by_race"][1][2]
         missed = errors(persons, "block", second)

@@ -183,6 +183,12 @@ ALONE = {
         "residents and no occupied home": retabulated(edited(UNITS, {"GEOID": "112"}, HH_STATUS="2")),
         "an occupied home and no resident": retabulated(edited(UNITS, {"GEOID": "311"}, HH_STATUS="1")),
     },
+    "near_measurements": {
+        "two children and four adults change race": retabulated(
+            rewritten(PERSONS, lambda rows: [row | {"CENRACE": "02"} if row["GEOID"] == "111" else row for row in rows])
+        ),
+        "three adults become children": retabulated(*[edited(PERSONS, ADULT_IN_111, VOTING_AGE=CHILD)] * 3),
+    },
     "solver_audit": {"a worse fit": audited(fit_excess=1e-3), "a dearer rounding": audited(rounding_excess=1)},
     "structural_zeros": {"a nursed child": retabulated(edited(PERSONS, {"GQTYPE_PL": NURSING}, VOTING_AGE=CHILD))},
     "spine": {

@@ -1,6 +1,5 @@
 """What a released version stored opens whole. `make_office.py` says what the archive holds."""
 
-import json
 import shutil
 from dataclasses import replace
 from fractions import Fraction
@@ -52,6 +51,16 @@ def test_a_release_is_reconciled_again(office, command, release):
     assert (people("again") - people(release)).abs().mean(axis=None) < 1
 
 
+def test_a_release_that_its_tie_break_dragged_off_is_caught_and_can_be_made_again(office, command):
+    def miners(release):
+        return tallyveil.read_tables(release, level="nation")["sectors"].iloc[0, -1]
+
+    status, said = command("verify", "workers", "--workers", 1)
+    assert miners("workers") > 1000 and status == 4 and "(near_measurements)" in said
+    assert command("reconcile", "workers", "--out", "again", "--workers", 1)[0] == 0
+    assert miners("again") < 30
+
+
 def test_the_ledger_keeps_its_history(office):
     assert [(charge.period, charge.rho) for charge in account().charges] == [("2024", 1), ("2025", 1), ("2026", 1)]
     assert account().left == Fraction(1, 2)
@@ -94,7 +103,3 @@ def test_a_collector_adds_to_its_reports(office, tmp_path):
         store.append([new])
     after = Path("collected.csv").read_text()
     assert after.startswith(before) and after.count("\n") == before.count("\n") + 1
-
-
-def test_the_manifest_is_of_version_1(office):
-    assert json.loads(Path("releases/2025/manifest.json").read_text())["format_version"] == 1

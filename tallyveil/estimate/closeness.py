@@ -1,0 +1,121 @@
+"""Whether counts lie as near their measurements as the noise and the rules allow. All that it reads is public.
+
+An area's distance is the root sum of squares of its counts' distances from its own measurements, each in standard
+deviations, once rounding is allowed for. For N measurements the truth's is about the root of N. An area that is much
+further is excused only as far as the rules and its parent also keep a plain fit of its family from the measurements.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from tallyveil.arrays import Bools, Floats, Ints, Sparse, indicator
+from tallyveil.compiled import compiled
+from tallyveil.estimate.estimation import PartitionJob
+from tallyveil.estimate.evidence import Evidence, weights_at
+from tallyveil.estimate.solver import FamilySolver
+from tallyveil.estimate.splits import splits
+
+# An area may lie at TIMES x the root of N, plus LEEWAY, plus FORCED x what the rules force on its family.
+# A single Laplace draw passes LEEWAY standard deviations once in 1e15.
+TIMES, LEEWAY, FORCED = 2, 25, 3
+# No count is further from its measurement than so many times the sum of all the noise that can reach it.
+REACH = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Strayed:
+    """A family in which some children are too far off, and the plain fit that shows it."""
+
+    children: slice
+    too_far: Bools
+    cells: Ints
+    nearer: Ints
+
+
+def strayed(job: PartitionJob, evidence: Evidence, counts: Sparse) -> Iterator[Strayed]:
+    """`evidence` is the partition's own measurements, and `counts` its areas by cells. The parents must be solved."""
+    distance, noise, _ = _distances(evidence, slice(None), counts)
+    suspect = distance - TIMES * noise - LEEWAY
+    if suspect.max() <= 0:
+        return
+    solver = FamilySolver("auto", job.estimation.specification.document.solver.name)
+    for split in splits(job, evidence, counts.astype(float), suspect > 0):
+        if split.problem:
+            nearer = solver.solve(split.problem)
+            whole = sp.csr_array(nearer) @ indicator(split.cells, counts.shape[1])
+            excess = _distances(evidence, split.children, whole)[0] - noise[split.children]
+            if (too_far := suspect[split.children] > FORCED * np.linalg.norm(np.maximum(excess, 0))).any():
+                yield Strayed(split.children, too_far, split.cells, nearer)
+
+
+def beyond_reach(job: PartitionJob, evidence: Evidence, counts: Sparse) -> Bools:
+    """The areas that a parent has forced further off than all the noise above them can explain.
+
+    Only a badly settled tie does that. It can be told where the guides settle ties well: where every level measures
+    the same margins of persons, and one of them covers everybody.
+    """
+    specification, universe, tree = job.estimation.specification, job.universe, job.estimation.tree
+    assert universe.budget
+    names = {frozenset(query.name for query, _ in level) for level in universe.budget.query_shares}
+    covering = (evidence.margins.answer >= 0).all(axis=1).any()
+    if universe.name != "persons" or len(names) > 1 or "detailed" in names.pop() or not covering:
+        return np.zeros(counts.shape[0], bool)
+    reach, sizes = 0.0, np.diff(evidence.margins.starts)
+    for depth in range(len(tree.cuts)):
+        widest = np.bincount(tree.parents(depth, range(tree.size(depth)))).max()
+        reach += widest * (universe.domain.size + sizes @ weights_at(specification, universe, depth, 1)[:-1] ** -0.5)
+    return _distances(evidence, slice(None), counts)[2] > REACH * reach
+
+
+def _distances(evidence: Evidence, areas: slice, counts: Sparse) -> tuple[Floats, Floats, Floats]:
+    """For each area: its distance, the root of its number of measurements, and its furthest margin in people."""
+    answer, starts = evidence.margins.answer, evidence.margins.starts
+    # Rounding moves each cell by less than one, and the total too.
+    rounding = np.bincount(answer[answer >= 0], minlength=starts[-1]).astype(float)
+    if evidence.margins.total is not None:
+        rounding[starts[evidence.margins.total]] = 1
+    entries = counts.indptr.astype(np.int64), counts.indices.astype(np.int64), counts.data.astype(float)
+    sums, weight = evidence.sums[areas], evidence.sum_weight[areas]
+    squares, measured, furthest = _margin_squares(*entries, answer, starts, rounding, sums, weight)
+    more, cells = _cell_squares(*entries, evidence.slot[areas], evidence.cells, evidence.cell_weight)
+    return np.sqrt(squares + more), np.sqrt(measured + cells), furthest
+
+
+@compiled
+def _margin_squares(
+    first: Ints, cell: Ints, count: Floats, answer: Ints, starts: Ints, rounding: Floats, sums: Floats, weight: Floats
+) -> tuple[Floats, Floats, Floats]:
+    squares, measured, furthest = np.zeros(len(sums)), np.zeros(len(sums)), np.zeros(len(sums))
+    for i in range(len(sums)):
+        miss = sums[i].copy()
+        for q in np.flatnonzero(weight[i]):
+            for e in range(first[i], first[i + 1]):
+                if answer[q, cell[e]] >= 0:
+                    miss[answer[q, cell[e]]] -= count[e]
+            for a in range(starts[q], starts[q + 1]):
+                squares[i] += weight[i, q] * max(math.fabs(miss[a]) - rounding[a], 0.0) ** 2
+                furthest[i] = max(furthest[i], math.fabs(miss[a]))
+            measured[i] += starts[q + 1] - starts[q]
+    return squares, measured, furthest
+
+
+@compiled
+def _cell_squares(
+    first: Ints, cell: Ints, count: Floats, slot: Ints, cells: Floats, weight: Floats
+) -> tuple[Floats, Floats]:
+    squares, measured, size = np.zeros(len(slot)), np.zeros(len(slot)), cells.shape[1]
+    for i in range(len(slot)):
+        for kind in range(slot.shape[1]):
+            if slot[i, kind] >= 0 and weight[slot[i, kind]] > 0:
+                miss = cells[slot[i, kind]].copy()
+                for e in range(first[i], first[i + 1]):
+                    if cell[e] // size == kind:
+                        miss[cell[e] % size] -= count[e]
+                for value in miss:
+                    squares[i] += weight[slot[i, kind]] * max(math.fabs(value) - 1, 0.0) ** 2
+                measured[i] += size
+    return squares, measured

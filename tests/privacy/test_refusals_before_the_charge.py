@@ -1,0 +1,110 @@
+"""What cannot finish, or cannot be accounted for, is refused while nothing is spent."""
+
+import sqlite3
+from contextlib import closing
+from fractions import Fraction
+
+import pandas as pd
+import pytest
+
+import tallyveil
+from tallyveil.errors import ConfigError, InputRefused, LedgerDamaged
+
+GAUSSIAN = 'rho = "3/2"'
+DAMAGE = {
+    "no limit": "DELETE FROM limits",
+    "the last limit is gone": "DELETE FROM limits WHERE rowid > 1",
+    "an earlier limit is gone": "DELETE FROM limits WHERE rowid = 1",
+    "the first charge is gone": "DELETE FROM charges WHERE rowid = 1",
+    "the last charge is gone": "DELETE FROM charges WHERE rowid = 2",
+    "a charge under another name": "UPDATE charges SET dataset = 'town5' WHERE rowid = 2",
+    "a smaller first charge": "UPDATE charges SET rho = '1/2' WHERE rowid = 1",
+    "a garbled revision": "UPDATE charges SET revision = 'x' WHERE rowid = 2",
+    "a garbled fingerprint": "UPDATE charges SET fingerprints = '[' WHERE rowid = 2",
+    **{
+        f"{table}: {text}": f"UPDATE {table} SET rho = {text} WHERE rowid = 2"
+        for table in ("charges", "limits")
+        for text in ("'3/x'", "''", "'-3/2'", "'0'", "'3/0'", "'1e999999999'", "x'33'")
+    },
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_ledger_is_named_and_allows_no_charge(register, command, damage):
+    register.measure()
+    register.ledger.set_limit("towns", Fraction(100), "a series")
+    register.configure(period="2")
+    register.measure(levels=1)
+    with closing(sqlite3.connect(register.ledger.path)) as database, database:
+        database.execute(damage)
+    before = register.ledger.path.read_bytes()
+    for words in (["ledger"], ["ledger", "limit", "towns", "--rho", "200", "--reason", "more"]):
+        status, said = command(*words)
+        assert status == 3 and "is damaged" in " ".join(said.split())
+    register.configure(period="3")
+    with pytest.raises(tallyveil.TallyveilError, match=r"is damaged|has no record"):
+        register.measure()
+    assert register.ledger.path.read_bytes() == before and not register.measurements()
+
+
+def test_a_charged_release_finishes_under_a_damaged_ledger(register):
+    register.measure(levels=1)
+    with closing(sqlite3.connect(register.ledger.path)) as database, database:
+        database.execute("DELETE FROM limits")
+    register.release()
+    register.configure(dataset="villages")
+    with pytest.raises(LedgerDamaged, match='"towns" has been charged, and its limit is missing'):
+        register.measure()
+
+
+@pytest.mark.parametrize(
+    "name", ["x" * 256, "é" * 130, f"{'x' * 300}/out", "a\0b", "new/..", "/".join(["x" * 200] * 20)]
+)
+def test_a_name_that_the_file_system_rejects(register, name):
+    before = sorted(register.folder.iterdir())
+    with pytest.raises(ConfigError, match="cannot be made"):
+        register.release(name)
+    assert not register.charges and sorted(register.folder.iterdir()) == before
+
+
+def test_the_longest_name_that_the_file_system_takes_is_published(register):
+    assert (register.release("x" * 255) / "manifest.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "cause"), [("1e-9", "The noise of `total` at nation"), ("9e-9", "Noise could make the population")]
+)
+def test_a_budget_too_small_to_compute_with(register, command, epsilon, cause):
+    queries = ('total = "1/4", active = "1/4", detailed = "1/2"', 'total = "1/10", detailed = "9/10"')
+    edits = [queries] if epsilon == "1e-9" else [(queries[0], "detailed = 1")]
+    register.configure((GAUSSIAN, f'mechanism = "discrete_laplace"\nepsilon = {epsilon}'), *edits)
+    with pytest.raises(ConfigError, match=f"too small to compute with. {cause}"):
+        register.release()
+    assert not register.charges
+    assert command("check", register.config)[0] == 2
+
+
+def test_more_people_than_the_limit(register):
+    persons = pd.DataFrame({"street": ["n1", "n2"], "sex": "f", "works": "no", "drives": "no", "count": 6 * 10**9})
+    with pytest.raises(InputRefused) as refused:
+        register.release(persons=persons)
+    assert "add to more than 10 billion" in refused.value.reasons() and "12" not in refused.value.reasons()
+    assert not register.charges
+
+
+def test_billions_of_units_do_not_overflow(tmp_path):
+    config = {
+        "dataset": "homes",
+        "budget": {"rho": 1},
+        "geography": {"levels": [{"name": "leaf"}]},
+        "persons": {"attributes": {"sex": {"values": ["f", "m"]}}},
+        "units": {},
+        "residence": {"max_per_unit": 10**9},
+    }
+    frames = {"units": pd.DataFrame({"leaf": ["a", "b"], "count": [9_500_000_000, 1]})}
+    frames["persons"] = pd.DataFrame({"leaf": ["a"], "sex": "f"})
+    with tallyveil.open_release(config, tmp_path / "out", **frames) as steps:
+        steps.prepare()
+        units, residence = steps._run.tree.units(1, range(2)), steps._run.config.specification.residence
+    assert units.tolist() == [[9_500_000_000], [1]]
+    assert (residence.capacity(units) >= [[10**10], [10**9]]).all()

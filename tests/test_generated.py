@@ -1,0 +1,17 @@
+"""A sample of the configurations that `benchmarks/configurations.py` releases a thousand of."""
+
+import pytest
+from generated import errors_over_noise, generate
+
+
+@pytest.mark.parametrize("number", range(1, 25))
+def test_a_generated_configuration_is_released_and_agrees_with_the_truth(number, tmp_path):
+    case = generate(number)
+    assert errors_over_noise(case, case.release(tmp_path)) <= 1
+
+
+def test_the_judge_notices_a_release_of_other_people(tmp_path):
+    case = generate(14)
+    release = case.release(tmp_path)
+    case.truth.flat[0] += 500
+    assert errors_over_noise(case, release) > 1
