@@ -14,7 +14,7 @@ from tallyveil.tasks.oversight import Oversight
 from tallyveil.tasks.prepare import prepare
 from tallyveil.tasks.publish import publish
 from tallyveil.tasks.reconcile import reconcile
-from tallyveil.tasks.step import say
+from tallyveil.tasks.step import say, tell
 from tallyveil.tasks.validate import validate
 
 
@@ -43,7 +43,7 @@ def release_steps(
     """From confidential records to a published release."""
     levels = config.specification.hierarchy.names
     with (
-        open_run(config, out, seed, options, say=say) as run,
+        open_run(config, out, seed, options, say=say, tell=tell) as run,
         workers_for(processes, dask) as workers,
         metered(steps=5 + len(levels)),
     ):

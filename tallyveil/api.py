@@ -102,7 +102,7 @@ def open_release(config: Configuration, out: Path | str, **settings: Unpack[Sett
     options = Options(estimator, solver, settings.get("replicates", Options.replicates))
     folder, loaded, say = Path(out).absolute(), _load(config, settings), settings.get("say", lambda message: None)
     with (
-        open_run(loaded, folder, settings.get("seed"), options, Workspace.open(settings.get("home")), say) as run,
+        open_run(loaded, folder, settings.get("seed"), options, Workspace.open(settings.get("home")), say, say) as run,
         LocalWorkers(count) as workers,
     ):
         steps = Steps(run, folder, workers)

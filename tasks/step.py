@@ -55,6 +55,12 @@ def say(message: str) -> None:
         terminal.say(message)
 
 
+def tell(message: str) -> None:
+    """For what depends on the records: it reaches the operator's terminal, if there is one, and never Prefect."""
+    if terminal := TERMINAL.get():
+        terminal.say(message)
+
+
 def progress(label: str, done: int, total: int) -> None:
     if meter := METER.get():
         meter.partitions(label, done, total)

@@ -34,6 +34,7 @@ class Inputs:
     units: Source | None
     areas: Source | None
     count: str | None
+    encoding: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +119,7 @@ def config_from(document: dict[str, Any], folder: Path, *, draft: bool = False, 
     names = ("persons", "units", "areas")
     sources = {name: _path(folder, name, path) for name in names if (path := getattr(given, name)) is not None}
     persons, units, areas = map((sources | dict(tables)).get, names)
-    return Config(specification, Inputs(persons, units, areas, given.count), parsed)
+    return Config(specification, Inputs(persons, units, areas, given.count, given.encoding), parsed)
 
 
 def _path(folder: Path, name: str, path: str) -> Path:
@@ -129,7 +130,8 @@ def _path(folder: Path, name: str, path: str) -> Path:
 
 def _unconfirmed(document: ConfigDocument) -> list[str]:
     """The marks that `tallyveil init` left on what it took from the data."""
-    marks = ["input.areas_from_data"] if document.input.areas_from_data else []
+    keys = ("areas_from_data", "count_guessed", "geography_guessed")
+    marks = [f"input.{key}" for key in keys if getattr(document.input, key)]
     for universe, section in (("persons", document.persons), ("units", document.units)):
         attributes = section.attributes if section else {}
         marks += [f"{universe}.attributes.{name}.from_data" for name, own in attributes.items() if own.from_data]

@@ -151,7 +151,10 @@ class InputSection(Section):
     units: str | None = None
     areas: str | None = None
     count: str | None = None
+    encoding: str | None = None
     areas_from_data: Flag = False
+    count_guessed: Flag = False
+    geography_guessed: Flag = False
 
 
 class ServiceSection(Section):

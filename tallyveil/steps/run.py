@@ -30,7 +30,7 @@ Say = Callable[[str], None]
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """`say` receives public messages for the operator."""
+    """`say` receives public messages. `tell` receives those that depend on the records, for the terminal alone."""
 
     config: Config
     out: Path
@@ -38,6 +38,7 @@ class Run:
     seed: int | None
     options: Options
     say: Say
+    tell: Say
 
     @cached_property
     def charge(self) -> Charge:
@@ -104,10 +105,11 @@ def open_run(
     options: Options | None = None,
     workspace: Workspace | None = None,
     say: Say = lambda message: None,
+    tell: Say = lambda message: None,
 ) -> Iterator[Run]:
     """Hold a run for this process alone. A second process with the same measurements waits its turn."""
     require_new(out)
-    run = Run(config, out, workspace or Workspace.open(), seed, options or Options(), say)
+    run = Run(config, out, workspace or Workspace.open(), seed, options or Options(), say, tell)
     lock = filelock.FileLock(run.workspace.folder("locks") / f"{run.folder.name}.lock")
     try:
         lock.acquire(timeout=0)
