@@ -1,7 +1,7 @@
 """What every format is read into."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -18,11 +18,16 @@ class Batch:
 
     `table` has the asked columns that are present, under the asked names. Each is text or a dictionary of
     text, and null or "" is a blank. `lines` has each row's line or row number, from 1.
+
+    `encoding` names the code page in which the text was read, where it was not Unicode and none was given.
+    `missing` has, for each asked column that holds any, the texts in this batch that the file declares missing.
     """
 
     file: str
     table: pa.Table
     lines: NDArray[np.int64]
+    encoding: str | None = None
+    missing: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Request:
     columns: Mapping[str, int]
     batch_rows: int
     keep_blank_rows: bool
+    keep_missing: bool
 
 
 class OpenTable(Protocol):
@@ -57,7 +63,7 @@ def resized(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
         start = 0
         while start < len(batch.lines):
             lines = batch.lines[start : start + rows - held_rows]
-            held.append(Batch(batch.file, batch.table.slice(start, len(lines)), lines))
+            held.append(replace(batch, table=batch.table.slice(start, len(lines)), lines=lines))
             start += len(lines)
             held_rows += len(lines)
             held_bytes += held[-1].table.nbytes
@@ -70,4 +76,4 @@ def resized(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
 
 def _joined(batches: list[Batch]) -> Batch:
     table = pa.concat_tables([batch.table for batch in batches]).combine_chunks()
-    return Batch(batches[0].file, table, np.concatenate([batch.lines for batch in batches]))
+    return replace(batches[-1], table=table, lines=np.concatenate([batch.lines for batch in batches]))

@@ -42,6 +42,7 @@ class Opener:
     expected: Sequence[str]
     scratch: Path
     cleanup: ExitStack
+    encoding: str | None
 
     def tables(self, stored: Stored, layers: int = 0) -> Sequence[OpenTable]:
         """Every table in the file that is not blank."""

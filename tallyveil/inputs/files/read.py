@@ -18,7 +18,9 @@ from tallyveil.inputs.files.sources import Source, paths_of
 T = TypeVar("T")
 
 
-def read_header(source: Source, expected: Sequence[str] = (), *, scratch: Path) -> tuple[str, ...]:
+def read_header(
+    source: Source, expected: Sequence[str] = (), *, scratch: Path, encoding: str | None = None
+) -> tuple[str, ...]:
     """The first file's column names as written, stripped.
 
     `expected` names help to find the header under title rows, and the table among several sheets. A file
@@ -26,7 +28,7 @@ def read_header(source: Source, expected: Sequence[str] = (), *, scratch: Path) 
     """
     file, part = _files(source)[0]
     with ExitStack() as cleanup:
-        table = _guarded(file, partial(_open, part, file, Opener(expected, scratch, cleanup), ()))
+        table = _guarded(file, partial(_open, part, file, Opener(expected, scratch, cleanup, encoding), ()))
         return tuple(name.strip() for name in table.names)
 
 
@@ -38,11 +40,15 @@ def read_batches(
     scratch: Path,
     batch_rows: int = 2_000_000,
     keep_blank_rows: bool = False,
+    encoding: str | None = None,
+    keep_missing: bool = False,
 ) -> Iterator[Batch]:
     """Every row of the source, in order, in batches of at most `batch_rows`.
 
     Blank rows of text files and sheets are passed over. With `keep_blank_rows`, one that has a place for
     every column is a row of blanks; in a file of one column that is any empty line below the header.
+    Values that an SPSS, Stata or SAS file declares missing are blanks, or with `keep_missing` their codes.
+    `encoding` is that of text which is not Unicode.
     A fault may come after some batches, so use nothing until the last has been read.
     """
     if batch_rows < 1:
@@ -50,7 +56,7 @@ def read_batches(
     first: tuple[str, set[str]] | None = None
     for file, part in _files(source):
         with ExitStack() as cleanup:
-            opener = Opener((*required, *optional), scratch, cleanup)
+            opener = Opener((*required, *optional), scratch, cleanup, encoding)
             table = _guarded(file, partial(_open, part, file, opener, required))
             columns = locate(table.file, table.names, required, optional)
             first = first or (table.file, set(columns))
@@ -59,7 +65,7 @@ def read_batches(
                     f"Only one of {first[0]} and {table.file} has the column {', '.join(differing)}. "
                     "Give all the files the same columns."
                 )
-            request = Request(columns, batch_rows, keep_blank_rows)
+            request = Request(columns, batch_rows, keep_blank_rows, keep_missing)
             batches = cleanup.enter_context(closing(_batches(table, request)))
             while batch := _guarded(table.file, partial(next, batches, None)):
                 yield batch
