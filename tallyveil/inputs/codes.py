@@ -16,13 +16,18 @@ from tallyveil.arrays import Bools, Ints
 from tallyveil.inputs.files import fold
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.limits import MOST_RECORDS
+from tallyveil.spec.ranges import closed
+from tallyveil.spec.ranges import number_range as number_range
 
 BLANK, UNKNOWN = -1, -2
 NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,18})?")
 # "1,000" and "1.000" are one in some countries and a thousand in others.
 AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(([ '][0-9]{3})+|(,[0-9]{3}){2,}|(\.[0-9]{3}){2,})")
-SCIENTIFIC = re.compile(r"[+-]?[0-9]([.,][0-9]{1,18})?e[+-][0-9]{1,2}")
+SCIENTIFIC = re.compile(r"[+-]?[0-9]([.,][0-9]{1,18})?[Ee][+-][0-9]{1,2}")
+ZERO_DECIMALS = r"^([0-9]+)[.,]0{1,2}$"
+# A program that stores numbers in double precision keeps this many digits.
+EXACT_DIGITS = 15
 # What word processors make of plain punctuation.
 TYPESET = {"-": "\u2010\u2011\u2013\u2014\u2212", "'": "\u2018\u2019", '"': "\u201c\u201d"}
 PUNCTUATION = {ord(mark): plain for plain, marks in TYPESET.items() for mark in marks}
@@ -56,12 +61,23 @@ def number(text: str, below: int | None = None) -> Decimal | None:
     """The one number that a folded text can mean, given that it is `below` some bound."""
     if THOUSANDS.fullmatch(text):
         return Decimal(re.sub(r"\D", "", text))
-    if SCIENTIFIC.fullmatch(text):  # only if every digit is written: 1.2E+03 may be a rounded 1,234
-        value = Decimal(text.replace(",", "."))
-        return value if int(value.as_tuple().exponent) <= 0 else None
+    if SCIENTIFIC.fullmatch(text):
+        return _exact(text.upper())  # folding has lost the case, and `tidy_id` has read what the case settles
     if AMBIGUOUS.fullmatch(text) and (below is None or int(re.sub(r"[.,]", "", text)) < below):
         return None
     return Decimal(text.replace(",", ".")) if NUMBER.fullmatch(text) else None
+
+
+def _exact(text: str) -> Decimal | None:
+    """A number in scientific notation, unless digits may be lost: a spreadsheet shows 1,234 as 1.2E+03.
+
+    It is exact if every digit is written. So is R's way with round numbers: a small e, at most three digits, no
+    zero after the point, and only where that is shorter than the plain digits.
+    """
+    value = Decimal(text.replace(",", "."))
+    _, digits, exponent = value.as_tuple()
+    is_round = "e" in text and len(digits) <= 3 and digits[-1] and len(text) <= value.adjusted()
+    return value if value.adjusted() < EXACT_DIGITS and (int(exponent) <= 0 or is_round) else None
 
 
 def folded(text: str) -> str:
@@ -86,6 +102,12 @@ def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
             return found
         if axis.bands and value is not None and value >= axis.bands[0]:
             return bisect_right(axis.bands, value) - 1 if below is None or value < below else UNKNOWN
+        if axis.bands and value is None and (span := number_range(text)):
+            low, high = closed(span)
+            first, last = (
+                bisect_right(axis.bands, end) - 1 for end in (axis.bands[0] if span[0] is None else low, high)
+            )
+            return first if first == last >= 0 and (below is None or low < below) else UNKNOWN
         return UNKNOWN
 
     pairs = zip(texts.to_pylist(), tidy(texts).to_pylist(), strict=True)
@@ -104,14 +126,26 @@ def matching(texts: pa.Array, pattern: str) -> Bools:
 
 
 def tidy(texts: pa.Array) -> pa.Array:
-    """Without stray spaces, Unicode variants, a spreadsheet's guards ('01, ="01") or the ".0" that it adds."""
+    """Values as `tidy_id` gives them, and without the ".0" that a spreadsheet adds."""
+    return pc.replace_substring_regex(tidy_id(texts), ZERO_DECIMALS, r"\1")
+
+
+def tidy_id(texts: pa.Array) -> pa.Array:
+    """Without stray spaces, Unicode variants or a spreadsheet's guards ('01, ="01"). Exact exponents are written out."""
     if pc.all(pc.ascii_is_alnum(texts)).as_py():
         return texts
     if not pc.all(pc.string_is_ascii(texts)).as_py():
         texts = pa.array([_plain(text) for text in texts.to_pylist()], pa.string())
     texts = pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), r"\s+", " ")
     texts = pc.replace_substring_regex(texts, r"""^(?:="([^"]*)"|'([0-9]+))$""", r"\1\2")
-    return pc.replace_substring_regex(texts, r"^([0-9]+)[.,]0{1,2}$", r"\1")
+    if matching(texts, r"^[0-9][0-9.,]*[Ee]\+").any():
+        texts = pa.array([_written_out(text) for text in texts.to_pylist()], pa.string())
+    return texts
+
+
+def _written_out(text: str) -> str:
+    value = _exact(text) if SCIENTIFIC.fullmatch(text or "") else None
+    return str(int(value)) if value is not None and value >= 1 and not value % 1 else text
 
 
 def _plain(text: str) -> str:
@@ -136,10 +170,9 @@ def read_area_codes(
     """
     if width and _all_digits(texts, width):
         return texts, {}
-    codes = tidy(texts)
+    codes = unpadded(texts, width, digits_only)
     malformed = np.zeros(len(codes), bool)
     if width:
-        codes = pc.replace_substring_regex(codes, rf"(?i)^[0-9]{{3}}[0-9A-Z]{{2,4}}US(.{{{width}}})$", r"\1")
         short = matching(codes, rf"^[0-9]{{{width - may_lose},{width}}}$")
         codes = pc.if_else(short, pc.utf8_lpad(codes, width, "0"), codes)
         malformed = pc.utf8_length(codes).to_numpy() != width
@@ -153,10 +186,26 @@ def read_area_codes(
     return codes, faults | {"malformed_area": malformed & ~np.any(list(faults.values()), axis=0)}
 
 
+def unpadded(texts: pa.Array, width: int | None, digits_only: bool) -> pa.Array:
+    """Codes as text. Decimals of zero are dropped only from a column of numbers, as 7770004.00 can be a code.
+
+    A column is one of numbers if no code has other decimals, and either they are written `.0` or they do not fit.
+    """
+    codes = tidy_id(texts)
+    if width:
+        codes = pc.replace_substring_regex(codes, rf"(?i)^[0-9]{{3}}[0-9A-Z]{{2,4}}US(.{{{width}}})$", r"\1")
+    zeros, decimals = matching(codes, ZERO_DECIMALS), matching(codes, r"^[0-9]+[.,][0-9]+$")
+    if not zeros.any() or (decimals & ~zeros).any():
+        return codes
+    misfit = width and (pc.utf8_length(codes).to_numpy()[zeros] != width).any()
+    numbers = digits_only or misfit or not matching(codes, "[.,]00$").any()
+    return pc.replace_substring_regex(codes, ZERO_DECIMALS, r"\1") if numbers else codes
+
+
 def blank_missing(texts: pa.Array) -> pa.Array:
     """Among codes that are numbers, R's NA and its like are blanks. Among names, NA may be Naples."""
-    codes = tidy(texts)
-    missing, numeric = matching(codes, MISSING), matching(codes, "^[0-9]+$")
+    codes = tidy_id(texts)
+    missing, numeric = matching(codes, MISSING), matching(codes, r"^[0-9]+([.,][0-9]+)?$")
     settled = numeric.any() and (missing | numeric | matching(codes, "^$")).all()
     return pc.if_else(missing, "", codes) if settled else codes
 

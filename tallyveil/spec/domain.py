@@ -11,6 +11,7 @@ import numpy as np
 
 from tallyveil.arrays import Bools, Ints
 from tallyveil.errors import ConfigError
+from tallyveil.spec.ranges import closed, number_range
 from tallyveil.spec.schema import AttributeSection, RecodeSection, UniverseSection
 
 MAX_CELLS = 200_000
@@ -41,12 +42,22 @@ class Axis:
     unknown: str | None = None
 
     def positions(self, key: str, values: Iterable[str]) -> list[int]:
-        """Where each value, given by code or label, stands on the axis."""
+        """Where each value, given by code or label, stands on the axis. A range such as 0-14 gives all within it."""
         known = {text: i for texts in (self.labels, self.values) for i, text in enumerate(texts)}
-        for value in values:
-            if value not in known:
-                raise unknown_name(key, value, self.values)
-        return [known[value] for value in values]
+        return [at for value in values for at in ([known[value]] if value in known else self._within(key, value))]
+
+    def _within(self, key: str, text: str) -> list[int]:
+        wanted, inside = number_range(text.casefold()), []
+        for at, value in enumerate(self.values):
+            if wanted and wanted[0] != wanted[1] and value != self.unknown and (own := number_range(value.casefold())):
+                (low, high), (first, last) = closed(wanted), closed(own)
+                if low <= max(first, 0) and last <= high:
+                    inside.append(at)
+                elif first <= high and low <= last:
+                    raise ConfigError(f'{key}: "{text}" takes only part of "{value}". Let it end where a value does.')
+        if not inside:
+            raise unknown_name(key, text, self.values)
+        return inside
 
 
 @dataclass(frozen=True)
