@@ -1,6 +1,6 @@
 """The noisy measurements as files: one for each universe, level and partition. They are public."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,11 +48,17 @@ def planned_files(specification: Specification, tree: Tree) -> set[str]:
 
 
 def write_answers(
-    path: Path, universe: str, level: str, mechanism: str, ids: pa.Array, answers: Iterable[Answers]
+    path: Path,
+    universe: str,
+    level: str,
+    mechanism: str,
+    ids: pa.Array,
+    answers: Iterable[Answers],
+    metadata: Mapping[bytes, bytes] | None = None,
 ) -> None:
     """Write a row group for each query."""
-    texts = SCHEMA.names[:5]
-    with pq.ParquetWriter(path, SCHEMA, compression="zstd", write_statistics=texts, write_batch_size=1 << 15) as writer:
+    texts, schema = SCHEMA.names[:5], pa.schema(SCHEMA, metadata)
+    with pq.ParquetWriter(path, schema, compression="zstd", write_statistics=texts, write_batch_size=1 << 15) as writer:
         for answer in answers:
             same = [pa.repeat(text, len(ids)) for text in (universe, level, answer.query, mechanism)]
             values = pa.ListArray.from_arrays(answer.starts.astype(np.int32), answer.values, SCHEMA.types[-1])

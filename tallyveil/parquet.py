@@ -1,6 +1,8 @@
 """Read slices of the Parquet files that steps exchange, and write them atomically."""
 
-from collections.abc import Sequence
+import os
+import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,3 +34,19 @@ def read_rows(path: Path, rows: range) -> pa.Table:
 def write_file(table: pa.Table, path: Path, **options: Any) -> None:
     with atomic_file(path) as partial:
         pq.write_table(table, partial, compression="zstd", **options)
+
+
+def copy_with_metadata(source: Path, target: Path, metadata: Mapping[bytes, bytes]) -> None:
+    """Copy a file with more key-value metadata. Only its footer is written anew, so no value is decoded."""
+    old, schema = pq.read_metadata(source), pq.read_schema(source)
+    empty, footer = pa.BufferOutputStream(), pa.BufferOutputStream()
+    pq.write_metadata(schema.with_metadata({**(schema.metadata or {}), **metadata}), empty)
+    new = pq.read_metadata(pa.BufferReader(empty.getvalue()))
+    new.append_row_groups(old)
+    new.write_metadata_file(footer)
+    shutil.copyfile(source, target)
+    with target.open("r+b") as file:
+        # A file ends with its footer, four bytes of length and "PAR1". A file of metadata also starts with "PAR1".
+        file.seek(-old.serialized_size - 8, os.SEEK_END)
+        file.write(footer.getvalue()[4:])
+        file.truncate()

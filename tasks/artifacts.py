@@ -9,9 +9,9 @@ from pathlib import Path
 
 from prefect.artifacts import create_link_artifact, create_table_artifact
 
+from tallyveil.outputs.lifetime import delta_for_totals
 from tallyveil.privacy.accounting import epsilon_of_rho
 from tallyveil.service.reports import share
-from tallyveil.spec.schema import BudgetSection
 from tallyveil.steps.run import Run
 from tallyveil.workspace import Workspace
 
@@ -24,7 +24,7 @@ def show_checks(checks: Sequence[tuple[str, bool]]) -> None:
 
 def show_budget(run: Run) -> None:
     account = run.ledger.account(run.charge.dataset)
-    delta = run.config.specification.guarantee.delta or BudgetSection().delta  # pure DP has none, and rho needs one
+    delta = delta_for_totals(run.config.specification)
 
     def row(what: str, rho: Fraction, as_epsilon: bool = True) -> dict[str, str]:
         epsilon = f"{epsilon_of_rho(rho, delta):.4g}" if as_epsilon else ""
@@ -40,6 +40,8 @@ def show_budget(run: Run) -> None:
     create_table_artifact(rows, key="budget", description=summary)
 
 
-def show_report(workspace: Workspace, report: Path) -> None:
+def show_report(workspace: Workspace, report: Path, digest: str = "") -> None:
+    """`digest` is the hash of the release's manifest, which tells a retried run's reports apart."""
     link = share(workspace, report)
-    create_link_artifact(link, "Open the report", key="report", description="The link to the public report.")
+    about = f"The public report of release `{digest[:12]}`." if digest else "The link to the public report."
+    create_link_artifact(link, "Open the report", key="report", description=about)

@@ -10,7 +10,7 @@ from tallyveil.workers import Workers
 @step("charge", "charge the ledger")
 def charge(run: Run, workers: Workers) -> None:
     library.charge(run, workers)
-    if run.seed is None:
+    if run.lifetime():
         show_budget(run)
 
 

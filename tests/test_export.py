@@ -27,6 +27,7 @@ def test_csv(release, command, tmp_path):
     assert status == 0 and "NOT PRIVATE" in printed and (tmp_path / "csv" / "NOT-PRIVATE.txt").exists()
     for name, table in tallyveil.read_tables(release).items():
         found = pd.read_csv(tmp_path / "csv" / f"{name}.csv", dtype={"geoid": str})
+        assert set(found.pop("warning")) == {"NOT PRIVATE"}
         assert found.to_dict() == table.replace(FORMULA, f"'{FORMULA}").to_dict()
     labels = pd.read_csv(tmp_path / "csv" / "column-labels.csv").set_index("column").label
     assert labels["persons_by_sex_0002"] == "'@SUM(1;'-2)"
@@ -67,6 +68,9 @@ def test_refusals(release, command, tmp_path):
 
 def test_the_legacy_layout_reads_back_unchanged(small_release, command, tmp_path):
     assert command("export", small_release, "--format", "pl", "--out", tmp_path / "pl")[0] == 0
+    headers = [line for path in (tmp_path / "pl").glob("*geo2020.pl") for line in path.read_text().splitlines()]
+    assert {line.split("|")[87] for line in headers} == {"NOT PRIVATE"} and (tmp_path / "pl/NOT-PRIVATE.txt").exists()
+    assert (tmp_path / "pl").stat().st_mode & 0o077 == 0
     config = import_pl(tmp_path / "pl", tmp_path / "in").config
     config.write_text(config.read_text() + "\n[budget]\nrho = 1e9\n")
     again = tallyveil.release(config, tmp_path / "again", seed=1)

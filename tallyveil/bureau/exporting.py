@@ -15,6 +15,7 @@ from tallyveil.arrays import Ints
 from tallyveil.atomic import new_folder, require_new
 from tallyveil.bureau import layout
 from tallyveil.errors import ConfigError
+from tallyveil.outputs.seeded import NOT_PRIVATE, WARNING, destination, write_notice
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ _LEVELS = (
 )
 _FIELDS_BY_KIND = {"place": "PLACE", "town": "COUSUB", "cousub": "COUSUB", "county_subdivision": "COUSUB"}
 _CODE_WIDTH = 5
+# NAME is the one field of free text, so it carries a seeded release's mark.
+_HEADER = layout.HEADER_2020 | {"NAME": 87}
 _NEEDS_PRESET = "The P.L. 94-171 layout needs a whole release of the preset us-2020-redistricting."
 
 
@@ -69,13 +72,17 @@ def export_pl(release: Path, out: Path) -> ExportSummary:
         }
         areas = _dataset(release, "areas", ["block"])
         states, kinds, left_out = _survey(areas)
-        with new_folder(out) as folder:
+        private = _is_private(release)
+        remark = "" if private else NOT_PRIVATE
+        with destination(out, private) as target, new_folder(target) as folder:
             for state in states:
                 blocks = areas.to_table(["block", *kinds.values()], filter=_within("block", state))
-                _write_state(folder, state, blocks, kinds, tables)
+                _write_state(folder, state, blocks, kinds, tables, remark)
             if len(states) > 1:
-                _write_files(folder, "US", [_Rows(_NATION, pa.array([""]))], {}, tables)
-            (folder / "README.txt").write_text(_readme(release, left_out), encoding="utf-8")
+                _write_files(folder, "US", [_Rows(_NATION, pa.array([""]))], {}, tables, remark)
+            (folder / "README.txt").write_text(_readme(private, left_out), encoding="utf-8")
+            if not private:
+                write_notice(folder)
     except (pa.ArrowException, json.JSONDecodeError) as error:
         raise ConfigError(f"The release in {release} is damaged ({error}). Copy it again.") from None
     except OSError as error:
@@ -131,7 +138,7 @@ def _fits(ids: pa.Array, blocks: pa.Array) -> bool:
 
 
 def _write_state(
-    folder: Path, state: str, areas: pa.Table, kinds: dict[str, str], tables: dict[str, ds.Dataset]
+    folder: Path, state: str, areas: pa.Table, kinds: dict[str, str], tables: dict[str, ds.Dataset], remark: str
 ) -> None:
     order = pc.sort_indices(_text(areas["block"]))
     blocks = _text(areas["block"]).take(order)
@@ -147,7 +154,7 @@ def _write_state(
             ids = pc.binary_join_element_wise(prefixes, codes[level.field], "")
             geocodes = ids.filter(pc.not_equal(codes[level.field], "")).unique().sort()
             levels.append(_Rows(level, geocodes, pc.index_in(ids, geocodes).fill_null(-1).to_numpy()))
-    _write_files(folder, layout.POSTAL_CODES.get(state, state), levels, codes, tables)
+    _write_files(folder, layout.POSTAL_CODES.get(state, state), levels, codes, tables, remark)
 
 
 def _write_files(
@@ -156,6 +163,7 @@ def _write_files(
     levels: list[_Rows],
     codes: dict[str, pa.Array],
     tables: dict[str, ds.Dataset],
+    remark: str,
 ) -> None:
     count = sum(len(rows.geocodes) for rows in levels)
     file_id = "PLUS" if levels[0].level == _NATION else "PLST"
@@ -175,13 +183,13 @@ def _write_files(
         arrow_csv.write_csv(segment, folder / f"{postal_code.lower()}0000{number}2020.pl", options)
 
     fixed = {"FILEID": file_id, "STUSAB": postal_code, "GEOVAR": "00", "GEOCOMP": "00"}
-    fixed |= {"CHARITER": "000", "CIFSN": "00"}
+    fixed |= {"CHARITER": "000", "CIFSN": "00", "NAME": remark}
     figures = zip(records.to_pylist(), totals["P1"].to_pylist(), totals["H1"].to_pylist(), strict=True)
     with (folder / f"{postal_code.lower()}geo2020.pl").open("w", encoding="ascii", newline="") as header:
         for area, (record, people, units) in zip(_areas(levels, codes), figures, strict=True):
             fields = [""] * layout.HEADER_FIELDS
             for name, value in (fixed | area | {"LOGRECNO": record, "POP100": people, "HU100": units}).items():
-                fields[layout.HEADER_2020[name]] = str(value)
+                fields[_HEADER[name]] = str(value)
             header.write("|".join(fields) + "\n")
 
 
@@ -231,12 +239,16 @@ def _lines(name: str, dataset: ds.Dataset, levels: list[_Rows]) -> list[pa.Array
     return columns
 
 
-def _readme(release: Path, left_out: tuple[str, ...]) -> str:
+def _is_private(release: Path) -> bool:
+    manifest = release / "manifest.json"
+    return not manifest.exists() or json.loads(manifest.read_bytes()).get("private") is not False
+
+
+def _readme(private: bool, left_out: tuple[str, ...]) -> str:
     """The layout has no room for remarks, so they go in a file beside it."""
     lines = ["Tables made by Tallyveil, in the layout of the 2020 P.L. 94-171 summary files."]
-    manifest = release / "manifest.json"
-    if manifest.exists() and json.loads(manifest.read_bytes()).get("private") is False:
-        lines.insert(0, "NOT PRIVATE: the noise came from a seed. Do not publish these files.")
+    if not private:
+        lines.insert(0, WARNING)
     if left_out:
         lines.append(f"The layout has no place for these kinds of area: {', '.join(left_out)}.")
     return "\n".join(lines) + "\n"

@@ -25,8 +25,9 @@ def export(
     from tallyveil.atomic import new_folder
     from tallyveil.bureau import export_pl
     from tallyveil.exports.delimited import export_csv
-    from tallyveil.exports.published import WARNING, Published
+    from tallyveil.exports.published import Published
     from tallyveil.exports.workbook import export_xlsx
+    from tallyveil.outputs.seeded import WARNING, destination
 
     if form == "pl" and (table or level):
         raise ConfigError("The P.L. 94-171 layout holds every table and level. Remove --table and --level.")
@@ -43,7 +44,7 @@ def export(
         elif out.suffix.lower() == ".xlsx":
             export_xlsx(published, out)
         else:
-            with new_folder(out) as folder:
+            with destination(out, published.private) as target, new_folder(target) as folder:
                 export_xlsx(published, folder / "tables.xlsx")
     except OSError as error:
         raise ConfigError(f"Cannot export to {out}: {error}. Check the permissions and free space.") from None

@@ -23,14 +23,13 @@ def query(
     """Give the counts, with 90% intervals, of any list of blocks, such as a proposed district."""
     import tempfile
 
-    import pyarrow as pa
     from rich.table import Table
 
     from tallyveil.atomic import atomic_file, require_new
     from tallyveil.cli.terminal import console, say
     from tallyveil.exports.delimited import write_csv
-    from tallyveil.exports.published import WARNING
-    from tallyveil.outputs.manifest import NOT_PRIVATE, Manifest, require_unchanged
+    from tallyveil.outputs.manifest import Manifest, require_unchanged
+    from tallyveil.outputs.seeded import WARNING, destination
     from tallyveil.querying import counting, districts
 
     if (ids and file) or (not file and (by or id_column)):
@@ -43,6 +42,7 @@ def query(
             )
     manifest = Manifest.read_whole(release)
     require_unchanged(release, manifest, ("areas", "invariants", "tables", "replicates"))
+    private = manifest.provenance.private
     hierarchy, margins = manifest.specification.hierarchy, manifest.document["margins_of_error"]
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -53,10 +53,8 @@ def query(
             release, districts.matched(hierarchy, release, listed), table or [], column or [], scratch
         )
     if out:
-        if not manifest.provenance.private:
-            rows = rows.append_column("warning", pa.repeat(NOT_PRIVATE, len(rows)))
-        with atomic_file(out) as partial:
-            write_csv(partial, rows.to_batches())
+        with destination(out, private) as target, atomic_file(target) as partial:
+            write_csv(partial, rows.to_batches(), private)
         say(f"Wrote {out}")
     else:
         shown = Table(*(["District"] if by else []), "Column", "Label", box=None)
@@ -73,5 +71,5 @@ def query(
         say(f"Low and high bound a {margins['confidence']:.0%} interval, from {margins['replicates']} replicates.")
     else:
         say(f"This release has no intervals. To add them: tallyveil reconcile {release} --replicates 25 --out NEW")
-    if not manifest.provenance.private:
+    if not private:
         say(WARNING)

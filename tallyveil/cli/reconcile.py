@@ -21,8 +21,8 @@ def reconcile(
 ) -> None:
     """Make a new release from a published one's measurements and invariants alone. It costs no privacy."""
     from tallyveil.cli.terminal import progress_bars, say
-    from tallyveil.exports.published import WARNING
     from tallyveil.outputs.manifest import Manifest
+    from tallyveil.outputs.seeded import WARNING
     from tallyveil.steps import publish, reopen, validate
     from tallyveil.steps import reconcile as reconciling
     from tallyveil.workers import LocalWorkers

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from tallyveil.atomic import new_folder
-from tallyveil.exports.published import WARNING, Published
+from tallyveil.exports.published import Published
+from tallyveil.outputs.seeded import destination, with_warning, write_notice
 
 # No table can have this name, as a table's has no hyphen.
 DICTIONARY = "column-labels.csv"
@@ -24,21 +25,23 @@ def export_csv(published: Published, out: Path) -> None:
         for table in published.tables
         for line in table.lines
     ]
-    with new_folder(out) as folder:
+    private = published.private
+    with destination(out, private) as target, new_folder(target) as folder:
         for table in published.tables:
-            write_csv(folder / f"{table.name}.csv", published.rows(table))
+            write_csv(folder / f"{table.name}.csv", published.rows(table), private)
             if published.has_intervals:
-                write_csv(folder / f"{table.name}-intervals.csv", published.rows(table, intervals=True))
-        write_csv(folder / DICTIONARY, [pa.RecordBatch.from_pylist(labels)])
+                write_csv(folder / f"{table.name}-intervals.csv", published.rows(table, intervals=True), private)
+        write_csv(folder / DICTIONARY, [pa.RecordBatch.from_pylist(labels)], private)
         (folder / "README.txt").write_text("\n".join(published.notes) + "\n", encoding="utf-8")
-        if not published.private:
-            (folder / "NOT-PRIVATE.txt").write_text(WARNING + "\n", encoding="utf-8")
+        if not private:
+            write_notice(folder)
 
 
-def write_csv(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
+def write_csv(path: Path, batches: Iterable[pa.RecordBatch], private: bool) -> None:
+    """Unless it is `private`, every row says that it is not."""
     with path.open("wb") as file:
         file.write(codecs.BOM_UTF8)  # without it, Excel misreads accents
-        for number, batch in enumerate(batches):
+        for number, batch in enumerate(batches if private else map(with_warning, batches)):
             safe = [
                 pc.replace_substring_regex(column, FORMULA, r"\1'\2") if pa.types.is_string(column.type) else column
                 for column in batch.columns

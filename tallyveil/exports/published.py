@@ -10,12 +10,11 @@ import pyarrow.parquet as pq
 
 from tallyveil.errors import ConfigError
 from tallyveil.geography.public import Listing
-from tallyveil.outputs.manifest import NOT_PRIVATE, Manifest, require_unchanged
+from tallyveil.outputs.manifest import Manifest, require_unchanged
+from tallyveil.outputs.seeded import WARNING
 from tallyveil.outputs.tables import SUMMARY
 from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.tables import Table
-
-WARNING = f"{NOT_PRIVATE}: the noise came from a seed. Do not publish these counts."
 
 
 @dataclass(frozen=True)

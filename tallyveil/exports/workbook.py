@@ -8,7 +8,8 @@ from xlsxwriter.exceptions import FileCreateError
 
 from tallyveil.atomic import atomic_file, require_new
 from tallyveil.errors import ConfigError
-from tallyveil.exports.published import WARNING, Published
+from tallyveil.exports.published import Published
+from tallyveil.outputs.seeded import WARNING, destination
 from tallyveil.spec.tables import Table
 
 SHEET_ROWS, SHEET_NAME = 1_048_576, 31
@@ -22,7 +23,11 @@ def export_xlsx(published: Published, out: Path) -> None:
     if areas > SHEET_ROWS - HEADER_ROWS:
         raise ConfigError(f"{areas:,} areas do not fit in a sheet. Choose some with --level, or use --format csv.")
     sheets = _sheet_names(published.tables)
-    with atomic_file(out) as partial, tempfile.TemporaryDirectory() as scratch:
+    with (
+        destination(out, published.private) as target,
+        atomic_file(target) as partial,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         book = xlsxwriter.Workbook(partial, {"constant_memory": True, "tmpdir": scratch})
         about = book.add_worksheet("About")
         about.set_column(0, 0, 32)

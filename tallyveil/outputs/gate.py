@@ -30,6 +30,7 @@ from tallyveil.outputs.inspection import (
 )
 from tallyveil.outputs.microdata import record_axes
 from tallyveil.outputs.nearness import NearnessInspection, inspect_nearness
+from tallyveil.outputs.seeded import NOTICE
 from tallyveil.outputs.spending import inspect_noise, inspect_spending
 from tallyveil.outputs.tables import SUMMARY
 from tallyveil.outputs.uncertainty import (
@@ -49,7 +50,7 @@ SOLVING = "solving.json"
 # How far, relatively, a kernel's fit may be above Pyomo's. HiGHS itself is exact only to about a tenth of this.
 FIT_TOLERANCE = 1e-5
 # All but Parquet that a release may hold. A stray file could be confidential, so any other name stops the release.
-OTHER_FILES = (SOLVING, "manifest.json", "report.html", "report.json", "NOT-PRIVATE.txt")
+OTHER_FILES = (SOLVING, "manifest.json", "report.html", "report.json", NOTICE)
 
 
 @dataclass(frozen=True)

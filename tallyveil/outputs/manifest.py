@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -11,24 +12,31 @@ from typing import Any
 
 from tallyveil.atomic import sha256, write_json
 from tallyveil.errors import ConfigError
+from tallyveil.geography.public import TOTALS
 from tallyveil.options import Options
 from tallyveil.outputs.gate import GateResult
+from tallyveil.outputs.lifetime import Lifetime
+from tallyveil.outputs.seeded import NOT_PRIVATE, NOTICE, is_marked
 from tallyveil.spec.specification import Specification, specification_from_json
 from tallyveil.workers import Workers
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-NOT_PRIVATE, NOTICE = "NOT PRIVATE", "NOT-PRIVATE.txt"
+IDENTITY = ("dataset", "period", "revision", "seed")
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """Where a release's measurements come from. Only a seeded release has a `seed`."""
+    """Where a release's measurements come from. Only a seeded release has a `seed`.
+
+    `lifetime` is None for a seeded release, under a damaged ledger, and in a release from before it was stated.
+    """
 
     dataset: str
     period: str
     revision: int
     seed: int | None
+    lifetime: Lifetime | None = None
 
     @property
     def private(self) -> bool:
@@ -51,6 +59,8 @@ class Manifest:
         if newer:
             raise ConfigError(f"{release} was written by a newer Tallyveil. Upgrade to read it.")
         stamped = document.get("private") is False or "warning" in document or (release / NOTICE).exists()
+        with suppress(OSError, ValueError):  # a damaged file is for its hash to report
+            stamped |= (totals := release / "invariants" / TOTALS).is_file() and is_marked(totals)
         if stamped and document.get("seed") is None:
             raise ConfigError(
                 f"{release} is marked {NOT_PRIVATE}, yet its {MANIFEST} has no seed. Removing the seed does not make "
@@ -87,7 +97,12 @@ class Manifest:
 
     @property
     def provenance(self) -> Provenance:
-        return Provenance(*(self.document[key] for key in ("dataset", "period", "revision", "seed")))
+        dataset, period, revision, seed = (self.document[key] for key in IDENTITY)
+        spent = self.document.get("spent_in_all")
+        try:
+            return Provenance(dataset, period, revision, seed, None if spent is None else Lifetime.from_json(spent))
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
+            raise ConfigError(f"`spent_in_all` in {MANIFEST} is damaged. Get a fresh copy of the release.") from None
 
     @property
     def files(self) -> dict[str, str]:
@@ -113,12 +128,13 @@ def describe(
             "software": f"tallyveil {version('tallyveil')}",
             "private": provenance.private,
             **({} if provenance.private else {"warning": f"{NOT_PRIVATE}: the noise follows from the seed"}),
-            **asdict(provenance),
+            **{key: getattr(provenance, key) for key in IDENTITY},
             "mechanism": specification.mechanism.value,
             "rho": float(guarantee.rho),
             "rho_exact": str(guarantee.rho),
             "epsilon": guarantee.epsilon,
             "delta": float(guarantee.delta),
+            "spent_in_all": provenance.lifetime and provenance.lifetime.as_json(specification),
             **method,
             "gate": {
                 "passed": gate.passed,

@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 TOTALS_SHOWN = 60
 FROM_MANIFEST = (
     *("software", "dataset", "period", "revision", "private", "mechanism", "rho", "epsilon", "delta"),
-    *("estimator", "solver", "gate", "solving", "margins_of_error"),
+    *("estimator", "solver", "gate", "solving", "margins_of_error", "spent_in_all"),
 )
 
 

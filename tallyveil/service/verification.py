@@ -9,6 +9,7 @@ from tallyveil.atomic import sha256
 from tallyveil.errors import ConfigError, GateFailed
 from tallyveil.outputs.gate import Verdict, run_gate
 from tallyveil.outputs.inspection import EXAMPLES
+from tallyveil.outputs.lifetime import Spent
 from tallyveil.outputs.manifest import MANIFEST, Manifest, hash_files
 from tallyveil.workers import Workers
 
@@ -32,7 +33,7 @@ def verify(release: Path, workers: Workers) -> Verification:
     specification, stated, provenance = manifest.specification, manifest.files, manifest.provenance
     try:
         claims = _false_claims(manifest)
-    except (KeyError, TypeError, ValueError, AttributeError):
+    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError):
         raise ConfigError(f"{release / MANIFEST} is damaged or incomplete. Get a fresh copy of the release.") from None
     # A link or a device could make the checks read what lies outside the folder, or never end.
     odd = [path for path in release.rglob("*") if path.is_symlink() or not (path.is_file() or path.is_dir())]
@@ -61,6 +62,12 @@ def _false_claims(manifest: Manifest) -> list[str]:
         for key, value in due.items()
         if not math.isclose(value, stated[key])
     ]
+    if lifetime := manifest.provenance.lifetime:
+        total, sums = stated["spent_in_all"], lifetime.as_json(manifest.specification)
+        if Spent(stated["period"], stated["revision"], guarantee.rho) not in lifetime.charges:
+            claims.append("`spent_in_all` leaves out this release")
+        if total["rho_exact"] != sums["rho_exact"] or not all(math.isclose(total[key], sums[key]) for key in due):
+            claims.append("`spent_in_all` is not the sum of its charges")
     return claims + (["`private` contradicts `seed`"] if stated["private"] != manifest.provenance.private else [])
 
 

@@ -16,6 +16,7 @@ from tallyveil.errors import MeasurementsLost, RecordsRefused
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.measurements import file_name, measured_partitions, write_answers
+from tallyveil.outputs.seeded import MARK
 from tallyveil.privacy.ledger import FingerprintConflict
 from tallyveil.privacy.noising import Streams, noisy_answers
 from tallyveil.spec.specification import Specification
@@ -102,7 +103,7 @@ def draw(job: DrawJob) -> tuple[Path, str]:
         mechanism = specification.mechanism
         answers = noisy_answers(universe, universe.budget, mechanism, depth, counts, present, chains[measured], streams)
         partial, ids = partial_path(job.out), job.tree.ids(depth, partition.areas).take(measured)
-        write_answers(partial, universe.name, level, mechanism.value, ids, answers)
+        write_answers(partial, universe.name, level, mechanism.value, ids, answers, None if job.seed is None else MARK)
         sync(partial)
         sync(partial.parent)
         return partial, job.out.name

@@ -6,6 +6,7 @@ from pathlib import Path
 from tallyveil.atomic import move_folder
 from tallyveil.errors import GateFailed
 from tallyveil.outputs.manifest import MANIFEST, Manifest, hash_files
+from tallyveil.outputs.seeded import destination
 from tallyveil.steps.draft import Draft
 from tallyveil.workers import Workers
 
@@ -17,5 +18,9 @@ def publish(draft: Draft, out: Path, workers: Workers) -> None:
     if hash_files(draft.stage, workers) != Manifest.read(draft.stage).files:
         shutil.rmtree(draft.folder)
         raise GateFailed("The release's files changed after the gate, so nothing was published. Run it again.")
-    move_folder(draft.stage, out)
-    shutil.rmtree(draft.folder)
+    try:
+        with destination(out, draft.provenance.private) as target:
+            move_folder(draft.stage, target)
+    finally:
+        if not draft.stage.exists():
+            shutil.rmtree(draft.folder)

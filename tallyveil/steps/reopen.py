@@ -18,6 +18,7 @@ from tallyveil.geography.tree import build_tree
 from tallyveil.measurements import planned_files
 from tallyveil.options import Options
 from tallyveil.outputs.manifest import MANIFEST, Manifest, require_unchanged
+from tallyveil.outputs.seeded import is_marked, mark_files
 from tallyveil.steps.draft import Draft
 from tallyveil.workspace import Workspace, is_disk_full
 
@@ -39,14 +40,14 @@ def reopen(release: Path, out: Path, options: Options, workspace: Workspace) -> 
             remove_partials(folder)
             if not geography.exists():
                 _index(release, manifest, geography)
-            measurements = release / "measurements"
+            measurements, committed = _measurements(release, manifest, folder / "measurements")
             yield Draft(
                 specification,
                 manifest.provenance,
                 options,
                 geography,
                 measurements,
-                manifest.measurements,
+                committed,
                 folder / "draft",
                 workspace,
             )
@@ -55,6 +56,16 @@ def reopen(release: Path, out: Path, options: Options, workspace: Workspace) -> 
                 raise DiskFull(workspace.home) from None
             raise
         shutil.rmtree(folder)
+
+
+def _measurements(release: Path, manifest: Manifest, copies: Path) -> tuple[Path, dict[str, str]]:
+    """Their folder and hashes. Seeded ones from a version that did not mark them are replaced by marked copies."""
+    folder, committed = release / "measurements", manifest.measurements
+    if manifest.provenance.private or all(is_marked(folder / name) for name in committed):
+        return folder, committed
+    copies.mkdir(exist_ok=True)
+    mark_files([shutil.copyfile(folder / name, copies / name) for name in committed])
+    return copies, {name: sha256(copies / name) for name in committed}
 
 
 def _index(release: Path, manifest: Manifest, geography: Path) -> None:

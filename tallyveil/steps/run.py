@@ -13,10 +13,11 @@ from pathlib import Path
 import filelock
 
 from tallyveil.atomic import remove_partials, require_new, restore_folder, sha256, sync, write_json
-from tallyveil.errors import ConfigError, DiskFull
+from tallyveil.errors import ConfigError, DiskFull, LedgerDamaged
 from tallyveil.geography.tree import Tree
 from tallyveil.measurements import planned_files
 from tallyveil.options import Options
+from tallyveil.outputs.lifetime import Lifetime, Spent
 from tallyveil.outputs.manifest import Provenance
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.spec.config import Config
@@ -75,6 +76,16 @@ class Run:
     def planned(self, tree: Tree) -> set[str]:
         return planned_files(self.config.specification, tree)
 
+    def lifetime(self) -> Lifetime | None:
+        """What the data set has spent by now. A damaged ledger cannot say, and must not stop a charged release."""
+        if self.seed is not None:
+            return None
+        try:
+            charges = self.ledger.account(self.charge.dataset).charges
+        except LedgerDamaged:
+            return None
+        return Lifetime(tuple(Spent(own.period, own.revision, own.rho) for own in charges))
+
     def draft(self) -> Draft:
         """The public side of the run. An interrupted draft is taken up only if nothing about it has changed."""
         specification, committed = self.config.specification, dict(self.ledger.commits(self.charge.key))
@@ -83,7 +94,9 @@ class Run:
             raise RuntimeError("draft() was called before every level was measured")
         software, options = version("tallyveil"), repr(self.options)
         name = _digest([software, specification.as_json(), options, areas, sorted(committed.items())])
-        provenance = Provenance(self.charge.dataset, self.charge.period, self.charge.revision, self.seed)
+        provenance = Provenance(
+            self.charge.dataset, self.charge.period, self.charge.revision, self.seed, self.lifetime()
+        )
         folder = self.folder / "drafts" / name
         return Draft(
             specification,

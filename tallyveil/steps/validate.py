@@ -7,7 +7,8 @@ from pathlib import Path
 from tallyveil.atomic import remove_partials
 from tallyveil.errors import GateFailed
 from tallyveil.outputs.gate import SOLVING, run_gate
-from tallyveil.outputs.manifest import MANIFEST, NOT_PRIVATE, NOTICE, Manifest, describe, hash_files
+from tallyveil.outputs.manifest import MANIFEST, Manifest, describe, hash_files
+from tallyveil.outputs.seeded import write_notice
 from tallyveil.report.facts import Subject
 from tallyveil.report.release import REPORT, write_report
 from tallyveil.steps.draft import Draft
@@ -46,8 +47,7 @@ def validate(draft: Draft, workers: Workers, previous: Path | None = None) -> Ma
             report=folder,
         )
     if not draft.provenance.private:
-        notice = f"{NOT_PRIVATE}. The noise in these files follows from a seed. Do not publish them.\n"
-        (stage / NOTICE).write_text(notice, encoding="utf-8")
+        write_notice(stage)
     write_report(manifest, subject, stage)
     known = {f"measurements/{name}": digest for name, digest in draft.committed.items()}
     manifest = Manifest({**manifest.document, "files": hash_files(stage, workers, known)})
