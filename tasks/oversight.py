@@ -1,5 +1,6 @@
 """What the service adds to a release: a watch on the input, the period before, and a reviewer's decision."""
 
+import secrets
 import shutil
 from pathlib import Path
 from typing import Literal
@@ -8,7 +9,9 @@ from prefect.flow_runs import pause_flow_run
 from prefect.input import RunInput
 from pydantic import Field
 
-from tallyveil.errors import ConfigError, Rejected
+from tallyveil.atomic import sha256
+from tallyveil.errors import ConfigError, GateFailed, Rejected
+from tallyveil.outputs.manifest import MANIFEST
 from tallyveil.service.periods import snapshot
 from tallyveil.service.series import Event, Series
 from tallyveil.spec.config import Config
@@ -16,12 +19,26 @@ from tallyveil.steps.draft import Draft
 from tallyveil.tasks.step import say
 
 REVIEW_SECONDS = 90 * 24 * 3600
+# Any character but a space, a control or one that prints as nothing. Python, pydantic and browsers all read this.
+VISIBLE = "[^\\s\\x00-\\x1f\\x7f-\\xa0\\xad\u200b-\u200f\u202a-\u202e\u2060-\u206f\u2800\u3164\ufeff]"
 
 
 class Review(RunInput):
     decision: Literal["approve", "reject"] = Field(description="Rejecting publishes nothing, and refunds no budget.")
-    reviewer: str = Field(min_length=1, max_length=200, description="Your name, for the record.")
+    reviewer: str = Field(max_length=200, pattern=VISIBLE, description="Your name, for the record.")
     note: str = Field("", max_length=2000, description="Why, for the record.")
+
+
+def ask_for_review(digest: str) -> Review:
+    """Pause for a decision on the release whose manifest has this hash. A form opened for another is refused."""
+
+    class ReviewOfRelease(Review):
+        release: str = Field(digest, pattern=f"^{digest}$", description="The hash that is shown with its report.")
+
+    about = f"This release has passed the gate. Under **Artifacts**, read the report of release `{digest[:12]}`."
+    form = ReviewOfRelease.with_initial_data(description=about)
+    # Prefect gives a retried run the answer to any earlier pause with the same key, so no key is used twice.
+    return pause_flow_run(form, timeout=REVIEW_SECONDS, poll_interval=3, key=f"review-{secrets.token_hex(8)}")
 
 
 class Oversight:
@@ -50,12 +67,16 @@ class ServiceOversight(Oversight):
         if not self.config.document.service.approval:
             return
         say("Waiting for review. Read the report under Artifacts, then choose Resume in the run's menu.")
-        about = "This release has passed the gate. Its report is under **Artifacts**."
-        review = pause_flow_run(Review.with_initial_data(description=about), timeout=REVIEW_SECONDS, poll_interval=3)
+        seen = sha256(draft.stage / MANIFEST)
+        review = ask_for_review(seen)
+        reviewer = review.reviewer.strip()
         outcome: Literal["approved", "rejected"] = "approved" if review.decision == "approve" else "rejected"
-        self.series.record(Event(outcome, self.config.period, self.out.name, review.reviewer, review.note))
-        verdict = f"{outcome.capitalize()} by {review.reviewer}{f': {review.note}' if review.note else ''}"
+        self.series.record(Event(outcome, self.config.period, self.out.name, reviewer, review.note, seen))
+        verdict = f"{outcome.capitalize()} by {reviewer}{f': {review.note}' if review.note else ''}"
         say(verdict)
         if outcome == "rejected":
             shutil.rmtree(draft.folder)
             raise Rejected(f"{verdict.rstrip('.')}. Nothing was published, and the budget stays spent.")
+        if sha256(draft.stage / MANIFEST) != seen:  # `publish` holds every other file against the manifest
+            shutil.rmtree(draft.folder)
+            raise GateFailed("The release changed during its review, so nothing was published. Run it again.")

@@ -3,7 +3,9 @@
 import json
 from pathlib import Path
 
+from tallyveil.atomic import sha256
 from tallyveil.errors import GateFailed
+from tallyveil.outputs.manifest import MANIFEST
 from tallyveil.report.release import FACTS, REPORT
 from tallyveil.steps import validate as library
 from tallyveil.steps.draft import Draft
@@ -20,12 +22,12 @@ def validate(draft: Draft, workers: Workers, previous: Path | None = None) -> No
         if failure.report:
             _show(draft, failure.report)
         raise
-    _show(draft, draft.stage)
+    _show(draft, draft.stage, sha256(draft.stage / MANIFEST))
     say(f"The gate passed all {len(manifest.document['gate']['checks'])} checks.")
 
 
-def _show(draft: Draft, folder: Path) -> None:
+def _show(draft: Draft, folder: Path, digest: str = "") -> None:
     checks = json.loads((folder / FACTS).read_bytes())["gate"]["checks"]
     show_checks([(check["rule"], check["passed"]) for check in checks])
     if draft.provenance.private:  # a seeded report is as confidential as the records
-        show_report(draft.workspace, folder / REPORT)
+        show_report(draft.workspace, folder / REPORT, digest)

@@ -20,16 +20,19 @@ from tallyveil.service.settings import Service
 from tallyveil.spec.config import Config
 from tallyveil.spec.period import PERIOD
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Event:
+    """A decision holds for one release only: that whose manifest has the hash `sha256`. Format 1 kept none."""
+
     outcome: Literal["released", "approved", "rejected"]
     period: str
     folder: str
     reviewer: str = ""
     note: str = ""
+    sha256: str = ""
     at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 
 

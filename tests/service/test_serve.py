@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
@@ -15,7 +16,11 @@ from service.office import FINAL, PASSWORD, PATIENCE, Office, logged_in, until
 from service.series import deliver, write_register
 from survey.surveys import REPOSITORY
 
+from tallyveil.atomic import sha256
 from tallyveil.options import REPLICATES
+from tallyveil.service.series import Series
+from tallyveil.service.settings import Service
+from tallyveil.workspace import Workspace
 
 NEVER_SOON, OFTEN = "0 0 29 2 *", "* * * * * */20"
 
@@ -75,6 +80,15 @@ def names_in(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
+def answer(office, run, **given):
+    """The server's verdict on a reviewer's form, sent once the run has asked for one."""
+    state = office.settled(run, ["PAUSED"])
+    assert state["type"] == "PAUSED", state["message"]
+    form = state["state_details"]["run_input_keyset"]["schema"]
+    until(lambda: office.send(f"flow_runs/{run}/input/{form}", method="GET").is_success)
+    return office.send(f"flow_runs/{run}/resume", {"run_input": given}).json()["status"]
+
+
 def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(office, page):
     incoming, releases = configure(office.config.parent, "by-form", "form", approval=True)
     deliver(incoming / "2026-01.csv", 301)
@@ -86,9 +100,9 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     page.goto(f"{office.url}/v2/deployments/deployment/{office.deployment('release')['id']}/run")
     expect(page.get_by_text("A new period spends budget")).to_be_visible()
     page.get_by_role("textbox", name="Period").fill("2026-01")
-    with page.expect_response("**/create_flow_run") as answer:
+    with page.expect_response("**/create_flow_run") as created:
         page.get_by_role("button", name="Submit").click()
-    run = answer.value.json()["id"]
+    run = created.value.json()["id"]
     page.goto("about:blank")
     assert office.settled(run, ["PAUSED"])["type"] == "PAUSED"
     assert not releases.exists()
@@ -121,6 +135,26 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     assert artifacts["progress"] == 100
     assert {row["Result"] for row in json.loads(artifacts["gate"])} == {"passed"}
     assert [row["rho"] for row in json.loads(artifacts["budget"])] == ["1", "1", "1", "0"]
+
+    # Retry, on corrected records. Neither the approval nor a form that was opened for it holds for them.
+    first = sha256(shutil.move(releases / "2026-01", releases.with_name("archived")) / "manifest.json")
+    office.config.write_text('revisions = { "2026-01" = 2 }\n' + office.config.read_text())
+    office.ledger.set_limit("by-form", Fraction(2), "a correction")
+    deliver(incoming / "2026-01.csv", 309)
+    retry = {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}}
+    office.send(f"flow_runs/{run}/set_state", retry).raise_for_status()
+    assert answer(office, run, decision="approve", reviewer="The board", release=first) == "REJECT"
+    assert answer(office, run, decision="reject", reviewer="李") == "ACCEPT"
+    assert office.settled(run)["name"] == "Rejected" and not (releases / "2026-01").exists()
+
+    # A rejection is not replayed either, though the release is the same.
+    office.send(f"flow_runs/{run}/set_state", retry).raise_for_status()
+    assert answer(office, run, decision="approve", reviewer="The chair") == "ACCEPT"
+    assert office.settled(run)["name"] == "Completed"
+    second = sha256(releases / "2026-01/manifest.json")
+    history = replace(Service.load(office.config), workspace=Workspace(office.home))
+    decisions = [(event.reviewer, event.sha256) for event in Series(history).events() if event.reviewer]
+    assert decisions == [("The board", first), ("李", second), ("The chair", second)] and first != second
 
 
 @pytest.mark.parametrize("headers", [{}, logged_in("wrong"), logged_in("admin:wrong")])
@@ -166,10 +200,10 @@ def test_a_rejected_period_stays_charged_and_the_next_one_goes_on(office):
     def decide(period, decision):
         paused = {"flow_runs": {"name": {"any_": [f"release {period}"]}, "state": {"type": {"any_": ["PAUSED"]}}}}
         (run,) = until(lambda: office.send("flow_runs/filter", paused).json())
-        until(lambda: office.send(f"flow_runs/{run['id']}/input/filter", {}).json())
-        assert office.send(f"flow_runs/{run['id']}/resume", {}).json()["status"] == "REJECT"
-        given = {"run_input": {"decision": decision, "reviewer": "The board", "note": "See the minutes"}}
-        assert office.send(f"flow_runs/{run['id']}/resume", given).json()["status"] == "ACCEPT"
+        assert answer(office, run["id"]) == "REJECT"
+        for blank in ("", "  ", "\t\n", "\u00a0\u200b"):
+            assert answer(office, run["id"], decision=decision, reviewer=blank) == "REJECT"
+        assert answer(office, run["id"], decision=decision, reviewer=" The board ", note="See the minutes") == "ACCEPT"
         return office.settled(run["id"])
 
     rejected = decide("r9", "reject")
