@@ -61,7 +61,7 @@ def write_json(path: Path, value: object) -> None:
 
 def require_new(path: Path) -> None:
     """Refuse, before any work is done, a destination that exists or cannot be made."""
-    if os.path.lexists(path):
+    if os.path.lexists(path) or (".." in path.parts[:-1] and os.path.lexists(os.path.realpath(path))):
         raise ConfigError(f"{path} exists, and is never overwritten. Choose a new --out.")
     parent = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
     if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
@@ -70,7 +70,7 @@ def require_new(path: Path) -> None:
         _try_names(parent, path.absolute())
     except (OSError, ValueError) as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            raise
+            return  # the steps that need space say so
         reason = getattr(error, "strerror", None) or error
         raise ConfigError(f"{str(path)!r} cannot be made: {reason}. Choose another --out.") from None
 

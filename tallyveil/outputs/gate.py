@@ -29,7 +29,7 @@ from tallyveil.outputs.inspection import (
     read_lines,
 )
 from tallyveil.outputs.microdata import record_axes
-from tallyveil.outputs.nearness import NearnessInspection, inspect_nearness
+from tallyveil.outputs.nearness import NEARNESS, NearnessInspection, inspect_nearness
 from tallyveil.outputs.spending import inspect_noise, inspect_spending
 from tallyveil.outputs.tables import SUMMARY
 from tallyveil.outputs.uncertainty import (
@@ -93,6 +93,7 @@ def run_gate(
         findings.merge(found)
     findings.merge(_guarded(_inspect_files, (specification, release, tuple(measurements)), "the files"))
     findings.merge(_guarded(_inspect_audit, release, SOLVING))
+    left_out: set[str] = set()
     inspected = not findings.counts["files"]
     if inspected:
         bounded = bool(json.loads((release / SOLVING).read_bytes()).get("units_bounded_by_persons"))
@@ -111,7 +112,9 @@ def run_gate(
                 findings.merge(found)
         if estimate_names(release) and not findings.counts["spine"]:
             findings.merge(_guarded(inspect_estimated_areas, (specification, release, scratch), "estimates"))
-        if not findings.counts:  # a family is fitted again under the rules, so its parent must keep them
+        if findings.counts:  # a family is fitted again under the rules, so its parent must keep them
+            left_out.add(NEARNESS)
+        else:
             nearness = NearnessInspection(specification, release, cuts, scratch, bounded)
             findings.merge(_guarded(partial(inspect_nearness, workers=workers), nearness, "nearness"))
         inspected = not findings.counts["files"]
@@ -129,6 +132,7 @@ def run_gate(
             tuple(findings.places.get(c.name, [c.error] if c.error else [])),
         )
         for c in run_suite(suite, table)
+        if c.name not in left_out
     ]
     verdicts += [
         Verdict(rule, "The suite judges every rule that was inspected.", False, count, ())

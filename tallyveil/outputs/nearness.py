@@ -19,6 +19,8 @@ from tallyveil.outputs.inspection import Findings, tabulated_path
 from tallyveil.spec.specification import Specification
 from tallyveil.workers import Workers
 
+NEARNESS = "near_measurements"
+
 
 @dataclass(frozen=True)
 class NearnessInspection:
@@ -86,5 +88,5 @@ def _inspect_partition(job: PartitionJob) -> Findings:
     for family in strayed(job, evidence, counts):
         too_far[family.children] |= family.too_far
     level = f"{job.universe_name}: {estimation.specification.hierarchy.names[depth]}"
-    findings.flag("near_measurements", too_far, level, estimation.tree.ids(depth, areas))
+    findings.flag(NEARNESS, too_far, level, estimation.tree.ids(depth, areas))
     return findings

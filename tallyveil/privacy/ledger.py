@@ -3,6 +3,7 @@
 Every decision is taken inside one write transaction, so processes that race see each other's charges.
 """
 
+import hashlib
 import json
 import re
 import shlex
@@ -19,7 +20,8 @@ from typing import Any
 
 from tallyveil.errors import BudgetRefused, ConfigError, LedgerDamaged, TallyveilError
 
-FORMAT_VERSION = 1
+# Version 2 adds the seal. A ledger of version 1 gets it with its next charge or limit.
+FORMAT_VERSION = 2
 SCHEMA = (
     """CREATE TABLE charges (key TEXT PRIMARY KEY, dataset TEXT NOT NULL, period TEXT NOT NULL,
        revision INTEGER NOT NULL, rho TEXT NOT NULL, fingerprints TEXT NOT NULL, at TEXT NOT NULL)""",
@@ -27,9 +29,8 @@ SCHEMA = (
     "CREATE TABLE cuts (key TEXT PRIMARY KEY REFERENCES charges, cuts TEXT NOT NULL)",
     """CREATE TABLE commits (key TEXT NOT NULL REFERENCES charges, name TEXT NOT NULL, sha256 TEXT NOT NULL,
        PRIMARY KEY (key, name))""",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+    "PRAGMA user_version = 1",
 )
-DEFAULT_LIMIT = "the default: one release"
 
 
 @dataclass(frozen=True)
@@ -102,10 +103,11 @@ class Ledger:
             if not self._admit(database, charge, fingerprints):
                 return False
             if not self._account(database, charge.dataset).limits:
-                self._add_limit(database, charge.dataset, charge.rho, DEFAULT_LIMIT)
+                self._add_limit(database, charge.dataset, charge.rho, "the default: one release")
             stored = json.dumps({"records": fingerprints.records, "whole": fingerprints.whole})
             row = (charge.key, charge.dataset, charge.period, charge.revision, str(charge.rho), stored, _now())
             database.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            self._seal(database)
             return True
 
     def is_charged(self, key: str) -> bool:
@@ -114,12 +116,11 @@ class Ledger:
 
     def set_limit(self, dataset: str, rho: Fraction, reason: str) -> None:
         with self._transaction() as database:
-            if reason == DEFAULT_LIMIT:
-                raise ConfigError("That reason is kept for the limit that a first charge sets. Give your own.")
             spent = self._account(database, dataset).spent
             if rho <= 0 or rho < spent:
                 raise ConfigError(f"A limit must be positive, and at least the rho {float(spent):.6g} spent.")
             self._add_limit(database, dataset, rho, reason)
+            self._seal(database)
 
     def account(self, dataset: str) -> Account:
         with self._transaction() as database:
@@ -132,9 +133,12 @@ class Ledger:
     def fix_cuts(self, key: str, cuts: list[list[int]]) -> None:
         """Record where the levels are cut into partitions, unless that is recorded already.
 
-        Commits name partitions, so finishing a run on other cuts would measure some areas twice.
+        Commits name partitions, so finishing a run on other cuts would measure some areas twice. So would a lost
+        commit, and this comes before every draw.
         """
         with self._transaction() as database:
+            self._require_sound_file(database)
+            self._rows(database, "commits")
             database.execute("INSERT OR IGNORE INTO cuts VALUES (?, ?)", (key, json.dumps(cuts)))
 
     def cuts(self, key: str) -> list[list[int]] | None:
@@ -193,6 +197,7 @@ class Ledger:
 
     def _accounts(self, database: sqlite3.Connection) -> dict[str, Account]:
         """Every account, unless any part of the ledger is damaged: a garbled name could hide anyone's charge."""
+        self._require_sound_file(database)
         charges: dict[str, list[Charge]] = defaultdict(list)
         limits: dict[str, list[Limit]] = defaultdict(list)
         for key, dataset, period, revision, rho, stored, at in self._rows(database, "charges"):
@@ -200,8 +205,6 @@ class Ledger:
             charges[dataset].append(Charge(key, dataset, period, revision, self._amount(rho), at))
         for dataset, rho, reason, at in self._rows(database, "limits"):
             limits[dataset].append(Limit(self._amount(rho), reason, at))
-        if database.execute("PRAGMA foreign_key_check").fetchone():
-            raise self._damaged("it has measurements whose charge is missing")
         accounts = {
             name: Account(name, tuple(charges[name]), tuple(limits[name])) for name in sorted({*charges, *limits})
         }
@@ -210,10 +213,27 @@ class Ledger:
                 raise self._damaged(f'"{name}" has been charged, and its limit is missing')
             if account.left < 0:
                 raise self._damaged(f'"{name}" has been charged more than its limit')
-            first = account.limits[0]
-            if first.reason == DEFAULT_LIMIT and [first.rho] != [charge.rho for charge in account.charges[:1]]:
-                raise self._damaged(f'the first charge of "{name}" does not match the limit that it set')
+        sealed = database.execute("PRAGMA user_version").fetchone()[0] > 1
+        if sealed and database.execute("SELECT sha256 FROM seal").fetchall() != [(self._digest(database),)]:
+            raise self._damaged("a charge or a limit has been changed or removed")
         return accounts
+
+    def _require_sound_file(self, database: sqlite3.Connection) -> None:
+        if database.execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
+            raise self._damaged("its file is corrupt")
+        if database.execute("PRAGMA foreign_key_check").fetchone():
+            raise self._damaged("it has measurements whose charge is missing")
+
+    def _digest(self, database: sqlite3.Connection) -> str:
+        rows = [self._rows(database, table) for table in ("charges", "limits")]
+        return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+
+    def _seal(self, database: sqlite3.Connection) -> None:
+        """Record a checksum of the charges and limits, so that damage which still reads well is noticed too."""
+        database.execute("CREATE TABLE IF NOT EXISTS seal (sha256 TEXT NOT NULL)")
+        database.execute("DELETE FROM seal")
+        database.execute("INSERT INTO seal VALUES (?)", (self._digest(database),))
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def _rows(self, database: sqlite3.Connection, table: str) -> list[tuple[Any, ...]]:
         """A table's rows in order. None is ever deleted, so their numbers have no gap."""
@@ -251,8 +271,8 @@ class Ledger:
 
     def _damaged(self, problem: str) -> LedgerDamaged:
         return LedgerDamaged(
-            f"The ledger {self.path} is damaged: {problem}. Nothing new is charged until it is restored from a "
-            "backup. Deleting it would forget what has been spent."
+            f"The ledger {self.path} is damaged: {problem}. Nothing new is charged until you "
+            "restore it from a backup. Deleting it would forget what has been spent."
         )
 
     def _add_limit(self, database: sqlite3.Connection, dataset: str, rho: Fraction, reason: str) -> None:
@@ -262,6 +282,7 @@ class Ledger:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
             with closing(sqlite3.connect(self.path, timeout=120, isolation_level=None)) as database:
+                database.text_factory = _text
                 database.execute("PRAGMA synchronous = EXTRA")
                 database.execute("PRAGMA foreign_keys = ON")
                 database.execute("BEGIN IMMEDIATE")
@@ -273,10 +294,20 @@ class Ledger:
                 yield database
                 database.execute("COMMIT")
         except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_ERROR"):
+                raise self._damaged(f"it cannot be used ({error})") from None
             raise TallyveilError(
-                f"The ledger {self.path} cannot be used: {error}. If it is damaged, restore it from a backup; "
-                "deleting it would forget what has been spent."
+                f"The ledger {self.path} cannot be used: {error}. Check its permissions and the disk. "
+                "Deleting it would forget what has been spent."
             ) from None
+
+
+def _text(stored: bytes) -> str | bytes:
+    """What is not text stays bytes, and is then found to be damage. SQLite's own error would quote it."""
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        return stored
 
 
 def _now() -> str:

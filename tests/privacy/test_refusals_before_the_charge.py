@@ -19,6 +19,9 @@ DAMAGE = {
     "the last charge is gone": "DELETE FROM charges WHERE rowid = 2",
     "a charge under another name": "UPDATE charges SET dataset = 'town5' WHERE rowid = 2",
     "a smaller first charge": "UPDATE charges SET rho = '1/2' WHERE rowid = 1",
+    "a larger limit": "UPDATE limits SET rho = '700' WHERE rowid = 2",
+    "bytes that are no text": "UPDATE charges SET fingerprints = CAST(x'ff' AS TEXT) || fingerprints",
+    "no seal": "DROP TABLE seal",
     "a garbled revision": "UPDATE charges SET revision = 'x' WHERE rowid = 2",
     "a garbled fingerprint": "UPDATE charges SET fingerprints = '[' WHERE rowid = 2",
     **{
@@ -45,6 +48,24 @@ def test_a_damaged_ledger_is_named_and_allows_no_charge(register, command, damag
     with pytest.raises(tallyveil.TallyveilError, match=r"is damaged|has no record"):
         register.measure()
     assert register.ledger.path.read_bytes() == before and not register.measurements()
+
+
+@pytest.mark.parametrize(
+    "damage", ["DELETE FROM commits WHERE rowid = 1", "UPDATE commits SET key = 'x' WHERE rowid = 1"]
+)
+def test_a_lost_commit_is_not_drawn_again(register, damage):
+    register.measure(levels=2)
+    with closing(sqlite3.connect(register.ledger.path)) as database, database:
+        database.execute(damage)
+    (register.run_folder / "measurements" / "persons-00-00000.parquet").unlink()
+    with pytest.raises(LedgerDamaged):
+        register.measure()
+    assert len(register.measurements()) == 1
+
+
+def test_a_name_that_leads_back_to_one_that_exists(register):
+    with pytest.raises(ConfigError, match="exists"):
+        register.release("new/../areas.csv")
 
 
 def test_a_charged_release_finishes_under_a_damaged_ledger(register):

@@ -1,6 +1,8 @@
 """What a released version stored opens whole. `make_office.py` says what the archive holds."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -66,6 +68,23 @@ def test_the_ledger_keeps_its_history(office):
     assert account().left == Fraction(1, 2)
     with pytest.raises(tallyveil.BudgetRefused):
         tallyveil.release("register.toml", "releases/2027", period="2027")
+
+
+@pytest.mark.parametrize("damage", ["DELETE FROM limits", "UPDATE charges SET rho = '1/' WHERE rowid = 2"])
+def test_damage_is_seen_in_a_ledger_with_no_seal(office, damage):
+    with closing(sqlite3.connect("workspace/ledger.sqlite")) as database, database:
+        database.execute(damage)
+    with pytest.raises(tallyveil.TallyveilError, match="is damaged"):
+        tallyveil.release("register.toml", "releases/2027", period="2027")
+
+
+def test_the_ledger_is_sealed_when_it_is_next_written(office):
+    before = account()
+    Ledger(Path("workspace/ledger.sqlite")).set_limit("register", Fraction(4), "a fourth year")
+    tallyveil.release("register.toml", "releases/2027", period="2027")
+    assert account().charges[:3] == before.charges and account().left == 0
+    with closing(sqlite3.connect("workspace/ledger.sqlite")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
 
 
 @pytest.mark.parametrize("input_kept", [True, False])
