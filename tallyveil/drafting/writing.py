@@ -4,100 +4,88 @@ import csv
 import io
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
 
 import jinja2
-import numpy as np
-import pyarrow as pa
 
 from tallyveil import sql
 from tallyveil.atomic import atomic_file, require_new
-from tallyveil.drafting.guessing import Guess, guess
+from tallyveil.drafting.counting import Counting
+from tallyveil.drafting.guessing import Given, Guess, guess
+from tallyveil.drafting.preset import PRESET, is_preset, preset_count
 from tallyveil.errors import ConfigError
-from tallyveil.inputs.codes import read_area_codes
-from tallyveil.inputs.files import exists, fold, read_header
+from tallyveil.inputs.files import exists, fold, read_batches, read_header
 from tallyveil.inputs.profile import Profile
 from tallyveil.inputs.reading import UNNAMED, refusing
-from tallyveil.inputs.spellings import Spellings
-from tallyveil.spec.config import config_from
 from tallyveil.workspace import Workspace
 
-PRESET = "us-2020-redistricting"
-MOST_COLUMNS = 500
+MOST_COLUMNS, BATCH_ROWS = 500, 500_000
 
 
 @dataclass(frozen=True)
 class Drafted:
-    """A file in the preset's columns needs no guess, and no list of areas."""
+    """A file in the preset's columns needs no guess, and no list of areas. `notes` quote the records."""
 
     config: Path
     areas: Path | None
+    counting: Counting
     guess: Guess | None
+    notes: list[str]
 
 
-def draft_config(
-    file: Path,
-    out: Path,
-    workspace: Workspace,
-    geography: Sequence[str] = (),
-    prefixes: Sequence[int] = (),
-    attributes: Sequence[str] = (),
-) -> Drafted:
+def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> Drafted:
     """Write the new files `out` and, beside it, a list of areas."""
     areas = out.with_name(f"{out.stem}-areas.csv")
     require_new(out)
     require_new(areas)
     if not exists(file):
         raise ConfigError(f"{file} is not there. Check the path.")
-    name = file.absolute().name.partition(".")[0].strip("*?-_ ") or "records"
-    shared = {"dataset": name, "persons": Path(os.path.relpath(file, out.parent)).as_posix()}
     with refusing(workspace), workspace.scratch() as scratch, sql.connect(scratch) as database:
-        header = read_header(file, [*geography, *attributes], scratch=scratch)
+        header = read_header(file, given.columns, scratch=scratch, encoding=given.encoding)
         names = [name for name in header if not UNNAMED.fullmatch(fold(name))]
-        if not (geography or attributes) and _is_preset(names):
-            _write(out, _render(**shared, preset=PRESET))
-            return Drafted(out, None, None)
         if not 0 < len(names) <= MOST_COLUMNS:
             raise ConfigError(f"{file} needs from 1 to {MOST_COLUMNS} named columns. Keep only those to publish.")
-        profile = Profile(file, names, database, scratch)
-        guessed = guess(profile, geography, prefixes, attributes)
-        _write(areas, _list_of_areas(profile, guessed))
-        _write(out, _render(**shared, preset=None, areas=areas.name, guess=guessed))
-    return Drafted(out, areas, guessed)
+        given = given.spelt_as(names)
+        preset = not (given.geography or given.attributes) and is_preset(names)
+        batches = read_batches(file, names, scratch=scratch, batch_rows=BATCH_ROWS, encoding=given.encoding)
+        profile = Profile(islice(batches, 1 if preset else None), names, database, scratch)
+        counting, guessed = (preset_count(profile, given), None) if preset else guess(profile, given)
+    if guessed:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(guessed.areas.listing)
+        _write(areas, text.getvalue())
+    draft = _render(
+        dataset=file.absolute().name.partition(".")[0].strip("*?-_ ") or "records",
+        preset=PRESET if preset else None,
+        persons=Path(os.path.relpath(file, out.parent)).as_posix(),
+        encoding=given.encoding,
+        areas=areas.name,
+        counting=counting,
+        guess=guessed,
+    )
+    _write(out, draft)
+    notes = [*_code_page_notes(profile), *counting.notes, *(guessed.areas.notes if guessed else [])]
+    return Drafted(out, areas if guessed else None, counting, guessed, notes)
 
 
-def _is_preset(names: list[str]) -> bool:
-    document = {"dataset": PRESET, "preset": PRESET, "input": {"persons": "persons", "units": "units"}}
-    attributes = config_from(document, Path()).specification.persons.domain.attributes
-    return {fold(str(axis.column)) for axis in attributes} <= set(map(fold, names))
-
-
-def _list_of_areas(profile: Profile, guessed: Guess) -> str:
-    """Every area that has a record. Rows with no usable code are left for the checks to report."""
-    levels = guessed.levels
-    widths = {guessed.code: levels[-1].prefix} if guessed.code else {str(a.column): a.width for a in levels}
-    table = profile.combinations(list(widths))
-    columns, unusable = [], np.zeros(len(table), bool)
-    for column, width in zip(table.columns, widths.values(), strict=True):
-        may_lose = (levels[0].prefix or width or 1) - 1
-        codes, broken = read_area_codes(column.combine_chunks().cast(pa.string()), width, may_lose, False)
-        spellings = Spellings()
-        spellings.learn(codes, pa.array(np.arange(len(codes))))
-        columns.append(spellings.respell(codes).to_pylist())
-        for which in broken.values():
-            unusable |= which
-    text = io.StringIO()
-    rows = {row for row, skip in zip(zip(*columns, strict=True), unusable, strict=True) if not skip}
-    csv.writer(text, lineterminator="\n").writerows([list(widths), *sorted(rows)])
-    return text.getvalue()
+def _code_page_notes(profile: Profile) -> list[str]:
+    if profile.code_page is None:
+        return []
+    texts = (text for column in profile.columns.values() for text in (*column.values, column.name))
+    example = next((f', which gives "{text}"' for text in texts if not text.isascii()), "")
+    return [
+        f"The file is not Unicode, and was read as {profile.code_page}{example}. If that is misspelt, draft again "
+        "with its code page, such as --encoding cp1250, which sets the key `input.encoding`."
+    ]
 
 
 def _render(**values: object) -> str:
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["toml"] = _toml
+    environment.filters["comment"] = lambda text: _toml(text)[1:-1]
     environment.filters["key"] = lambda name: name if name.isascii() else _toml(name)
     return environment.from_string(files(__package__).joinpath("draft.jinja").read_text(encoding="utf-8")).render(
         values
