@@ -1,5 +1,6 @@
 """A release from Python, without Prefect, under the same ledger and gate. `docs/python.md` shows its use."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from tallyveil.errors import ConfigError, GateFailed
 from tallyveil.exports.published import Published
 from tallyveil.inputs.frames import as_arrow
 from tallyveil.options import Options
+from tallyveil.privacy.ledger import NEW_LEDGER
 from tallyveil.spec.config import Config, config_from, load_config
 from tallyveil.steps.measure import charge, measure
 from tallyveil.steps.prepare import prepare
@@ -27,7 +29,10 @@ STEPS = ("prepare", "measure", "reconcile", "validate", "publish")
 
 
 class Settings(TypedDict, total=False):
-    """`persons`, `units` and `areas` are tables that stand in for the input files. `say` receives messages."""
+    """`persons`, `units` and `areas` are tables that stand in for the input files.
+
+    `say` receives messages. Without it, warnings go to standard error.
+    """
 
     persons: pd.DataFrame | pa.Table
     units: pd.DataFrame | pa.Table
@@ -100,7 +105,7 @@ def open_release(config: Configuration, out: Path | str, **settings: Unpack[Sett
         raise ConfigError("`workers` must be at least 1.")
     estimator, solver = settings.get("estimator", Options.estimator), settings.get("solver", Options.solver)
     options = Options(estimator, solver, settings.get("replicates", Options.replicates))
-    folder, loaded, say = Path(out).absolute(), _load(config, settings), settings.get("say", lambda message: None)
+    folder, loaded, say = Path(out).absolute(), _load(config, settings), settings.get("say", _show_warnings)
     with (
         open_run(loaded, folder, settings.get("seed"), options, Workspace.open(settings.get("home")), say, say) as run,
         LocalWorkers(count) as workers,
@@ -137,6 +142,12 @@ def read_tables(
             frame.columns = ["level", "geoid", *(line.label + end for line in table.lines for end in ends)]
         frame.attrs = {"title": table.title, "private": published.private}
     return frames
+
+
+def _show_warnings(message: str) -> None:
+    """Not through `warnings` or `logging`, whose handlers may store what depends on the records."""
+    if message.startswith(("Warning", NEW_LEDGER)):
+        print(message, file=sys.stderr)
 
 
 def _load(config: Configuration, settings: Settings) -> Config:

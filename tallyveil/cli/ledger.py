@@ -28,7 +28,7 @@ def show(
     workspace = Workspace.open()
     accounts = Ledger(workspace.ledger).accounts()
     if not accounts:
-        say(f"Nothing has been charged in {workspace.home}.")
+        say(f"Nothing has been charged in the ledger {workspace.ledger}.")
     for account in accounts:
         events = [(own.at, f"limit: {own.reason}", own.rho) for own in account.limits]
         for own in account.charges:
@@ -54,10 +54,12 @@ def limit(
 ) -> None:
     """Set a data set's lifetime limit."""
     from tallyveil.cli.terminal import say
-    from tallyveil.privacy.ledger import Ledger
+    from tallyveil.privacy.ledger import Ledger, new_ledger_notice
     from tallyveil.spec.schema import exact
     from tallyveil.workspace import Workspace
 
+    if not dataset or dataset != dataset.strip():
+        raise ConfigError("A data set's name is not blank, and has no space at either end. Give its `dataset`.")
     if (rho is None) == (releases is None) or not reason.strip():
         raise ConfigError("Give a --reason, and either --rho or --releases.")
     ledger = Ledger(Workspace.open().ledger)
@@ -68,6 +70,8 @@ def limit(
         amount = releases * charges[0].rho if releases else exact(rho)
     except ValueError:
         raise ConfigError("--rho must be a number, or a fraction such as 5/2.") from None
+    if not ledger.accounts():
+        say(new_ledger_notice(ledger.path))
     ledger.set_limit(dataset, amount, reason)
     left = ledger.account(dataset).left
     say(f'The lifetime limit of "{dataset}" is now rho {float(amount):.6g}, with {float(left):.6g} left.')

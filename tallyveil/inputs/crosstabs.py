@@ -13,7 +13,7 @@ from tallyveil import sql
 from tallyveil.arrays import Sparse
 from tallyveil.atomic import write_json
 from tallyveil.geography.tree import Partition, Tree
-from tallyveil.privacy.ledger import Fingerprints
+from tallyveil.privacy.ledger import Fingerprints, Headcounts
 from tallyveil.spec.specification import Universe
 
 
@@ -41,6 +41,20 @@ class Crosstabs:
             area, cell, n = (column.to_numpy() for column in file.read_row_groups(groups, use_threads=False))
         own = slice(*np.searchsorted(area, [first, stop]))
         return sp.csr_array((n[own], (area[own] - first, cell[own])), shape=(stop - first, universe.domain.size))
+
+    def headcounts(self, tree: Tree, scratch: Path) -> Headcounts:
+        """Ledgers store these, so their recipe must never change."""
+        leaves, levels = [], []
+        with sql.connect(scratch) as database:
+            for depth in range(1, len(tree.cuts)):
+                for path in sorted(self.folder.glob(f"*-{depth}.parquet")):
+                    ids = tree.folder / f"ids-{depth}.parquet"
+                    counts = f"{sql.parquet(path)} JOIN {sql.parquet(ids)} USING (area)"
+                    texts = f"SELECT id || ':' || sum(n) FROM {counts} GROUP BY id HAVING sum(n) > 0"
+                    if digest := database.execute(sql.query("input_fingerprint", texts=texts)).fetchall()[0][0]:
+                        levels.append(digest)
+                        leaves += [digest] * (depth == len(tree.cuts) - 1)
+        return Headcounts(tuple(leaves), tuple(levels))
 
     def write_fingerprints(self, fingerprints: Fingerprints) -> None:
         write_json(self.folder / "fingerprints.json", {"records": fingerprints.records, "whole": fingerprints.whole})

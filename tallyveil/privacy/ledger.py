@@ -8,10 +8,11 @@ import json
 import re
 import shlex
 import sqlite3
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
 from operator import itemgetter
@@ -31,6 +32,7 @@ SCHEMA = (
        PRIMARY KEY (key, name))""",
     "PRAGMA user_version = 1",
 )
+NEW_LEDGER = "Starting a new ledger"
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,21 @@ class Fingerprints:
 
     records: tuple[str, ...]
     whole: str
+
+
+@dataclass(frozen=True)
+class Headcounts:
+    """Confidential digests, used only to warn, of how many records each area has, whatever their attributes.
+
+    `leaves` has one for each measured universe, and `levels` one for each of its levels below the root.
+    """
+
+    leaves: tuple[str, ...] = ()
+    levels: tuple[str, ...] = ()
+
+    def match(self, other: "Headcounts") -> bool:
+        """Whether they agree in every area of the lowest level that either one has."""
+        return bool({*self.leaves} & {*other.levels} or {*other.leaves} & {*self.levels})
 
 
 @dataclass(frozen=True)
@@ -97,14 +114,14 @@ class Ledger:
         with self._transaction() as database:
             return self._admit(database, charge, fingerprints)
 
-    def charge(self, charge: Charge, fingerprints: Fingerprints) -> bool:
+    def charge(self, charge: Charge, fingerprints: Fingerprints, headcounts: Headcounts | None = None) -> bool:
         """Record the charge durably, unless its key is charged already. True if it is new."""
         with self._transaction() as database:
             if not self._admit(database, charge, fingerprints):
                 return False
             if not self._account(database, charge.dataset).limits:
                 self._add_limit(database, charge.dataset, charge.rho, "the default: one release")
-            stored = json.dumps({"records": fingerprints.records, "whole": fingerprints.whole})
+            stored = json.dumps(asdict(fingerprints) | ({"headcounts": asdict(headcounts)} if headcounts else {}))
             row = (charge.key, charge.dataset, charge.period, charge.revision, str(charge.rho), stored, _now())
             database.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             self._seal(database)
@@ -114,8 +131,16 @@ class Ledger:
         with self._transaction() as database:
             return database.execute("SELECT 1 FROM charges WHERE key = ?", (key,)).fetchone() is not None
 
+    def headcounts(self, key: str) -> Headcounts | None:
+        """None for a charge that was made without them."""
+        with self._transaction() as database, self._reading("a fingerprint"):
+            (stored,) = database.execute("SELECT fingerprints FROM charges WHERE key = ?", (key,)).fetchone()
+            kept = json.loads(stored).get("headcounts")
+            return Headcounts(tuple(kept["leaves"]), tuple(kept["levels"])) if kept else None
+
     def set_limit(self, dataset: str, rho: Fraction, reason: str) -> None:
         with self._transaction() as database:
+            self._require_own_name(database, dataset)
             spent = self._account(database, dataset).spent
             if rho <= 0 or rho < spent:
                 raise ConfigError(f"A limit must be positive, and at least the rho {float(spent):.6g} spent.")
@@ -171,7 +196,9 @@ class Ledger:
                 "one away so that the run goes on from what it froze. A corrected input is a second charge: "
                 f"{charge.revising(revision)}.{room}"
             )
-        if account.limits and charge.rho > account.left:
+        if not account.limits:
+            self._require_own_name(database, charge.dataset)
+        elif charge.rho > account.left:
             raise BudgetRefused(
                 f'This release would charge "{charge.dataset}" rho {float(charge.rho):.6g}, and it has '
                 f"{float(account.left):.6g} left of its lifetime limit of {float(account.limits[-1].rho):.6g}. "
@@ -185,6 +212,17 @@ class Ledger:
                     f'fresh budget. Set dataset = "{dataset}" to reuse its measurements or to charge it again.'
                 )
         return True
+
+    def _require_own_name(self, database: sqlite3.Connection, dataset: str) -> None:
+        """A slip of the shift key must not open a second account. Names that the ledger already holds stay in use."""
+        accounts = self._accounts(database)
+        alike = [name for name in accounts if _folded(name) == _folded(dataset)]
+        if alike and dataset not in accounts:
+            raise BudgetRefused(
+                f'The ledger has the data set "{alike[0]}", and "{dataset}" differs from it only by case, or by how '
+                f'its letters are encoded. That gives no fresh budget, and nothing was spent. Write "{alike[0]}", '
+                "or, if these are other people, choose a name that is clearly different."
+            )
 
     def _raising(self, account: Account, charge: Charge) -> str:
         """The command that makes just enough room for the charge."""
@@ -300,6 +338,17 @@ class Ledger:
                 f"The ledger {self.path} cannot be used: {error}. Check its permissions and the disk. "
                 "Deleting it would forget what has been spent."
             ) from None
+
+
+def new_ledger_notice(path: Path) -> str:
+    return (
+        f"{NEW_LEDGER} at {path}. It knows of no earlier charge: if these people were in a release before, "
+        "set TALLYVEIL_HOME to the workspace that made it."
+    )
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _text(stored: bytes) -> str | bytes:

@@ -20,6 +20,7 @@ from tallyveil.outputs.seeded import MARK
 from tallyveil.privacy.ledger import FingerprintConflict
 from tallyveil.privacy.noising import Streams, noisy_answers
 from tallyveil.spec.specification import Specification
+from tallyveil.steps.notices import give_notice
 from tallyveil.steps.run import Run
 from tallyveil.steps.space import require_space
 from tallyveil.workers import Workers
@@ -48,9 +49,16 @@ def charge(run: Run, workers: Workers) -> None:
         run.say("Seeded, so not private: the ledger is not charged, and the release must not be published.")
     if ledger.is_charged(key):
         run.say(f'Reusing the measurements of "{run.charge.dataset}" ({len(committed)} files). There is no new charge.')
+        if run.seed is None and run.lifetime() is None:
+            run.say(f"Warning: the ledger {ledger.path} is damaged, so this release cannot give the total spent.")
         return
+    crosstabs, headcounts = Crosstabs(run.crosstabs), None
     try:
-        ledger.charge(run.charge, Crosstabs(run.crosstabs).fingerprints())
+        if run.seed is None and ledger.check(run.charge, crosstabs.fingerprints()):
+            with run.workspace.confidential(), run.workspace.scratch() as scratch:
+                headcounts = crosstabs.headcounts(run.tree, scratch)
+            give_notice(run, headcounts)
+        ledger.charge(run.charge, crosstabs.fingerprints(), headcounts)
     except FingerprintConflict as conflict:
         raise run.workspace.refusal(str(conflict), kind=RecordsRefused) from None
     if run.seed is None:
