@@ -1,9 +1,11 @@
 """Tables in memory, as Arrow."""
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from tallyveil.errors import ConfigError
+from tallyveil.inputs.files.text import as_text
 
 
 def as_arrow(name: str, table: object) -> pa.Table:
@@ -21,4 +23,11 @@ def _column(values: pd.Series) -> pa.Array:
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # mixed types; the error's text would quote a value
-        return pa.array([None if missing else str(v) for v, missing in zip(values, values.isna(), strict=True)])
+        return pa.array([None if missing else _text(v) for v, missing in zip(values, values.isna(), strict=True)])
+
+
+def _text(value: object) -> str:
+    """A float as in a column of floats, where str() would spell out digits that it has lost."""
+    if isinstance(value, float | np.floating):
+        return str(as_text(pa.array(np.array([value])), "", "")[0].as_py())
+    return str(value)

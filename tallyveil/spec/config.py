@@ -1,10 +1,11 @@
 """Read a user's configuration file: merge its preset, check every key, and resolve it."""
 
+import codecs
 import datetime
 import os
 import tomllib
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from importlib.resources import files
@@ -12,6 +13,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from charset_normalizer import from_bytes
 from pydantic import BaseModel, ValidationError
 
 from tallyveil.errors import ConfigError
@@ -100,6 +102,7 @@ def config_from(document: dict[str, Any], folder: Path, *, draft: bool = False, 
     parts = {name: getattr(parsed, name) for name in SpecificationDocument.model_fields}
     specification = resolve(SpecificationDocument(**parts))
     given = parsed.input
+    check_encoding("input.encoding", given.encoding)
     if specification.units and given.units is None:
         raise ConfigError(
             "input.units is missing. This specification publishes each area's units exactly, and they decide "
@@ -138,15 +141,31 @@ def _unconfirmed(document: ConfigDocument) -> list[str]:
     return marks
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def check_encoding(key: str, name: str | None) -> None:
+    """Refuse all but Unicode and the code pages that keep ASCII, by which lines and delimiters are found."""
+    if name is None:
+        return
+    plain = b"\\u0041 \x1b$B" + bytes(range(1, 128)).replace(b"\\", b"")  # Escapes can leave ASCII.
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return tomllib.loads(text, parse_float=Decimal)
+        usable = codecs.lookup(name).name.startswith(("utf-16", "utf-32")) or plain.decode(name) == plain.decode()
+    except (LookupError, ValueError):
+        usable = False
+    if not usable:
+        raise ConfigError(
+            f'{key}: "{name}" is not an encoding that can be read. Name one such as "cp1250", "cp1251", "gbk" or '
+            '"shift_jis", or save the files as UTF-8 and remove the key.'
+        )
+
+
+def read_toml(path: Path, parse_float: Callable[[str], Any] = Decimal) -> dict[str, Any]:
+    """TOML is Unicode by definition, so no code page is tried."""
+    try:
+        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16"], preemptive_behaviour=False).best()
+        if text is None:
+            raise ConfigError(f"{path} is not UTF-8 text. Give a TOML file, saved as UTF-8.")
+        return tomllib.loads(str(text), parse_float=parse_float)
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Give a TOML file, saved as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}. Correct that line.") from None
 

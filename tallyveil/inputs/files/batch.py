@@ -38,6 +38,7 @@ class Request:
     batch_rows: int
     keep_blank_rows: bool
     keep_missing: bool
+    counts: Sequence[str]
 
 
 class OpenTable(Protocol):

@@ -1,8 +1,8 @@
-"""Bytes as pieces of text that end at a line end, in any of the encodings that offices use.
+"""Bytes as text.
 
-A byte-order mark or a pattern of zero bytes settles UTF-16. Otherwise each piece is UTF-8 if it can be, and
-Windows-1252 (which covers Latin-1) if not. All pieces must agree, so the choice needs no first pass. A
-statistical guess is not used: a few place names cannot tell one code page from another.
+Unicode is read as Unicode. Other text is in the encoding that the user names, or else in Windows-1252 if
+charset-normalizer finds that plausible. It is offered no other code page, because a few place names cannot
+tell one from another.
 """
 
 import codecs
@@ -10,58 +10,81 @@ import io
 import re
 from collections.abc import Generator
 
+from charset_normalizer import from_bytes
+
 from tallyveil.errors import UnreadableFile
 from tallyveil.inputs.files.packing import Stored
 
 MAX_LINE = 1 << 20
 PIECE = 4 << 20
+# Gives each byte the character of the same number, so that bytes can pass through a reader of text unchanged.
+TRANSPARENT = "ISO-8859-1"
+WESTERN = "Windows-1252"
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# An accented letter in UTF-8, which Windows-1252 would take for two characters.
+_UTF8_LETTER = re.compile(b"\xc3[\x80-\xbf]")
+_FIX = (
+    'Save it again as UTF-8 (in Excel, "CSV UTF-8"). A configuration can name its encoding instead, such as "gbk" or '
+    '"cp1250": as input.encoding for a release, and as encoding for a survey.'
 )
-_UNDECODED = re.compile("[\udc80-\udcff]")
-# Windows-1252 text almost never spells these by accident: Latin letters, punctuation, or a foreign word.
-_REAL_UTF8 = re.compile("[\u00a0-\u017f\u2010-\u2027]|[\u0180-\ud7ff]{2}")
-_LETTER = "a-z\u00e0-\u00f6\u00f8-\u00ff"
-_OTHER_CODE_PAGE = re.compile(
-    "\ufffd"  # an unassigned byte
-    "|[\u00c0-\u00ff]{5}"  # a whole word of accented letters: Cyrillic, Greek
-    # A sign inside a word, or at its start: DOS, Mac, and the Polish, Slovak and Romanian of Windows-1250.
-    f"|(?<=[A-Z{_LETTER}])[\u201a\u0192\u2020\u2021\u02c6\u2030\u00a1-\u00a5\u00b3\u00b9\u00be\u00bf](?=[{_LETTER}])"
-    f"|(?<=[{_LETTER}])\u00ba(?=[{_LETTER}])|[\u00a3\u00af\u00bc](?=[{_LETTER}]{{2}})"
-    f"|(?<=[{_LETTER}])\u0178"  # a capital after a small letter
-    "|\u00f8\u00ed|\u00ec\u00f8|[\u00e1\u00ed]\u00f8"  # Czech letters, in pairs that no Western word has
-)
-_SAVE_AS_UTF8 = 'Save it again as UTF-8 (in Excel, "CSV UTF-8").'
 
 
-def pieces(stored: Stored, size: int) -> Generator[str, None, None]:
+class Decoder:
+    """Decodes one file's text. The first that is not ASCII settles the encoding for all the rest."""
+
+    def __init__(self, given: str | None) -> None:
+        self._given = given
+        self._encoding: str | None = None
+
+    @property
+    def assumed(self) -> str | None:
+        """The code page, if the text has proved not to be Unicode and none was given."""
+        return WESTERN if self._encoding == WESTERN and not self._given else None
+
+    def decode(self, raw: str, file: str, line: int | None = None) -> str:
+        """The text of bytes that were read as TRANSPARENT. `line` is where they start, in a file that has lines."""
+        if raw.isascii():
+            return raw
+        data = raw.encode(TRANSPARENT)
+        if data.startswith(codecs.BOM_UTF8):
+            self._encoding = self._encoding or "utf-8"
+        try:
+            text = data.decode(self._encoding or "utf-8")
+        except UnicodeDecodeError as error:
+            place = _place(file, raw, line, error.start)
+        else:
+            if self.assumed and (letter := _UTF8_LETTER.search(data)):
+                raise _mixed(_place(file, raw, line, letter.start()))
+            self._encoding = self._encoding or "utf-8"
+            return text
+        if self._encoding == "utf-8":
+            raise _mixed(place)
+        if self._encoding or not (self._given or _plausible(data, ["cp1252"])):
+            tried = self._given or WESTERN
+            raise UnreadableFile(f"{place}: the text is not UTF-8, UTF-16 or {tried}. {_FIX}")
+        self._encoding = self._given or WESTERN
+        return self.decode(raw, file, line)
+
+
+def pieces(stored: Stored, size: int, decoder: Decoder) -> Generator[str, None, None]:
     """The text in pieces of about `size`. Every line, the last too, ends in one "\\n"."""
     start = stored.start(4096)
-    encoding = _wide_encoding(start) or "utf-8-sig"
-    utf8 = True if start.startswith(codecs.BOM_UTF8) else None
-    errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
+    # Only UTF-16 and UTF-32 have zero bytes, and only they cannot be cut into lines before they are decoded.
+    wide = _plausible(start[: len(start) // 2 * 2], _WIDE) if b"\0" in start else None
     line = 1
-    with stored.open() as stream, io.TextIOWrapper(stream, encoding, errors) as text:
+    with stored.open() as stream, io.TextIOWrapper(stream, wide or TRANSPARENT) as text:
         while piece := _next_piece(stored.name, text, size):
             _check_lines(stored.name, piece, line)
-            if encoding == "utf-8-sig" and not piece.isascii():
-                piece, utf8 = _settle(stored.name, piece, line, utf8)
-            yield piece
+            if not wide:
+                piece = decoder.decode(piece, stored.name, line)
+            yield piece.removeprefix("\ufeff") if line == 1 else piece
             line += piece.count("\n")
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 8 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def _plausible(data: bytes, encodings: list[str]) -> str | None:
+    best = from_bytes(data, cp_isolation=encodings, preemptive_behaviour=False).best()
+    return best.encoding if best else None
 
 
 def _next_piece(file: str, text: io.TextIOWrapper, size: int) -> str:
@@ -91,26 +114,10 @@ def _check_lines(file: str, piece: str, line: int) -> None:
         at = end + 1
 
 
-def _settle(file: str, piece: str, line: int, utf8: bool | None) -> tuple[str, bool]:
-    """The piece decoded for good, and whether it was UTF-8. `utf8` is what earlier pieces showed."""
-    undecoded = _UNDECODED.search(piece)
-    if not undecoded and utf8 is not False:
-        return piece, True
-    real = _REAL_UTF8.search(piece)
-    clash = real if utf8 is False else undecoded
-    if clash and (utf8 or real):
-        raise UnreadableFile(
-            f"{_place(file, piece, line, clash.start())}: the file mixes UTF-8 with another encoding. {_SAVE_AS_UTF8}"
-        )
-    piece = piece.encode("utf-8", "surrogateescape").decode("cp1252", "replace")
-    if odd := _OTHER_CODE_PAGE.search(piece):
-        raise UnreadableFile(
-            f"{_place(file, piece, line, odd.start())}: the text is not UTF-8, UTF-16, Latin-1 or "
-            f"Windows-1252. {_SAVE_AS_UTF8}"
-        )
-    return piece, False
+def _mixed(place: str) -> UnreadableFile:
+    return UnreadableFile(f"{place}: the file mixes UTF-8 with another encoding, or is not Western text. {_FIX}")
 
 
-def _place(file: str, piece: str, first_line: int, at: int) -> str:
-    line = first_line + piece.count("\n", 0, at)
-    return f"{file}, line {line}"
+def _place(file: str, piece: str, first_line: int | None, at: int) -> str:
+    lines = piece.count("\n", 0, at)
+    return file if first_line is None else f"{file}, line {first_line + lines}"

@@ -9,7 +9,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -49,26 +49,29 @@ class _Reading:
 
 
 class DelimitedTable:
-    def __init__(self, stored: Stored, reading: _Reading) -> None:
+    def __init__(self, stored: Stored, reading: _Reading, decoder: decoding.Decoder) -> None:
         self.file = stored.name
         self.names: Sequence[str] = reading.rows[reading.header]
         self.head: Sequence[Sequence[str]] = reading.rows
         self._stored = stored
+        self._decoder = decoder
         self._reading = reading
 
     def batches(self, request: Request) -> Iterator[Batch]:
         refuse_records_above(self.file, self.head, self._reading.lines, self._reading.header)
-        with closing(decoding.pieces(self._stored, decoding.PIECE)) as pieces:
+        with closing(decoding.pieces(self._stored, decoding.PIECE, self._decoder)) as pieces:
             parser = _Parser(self.file, self._reading, request, pieces)
-            yield from resized(parser.batches(), request.batch_rows)
+            batches = (replace(batch, encoding=self._decoder.assumed) for batch in parser.batches())
+            yield from resized(batches, request.batch_rows)
 
 
-def open_delimited(stored: Stored, expected: Sequence[str]) -> list[DelimitedTable]:
+def open_delimited(stored: Stored, expected: Sequence[str], encoding: str | None) -> list[DelimitedTable]:
     """The table in a text file, or none if the file is blank."""
     # The default limit on one value is lower than ours on a line.
     csv.field_size_limit(max(csv.field_size_limit(), decoding.MAX_LINE))
     head: list[str] = []
-    with closing(decoding.pieces(stored, 1 << 16)) as pieces:
+    decoder = decoding.Decoder(encoding)
+    with closing(decoding.pieces(stored, 1 << 16, decoder)) as pieces:
         for piece in pieces:
             head += _lines(piece)
             if len(head) >= HEAD_ROWS or sum(map(len, head)) > decoding.PIECE:
@@ -80,7 +83,7 @@ def open_delimited(stored: Stored, expected: Sequence[str]) -> list[DelimitedTab
     if len(readings) < len(delimiters):
         return []
     best = max(readings, key=_merit)
-    return [DelimitedTable(stored, best)]
+    return [DelimitedTable(stored, best, decoder)]
 
 
 def _merit(reading: _Reading) -> tuple[float, ...]:

@@ -48,7 +48,7 @@ class Opener:
         """Every table in the file that is not blank."""
         kind = _kind(stored)
         if kind == "text":
-            return open_delimited(stored, self.expected)
+            return open_delimited(stored, self.expected, self.encoding)
         if kind in ("gzip", "zip") and layers >= _MAX_LAYERS:
             raise UnreadableFile(f"{stored.name} is packed several times over. Unpack it and name the table.")
         if kind == "gzip":
@@ -61,7 +61,7 @@ class Opener:
         # Imported here because it brings in pandas, which is slow to load.
         from tallyveil.inputs.files.statistical import StatisticalTable
 
-        return [StatisticalTable(path, stored.name, kind)]
+        return [StatisticalTable(path, stored.name, kind, self.encoding)]
 
     def _zipped(self, path: Path, name: str, layers: int) -> Sequence[OpenTable]:
         members = packing.members(path, name)

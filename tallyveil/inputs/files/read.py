@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tallyveil.errors import UnreadableFile
-from tallyveil.inputs.files import packing
+from tallyveil.inputs.files import packing, vintages
 from tallyveil.inputs.files.batch import Batch, OpenTable, Request
 from tallyveil.inputs.files.columnar import MemoryTable
 from tallyveil.inputs.files.formats import Opener
@@ -29,7 +29,7 @@ def read_header(
     file, part = _files(source)[0]
     with ExitStack() as cleanup:
         table = _guarded(file, partial(_open, part, file, Opener(expected, scratch, cleanup, encoding), ()))
-        return tuple(name.strip() for name in table.names)
+        return tuple(name.strip() for name in vintages.as_asked(table.names, expected))
 
 
 def read_batches(
@@ -42,6 +42,7 @@ def read_batches(
     keep_blank_rows: bool = False,
     encoding: str | None = None,
     keep_missing: bool = False,
+    counts: Sequence[str] = (),
 ) -> Iterator[Batch]:
     """Every row of the source, in order, in batches of at most `batch_rows`.
 
@@ -49,6 +50,7 @@ def read_batches(
     every column is a row of blanks; in a file of one column that is any empty line below the header.
     Values that an SPSS, Stata or SAS file declares missing are blanks, or with `keep_missing` their codes.
     `encoding` is that of text which is not Unicode.
+    Every cell of a merged range has its value. In the columns `counts` that would multiply it, and is refused.
     A fault may come after some batches, so use nothing until the last has been read.
     """
     if batch_rows < 1:
@@ -58,21 +60,23 @@ def read_batches(
         with ExitStack() as cleanup:
             opener = Opener((*required, *optional), scratch, cleanup, encoding)
             table = _guarded(file, partial(_open, part, file, opener, required))
-            columns = locate(table.file, table.names, required, optional)
+            columns = locate(table.file, vintages.as_asked(table.names, opener.expected), required, optional)
             first = first or (table.file, set(columns))
             if differing := sorted(first[1] ^ set(columns)):
                 raise UnreadableFile(
                     f"Only one of {first[0]} and {table.file} has the column {', '.join(differing)}. "
                     "Give all the files the same columns."
                 )
-            request = Request(columns, batch_rows, keep_blank_rows, keep_missing)
+            request = Request(columns, batch_rows, keep_blank_rows, keep_missing, counts)
             batches = cleanup.enter_context(closing(_batches(table, request)))
             while batch := _guarded(table.file, partial(next, batches, None)):
                 yield batch
 
 
 def _batches(table: OpenTable, request: Request) -> Generator[Batch, None, None]:
-    yield from table.batches(request)
+    written = {name: table.names[at] for name, at in request.columns.items()}
+    for batch in table.batches(request):
+        yield vintages.with_major_types(batch, written)
 
 
 def _files(source: Source) -> list[tuple[str, Source]]:

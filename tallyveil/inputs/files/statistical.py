@@ -1,70 +1,103 @@
 """SPSS, Stata and SAS files. Values come as stored: value labels are not applied."""
 
 import mmap
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyreadstat
 
 from tallyveil.errors import UnreadableFile
 from tallyveil.inputs.files.batch import Batch, Request, numbered
+from tallyveil.inputs.files.decoding import TRANSPARENT, Decoder
 from tallyveil.inputs.files.text import as_text
 
 # The library gives every value as a Python object.
 _VALUES_AT_ONCE = 10_000_000
 _TRANSPORT_RECORD = 80
 _TRANSPORT_MEMBER = b"HEADER RECORD*******MEMB"
+# Stata has written UTF-8 since its format 118.
+_UNICODE_STATA = re.compile(rb"<stata_dta><header><release>(?!117)")
 
 
 class StatisticalTable:
-    def __init__(self, path: Path, file: str, kind: str) -> None:
-        """`kind` is sav, dta, sas7bdat or xport."""
+    def __init__(self, path: Path, file: str, kind: str, encoding: str | None) -> None:
+        """`kind` is sav, dta, sas7bdat or xport. `encoding` serves for a file that cannot declare its own."""
         self.file = file
         self._path = path
         self._kind = kind
         if kind == "xport":
             self._check_transport()
+        with path.open("rb") as stream:
+            self._undeclared = kind == "xport" or (kind == "dta" and not _UNICODE_STATA.match(stream.read(40)))
+        self._decoder = Decoder(encoding)
         self._about = self._read(metadataonly=True)[1]
-        self.names: Sequence[str] = self._about.column_names
+        self.names: Sequence[str] = self._decoded(self._about.column_names)
         self.head: Sequence[Sequence[str]] = ()
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        stored = sorted({self.names[at] for at in request.columns.values()}) or [self.names[0]]
+        columns = {name: self._about.column_names[at] for name, at in request.columns.items()}
+        stored = sorted(set(columns.values())) or self._about.column_names[:1]
         step = min(request.batch_rows, _VALUES_AT_ONCE // len(stored))
+        coded = request.keep_missing and self._declares_missing(stored)
         done = 0
         declared = self._about.number_rows
         while declared is None or done < declared:
-            values = self._read(usecols=stored, row_offset=done, row_limit=step)[0]
+            part = {"usecols": stored, "row_offset": done, "row_limit": step}
+            values = self._read(**part)[0]
             rows = len(values[stored[0]])
             if rows:
-                text = {name: self._text(values, name, self.names[at]) for name, at in request.columns.items()}
-                yield Batch(self.file, pa.table(text), numbered(done + 1, rows))
+                table, missing = self._table(values, columns), {}
+                if coded:
+                    blanked, table = table, self._table(self._read(**part, user_missing=True)[0], columns)
+                    missing = {name: codes for name in columns if (codes := _blanked(table[name], blanked[name]))}
+                yield Batch(self.file, table, numbered(done + 1, rows), self._decoder.assumed, missing)
             done += rows
             if rows < step:
                 break
         if declared is not None and done < declared:
             raise self._cut_short()
 
-    def _text(self, values: dict[str, Any], name: str, stored: str) -> pa.Array:
+    def _declares_missing(self, stored: Sequence[str]) -> bool:
+        """Only SPSS has codes for missing values. Stata's and SAS's .a to .z are not numbers, and are always blank."""
+        if self._kind != "sav":
+            return False
+        return bool(self._read(metadataonly=True, user_missing=True)[1].missing_ranges.keys() & set(stored))
+
+    def _table(self, values: Mapping[str, Any], columns: Mapping[str, str]) -> pa.Table:
+        return pa.table({name: self._text(values[stored], name, stored) for name, stored in columns.items()})
+
+    def _text(self, values: Any, name: str, stored: str) -> pa.Array:
+        column = pa.array(values, from_pandas=True)
+        if column.type == pa.string():
+            encoded = column.dictionary_encode()
+            return pa.array(self._decoded(encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
         # Stata's default type has single precision: widened, 1.6 would read 1.600000023841858.
-        column = pa.array(values[stored], from_pandas=True)
         if self._about.readstat_variable_types[stored] == "float" and column.type == pa.float64():
             column = column.cast(pa.float32())
         return as_text(column, self.file, name)
 
+    def _decoded(self, texts: list[str]) -> list[str]:
+        if not self._undeclared:
+            return texts
+        self._decoder.decode("\n".join(texts), self.file)  # One word alone is too little to settle the encoding.
+        return [self._decoder.decode(text, self.file) for text in texts]
+
     def _read(self, **options: Any) -> Any:
-        if self._kind == "sav":
-            options["user_missing"] = True  # A code such as 99, "not stated", is still a code.
         read = getattr(pyreadstat, f"read_{self._kind}")
         with warnings.catch_warnings(action="ignore"):
             try:
-                return read(self._path, output_format="dict", **options)
+                return read(
+                    self._path, output_format="dict", encoding=TRANSPARENT if self._undeclared else None, **options
+                )
             except UnicodeDecodeError:
-                # Transport files and older Stata files do not say what their encoding is.
-                return read(self._path, output_format="dict", encoding="WINDOWS-1252", **options)
+                raise UnreadableFile(
+                    f"{self.file} has text that is not in the encoding that it declares. Save it again as Unicode."
+                ) from None
 
     def _check_transport(self) -> None:
         """The format has no row count, and the library reads a second data set as rows of the first."""
@@ -76,3 +109,8 @@ class StatisticalTable:
 
     def _cut_short(self) -> UnreadableFile:
         return UnreadableFile(f"{self.file} is cut short. Copy or export it again.")
+
+
+def _blanked(coded: pa.ChunkedArray, blanked: pa.ChunkedArray) -> frozenset[str]:
+    """The texts that the library leaves out when it obeys the file's missing values."""
+    return frozenset(pc.unique(coded.filter(blanked.is_null()).cast(pa.string())).to_pylist()) - {None, ""}

@@ -25,8 +25,8 @@ def as_text(values: pa.Array, file: str, name: str) -> pa.Array:
 def float_text(values: pa.Array, exact_below: float) -> pa.Array:
     """Whole numbers as digits, others in their shortest form, and NaN as null.
 
-    From `exact_below` up the type has rounded the last digits away. Such a number keeps its exponent, so
-    that it cannot pass for a code.
+    From `exact_below` up the type has rounded the last digits away. Such a number gets an exponent and
+    fewer digits than `exact_below` has, so that it cannot pass for a code that is written in full.
     """
     numbers = values.to_numpy(zero_copy_only=False)
     exact = np.abs(numbers) < exact_below
@@ -35,7 +35,8 @@ def float_text(values: pa.Array, exact_below: float) -> pa.Array:
     text = pc.if_else(pa.array(whole), digits, values.cast(pa.string()))
     rounded = ~exact & np.isfinite(numbers)
     if rounded.any():
-        exponents = pa.array([np.format_float_scientific(number, trim="0") for number in numbers[rounded]])
+        places = len(str(int(exact_below))) - 2
+        exponents = pa.array([f"{number:.{places}e}" for number in numbers[rounded].tolist()])
         text = pc.replace_with_mask(text, pa.array(rounded), exponents)
     return pc.if_else(pa.array(np.isnan(numbers)), None, text)
 
@@ -45,6 +46,8 @@ def _formatted(values: pa.Array, file: str, name: str) -> pa.Array:
     if pa.types.is_floating(kind):
         digits = np.finfo(f"float{kind.bit_width}").nmant + 1
         return float_text(values.cast(pa.float32()) if kind == pa.float16() else values, 2.0**digits)
+    if pa.types.is_decimal(kind):
+        return _decimal_text(values)
     try:
         text = values.cast(pa.string())
         text.validate(full=True)
@@ -52,8 +55,15 @@ def _formatted(values: pa.Array, file: str, name: str) -> pa.Array:
         raise UnreadableFile(
             f"{file}: the column {name} holds neither numbers nor UTF-8 text. Save it as text."
         ) from None
-    if pa.types.is_decimal(kind):
-        return pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2")
     if pa.types.is_timestamp(kind):
         return pc.replace_substring_regex(text, r" 00:00:00(?:\.0+)?$", "")
     return text
+
+
+def _decimal_text(values: pa.Array) -> pa.Array:
+    """One or two declared places may be part of an id, as in the tract 7770004.10. More are a database's padding."""
+    encoded = values.dictionary_encode()
+    text = pa.array([f"{number:f}" for number in encoded.dictionary.to_pylist()], pa.string())
+    if values.type.scale > 2:
+        text = pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2")
+    return text.take(encoded.indices)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tallyveil.inputs.files import decoding, fold, read_header
+from tallyveil.inputs.files import decoding, fold, read_batches, read_header
 
 CLEAN = "id,name\n01,Doña Ana\n02,Coös\n"
 VALUES = [("01", "Doña Ana"), ("02", "Coös")]
@@ -83,13 +83,10 @@ def test_optional_columns(read):
         ("id,name\n1,SECRET\n\ufeffid,name\n2,b\n", "line 3: the header appears again"),
         ("id,name\n1,SECRET\n\0\0\0", "line 3: there is a zero byte"),
         ("id,name\n1," + "SECRET" * 200_000, "line 2: the line is longer"),
-        (CLEAN.encode() + "3,SECRETé\n".encode("latin-1"), "line 4: the file mixes"),
+        (CLEAN.encode() + "3,SECRETé\n".encode("latin-1"), "the file mixes"),
         ("id,name\n1,Москва\n".encode("cp1251"), "line 2: the text is not UTF-8"),
-        ("id,name\n1,Doña Ana\n".encode("cp850"), "line 2: the text is not UTF-8"),
-        *(
-            (f"id,name\n1,{town}\n".encode("cp1250"), "line 2: the text is not UTF-8")
-            for town in ("Łódź", "Łomża", "Kołobrzeg", "Příbram", "Litoměřice", "Timişoara", "Ľubica")
-        ),
+        ("id,name\n1,广州\n2,深圳\n3,成都\n".encode("gbk"), "input.encoding"),
+        (b"\xef\xbb\xbfx,id,name\n1,2,SECRET\xe9\n", "line 2: the file mixes"),
         (CLEAN.encode("utf-16")[:-1], "cut short"),
         ("<!DOCTYPE html><p>SECRET", "web page"),
     ],
@@ -148,3 +145,32 @@ def test_western_names_are_not_taken_for_another_code_page(read):
     names = ["Tromsø", "Forlì", "Mondovì", "Ísafjörður", "Œuilly", "São João", "L'Haÿ", "Nº 5", "£12", "Tórshavn"]
     content = "id,name\n" + "".join(f"1,{name}\n" for name in names)
     assert [name for _, _, name in read(content.encode("cp1252"))] == names
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("gbk", "广州"), ("cp1250", "Plzeň"), ("cp1251", "Омск"), ("shift_jis", "ソ表ポ")]
+)
+def test_a_named_encoding_serves_for_text_that_is_not_unicode(read, encoding, name):
+    for saved in encoding, "utf-8", "utf-8-sig", "utf-16":
+        assert read(f"id|{name}\r\n1|{name}\r\n".encode(saved), ["id", name], encoding=encoding) == [(2, "1", name)]
+
+
+def test_text_that_the_named_encoding_cannot_read(refusal):
+    assert "line 3: the text is not UTF-8, UTF-16 or gbk" in refusal(b"id,name\n1,a\n2,SECRET\xe9\n", encoding="gbk")
+
+
+@pytest.mark.parametrize("name", ["Pää", "Forlì", "Å"])
+def test_a_tiny_file_is_not_taken_for_utf16(read, name):
+    for id_ in "1", "22":
+        assert read(f"id,name\n{id_},{name}\n") == [(2, id_, name)]
+
+
+@pytest.mark.parametrize(
+    ("saved", "given", "assumed"),
+    [("cp1252", None, "Windows-1252"), ("cp1252", "Windows-1252", None), ("utf-8", None, None), ("utf-16", None, None)],
+)
+def test_an_assumed_code_page_is_reported(tmp_path, scratch, monkeypatch, saved, given, assumed):
+    monkeypatch.setattr(decoding, "PIECE", 1000)
+    (tmp_path / "a.csv").write_bytes(("id,name\n" + "1,plain\n" * 10_000 + "2,Besançon\n").encode(saved))
+    (batch,) = read_batches(tmp_path / "a.csv", ["name"], scratch=scratch, encoding=given)
+    assert batch.encoding == assumed

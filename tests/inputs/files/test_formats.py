@@ -11,7 +11,9 @@ import pyreadstat
 import pytest
 import xlsxwriter
 
-from tallyveil.inputs.files import exists, paths_of, read_header
+from tallyveil.inputs.codes import read_counts
+from tallyveil.inputs.files import exists, paths_of, read_batches, read_header
+from tallyveil.inputs.frames import as_arrow
 
 CSV = "id,name\n1001,Doña Ana\n1002,\n"
 FRAME = pd.DataFrame({"ID": [1001.0, 1002.0, 1.6], "x": [1, 2, 3], "Name": ["Doña Ana", "", "c"]})
@@ -70,10 +72,43 @@ def test_a_sas_data_set(read, refusal):
     assert "cut short" in refusal(content[:-100])
 
 
-def test_spss_missing_codes_stay_codes(read, tmp_path):
-    frame = pd.DataFrame({"id": [99.0, None]})
-    pyreadstat.write_sav(frame, tmp_path / "a.sav", missing_ranges={"id": [99]})
-    assert read(tmp_path / "a.sav", ["id"]) == [(1, "99"), (2, "")]
+def test_declared_missing_values(read, scratch, tmp_path):
+    frame = pd.DataFrame({"id": [99.0, None, -8.0, 5.0], "name": ["a", "NA", "", "b"], "x": [99.0] * 4})
+    path = tmp_path / "a.sav"
+    pyreadstat.write_sav(frame, path, missing_ranges={"id": [99, {"lo": -9, "hi": -1}], "name": ["NA"]})
+    assert read(path) == [(1, "", "a"), (2, "", ""), (3, "", ""), (4, "5", "b")]
+    assert read(path, keep_missing=True) == [(1, "99", "a"), (2, "", "NA"), (3, "-8", ""), (4, "5", "b")]
+    batches = read_batches(path, ["ID", "name", "x"], scratch=scratch, keep_missing=True, batch_rows=2)
+    assert [batch.missing for batch in batches] == [{"ID": {"99"}, "name": {"NA"}}, {"ID": {"-8"}}]
+    pyreadstat.write_dta(pd.DataFrame({"id": [1.0, "a"]}), tmp_path / "a.dta", missing_user_values={"id": ["a"]})
+    for keep in False, True:
+        assert read(tmp_path / "a.dta", ["id"], keep_missing=keep) == [(1, "1"), (2, "")]
+
+
+@pytest.mark.parametrize("kind", ["old.dta", "xpt"])
+def test_statistical_files_that_declare_no_encoding(read, refusal, scratch, tmp_path, kind):
+    path = tmp_path / f"a.{kind}"
+    WRITERS[kind](pd.DataFrame({"ID": [1.0], "name": ["########"]}), path)
+    content = path.read_bytes()
+    chinese = content.replace(b"########", "呼和浩特".encode("gbk"))
+    assert read(chinese, encoding="gbk") == [(1, "1", "呼和浩特")]
+    assert "input.encoding" in refusal(chinese)
+    path.write_bytes(content.replace(b"########", "Besançon".encode("cp1252")))
+    (batch,) = read_batches(path, ["name"], scratch=scratch)
+    assert (batch.encoding, batch.table["name"].to_pylist()) == ("Windows-1252", ["Besançon"])
+
+
+@pytest.mark.parametrize("kind", ["sav", "dta"])
+def test_a_declared_encoding_is_obeyed(read, tmp_path, kind):
+    WRITERS[kind](FRAME, tmp_path / "a")
+    assert read(tmp_path / "a", encoding="cp1251")[0] == (1, "1001", "Doña Ana")
+
+
+def test_a_rounded_float_cannot_pass_for_an_exact_number(read):
+    rows = read(pa.table({"id": pa.array([16_777_215.0, 16_777_217.0, 20_000_001.0], pa.float32())}), ["id"])
+    assert (read_counts(pa.array([text for _, text in rows])) >= 0).tolist() == [True, False, False]
+    mixed = as_arrow("persons", pd.DataFrame({"id": ["01", 1001.0, float(2**53 + 1), 2**53 + 1]}))
+    assert mixed["id"].to_pylist() == ["01", "1001", "9.00719925474099e+15", "9007199254740993"]
 
 
 def test_a_transport_file_of_two_data_sets(refusal, tmp_path):
@@ -87,10 +122,11 @@ def test_a_transport_file_of_two_data_sets(refusal, tmp_path):
     [
         (pa.array([1001, None, 2**62]), ["1001", "", str(2**62)]),
         (pa.array([1001.0, float("nan"), None, 1.6, -0.0]), ["1001", "", "", "1.6", "0"]),
-        (pa.array([440070006002028.0, 1e17]), ["440070006002028", "1.0e+17"]),
-        (pa.array([1.6, 44007000600.0], pa.float32()), ["1.6", "4.4007002e+10"]),
+        (pa.array([440070006002028.0, 1e17]), ["440070006002028", "1.00000000000000e+17"]),
+        (pa.array([1.6, 44007000600.0], pa.float32()), ["1.6", "4.400700e+10"]),
         (pa.array([True, False, None]), ["true", "false", ""]),
-        (pa.array([Decimal("1000.00"), Decimal("1.60"), Decimal("0.05")]), ["1000", "1.6", "0.05"]),
+        (pa.array([Decimal("1000.00"), Decimal("1.60"), Decimal("0.05")]), ["1000.00", "1.60", "0.05"]),
+        (pa.array([Decimal(1001), Decimal(0), Decimal("1.5"), None], pa.decimal128(38, 9)), ["1001", "0", "1.5", ""]),
         (pa.array(["01", None], pa.large_string()), ["01", ""]),
         (pa.DictionaryArray.from_arrays(pa.array([1, None], pa.int8()), [5.0, 7.0]), ["7", ""]),
         (pa.array([datetime.datetime(2020, 4, 1)]), ["2020-04-01"]),
@@ -112,7 +148,7 @@ def test_workbook(read, scratch, tmp_path):
     values = [1001, "01001", 1e-10, 440070006002028, 12345678901234567, True, datetime.date(2020, 4, 1)]
     rows = [["People"], [], ["x", " ID", "name"], [], *(["x", value, "NA"] for value in values)]
     path = workbook(tmp_path / "a.xlsx", [["Notes"], ["None"]], rows, [], corner=(2, 1))
-    text = ["1001", "01001", "1e-10", "440070006002028", "1.234567890123457e+16", "true", "2020-04-01"]
+    text = ["1001", "01001", "1e-10", "440070006002028", "1.23456789012346e+16", "true", "2020-04-01"]
     assert read(path) == read(path.read_bytes()) == [(at, value, "NA") for at, value in enumerate(text, 7)]
     for expected in ["id"], []:
         assert read_header(path, expected, scratch=scratch) == ("x", "ID", "name")
