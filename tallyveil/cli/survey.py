@@ -30,7 +30,7 @@ def perturb(
 
     survey, workspace = load_survey(config), Workspace.open()
     with workspace.confidential(), workspace.scratch() as scratch:
-        respondents = perturb_file(survey, answers, out, scratch=scratch)
+        respondents = perturb_file(survey, answers, out, scratch=scratch, tell=typer.echo)
     typer.echo(f"Wrote the reports of {respondents:,} respondents to {out}. {_cost(survey)}")
 
 

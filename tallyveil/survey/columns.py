@@ -1,5 +1,6 @@
 """A column of text as its distinct values, so that each is judged once and a fault is named by its lines."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,6 +59,16 @@ class Labels:
                 f"{batch.file}: {column.name} has more than {MOST_LABELS:,} labels. Use broader groups."
             )
         return np.array(numbers, dtype=np.int32)[column.index]
+
+
+def code_page_warning(file: str, encoding: str, groupings: Sequence[Labels]) -> str:
+    """Says how text that was not Unicode was read. The example is a group's label, as those are public."""
+    accented = [label for labels in groupings for label in labels.known if not label.isascii()]
+    example = f', which gives labels such as "{accented[0]}"' if accented else ""
+    return (
+        f"{file} is not Unicode, and was read as {encoding}{example}. If that is wrong, set `encoding` in the "
+        'survey\'s configuration, such as encoding = "cp1250".'
+    )
 
 
 def read_column(batch: Batch, name: str) -> Column:

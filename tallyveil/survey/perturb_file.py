@@ -1,7 +1,7 @@
 """Turn a file of raw answers into a file of reports."""
 
 import binascii
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,8 @@ from tallyveil.errors import ConfigError, UnreadableFile
 from tallyveil.inputs.files import read_batches
 from tallyveil.privacy.bits import RandomBits
 from tallyveil.survey.answers import read_answers
-from tallyveil.survey.columns import Labels, bytes_of
+from tallyveil.survey.columns import Labels, bytes_of, code_page_warning
+from tallyveil.survey.declared_missing import obey_missing
 from tallyveil.survey.report_format import FORMAT_VERSION, ID_DIGITS, csv_fields
 from tallyveil.survey.spec import Survey
 from tallyveil.survey.vectorised import perturb_many
@@ -23,16 +24,25 @@ BATCH_ROWS = 250_000
 OTHER_FORMATS = (".parquet", ".xlsx", ".json", ".gz", ".zip")
 
 
-def perturb_file(survey: Survey, answers: Path, out: Path, *, scratch: Path, bits: RandomBits | None = None) -> int:
+def perturb_file(
+    survey: Survey,
+    answers: Path,
+    out: Path,
+    *,
+    scratch: Path,
+    bits: RandomBits | None = None,
+    tell: Callable[[str], None] = lambda message: None,
+) -> int:
     """Write a report for each answer asked, in random order, and return the number of respondents.
 
     `out` appears whole or not at all. It is never overwritten, since a second draw costs epsilon again.
+    `tell` gets warnings about how the answers were read, which are for the operator alone.
     """
     if out.suffix.lower() in OTHER_FORMATS:
         raise ConfigError(f"Reports are written as plain CSV. Give --out a name such as {out.stem}.csv.")
     require_new(out)
     bits = bits or RandomBits()
-    lines, respondents = _count_lines(survey, answers, scratch, bits)
+    lines, respondents = _count_lines(survey, answers, scratch, bits, tell)
     with atomic_file(out) as partial, partial.open("wb") as file:
         file.write((csv_fields(survey.report_columns) + "\n").encode())
         starts, ends = lines["start"].combine_chunks(), lines["end"].combine_chunks()
@@ -43,7 +53,9 @@ def perturb_file(survey: Survey, answers: Path, out: Path, *, scratch: Path, bit
     return respondents
 
 
-def _count_lines(survey: Survey, answers: Path, scratch: Path, bits: RandomBits) -> tuple[pa.Table, int]:
+def _count_lines(
+    survey: Survey, answers: Path, scratch: Path, bits: RandomBits, tell: Callable[[str], None]
+) -> tuple[pa.Table, int]:
     """Each distinct line, as its `start` and `end` around the id and its count `n`; and the respondents.
 
     Only counts leave here. The rows' order must not: in a file sorted by answer, the place of someone with a
@@ -55,9 +67,20 @@ def _count_lines(survey: Survey, answers: Path, scratch: Path, bits: RandomBits)
     # Dropping a row of blanks would show, by the number of reports, that someone declined. Where labels
     # are listed every respondent has one, so there such a row is nobody.
     keep = not any(grouping.labels for grouping in survey.groupings)
-    for batch in read_batches(
-        answers, survey.answer_columns, scratch=scratch, batch_rows=BATCH_ROWS, keep_blank_rows=keep
+    warnings: set[str] = set()
+    encodings: dict[str, str] = {}
+    for coded in read_batches(
+        answers,
+        survey.answer_columns,
+        scratch=scratch,
+        batch_rows=BATCH_ROWS,
+        keep_blank_rows=keep,
+        encoding=survey.encoding,
+        keep_missing=True,
     ):
+        batch = obey_missing(survey, coded, warnings.add)
+        if batch.encoding:
+            encodings[batch.file] = batch.encoding
         people, first = len(batch.lines), 0
         numbers = [grouping.number(batch) for grouping in groupings]
         drawn = bits.words(people, "<u8") % len(survey.questions) if survey.ask_one else None
@@ -73,6 +96,9 @@ def _count_lines(survey: Survey, answers: Path, scratch: Path, bits: RandomBits)
         respondents += people
     if not respondents:
         raise UnreadableFile(f"{answers} has no rows. Give one row for each respondent, below the header.")
+    warnings.update(code_page_warning(file, encoding, groupings) for file, encoding in encodings.items())
+    for warning in sorted(warnings):
+        tell(warning)
     starts = pa.array(
         csv_fields((question.name, s, b, FORMAT_VERSION, survey.fingerprint, ""))
         for question in survey.questions

@@ -31,6 +31,7 @@ class ReportReader:
             + [(field, "<i4") for field in self.label_fields]
         )
         self.absent: set[str] = set()  # the format's columns that some file lacked
+        self.encoding: str | None = None  # the code page that was assumed for some file
         self._files: dict[str, int] = {}
         # By question, s and b. The last place of each axis stands for any text that is not allowed.
         self._reports = np.full((len(survey.questions), 3, GRID + 1), -1, dtype=np.int8)
@@ -41,7 +42,16 @@ class ReportReader:
     def read(self, source: Path, scratch: Path) -> Iterator[NDArray[np.void]]:
         required = (*BARE_COLUMNS, *(grouping.name for grouping in self.survey.groupings))
         optional = COLUMNS[len(BARE_COLUMNS) :]
-        for batch in read_batches(source, required, optional, scratch=scratch, batch_rows=BATCH_ROWS):
+        for batch in read_batches(
+            source,
+            required,
+            optional,
+            scratch=scratch,
+            batch_rows=BATCH_ROWS,
+            encoding=self.survey.encoding,
+            keep_missing=True,  # A report's every code has a meaning, and "no answer" is one of them.
+        ):
+            self.encoding = batch.encoding or self.encoding
             if len(batch.lines):
                 self.absent.update(name for name in optional if name not in batch.table.column_names)
                 yield self._records(batch)

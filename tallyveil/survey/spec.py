@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -15,10 +14,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tallyveil.errors import ConfigError
 from tallyveil.inputs.files import fold
+from tallyveil.spec.config import check_encoding, read_toml
 from tallyveil.survey import respondent
 from tallyveil.survey.report_format import COLUMNS, as_text
 from tallyveil.survey.scores import Outlook, best_mechanism
 
+YES_CODES: tuple[float | str, ...] = (1, "yes", "y", "true")
+NO_CODES: tuple[float | str, ...] = (0, "no", "n", "false")
 Mechanism = Literal["auto", "bisample", "three_way", "privkv", "harmony", "piecewise", "hybrid"]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 
@@ -75,6 +77,7 @@ class Survey:
     decimal_mark: str | None
     confidence: float
     min_reports: int
+    encoding: str | None = None
 
     @property
     def total_epsilon(self) -> Fraction:
@@ -107,8 +110,8 @@ class _Defaults(BaseModel):
     model_config = ConfigDict(extra="forbid")
     mechanism: Mechanism = "bisample"
     missing_codes: list[Number | str] = []
-    yes_codes: list[Number | str] = Field([1, "yes", "y", "true"], min_length=1)
-    no_codes: list[Number | str] = Field([0, "no", "n", "false"], min_length=1)
+    yes_codes: list[Number | str] = Field([*YES_CODES], min_length=1)
+    no_codes: list[Number | str] = Field([*NO_CODES], min_length=1)
     out_of_range: Literal["refuse", "clip"] = "refuse"
 
 
@@ -137,6 +140,7 @@ class _SurveyKeys(_Defaults):
     ask: Literal["all", "one"] = "all"
     limit_column: str | None = None
     decimal_mark: Literal[".", ","] | None = None
+    encoding: str | None = None
     confidence: Number = Field(0.95, ge=0.5, lt=1)
     min_reports: int = Field(30, ge=2)
     groups: dict[str, list[str | int]] = {}
@@ -175,6 +179,7 @@ def parse_survey(settings: Mapping[str, Any]) -> Survey:
         keys = _SurveyKeys.model_validate(settings)
     except ValidationError as error:
         raise ConfigError("; ".join(_explain(fault) for fault in error.errors()) + ".") from None
+    check_encoding("encoding", keys.encoding)
     survey = Survey(
         title=keys.title,
         period=str(keys.period),
@@ -185,6 +190,7 @@ def parse_survey(settings: Mapping[str, Any]) -> Survey:
         decimal_mark=keys.decimal_mark,
         confidence=keys.confidence,
         min_reports=keys.min_reports,
+        encoding=keys.encoding,
     )
     _check_columns(survey)
     return survey
@@ -199,14 +205,7 @@ def code_key(text: str) -> str:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save the survey's TOML file as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}. Give the survey's configuration.") from None
+    return read_toml(path, float)
 
 
 def _explain(fault: Mapping[str, Any]) -> str:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from tallyveil import sql
 from tallyveil.errors import UnreadableFile
+from tallyveil.survey.columns import code_page_warning
 from tallyveil.survey.report_reader import ReportReader
 from tallyveil.survey.spec import Survey
 
@@ -87,7 +88,8 @@ def tally_reports(survey: Survey, source: Path, *, scratch: Path) -> Tally:
         )
         for grouping, label, counts in found
     )
-    return Tally(groups, lines, repeats, _warnings(reader.absent))
+    assumed = [code_page_warning("The file of reports", reader.encoding, reader.labels)] if reader.encoding else []
+    return Tally(groups, lines, repeats, (*_warnings(reader.absent), *assumed))
 
 
 def _deal(reader: ReportReader, source: Path, folder: Path) -> tuple[list[Path], int]:

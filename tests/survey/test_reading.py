@@ -1,0 +1,75 @@
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+from survey.surveys import SMOKES, rows_of, survey_of
+
+from tallyveil.errors import ConfigError
+from tallyveil.inputs.files import read_batches
+from tallyveil.survey.answers import read_answers
+from tallyveil.survey.declared_missing import obey_missing
+from tallyveil.survey.perturb_file import perturb_file
+from tallyveil.survey.spec import load_survey, parse_survey
+from tallyveil.survey.tally import tally_reports
+
+
+def answers_in(tmp_path, survey, missing, **columns):
+    pyreadstat.write_sav(pd.DataFrame(columns), tmp_path / "a.sav", missing_ranges=missing)
+    (batch,), warnings = read_batches(tmp_path / "a.sav", list(columns), scratch=tmp_path, keep_missing=True), []
+    return read_answers(survey, obey_missing(survey, batch, warnings.append))[0], warnings
+
+
+def perturbed(tmp_path, survey, answers):
+    told = []
+    perturb_file(survey, tmp_path / answers, tmp_path / "r.csv", scratch=tmp_path, tell=told.append)
+    return sorted(row["town"] for row in rows_of(tmp_path / "r.csv")), told
+
+
+def test_a_declared_missing_code_is_no_answer(tmp_path):
+    found = answers_in(tmp_path, survey_of(), {"weight": [99, 999]}, weight=[70, 99, 999])
+    np.testing.assert_equal(found, ([70, np.nan, np.nan], []))
+
+
+def test_a_code_that_the_survey_names_keeps_its_meaning(tmp_path):
+    survey = parse_survey({"questions": {"smokes": SMOKES | {"no_codes": [2, 8]}}})
+    values, (warning,) = answers_in(tmp_path, survey, {"smokes": [8, 9]}, smokes=[1, 2, 8, 9])
+    np.testing.assert_equal(values, [1, 0, 0, np.nan])
+    assert "smokes" in warning and "8" not in warning
+
+
+def test_a_limit_is_never_relaxed(tmp_path):
+    values, _ = answers_in(tmp_path, survey_of(limit_column="limit"), {"limit": [0]}, weight=[70, 80], limit=[0, 5])
+    np.testing.assert_equal(values, [np.nan, 80])
+
+
+@pytest.mark.parametrize(
+    ("groups", "labels", "warnings"), [({"town": [1, 9]}, ["1", "9"], 1), (["town"], ["", "1"], 0)]
+)
+def test_declared_missing_labels(tmp_path, groups, labels, warnings):
+    frame = pd.DataFrame({"weight": [70, 80], "town": [1, 9]})
+    pyreadstat.write_sav(frame, tmp_path / "a.sav", missing_ranges={"town": [9]})
+    found, told = perturbed(tmp_path, survey_of(groups=groups), "a.sav")
+    assert (found, len(told)) == (labels, warnings)
+
+
+def test_a_named_encoding(tmp_path):
+    (tmp_path / "a.csv").write_bytes("weight,town\n70,广州\n".encode("gbk"))
+    survey = survey_of(groups=["town"], encoding="gbk")
+    assert perturbed(tmp_path, survey, "a.csv") == (["广州"], [])
+    assert survey.fingerprint == survey_of().fingerprint
+    with pytest.raises(ConfigError, match="encoding"):
+        survey_of(encoding="klingon")
+
+
+def test_an_assumed_encoding_is_announced(tmp_path):
+    (tmp_path / "a.csv").write_bytes("weight,town\n70,Besançon\n".encode("cp1252"))
+    survey = survey_of(groups=["town"])
+    _, told = perturbed(tmp_path, survey, "a.csv")
+    (tmp_path / "saved.csv").write_bytes((tmp_path / "r.csv").read_text(encoding="utf-8").encode("cp1252"))
+    for (warning,) in told, tally_reports(survey, tmp_path / "saved.csv", scratch=tmp_path).warnings:
+        assert all(part in warning for part in ("Windows-1252", "Besançon", "`encoding`"))
+
+
+def test_a_configuration_in_utf16(tmp_path):
+    (tmp_path / "s.toml").write_text('title = "Été"\n[questions.a]\nrange = [0, 1.5]\nepsilon = 1', encoding="utf-16")
+    assert load_survey(tmp_path / "s.toml").title == "Été"
