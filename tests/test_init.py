@@ -1,13 +1,19 @@
 """`init` drafts a configuration, and `check` says what it understood."""
 
+import itertools
 import re
 import subprocess
 import sys
 import tomllib
 
+import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from registers import counted, people, spent, write_register
+
+from tallyveil.errors import ConfigError
+from tallyveil.spec.config import load_config
 
 
 @pytest.fixture
@@ -22,6 +28,45 @@ def draft(command, tmp_path):
         return tomllib.loads((tmp_path / "draft.toml").read_text(encoding="utf-8"))
 
     return run
+
+
+@pytest.fixture
+def init(command, tmp_path):
+    """Draft from a data frame or a file. Give what was printed, and the draft unless it was refused."""
+    numbers = itertools.count()
+
+    def run(source, *options):
+        out = tmp_path / f"{next(numbers)}.toml"
+        if isinstance(source, pd.DataFrame):
+            source.to_csv(source := out.with_suffix(".csv"), index=False)
+        status, printed = command("init", source, *options, "--out", out)
+        assert status == (0 if out.exists() else 2), printed
+        return printed, out if out.exists() else None
+
+    return run
+
+
+def read(path):
+    return tomllib.loads(path.read_text(encoding="utf-8"))
+
+
+def leaves(path):
+    return path.with_name(f"{path.stem}-areas.csv").read_text(encoding="utf-8").splitlines()[1:]
+
+
+def confirmed(path):
+    """The configuration after the tutorial's `sed`, as a release would load it."""
+    lines = path.read_text(encoding="utf-8").splitlines()
+    path.write_text("\n".join(line for line in lines if "from_data = true" not in line), encoding="utf-8")
+    return load_config(path)
+
+
+def table(**figures):
+    """The 96 cells of a table, with a column of random numbers below each of `figures`."""
+    axes = {"town": list("ABCDEFGH"), "kjonn": [1, 2], "stage": range(1, 7)}
+    cells = pd.DataFrame(itertools.product(*axes.values()), columns=list(axes))
+    random = np.random.default_rng(1)
+    return cells.assign(**{name: random.integers(0, most, len(cells)) for name, most in figures.items()})
 
 
 def test_guesses(draft, tmp_path):
@@ -51,16 +96,135 @@ def test_awkward_text_stays_text(draft):
 def test_each_mark_alone_stops_a_release(draft, command, home, tmp_path):
     draft(people())
     text = (tmp_path / "draft.toml").read_text(encoding="utf-8")
-    marks = list(re.finditer(r"from_data = true", text))
-    assert len(marks) == 4
-    for mark in marks:
-        others = [
-            part.replace("from_data = true", "from_data = false") for part in (text[: mark.start()], text[mark.end() :])
-        ]
-        (tmp_path / "draft.toml").write_text(mark[0].join(others), encoding="utf-8")
+    marks = re.findall(r"^\w*(?:from_data|guessed) = true.*", text, re.MULTILINE)
+    assert len(marks) == 6
+    for kept in range(len(marks)):
+        place = itertools.count()
+        lines = [line for line in text.splitlines() if line not in marks or next(place) == kept]
+        (tmp_path / "draft.toml").write_text("\n".join(lines), encoding="utf-8")
         status, printed = command("release", tmp_path / "draft.toml", "--out", tmp_path / "out")
-        assert status == 2 and "taken from the confidential data" in printed
+        assert status == 2 and marks[kept].split()[0] in printed
     assert spent(home) == 0
+
+
+@pytest.mark.parametrize("most", [8, 900, 10**7])
+def test_a_count_is_found_whatever_its_name(init, most):
+    frame = table(bevolking=most).assign(year=2021, row=range(96))
+    printed, path = init(frame.assign(label=frame.kjonn.map({1: "m", 2: "k"})))
+    assert f"96 rows stand for {frame.bevolking.sum():,} people" in printed
+    assert read(path)["input"]["count_guessed"] and read(path)["area_kinds"] == []
+    assert confirmed(path).inputs.count == "bevolking"
+
+
+def test_only_a_guess_is_marked(init):
+    for frame, options, marks in [
+        (people(), (), {"count_guessed", "geography_guessed"}),
+        (people(), ("--no-count",), {"geography_guessed"}),
+        (people().drop(columns="sex"), ("--geography", "district"), set()),
+        (table(value=50), ("--count", "VALUE", "--geography", "town"), set()),
+    ]:
+        assert {key for key in read(init(frame, *options)[1])["input"] if "guessed" in key} == marks
+
+
+def test_households_are_neither_counts_nor_areas(init):
+    sizes = np.random.default_rng(2).integers(1, 9, 120)
+    frame = people().assign(home=range(120), persons=sizes).loc[np.repeat(range(120), sizes)]
+    frame = frame.assign(line=frame.groupby("home").cumcount(), age=np.arange(len(frame)) * 37 % 90)
+    printed, path = init(frame)
+    assert f"stand for {len(frame)} people, one each" in printed and "Levels: county > district\n" in printed
+    with pytest.raises(ConfigError, match="count_guessed"):
+        confirmed(path)
+
+
+def test_doubts_outlast_the_tutorials_sed(init):
+    totals = table(n=50)
+    totals = pd.concat([totals, totals.groupby(["town", "stage"], as_index=False).n.sum().assign(kjonn=9)])
+    for frame, options, phrase in [
+        (totals, ("--attributes", "stage"), "In kjonn, the counts of 9 are the sum of the others"),
+        (table(value=900).assign(value=lambda cells: cells.value / 8), (), "no column has whole counts"),
+        (pd.DataFrame({"region": [*"NNNSSS"], "place": [*"abcdef"], "folk": range(50, 650, 100)}), (), "folk"),
+    ]:
+        printed, path = init(frame, *options)
+        assert phrase in printed and "in doubt" in printed
+        with pytest.raises(ConfigError, match="count_guessed"):
+            confirmed(path)
+
+
+def test_counts_in_several_columns(init):
+    frame = table(employed=90, retired=40)
+    printed, path = init(frame)
+    assert path is None and "Counts stand in several columns: employed, retired" in printed
+    printed, path = init(frame, "--count", "retired")
+    assert "Only retired is counted, and not employed" in printed
+    assert list(read(path)["persons"]["attributes"]) == ["kjonn", "stage"]
+
+
+def test_no_count_is_never_overruled(init):
+    printed, path = init(people().assign(Count=2), "--no-count", "--attributes", "sex")
+    assert path is None and "Rename it" in printed
+
+
+def test_a_count_beside_the_presets_columns(init, small_country):
+    frame = pd.read_parquet(load_config(small_country).inputs.persons).head(40)
+    assert "count_guessed" not in read(init(frame)[1])["input"]
+    assert read(init(frame.assign(weight=3))[1])["input"]["count_guessed"]
+    assert read(init(frame.assign(weight=3), "--count", "weight")[1])["input"]["count"] == "weight"
+
+
+def test_no_geography_rather_than_a_wrong_one(init):
+    frame = people()
+    trades = frame.assign(sector=frame.county, trade=frame.district)[["sector", "trade", "sex"]]
+    for unclear in (
+        trades,
+        trades.rename(columns={"trade": "area_of_study"}),
+        frame[["county", "sex"]].assign(region=["x", "y", "z"] * 40),
+    ):
+        printed, path = init(unclear)
+        assert path is None and "--geography" in printed
+    assert "Levels: county > district\n" in init(frame.assign(floor_area=frame.age, area=frame.sex))[0]
+
+
+def test_open_ended_ages_are_ages(draft, init):
+    ages = [*map(str, range(1, 98)), "<1", "Under 1", "98+"]
+    age = draft(people(100).assign(age=ages))["persons"]["attributes"]["age"]
+    assert age["bands"] == [0, 15, 25, 45, 65] and "unknown" not in age
+    for last, bands, unknown in [(["60+", "refused"], 4, "refused"), (["60 vuotta tai yli", "1"], 5, None)]:
+        age = read(init(people(60).assign(age=ages[:58] + last))[1])["persons"]["attributes"]["age"]
+        assert (len(age["bands"]), age.get("unknown")) == (bands, unknown)
+
+
+def test_an_id_is_text(init):
+    for codes, options, listed, phrase in [
+        (["5550001.00", "5550002.03"], (), ["5550001.00", "5550002.03"], ""),
+        (["01001", "12"], (), ["01001", "12"], ""),
+        (["01001", "2001"], (), ["01001", "02001"], "2001 is read as 02001"),
+        (["6001", "6003"], ("--prefixes", "2,5"), ["06001", "06003"], "6001 is read as 06001"),
+        (["6001.0", "6003.0"], ("--prefixes", "2,5"), ["06001", "06003"], "6001 is read as 06001"),
+        (["6001", "6003"], ("--prefixes", "2"), ["6001", "6003"], "taken to have 4 digits"),
+    ]:
+        printed, path = init(pd.DataFrame({"code": codes, "sex": "f"}), "--geography", "code", *options)
+        assert leaves(path) == listed and phrase in printed
+        assert ("zeros were added" in printed) == ("read as" in phrase)
+    assert read(path)["input"]["geography_guessed"]
+
+
+def test_declared_missing_values_are_unknown(init, tmp_path):
+    frame = pd.DataFrame({"town": [*"ab"] * 20, "age": [*range(20, 59), 99], "sex": [1, 2, 9, 1] * 10})
+    pyreadstat.write_sav(frame, tmp_path / "people.sav", missing_ranges={"age": [99], "sex": [9]})
+    attributes = read(init(tmp_path / "people.sav")[1])["persons"]["attributes"]
+    assert attributes["sex"]["values"] == ["1", "2"]
+    assert attributes["sex"]["unknown"] == attributes["age"]["unknown"] == "unknown"
+
+
+def test_code_pages(init, tmp_path):
+    file = tmp_path / "people.csv"
+    file.write_text("town,sex\nTřebíč,f\nBrno,m\n", encoding="cp1250")
+    printed, path = init(file)
+    assert "1252" in printed and "Tøebíè" in printed and "input.encoding" in printed
+    assert "encoding" not in read(path)["input"]
+    printed, path = init(file, "--encoding", "cp1250")
+    assert "not Unicode" not in printed and leaves(path) == ["Brno", "Třebíč"]
+    assert confirmed(path).inputs.encoding == "cp1250"
 
 
 def test_what_init_refuses(command, tmp_path):
@@ -71,6 +235,10 @@ def test_what_init_refuses(command, tmp_path):
         ((file, "--out", config), "exists"),
         ((file, "--out", new, "--geography", "distrct"), 'Did you mean "district"?'),
         ((tmp_path / "nowhere.csv", "--out", new), "--geography"),
+        ((file, "--out", new, "--count", "sex", "--no-count"), "contradict"),
+        ((file, "--out", new, "--count", "sex", "--attributes", "sex"), "one part"),
+        ((file, "--out", new, "--encoding", "latin-99"), "is not an encoding"),
+        ((file, "--out", new, "--geography", "district", "--prefixes", "2,7"), "no longer than its codes"),
         ((tmp_path / "absent.csv", "--out", new), "is not there"),
     ]:
         status, printed = command("init", *words)

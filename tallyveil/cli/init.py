@@ -16,27 +16,44 @@ def init(
     geography: Annotated[str, typer.Option(metavar="A,B", help="The columns of areas, largest first.")] = "",
     prefixes: Annotated[str, typer.Option(metavar="2,5", help="For one code column: each level's length.")] = "",
     attributes: Annotated[str, typer.Option(metavar="A,B", help="The columns to count people by.")] = "",
+    count: Annotated[str, typer.Option(metavar="COLUMN", help="The column with each row's number of people.")] = "",
+    no_count: Annotated[bool, typer.Option("--no-count", help="Each row is one person.")] = False,
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="The code page of a file that is not Unicode.")] = "",
 ) -> None:
-    """Draft a configuration from a file of records. What is not given is guessed."""
-    from tallyveil.drafting import draft_config
+    """Draft a configuration from a file of records. What is not given is guessed, and marked."""
+    from tallyveil.drafting import Given, draft_config
+    from tallyveil.spec.config import check_encoding
     from tallyveil.workspace import Workspace
 
     if not all(length.isdecimal() for length in _split(prefixes)):
         raise ConfigError("--prefixes takes lengths with commas between, such as 2,5.")
+    check_encoding("--encoding", encoding or None)
     lengths = [int(length) for length in _split(prefixes)]
-    drafted = draft_config(file, out, Workspace.open(), _split(geography), lengths, _split(attributes))
-    if guess := drafted.guess:
+    given = Given(_split(geography), lengths, _split(attributes), count or None, no_count, encoding or None)
+    drafted = draft_config(file, out, Workspace.open(), given)
+    counting, guess = drafted.counting, drafted.guess
+    how = f'by the column "{counting.column}"' if counting.column else "one each"
+    if guess:
         say(f"Wrote {out} and {drafted.areas}.")
-        say(f"  Levels: {' > '.join(level.name for level in guess.levels)}")
+        say(f"  {guess.rows:,} rows stand for {guess.people:,} people, {how}.")
+        say(f"  Levels: {' > '.join(level.name for level in guess.areas.levels)}")
         say(f"  Attributes: {', '.join(guess.attributes) or 'none'}")
-        if guess.count:
-            say(f"  Each row stands for the number of people in: {guess.count}")
         for name, reason in guess.left_out.items():
             say(f"  Left out: {name} ({reason})")
-        say("If that is wrong, edit the file, or draft another with --geography and --attributes.")
-        say("Both files hold values from the records. Confirm that each is public, then delete its `from_data` line.")
     else:
         say(f"Wrote {out}. The file has the columns of the US preset, which needs its unit file too: add it there.")
+        say(f"  Its rows stand for people, {how}. `check` says how many.")
+    for note in drafted.notes:
+        say(note)
+    if counting.in_doubt:
+        say("Who is counted is in doubt. Settle it and delete `count_guessed`, or draft with --count or --no-count.")
+    elif counting.is_guess:
+        say("Who is counted is a guess. Confirm it and delete `count_guessed`, or draft with --count or --no-count.")
+    if guess and guess.areas.is_guess:
+        say("The geography is a guess. Confirm it and delete `geography_guessed`, or draft with --geography.")
+    if guess:
+        say("For other attributes, edit the file, or draft another with --attributes.")
+        say("Both files hold values from the records. Confirm that each is public, then delete its `from_data` line.")
     say(f"Next: tallyveil check {shlex.quote(str(out))}")
 
 

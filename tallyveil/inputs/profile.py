@@ -1,5 +1,6 @@
 """What one file's columns look like, as a start for its configuration. All of it is confidential."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallyveil import sql
+from tallyveil.arrays import Ints
 from tallyveil.errors import UnreadableFile
-from tallyveil.inputs.codes import Column, folded, matching, number, tidy
-from tallyveil.inputs.files import read_batches
+from tallyveil.inputs.codes import Column, folded, number, tidy_id, unpadded
+from tallyveil.inputs.files import Batch
 
-MOST_VALUES = 5_000
+MOST_VALUES, MOST_SAMPLED = 5_000, 50_000
 
 
 @dataclass(frozen=True)
@@ -30,31 +32,42 @@ class ColumnProfile:
         """Those of the values that are numbers."""
         return [float(value) for text in self.values if (value := number(folded(text), 1000)) is not None]
 
+    @cached_property
+    def codes(self) -> list[str]:
+        """The values as ids."""
+        return list(unpadded(pa.array(self.values, pa.string()), None, False).to_pylist())
+
     @property
-    def width(self) -> int | None:
-        """The length of codes that are all digits, if some have leading zeros that could be lost."""
-        texts = pa.array(self.values, pa.string())
-        if matching(texts, "^[0-9]+$").all() and matching(texts, "^0.").any():
-            return max(map(len, self.values))
-        return None
+    def has_leading_zeros(self) -> bool:
+        """Whether the values are all digits, and some start with a zero that no number would have."""
+        return all(map(str.isdecimal, self.codes)) and any(len(code) > 1 and code[0] == "0" for code in self.codes)
 
 
 class Profile:
-    """A file's rows, copied to `scratch` so that they can be asked about."""
+    """A file's rows, copied to `scratch` so that they can be asked about.
 
-    def __init__(self, path: Path, names: list[str], database: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+    `code_page` is how the text was read, where it was not Unicode and no `encoding` was given.
+    """
+
+    def __init__(
+        self, batches: Iterable[Batch], names: list[str], database: duckdb.DuckDBPyConnection, scratch: Path
+    ) -> None:
         self._database, self._at = database, {name: f"column{at}" for at, name in enumerate(names)}
         self.rows = 0
+        self.code_page: str | None = None
         pieces: list[Path] = []
-        for batch in read_batches(path, names, scratch=scratch, batch_rows=500_000):
+        for batch in batches:
             columns = [Column.of(batch.table[name]) for name in names]
-            texts = [tidy(column.texts).take(column.rows) for column in columns]
+            texts = [tidy_id(column.texts).take(column.rows) for column in columns]
             pieces.append(scratch / f"rows-{len(pieces)}.parquet")
             pq.write_table(pa.table(texts, list(self._at.values())), pieces[-1])
             self.rows += len(batch.lines)
+            self.code_page = self.code_page or batch.encoding
         if not pieces:
-            raise UnreadableFile(f"{path.name} has a header and no rows. Check that it was exported whole.")
+            raise UnreadableFile("The file has a header and no rows. Check that it was exported whole.")
+        self.sampled = min(self.rows, MOST_SAMPLED)
         database.execute(f"CREATE VIEW records AS FROM {sql.parquet(pieces)}")
+        database.execute(f"CREATE TABLE first_rows AS FROM records LIMIT {self.sampled}")
         self.columns = {name: self._profile(name) for name in names}
 
     def _profile(self, name: str) -> ColumnProfile:
@@ -67,6 +80,13 @@ class Profile:
         text = sql.query("profile_nesting", child=self._at[child], parent=self._at[parent])
         return bool(self._database.execute(text).fetchall()[0][0])
 
-    def combinations(self, names: list[str]) -> pa.Table:
-        listed = ", ".join(self._at[name] for name in names)
-        return self._database.sql(f"SELECT DISTINCT {listed} FROM records ORDER BY ALL").to_arrow_table()
+    def pairs(self, names: Sequence[str]) -> int:
+        """How many pairs of the first `sampled` rows agree on all of these columns."""
+        text = sql.query("profile_pairs", columns=[self._at[name] for name in names])
+        return int(self._database.execute(text).fetchall()[0][0])
+
+    def tally(self, names: Sequence[str]) -> tuple[list[pa.Array], Ints]:
+        """Each combination of these columns' texts, and how many rows have it."""
+        text = sql.query("profile_tally", columns=[self._at[name] for name in names])
+        *texts, rows = self._database.sql(text).to_arrow_table().columns
+        return [column.combine_chunks().cast(pa.string()) for column in texts], rows.to_numpy()

@@ -27,6 +27,8 @@ from tallyveil.synth import synthesize
 COMMANDS = """
 init workers.csv --out drafted/a.toml --geography region --attributes sector,hours
 init codes.csv --out coded/b.toml --geography code --prefixes 1,2
+init workers.csv --out drafted/c.toml --count count --encoding cp1250
+init codes.csv --out coded/d.toml --geography code --no-count
 check register.toml --period 2027
 plan register.toml --period 2027 --epsilon 2 --epsilon 4 --out plan.html
 plan register.toml --period 2027 --target "town totals within 5, 95% of the time" --reserve 0.1 --json
