@@ -1,7 +1,6 @@
 """SPSS, Stata and SAS files. Values come as stored: value labels are not applied."""
 
 import mmap
-import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,8 +19,6 @@ from tallyveil.inputs.files.text import as_text
 _VALUES_AT_ONCE = 10_000_000
 _TRANSPORT_RECORD = 80
 _TRANSPORT_MEMBER = b"HEADER RECORD*******MEMB"
-# Stata has written UTF-8 since its format 118.
-_UNICODE_STATA = re.compile(rb"<stata_dta><header><release>(?!117)")
 
 
 class StatisticalTable:
@@ -32,8 +29,8 @@ class StatisticalTable:
         self._kind = kind
         if kind == "xport":
             self._check_transport()
-        with path.open("rb") as stream:
-            self._undeclared = kind == "xport" or (kind == "dta" and not _UNICODE_STATA.match(stream.read(40)))
+        # Newer Stata files should be UTF-8, but keep the bytes of any older file that they were made from.
+        self._undeclared = kind in ("xport", "dta")
         self._decoder = Decoder(encoding)
         self._about = self._read(metadataonly=True)[1]
         self.names: Sequence[str] = self._decoded(self._about.column_names)
@@ -73,7 +70,8 @@ class StatisticalTable:
 
     def _text(self, values: Any, name: str, stored: str) -> pa.Array:
         column = pa.array(values, from_pandas=True)
-        if column.type == pa.string():
+        # The library reads Stata's long strings, which have no width, as UTF-8 whatever it is told.
+        if column.type == pa.string() and self._about.variable_storage_width[stored]:
             encoded = column.dictionary_encode()
             return pa.array(self._decoded(encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
         # Stata's default type has single precision: widened, 1.6 would read 1.600000023841858.
@@ -96,7 +94,7 @@ class StatisticalTable:
                 )
             except UnicodeDecodeError:
                 raise UnreadableFile(
-                    f"{self.file} has text that is not in the encoding that it declares. Save it again as Unicode."
+                    f"{self.file} has text that is not UTF-8. Convert it to Unicode, or export it as CSV."
                 ) from None
 
     def _check_transport(self) -> None:

@@ -85,7 +85,7 @@ def test_declared_missing_values(read, scratch, tmp_path):
         assert read(tmp_path / "a.dta", ["id"], keep_missing=keep) == [(1, "1"), (2, "")]
 
 
-@pytest.mark.parametrize("kind", ["old.dta", "xpt"])
+@pytest.mark.parametrize("kind", ["old.dta", "dta", "xpt"])
 def test_statistical_files_that_declare_no_encoding(read, refusal, scratch, tmp_path, kind):
     path = tmp_path / f"a.{kind}"
     WRITERS[kind](pd.DataFrame({"ID": [1.0], "name": ["########"]}), path)
@@ -102,6 +102,11 @@ def test_statistical_files_that_declare_no_encoding(read, refusal, scratch, tmp_
 def test_a_declared_encoding_is_obeyed(read, tmp_path, kind):
     WRITERS[kind](FRAME, tmp_path / "a")
     assert read(tmp_path / "a", encoding="cp1251")[0] == (1, "1001", "Doña Ana")
+
+
+def test_long_strings_of_stata(read, tmp_path):
+    pd.DataFrame({"id": ["Омск"], "name": ["Doña"]}).to_stata(tmp_path / "a.dta", version=118, convert_strl=["id"])
+    assert read(tmp_path / "a.dta") == [(1, "Омск", "Doña")]
 
 
 def test_a_rounded_float_cannot_pass_for_an_exact_number(read):
