@@ -200,6 +200,7 @@ def test_an_id_is_text(init):
         (["01001", "2001"], (), ["01001", "02001"], "2001 is read as 02001"),
         (["6001", "6003"], ("--prefixes", "2,5"), ["06001", "06003"], "6001 is read as 06001"),
         (["6001.0", "6003.0"], ("--prefixes", "2,5"), ["06001", "06003"], "6001 is read as 06001"),
+        (["350031", "35004"], ("--prefixes", "2,4,6"), ["350031", "35004"], "35004 in code is too short"),
         (["6001", "6003"], ("--prefixes", "2"), ["6001", "6003"], "taken to have 4 digits"),
     ]:
         printed, path = init(pd.DataFrame({"code": codes, "sex": "f"}), "--geography", "code", *options)
@@ -252,7 +253,12 @@ def test_check_needs_no_prefect_and_keeps_nothing(tmp_path, home):
     run = subprocess.run(words, capture_output=True, encoding="utf-8", check=True, timeout=300)
     imported = {line.split()[-1] for line in run.stderr.splitlines()}
     assert "duckdb" in imported and "prefect" not in imported
-    for phrase in 'for 120 by the column "count"', "not used: note", "county (2) > district (5)", "Doña Ana > 01001":
+    for phrase in (
+        '120 people, by the column "count"',
+        "not used: note",
+        "county (2) > district (5)",
+        "Doña Ana > 01001",
+    ):
         assert phrase in run.stdout
     assert not [path for path in home.rglob("*") if path.is_file()]
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallyveil.drafting.names import identifier
 from tallyveil.errors import ConfigError
-from tallyveil.inputs.codes import read_area_codes, unpadded
+from tallyveil.inputs.codes import invents_area, read_area_codes, unpadded
 from tallyveil.inputs.profile import ColumnProfile, Profile
 from tallyveil.inputs.spellings import Spellings
 from tallyveil.spec.schema import LevelSection
@@ -33,12 +34,12 @@ class Areas:
 def draft_areas(profile: Profile, geography: list[str], prefixes: Sequence[int], taken: set[str]) -> Areas:
     if not prefixes:
         levels = _column_levels(profile, geography, taken)
-        listing, padded = _listing(profile, {str(a.column): (a.width, (a.width or 1) - 1) for a in levels})
+        listing, padded = _listing(profile, {str(a.column): (a.width, (a.width or 1) - 1) for a in levels}, [])
         return Areas(levels, None, listing, bool(padded), padded)
     column = profile.columns[geography[0]]
     levels = _prefix_levels(geography, column, prefixes)
     whole = levels[-1].prefix
-    listing, notes = _listing(profile, {column.name: (whole, min(prefixes) - 1)})
+    listing, notes = _listing(profile, {column.name: (whole, min(prefixes) - 1)}, [a.prefix or 0 for a in levels])
     if whole in prefixes:
         return Areas(levels, column.name, listing, False, notes)
     if all(map(str.isdecimal, column.codes)) and not column.has_leading_zeros:
@@ -81,7 +82,9 @@ def _prefix_levels(geography: list[str], column: ColumnProfile, prefixes: Sequen
     return [LevelSection(name=f"level{n}", prefix=length) for n, length in enumerate(sorted({*prefixes, whole}), 1)]
 
 
-def _listing(profile: Profile, shapes: dict[str, tuple[int | None, int]]) -> tuple[list[tuple[str, ...]], list[str]]:
+def _listing(
+    profile: Profile, shapes: dict[str, tuple[int | None, int]], prefixes: list[int]
+) -> tuple[list[tuple[str, ...]], list[str]]:
     """Every area that has a record, and a note for each padded column. Unusable codes are left for the checks.
 
     `shapes` has each column's width, and how many leading zeros it may have lost.
@@ -90,6 +93,12 @@ def _listing(profile: Profile, shapes: dict[str, tuple[int | None, int]]) -> tup
     columns, notes, unusable = [], [], np.zeros(len(rows), bool)
     for written, (name, (width, may_lose)) in zip(texts, shapes.items(), strict=True):
         codes, broken = read_area_codes(written, width, may_lose, False)
+        if (invented := invents_area(written, codes, prefixes)).any():
+            codes = pc.if_else(invented, written, codes)
+            notes.append(
+                f"The code {codes.filter(invented)[0]} in {name} is too short, and a leading zero would make up an "
+                "area. It is listed as it stands. Correct it in both files."
+            )
         pairs = zip(unpadded(written, width, False).to_pylist(), codes.to_pylist(), strict=True)
         if padded := {short: code for short, code in pairs if short != code}:
             short, code = min(padded.items())
