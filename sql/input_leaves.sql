@@ -6,7 +6,9 @@ SELECT
     {{ "left(leaf, %d)" % level.prefix if hierarchy.by_prefix else "level%d" % loop.index }} AS level{{ loop.index }},
 {% endfor %}
     leaf AS level{{ hierarchy.leaf_depth }},
-    {% for k in kinds %}kind{{ k }}, {% endfor %}
+    {% for depth in within %}
+    {{ "level%d || %s || " % (depth, separator | literal) if depth }}kind{{ loop.index0 }} AS kind{{ loop.index0 }},
+{% endfor %}
     leaf,
     origin
 {% if listed %}

@@ -18,12 +18,17 @@ def check(config: ConfigFile, period: Period = None) -> None:
 
     loaded = load_config(config, period, draft=True)
     require_computable_noise(loaded.specification)
+    from tallyveil.inputs.cautions import WARNING
     from tallyveil.inputs.summary import check_input
     from tallyveil.workspace import Workspace
 
-    for line in check_input(loaded, Workspace.open()):
+    lines = check_input(loaded, Workspace.open())
+    for line in lines:
         say(line)
-    say("The input passes every check. Nothing was spent.")
+    if any(line.startswith(WARNING) for line in lines):
+        say("Nothing stops a release, but read each warning above first. Nothing was spent.")
+    else:
+        say("The input passes every check. Nothing was spent.")
     if loaded.unconfirmed:
         say("Before a release, confirm that these are public, and delete each mark:")
         for mark in loaded.unconfirmed:

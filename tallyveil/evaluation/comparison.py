@@ -66,7 +66,7 @@ def _children(config: Config) -> Bools | None:
 
 def _place_truth(config: Config, subjects: list[Subject], workspace: Workspace, scratch: Path) -> list[Pairing]:
     pairings = []
-    with read_input(config, workspace, scratch / "input") as checked:
+    with read_input(config, workspace, scratch / "input", measured=True) as checked:
         for number, subject in enumerate(subjects):
             own = {fold(name) for name in Listing(subject.folder).groupings}
             kinds = {at: kind for at, kind in enumerate(checked.kinds) if fold(kind) not in own}

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -114,6 +114,11 @@ def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
     return np.array([position(folded(written), folded(text)) for written, text in pairs], np.int32)
 
 
+def names_value(axis: Axis, texts: pa.Array) -> Bools:
+    """Which texts are a declared code or label, and do not merely fall in a band."""
+    return read_values(replace(axis, bands=()), texts) >= 0
+
+
 def read_counts(texts: pa.Array) -> Ints:
     """Each text as a count, or UNKNOWN."""
     values = [number(folded(text)) for text in tidy(texts).to_pylist()]
@@ -131,7 +136,7 @@ def tidy(texts: pa.Array) -> pa.Array:
 
 
 def tidy_id(texts: pa.Array) -> pa.Array:
-    """Without stray spaces, Unicode variants or a spreadsheet's guards ('01, ="01"). Exact exponents are written out."""
+    """Without stray spaces, Unicode variants or a spreadsheet's guards ('01, ="01"). Exact exponents become digits."""
     if pc.all(pc.ascii_is_alnum(texts)).as_py():
         return texts
     if not pc.all(pc.string_is_ascii(texts)).as_py():
@@ -200,6 +205,27 @@ def unpadded(texts: pa.Array, width: int | None, digits_only: bool) -> pa.Array:
     misfit = width and (pc.utf8_length(codes).to_numpy()[zeros] != width).any()
     numbers = digits_only or misfit or not matching(codes, "[.,]00$").any()
     return pc.replace_substring_regex(codes, ZERO_DECIMALS, r"\1") if numbers else codes
+
+
+def invents_area(written: pa.Array, codes: pa.Array, prefixes: list[int]) -> Bools:
+    """Which padded codes may just as well have lost their end, so that padding would make up an area.
+
+    Unpadded, each begins like the parent of whole codes. Padded, they are all that their largest area has.
+    """
+    plain = tidy(written)
+    padded = pc.less(pc.utf8_length(plain), pc.utf8_length(codes)).to_numpy(zero_copy_only=False)
+    if len(prefixes) < 2 or not padded.any():
+        return np.zeros(len(codes), bool)
+    parents = pc.utf8_slice_codeunits(codes.filter(~padded), 0, prefixes[-2])
+    doubtful = padded & pc.is_in(pc.utf8_slice_codeunits(plain, 0, prefixes[-2]), parents).to_numpy(
+        zero_copy_only=False
+    )
+    largest = pc.utf8_slice_codeunits(codes, 0, prefixes[0]).dictionary_encode().indices.to_numpy()
+    sizes = np.bincount(largest)
+    # With two levels the parents are so few that a real area's codes can all begin like one.
+    suspect = (np.bincount(largest, doubtful) == sizes) & (sizes == 1 if len(prefixes) == 2 else True)
+    invented: Bools = suspect[largest]
+    return invented
 
 
 def blank_missing(texts: pa.Array) -> pa.Array:

@@ -1,5 +1,6 @@
 """Read and check all of a configuration's input, and turn it into public geography and cross-tabs."""
 
+import filecmp
 import hashlib
 import itertools
 import re
@@ -18,11 +19,13 @@ from tallyveil.geography.public import write_public
 from tallyveil.geography.tree import Tree, build_tree
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.inputs.faults import EXAMPLES, InputFaults
-from tallyveil.inputs.files import exists, fold, read_header
+from tallyveil.inputs.files import exists, fold, paths_of, read_header
 from tallyveil.inputs.tally import LINES_PER_FILE, Reading, Tallier
+from tallyveil.inputs.totals import Total, find_totals
 from tallyveil.privacy.ledger import Fingerprints
 from tallyveil.spec.config import Config
 from tallyveil.spec.domain import unknown_name
+from tallyveil.spec.hierarchy import NESTED_SEPARATOR
 from tallyveil.spec.limits import MOST_RECORDS
 from tallyveil.spec.specification import Universe
 from tallyveil.workspace import Workspace
@@ -34,7 +37,11 @@ UNNAMED = re.compile(r"|unnamed: \d+|__index_level_\d+__|\.\.\.\d+")
 
 @dataclass(frozen=True)
 class CheckedInput:
-    """Input that has passed every check, as the relations `leaves`, `person_types` and `unit_types`."""
+    """Input that has passed every check, as the relations `leaves`, `person_types` and `unit_types`.
+
+    `within` gives the kinds that are kept apart by a level, and `declared_codes` those with a declared form. Only
+    input that was measured already can have `totals`.
+    """
 
     config: Config
     database: duckdb.DuckDBPyConnection
@@ -42,6 +49,10 @@ class CheckedInput:
     kinds: list[str]
     split_by: list[str]
     readings: dict[str, Reading]
+    files: list[str]
+    within: dict[str, int]
+    declared_codes: set[str]
+    totals: list[Total]
 
     def write_geography(self, folder: Path, cuts: list[list[int]] | None = None) -> Tree:
         specification = self.config.specification
@@ -74,10 +85,17 @@ def missing_inputs(config: Config) -> list[str]:
 
 
 @contextmanager
-def read_input(config: Config, workspace: Workspace, scratch: Path, public: bool = False) -> Iterator[CheckedInput]:
-    """Raises `InputRefused` for any fault. With `public`, the person file is not opened."""
+def read_input(
+    config: Config, workspace: Workspace, scratch: Path, public: bool = False, measured: bool = False
+) -> Iterator[CheckedInput]:
+    """Raises `InputRefused` for any fault. With `public`, the person file is not opened.
+
+    Input that was `measured` already is not refused for what only arithmetic suggests: its release must finish.
+    """
     with refusing(workspace), sql.connect(scratch) as database:
-        yield _check(config, database, scratch, public)
+        if not public:
+            _require_own_files(config)
+        yield _check(config, database, scratch, public, measured)
 
 
 @contextmanager
@@ -92,12 +110,15 @@ def refusing(workspace: Workspace) -> Iterator[None]:
             raise workspace.refusal(faults.reasons, faults.values) from None
 
 
-def _check(config: Config, database: duckdb.DuckDBPyConnection, scratch: Path, public: bool) -> CheckedInput:
+def _check(
+    config: Config, database: duckdb.DuckDBPyConnection, scratch: Path, public: bool, measured: bool
+) -> CheckedInput:
     specification, inputs = config.specification, config.inputs
     universes = specification.universes[1:] if public else specification.universes
     hierarchy, listed = specification.hierarchy, inputs.areas is not None
-    kinds, split_by = _kinds(config, scratch)
-    tallier = Tallier(database, hierarchy, scratch)
+    kinds, split_by = kinds_of(config, scratch)
+    within, totals = _within(config, list(kinds)), list[Total]()
+    tallier = Tallier(database, hierarchy, scratch, inputs.encoding)
     pieces = {"areas": tallier.areas(inputs.areas, kinds)} if listed else {}
     for universe in reversed(universes):
         source, defines = getattr(inputs, universe.name), universe.name == "units" and not listed
@@ -110,7 +131,15 @@ def _check(config: Config, database: duckdb.DuckDBPyConnection, scratch: Path, p
             database.execute(sql.query("input_types", name=name, pieces=pieces[universe.name], cells_per_type=size))
         defining = "areas" if listed else "units"
         common = {"hierarchy": hierarchy, "listed": listed}
-        database.execute(sql.query("input_leaves", **common, kinds=range(len(kinds)), pieces=pieces[defining]))
+        database.execute(
+            sql.query(
+                "input_leaves",
+                **common,
+                within=[within.get(kind, 0) for kind in kinds],
+                separator=NESTED_SEPARATOR,
+                pieces=pieces[defining],
+            )
+        )
         text = sql.query(
             "input_faults",
             **common,
@@ -125,11 +154,57 @@ def _check(config: Config, database: duckdb.DuckDBPyConnection, scratch: Path, p
         for rule, file, count, origins, values in database.execute(text).fetchall():
             lines = [origin % LINES_PER_FILE for origin in origins]
             tallier.faults.add(rule, tallier.files[file], "", count, zip(lines, values, strict=True))
+        for universe in (universe for universe in universes if tallier.readings[universe.name].count_column):
+            totals += find_totals(database, hierarchy, universe, pieces[universe.name], _no_totals(config))
+        for total in () if measured else totals:
+            lines = [(origin % LINES_PER_FILE, total.value) for origin in total.origins]
+            tallier.faults.add(
+                "subtotal_rows", tallier.files[total.origins[0] // LINES_PER_FILE], total.column, total.places, lines
+            )
     if tallier.faults or not public:  # a plan with nothing to report need not wait for Great Expectations to load
         tallier.faults.judge()
     if split_by and config.document.split_by is None and _names_the_leaves(database):
         split_by = []
-    return CheckedInput(config, database, pieces, list(kinds), split_by, tallier.readings)
+    declared = {kind for kind, width in kinds.items() if width or kind in within}
+    return CheckedInput(
+        config, database, pieces, list(kinds), split_by, tallier.readings, tallier.files, within, declared, totals
+    )
+
+
+def _require_own_files(config: Config) -> None:
+    persons, units = config.inputs.persons, config.inputs.units
+    if isinstance(persons, Path) and isinstance(units, Path):
+        same = any(filecmp.cmp(a, b, shallow=False) for a in paths_of(persons) for b in paths_of(units))
+    else:
+        same = isinstance(persons, pa.Table) and isinstance(units, pa.Table) and persons.equals(units)
+    if same:
+        raise ConfigError(
+            "input.units is the person file, or a copy of it. The units of every area are published exactly, so its "
+            "population would be too, with no protection. Give a file of dwellings, or remove [units] and give a "
+            "public list of areas as input.areas."
+        )
+
+
+def _no_totals(config: Config) -> list[str]:
+    specification, names = config.specification, config.document.input.no_totals
+    known = [
+        *(axis.name for u in specification.universes for axis in u.domain.attributes),
+        specification.hierarchy.leaf,
+    ]
+    for name in (name for name in names if name not in known):
+        raise unknown_name("input.no_totals", name, known)
+    return names
+
+
+def _within(config: Config, kinds: list[str]) -> dict[str, int]:
+    """For the kinds whose codes are declared to repeat, the depth of the level that they repeat within."""
+    levels, named = config.specification.hierarchy.names[:-1], {fold(kind): kind for kind in kinds}
+    for kind, level in config.document.area_within.items():
+        if fold(kind) not in named:
+            raise unknown_name("area_within", kind, kinds)
+        if level not in levels:
+            raise unknown_name(f"area_within.{kind}", level, levels)
+    return {named[fold(kind)]: levels.index(level) for kind, level in config.document.area_within.items()}
 
 
 def _names_the_leaves(database: duckdb.DuckDBPyConnection) -> bool:
@@ -137,7 +212,7 @@ def _names_the_leaves(database: duckdb.DuckDBPyConnection) -> bool:
     return bool(database.execute("SELECT count(DISTINCT kind0) > 0.9 * count(*) FROM leaves").fetchall()[0][0])
 
 
-def _kinds(config: Config, scratch: Path) -> tuple[dict[str, int | None], list[str]]:
+def kinds_of(config: Config, scratch: Path) -> tuple[dict[str, int | None], list[str]]:
     """The kinds of area to tabulate, each with any declared width, and those of them that split the spine."""
     if config.inputs.areas is None:
         return {}, []
@@ -146,7 +221,7 @@ def _kinds(config: Config, scratch: Path) -> tuple[dict[str, int | None], list[s
     geography = [*hierarchy.columns, *([hierarchy.code] if hierarchy.code else [])]
     kinds = document.area_kinds
     if kinds is None:
-        header = read_header(config.inputs.areas, geography, scratch=scratch)
+        header = read_header(config.inputs.areas, geography, scratch=scratch, encoding=config.inputs.encoding)
         kinds = [name for name in map(fold, header) if not UNNAMED.fullmatch(name) and name not in map(fold, geography)]
     for kind in kinds:
         if [*map(fold, (*hierarchy.names, *geography, *kinds))].count(fold(kind)) > 1:

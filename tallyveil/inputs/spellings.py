@@ -1,4 +1,4 @@
-"""The public list spells each area's code. Records may differ from it in case, punctuation or leading zeros."""
+"""The public list spells each area's code. Records may differ from it in case, punctuation or idle zeros."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallyveil.arrays import Bools
-from tallyveil.inputs.codes import TYPESET
+from tallyveil.inputs.codes import TYPESET, ZERO_DECIMALS
 
 
 def spelling_keys(codes: pa.Array) -> pa.Array:
@@ -15,7 +15,8 @@ def spelling_keys(codes: pa.Array) -> pa.Array:
     if not pc.all(pc.string_is_ascii(codes)).as_py():
         for plain, marks in TYPESET.items():
             codes = pc.replace_substring_regex(codes, f"[{marks}]", plain)
-    return pc.replace_substring_regex(pc.utf8_lower(codes), r"^0+([0-9]+)$", r"\1")
+    codes = pc.replace_substring_regex(pc.utf8_lower(codes), ZERO_DECIMALS, r"\1")
+    return pc.replace_substring_regex(codes, r"^0+([0-9]+(?:[.,][0-9]+)?)$", r"\1")
 
 
 @dataclass
@@ -36,4 +37,8 @@ class Spellings:
 
     def respell(self, codes: pa.Array) -> pa.Array:
         """Codes that are not known stay as they are."""
-        return pc.coalesce(self.codes.take(pc.index_in(spelling_keys(codes), self.keys)), codes)
+        return pc.coalesce(self.listed(codes), codes)
+
+    def listed(self, codes: pa.Array) -> pa.Array:
+        """Null for a code that is not known."""
+        return self.codes.take(pc.index_in(spelling_keys(codes), self.keys))

@@ -1,9 +1,11 @@
 """Check a configuration's input and say what was understood, for the operator's terminal alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tallyveil import sql
 from tallyveil.errors import ConfigError
+from tallyveil.estimate.exact import announcement, published_exactly
+from tallyveil.inputs.cautions import accented_area, cautions, describe_rows, some
 from tallyveil.inputs.files import fold, read_header
 from tallyveil.inputs.reading import CheckedInput, missing_inputs, read_input
 from tallyveil.spec.config import Config
@@ -18,14 +20,15 @@ def check_input(config: Config, workspace: Workspace) -> list[str]:
     with workspace.scratch() as scratch, read_input(config, workspace, scratch) as checked:
         lines = [f'Data set "{config.dataset}"' + (f", period {config.period}" if config.period else "")]
         for name, reading in reversed(checked.readings.items()):
-            counted = (
-                f', for {reading.records:,} by the column "{reading.count_column}"' if reading.count_column else ""
+            lines.append(describe_rows(checked, name))
+            header = read_header(
+                getattr(config.inputs, name), reading.columns, scratch=scratch, encoding=config.inputs.encoding
             )
-            lines.append(f"{name.capitalize()}: {reading.rows:,} rows of {_some(reading.files)}{counted}")
-            header = read_header(getattr(config.inputs, name), reading.columns, scratch=scratch)
             if unused := [column for column in header if column and fold(column) not in map(fold, reading.columns)]:
-                lines.append(f"  columns not used: {_some(unused)}")
-        return [*lines, *_geography(checked), *_specification(config.specification)]
+                lines.append(f"  columns not used: {some(unused)}")
+        specification, tree = config.specification, checked.write_geography(scratch / "geography")
+        exact = published_exactly(specification, tree, [*specification.hierarchy.names, *checked.kinds])
+        return [*lines, *_geography(checked), *_specification(specification), announcement(exact), *cautions(checked)]
 
 
 def _geography(checked: CheckedInput) -> Iterator[str]:
@@ -35,10 +38,7 @@ def _geography(checked: CheckedInput) -> Iterator[str]:
     pieces, *counts = checked.database.execute(text).fetchall()[0]
     described = [f"{name} ({count:,})" for name, count in zip([*names, *kinds], counts, strict=True)]
     yield f"Levels: {' > '.join(described[: len(names)])}"
-    ancestors = ", ".join(f"level{depth}" for depth in range(1, len(names)))
-    # One with accents, if there is any, shows whether the encoding was understood.
-    example = f"SELECT concat_ws(' > ', {ancestors}) AS path FROM leaves ORDER BY length(path) - strlen(path), path"
-    yield f"  such as {checked.database.execute(f'{example} LIMIT 1').fetchall()[0][0]}"
+    yield f"  such as {accented_area(checked)}"
     if kinds:
         yield f"Other kinds of area: {', '.join(described[len(names) :])}"
     if split:
@@ -53,15 +53,7 @@ def _specification(specification: Specification) -> Iterator[str]:
         yield f"Cells of {universe.name}: {universe.domain.size:,}"
         for axis in universe.domain.attributes:
             blanks = "" if axis.unknown is None else f' (a blank is "{axis.unknown}")'
-            yield f'  {axis.name}, from the column "{axis.column}": {_some(axis.values)}{blanks}'
-    names, depth = specification.hierarchy.names, specification.persons.invariant_depth
-    exact = [] if depth is None else [f"the population of each {names[depth]}"]
-    exact += [f"the units of each {names[-1]}"] if specification.units else []
-    yield f"Published exactly, with no protection: {'; '.join(['the list of areas', *exact])}"
-    yield f"Tables: {_some([table.name for table in specification.tables])}"
+            yield f'  {axis.name}, from the column "{axis.column}": {some(axis.values)}{blanks}'
+    yield f"Tables: {some([table.name for table in specification.tables])}"
     guarantee = specification.guarantee
     yield f"Budget: rho {float(guarantee.rho):.4g}, epsilon {guarantee.epsilon:.4g}, delta {float(guarantee.delta):g}"
-
-
-def _some(texts: Sequence[str], most: int = 10) -> str:
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")

@@ -1,7 +1,7 @@
 """Read a file a batch at a time, check each row, and tally it by leaf and cell into Parquet pieces."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,23 @@ from numpy.typing import NDArray
 from tallyveil import sql
 from tallyveil.arrays import Bools
 from tallyveil.errors import UnreadableFile
-from tallyveil.inputs.codes import BLANK, UNKNOWN, Column, blank_missing, read_area_codes, read_counts, read_values
+from tallyveil.inputs.codes import (
+    BLANK,
+    UNKNOWN,
+    Column,
+    blank_missing,
+    invents_area,
+    names_value,
+    read_area_codes,
+    read_counts,
+    read_values,
+    tidy,
+    tidy_id,
+)
 from tallyveil.inputs.faults import EXAMPLES, Faults
 from tallyveil.inputs.files import Batch, Source, read_batches
 from tallyveil.inputs.spellings import Spellings
-from tallyveil.inputs.subtotals import Subtotals
+from tallyveil.spec.domain import Axis
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
 from tallyveil.spec.specification import Universe
 
@@ -31,13 +43,24 @@ COUNT_COLUMN = "count"
 
 @dataclass
 class Reading:
-    """What was read of one input: its files, the columns used, its rows, and the records that they stand for."""
+    """What was read of one input: its files, the columns used, its rows, and the records that they stand for.
+
+    `factor` divides every count, and `filled_rows` have one above 0. `encoding` is a code page that was not declared.
+    The last three name columns: whose codes were padded, and to what; whose codes lost decimals; and where a code that
+    the file declares missing was counted as a value.
+    """
 
     files: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
     rows: int = 0
     records: int = 0
     count_column: str | None = None
+    factor: int = 0
+    filled_rows: int = 0
+    encoding: str | None = None
+    padded: dict[str, str] = field(default_factory=dict)
+    shortened: set[str] = field(default_factory=set)
+    missing_counted: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -47,6 +70,7 @@ class Tallier:
     database: duckdb.DuckDBPyConnection
     hierarchy: Hierarchy
     scratch: Path
+    encoding: str | None = None
     faults: Faults = field(default_factory=Faults)
     files: list[str] = field(default_factory=list)
     readings: dict[str, Reading] = field(default_factory=dict)
@@ -60,17 +84,15 @@ class Tallier:
             counted = ""
         else:
             (required if count and universe.name == "persons" else optional).append(counted)
-        subtotals = [Subtotals(str(axis.column)) for axis in universe.domain.attributes if axis.unknown is not None]
         pieces: list[Path] = []
-        for batch in self._batches(universe.name, source, required, optional, defines_areas):
+        for batch in self._batches(universe.name, source, required, optional, defines_areas, [counted]):
             rows = {"cell": self._cells(batch, universe), "origin": self._origins(batch)}
             if counted in batch.table.column_names:
-                self.readings[universe.name].count_column = counted
-                column = Column.of(batch.table[counted])
+                column, reading = Column.of(_without_missing(batch, counted)), self.readings[universe.name]
                 rows["n"] = read_counts(column.texts)[column.rows]
                 self._note("bad_count", batch, counted, rows["n"] < 0)
-                for watched in subtotals:
-                    watched.add(batch, rows["n"])
+                reading.count_column, reading.factor = counted, int(np.gcd.reduce(rows["n"], initial=reading.factor))
+                reading.filled_rows += int(np.count_nonzero(rows["n"]))
             if not universe.allowed.all():
                 ruled_out = np.append(~universe.allowed, False)[rows["cell"]] & (rows.get("n", 1) != 0)
                 self._note("structural_zero", batch, "", ruled_out)
@@ -87,8 +109,6 @@ class Tallier:
             )
             self.faults.rows[f"input.{universe.name}"] += len(tally)
             self.readings[universe.name].records += pc.sum(tally["n"]).as_py() or 0
-        for watched in subtotals:
-            watched.report(self.faults)
         return pieces
 
     def areas(self, source: Source, kinds: Mapping[str, int | None]) -> list[Path]:
@@ -106,7 +126,13 @@ class Tallier:
         return pieces
 
     def _batches(
-        self, name: str, source: Source, required: list[str], optional: list[str], defines_areas: bool
+        self,
+        name: str,
+        source: Source,
+        required: list[str],
+        optional: list[str],
+        defines_areas: bool,
+        counts: Sequence[str] = (),
     ) -> Iterator[Batch]:
         hierarchy = self.hierarchy
         columns = [*dict.fromkeys([*hierarchy.columns, *([hierarchy.code] if hierarchy.code else [])])]
@@ -119,11 +145,20 @@ class Tallier:
         self.faults.rows[f"input.{name}"] = 0
         rest = [column for column in columns if column not in needed]
         reading = self.readings[name] = Reading()
-        for batch in read_batches(source, needed + required, rest + optional, scratch=self.scratch):
+        for batch in read_batches(
+            source,
+            needed + required,
+            rest + optional,
+            scratch=self.scratch,
+            encoding=self.encoding,
+            keep_missing=True,
+            counts=counts,
+        ):
             if not isinstance(source, Path):
                 batch = replace(batch, file=f"the table of {name}")
             if reading.files[-1:] != [batch.file]:
                 reading.files.append(batch.file)
+            reading.encoding = reading.encoding or batch.encoding
             reading.columns = batch.table.column_names
             reading.rows += len(batch.lines)
             yield batch
@@ -140,7 +175,7 @@ class Tallier:
         for axis in universe.domain.axes.values():
             if axis.column not in batch.table.column_names:
                 continue
-            column = Column.of(batch.table[axis.column])
+            column = Column.of(_without_missing(batch, str(axis.column), self._relied_on(batch, axis)))
             values = read_values(axis, column.texts)
             found = positions[axis.name] = values.take(column.rows)
             if (values < 0).any():
@@ -155,6 +190,21 @@ class Tallier:
         cells[unread] = -1
         return cells
 
+    def _relied_on(self, batch: Batch, axis: Axis) -> list[str]:
+        """The codes that the file declares missing, and that the configuration can read only as values."""
+        texts = pa.array(sorted(batch.missing.get(str(axis.column), ())), pa.string())
+        if not len(texts):
+            return []
+        found = read_values(axis, texts)
+        kept = names_value(axis, texts) if axis.unknown is not None else found >= 0
+        if any(axis.values[at] != axis.unknown for at in found[kept]):
+            self._reading.missing_counted.add(str(axis.column))
+        return list(texts.filter(kept).to_pylist())
+
+    @property
+    def _reading(self) -> Reading:
+        return next(reversed(self.readings.values()))
+
     def _area_codes(self, batch: Batch, defines: bool) -> dict[str, Column]:
         """The geography columns that the file has, each at its declared width."""
         hierarchy = self.hierarchy
@@ -166,9 +216,13 @@ class Tallier:
     def _codes(
         self, batch: Batch, name: str, width: int | None, may_lose: int, defines: bool, is_kind: bool = False
     ) -> Column:
-        column, digits_only = Column.of(batch.table[name]), self.hierarchy.digits_only and not is_kind
-        texts = blank_missing(column.texts) if is_kind else column.texts
+        column, digits_only = Column.of(_without_missing(batch, name)), self.hierarchy.digits_only and not is_kind
+        written = texts = blank_missing(column.texts) if is_kind else column.texts
+        if not defines and len(self.spellings[name].codes):  # the list settles how an area is spelt
+            texts = pc.coalesce(self.spellings[name].listed(tidy_id(written)), tidy(written))
         texts, broken = read_area_codes(texts, width, may_lose, digits_only)
+        if defines and name == self.hierarchy.code:
+            broken["short_code"] = invents_area(written, texts, [level.prefix or 0 for level in self.hierarchy.levels])
         if is_kind:  # a leaf may lie in no area of a kind
             broken = {rule: which for rule, which in broken.items() if rule not in ("blank_area", "total_row")}
         # Digits of a fixed width have only one spelling.
@@ -177,10 +231,22 @@ class Tallier:
                 broken["two_spellings"] = self.spellings[name].learn(texts, pa.array(column.rows))
             else:
                 texts = self.spellings[name].respell(texts)
+        self._note_rewriting(name, width, written, texts, column)
         for rule, which in broken.items():
             if which.any():
                 self._note(rule, batch, name, which[column.rows])
         return Column(texts, column.rows)
+
+    def _note_rewriting(self, name: str, width: int | None, written: pa.Array, codes: pa.Array, column: Column) -> None:
+        if not codes.equals(written):
+            used = np.bincount(column.rows, minlength=len(codes)) > 0
+            before, after = tidy_id(written.filter(used)), codes.filter(used)
+            if pc.any(
+                pc.and_(pc.starts_with(after, "0"), pc.greater(*(pc.utf8_length(tidy(c)) for c in (after, before))))
+            ).as_py():
+                self._reading.padded[name] = f"their declared width of {width}" if width else "match the list of areas"
+            if pc.any(pc.and_(pc.equal(tidy(after), after), pc.not_equal(tidy(before), before))).as_py():
+                self._reading.shortened.add(name)
 
     def _ids(self, batch: Batch, codes: dict[str, pa.Array], origins: NDArray[Any]) -> dict[str, pa.Array]:
         hierarchy = self.hierarchy
@@ -222,3 +288,12 @@ class Tallier:
         path = self.scratch / f"{name}-{number:05}.parquet"
         pq.write_table(pa.table(columns), path, use_dictionary=False, write_statistics=False)
         return path
+
+
+def _without_missing(batch: Batch, name: str, kept: Collection[str] = ()) -> pa.ChunkedArray:
+    """A column with blanks for the codes that its file declares missing."""
+    column, missing = batch.table[name], sorted(set(batch.missing.get(name, ())) - set(kept))
+    if not missing:
+        return column
+    texts = column.cast(pa.string())
+    return pc.if_else(pc.is_in(texts, pa.array(missing)), "", texts)

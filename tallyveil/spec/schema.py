@@ -152,6 +152,7 @@ class InputSection(Section):
     areas: str | None = None
     count: str | None = None
     encoding: str | None = None
+    no_totals: list[str] = []
     areas_from_data: Flag = False
     count_guessed: Flag = False
     geography_guessed: Flag = False
@@ -192,6 +193,7 @@ class ConfigDocument(SpecificationDocument):
     input: InputSection
     area_kinds: list[str] | None = None
     area_widths: dict[str, Width] = {}
+    area_within: dict[str, str] = {}
     split_by: list[str] | None = None
     evaluation: EvaluationSection = EvaluationSection()
     service: ServiceSection = ServiceSection()

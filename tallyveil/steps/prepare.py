@@ -1,14 +1,19 @@
 """Step 1: check the input, and freeze its cross-tabs and public geography in the workspace."""
 
 import shutil
+from pathlib import Path
 
 from tallyveil.atomic import replace_folder
 from tallyveil.errors import ConfigError, MeasurementsLost, RecordsRefused
+from tallyveil.estimate.exact import announcement, published_exactly
 from tallyveil.estimate.models import require_solver
+from tallyveil.geography.public import Listing
+from tallyveil.inputs.cautions import cautions, describe_rows
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.inputs.reading import missing_inputs, read_input
 from tallyveil.privacy.ledger import FingerprintConflict, Fingerprints
 from tallyveil.spec.limits import require_computable_noise
+from tallyveil.steps.frozen import require_obedient, require_same_kinds
 from tallyveil.steps.run import Run
 
 
@@ -26,14 +31,21 @@ def prepare(run: Run) -> None:
     if missing := missing_inputs(run.config):
         if not (charged and run.geography.exists()):
             raise ConfigError(f"Not found: {', '.join(missing)}. Paths are relative to the configuration file.")
+        require_obedient(run)
         run.say(f"Not found: {', '.join(missing)}. Going on from what was frozen when this release was charged.")
+        _announce(run)
         return
     try:
-        with read_input(run.config, run.workspace, scratch) as checked:
+        with read_input(run.config, run.workspace, scratch, measured=charged) as checked:
+            for line in (
+                *(describe_rows(checked, u.name) for u in run.config.specification.universes),
+                *cautions(checked),
+            ):
+                run.tell(line)
             # A seeded run may be given other records, which its earlier partitions would not fit.
             tree = checked.write_geography(scratch / "geography", ledger.cuts(key) if run.seed is None else None)
             fingerprints = checked.fingerprints(scratch / "geography")
-            _admit(run, fingerprints)
+            _admit(run, fingerprints, scratch / "geography")
             if unmeasured := run.planned(tree) - ledger.commits(key).keys():
                 crosstabs = Crosstabs(scratch / "crosstabs")
                 checked.write_crosstabs(crosstabs, tree)
@@ -43,6 +55,11 @@ def prepare(run: Run) -> None:
         replace_folder(scratch / "geography", run.geography)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+    _announce(run)
+
+
+def _announce(run: Run) -> None:
+    run.say(announcement(published_exactly(run.config.specification, run.tree, Listing(run.geography).groupings)))
 
 
 def _require_whole_ledger(run: Run) -> None:
@@ -56,11 +73,12 @@ def _require_whole_ledger(run: Run) -> None:
             )
 
 
-def _admit(run: Run, fingerprints: Fingerprints) -> None:
+def _admit(run: Run, fingerprints: Fingerprints, geography: Path) -> None:
     try:
         run.ledger.check(run.charge, fingerprints)
     except FingerprintConflict as conflict:
         if run.seed is None:
+            require_same_kinds(run, geography)
             raise run.workspace.refusal(str(conflict), kind=RecordsRefused) from None
         # An interrupted study of other records: nothing was spent on it, so it can go.
         shutil.rmtree(run.measurements, ignore_errors=True)

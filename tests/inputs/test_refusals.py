@@ -37,7 +37,12 @@ def refused(command, home, tmp_path):
         ("persons", f"{EMPTY},0,2,1,01,1", "line 7: A person lives in an area that has no unit", "Add the unit"),
         ("persons", f"{FIRST},1,2,1,01,1", "no unit of their residence type", "Add the unit"),
         ("persons", f"{SECOND},3,1,1,01,1", "line 7: A record has a combination", "Correct the record"),
-        ("persons", f"{SECOND},1,2,1,01,99997", "more people than `max_per_unit`", "raise the bound"),
+        (
+            "persons",
+            f"{SECOND},1,2,1,01,99997",
+            "more people than `max_per_unit`",
+            "never the largest that the records show",
+        ),
         ("persons", f"{FIRST},0,2,1,01,1,SECRET", "line 7: the row has 7 values", "Put quotes"),
         ("persons", f"{FIRST},0,2", "line 7: the row has 3 values", "not cut short"),
         ("persons", "4.4007E+14,0,2,1,01,1", "scientific notation", "formatted as text"),
@@ -94,8 +99,9 @@ def test_two_spellings_of_an_area(refused, tmp_path):
 def test_subtotals_that_would_pass_for_unknown_values(refused, command, tmp_path):
     frame = people().query("origin != ''")
     rows = pd.concat([counted(frame), counted(frame.assign(origin=""))])
-    refused(write_register(tmp_path, rows), "column origin", "look like totals", "write the `unknown` value")
-    assert command("check", write_register(tmp_path, rows.replace("", "unknown")))[0] == 0
+    refused(write_register(tmp_path, rows), "column origin", "or a blank", "look like totals", "`input.no_totals`")
+    confirmed = CONFIG.replace('"people.csv"', '"people.csv"\nno_totals = ["origin"]')
+    assert command("check", write_register(tmp_path, rows, config=confirmed))[0] == 0
 
 
 @pytest.mark.parametrize(

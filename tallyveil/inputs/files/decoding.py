@@ -26,7 +26,7 @@ _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _UTF8_LETTER = re.compile(b"\xc3[\x80-\xbf]")
 _FIX = (
     'Save it again as UTF-8 (in Excel, "CSV UTF-8"). A configuration can name its encoding instead, such as "gbk" or '
-    '"cp1250": as input.encoding for a release, and as encoding for a survey.'
+    '"cp1250": as input.encoding for a release, and as encoding for a survey. `tallyveil init` has --encoding.'
 )
 
 

@@ -1,0 +1,165 @@
+"""What the operator should know of input that passes the checks. It depends on the records, so only a terminal gets it.
+
+It names columns, lines and public areas, and quotes no record.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tallyveil import sql
+from tallyveil.inputs.faults import EXAMPLES
+from tallyveil.inputs.reading import CheckedInput
+from tallyveil.inputs.tally import LINES_PER_FILE, Reading
+
+WARNING = "Warning: "
+# Counts share a factor by chance less often than once in so many.
+LEAST_ODDS = 100
+WEIGHTS = (
+    "If the counts are survey weights, do not release: the noise hides one person, and one respondent moves a count "
+    "by a whole weight, so true cells can be read off the release. Give a row for each respondent, with no weight."
+)
+
+
+def describe_rows(checked: CheckedInput, name: str) -> str:
+    reading = checked.readings[name]
+    rows = f"{name.capitalize()}: {reading.rows:,} rows of {some(reading.files)}"
+    if name == "areas":
+        return rows
+    how = f'by the column "{reading.count_column}"' if reading.count_column else "one each"
+    records = f"{reading.records:,} {'people' if name == 'persons' else name}"
+    return f"{rows}\n  {reading.rows:,} rows stand for {records}, {how}"
+
+
+def cautions(checked: CheckedInput) -> list[str]:
+    notes = [note for name, reading in reversed(checked.readings.items()) for note in _reading(checked, name, reading)]
+    totals = [
+        f"column {total.column}, {_lines(checked, total.origins)}: the counts are the sum of the others', so these rows "
+        "look like totals, and their people count twice. They were measured so. Correct them in a new revision."
+        for total in checked.totals
+    ]
+    return [*notes, *(WARNING + text for text in (*totals, *_weights(checked), *_occupancy(checked), *_kinds(checked)))]
+
+
+def some(texts: Sequence[str], most: int = 10) -> str:
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def accented_area(checked: CheckedInput) -> str:
+    """The path of the leaf with the most accents, which shows whether an encoding was understood."""
+    ancestors = ", ".join(f"level{depth}" for depth in range(1, len(checked.config.specification.hierarchy.names)))
+    text = (
+        f"SELECT concat_ws(' > ', {ancestors}) AS path FROM leaves ORDER BY length(path) - strlen(path), path LIMIT 1"
+    )
+    return str(checked.database.execute(text).fetchall()[0][0])
+
+
+def _reading(checked: CheckedInput, name: str, reading: Reading) -> Iterator[str]:
+    if reading.encoding:
+        kinds = [
+            f"SELECT min(kind{k}) FILTER (length(kind{k}) < strlen(kind{k})) FROM leaves"
+            for k in range(len(checked.kinds))
+        ]
+        labels = (
+            label for u in checked.config.specification.universes for a in u.domain.attributes for label in a.labels
+        )
+        names = [
+            accented_area(checked),
+            *(checked.database.execute(text).fetchall()[0][0] or "" for text in kinds),
+            *labels,
+        ]
+        shown = next((f' A name reads "{own}".' for own in names if not own.isascii()), "")
+        yield (
+            f"{WARNING}input.{name} is not Unicode, and was read as {reading.encoding}.{shown} If that is wrong, name "
+            'its code page in `input.encoding`, such as "cp1250".'
+        )
+    if name == "persons" and reading.count_column and checked.config.inputs.count is None:
+        yield (
+            f'The column "{reading.count_column}" was taken as each row\'s number of people, by its name alone. If it '
+            f'is, confirm that with `count = "{reading.count_column}"` under [input]. If not, rename it.'
+        )
+    for column, width in reading.padded.items():
+        yield f"input.{name}, column {column}: some codes were padded with leading zeros to {width}."
+    for column in sorted(reading.shortened):
+        yield f"input.{name}, column {column}: the codes are written as numbers with decimals, which were dropped."
+    for column in sorted(reading.missing_counted):
+        yield (
+            f"{WARNING}input.{name}, column {column}: the file declares a code to be missing, and the configuration "
+            "counts it as a value. To count it as not stated, give the attribute an `unknown` in its place."
+        )
+
+
+def _weights(checked: CheckedInput) -> Iterator[str]:
+    reading = checked.readings["persons"]
+    if not reading.count_column:
+        return
+    column = f'the column "{reading.count_column}"'
+    distinct = f"SELECT count(*) FROM (SELECT DISTINCT leaf, cell FROM {sql.parquet(checked.pieces['persons'])})"
+    signs = []
+    if repeats := reading.filled_rows - checked.database.execute(distinct).fetchall()[0][0]:
+        signs.append(f"{repeats:,} counted rows repeat an earlier row's area and cell")
+    if reading.factor > 1 and (reading.filled_rows - 1) * np.log(reading.factor) >= np.log(LEAST_ODDS):
+        signs.append(f"every count is a multiple of {reading.factor:,}")
+    if signs:
+        yield f"{column} may hold weights: {', and '.join(signs)}. {WEIGHTS}"
+
+
+def _occupancy(checked: CheckedInput) -> Iterator[str]:
+    specification = checked.config.specification
+    residence, units = specification.residence, specification.units
+    if not (residence and units):
+        return
+    mirrored = """SELECT count(*) > 4 AND bool_and(persons.n IS NOT DISTINCT FROM units.n) AND max(units.n) > 1
+        FROM unit_types AS units FULL JOIN person_types AS persons USING (leaf, type)"""
+    if checked.database.execute(mirrored).fetchall()[0][0]:
+        yield "every area has as many units as people. Its units are published exactly, and so its population is too."
+    if residence.occupied is not None:
+        kind, cells = units.type_of_cell[residence.occupied][0], np.flatnonzero(residence.occupied).tolist()
+        text = sql.query(
+            "input_occupancy",
+            pieces=checked.pieces["units"],
+            cells=cells,
+            kind=kind,
+            most=residence.most[kind],
+            examples=EXAMPLES,
+        )
+        for contradiction, count, origins in checked.database.execute(text).fetchall():
+            yield (
+                f"persons and units contradict each other. Areas of the level {specification.hierarchy.leaf} with "
+                f"{contradiction}: {count:,} ({_lines(checked, origins)}). The default estimator makes the units fit "
+                "the persons. Correct the records, or `residence.occupied`."
+            )
+
+
+def _kinds(checked: CheckedInput) -> Iterator[str]:
+    document, names = checked.config.document, checked.config.specification.hierarchy.names
+    # Large areas of one kind may well cross small ones of another, so only the highest level that divides is judged.
+    divided = (d for d in range(1, len(names) - 1) if _count(checked, f"DISTINCT level{d}") > 1)
+    depth = next(divided, 0) if checked.kinds else 0
+    for number, kind in enumerate(checked.kinds):
+        crossing, example, counts = checked.database.execute(
+            sql.query("input_kind", kind=number, depth=depth)
+        ).fetchall()[0]
+        if counts and kind not in checked.declared_codes:
+            yield (
+                f'the column "{kind}" of input.areas looks like a count, and is published exactly, as a kind of area. '
+                "If it is no public code, list only the columns to keep in `area_kinds`, or set `area_kinds = []`."
+            )
+        elif crossing and kind not in checked.within:
+            code, first, last = example
+            yield (
+                f"{kind} {code} lies in more than one {names[depth]}, such as {first} and {last}, and is published as "
+                f"one area (such codes in all: {crossing:,}). To keep them apart, put "
+                f'`area_within = {{ "{kind}" = "{names[depth]}" }}` at the top of the configuration. '
+                f'If it is one area, name "{document.geography.root}" there instead.'
+            )
+
+
+def _count(checked: CheckedInput, what: str) -> int:
+    return int(checked.database.execute(f"SELECT count({what}) FROM leaves").fetchall()[0][0])
+
+
+def _lines(checked: CheckedInput, origins: list[int]) -> str:
+    file = origins[0] // LINES_PER_FILE
+    lines = [str(origin % LINES_PER_FILE) for origin in origins if origin // LINES_PER_FILE == file]
+    return f"{checked.files[file]}, line {', '.join(lines)}"

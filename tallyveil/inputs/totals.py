@@ -1,0 +1,83 @@
+"""Find rows that are totals of other rows, by arithmetic. Their people would count twice."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+from tallyveil import sql
+from tallyveil.inputs.faults import EXAMPLES
+from tallyveil.spec.domain import Axis
+from tallyveil.spec.hierarchy import Hierarchy
+from tallyveil.spec.specification import Universe
+
+# Equal sums count as totals from this many people, and from these odds against chance. A blank needs no odds.
+FEWEST_PEOPLE, LEAST_ODDS = 20, 100
+
+
+@dataclass(frozen=True)
+class Total:
+    """`name` is the attribute or the level. `column` may be shown, and `value` may be an area's id."""
+
+    name: str
+    column: str
+    value: str
+    places: int
+    origins: list[int]
+
+
+@dataclass(frozen=True)
+class View:
+    """In SQL: a row's value, and what it shares with the rows that it may be the total of."""
+
+    value: str
+    peers: str
+    axis: Axis | None = None
+
+    @property
+    def of_areas(self) -> bool:
+        return self.axis is None
+
+
+def find_totals(
+    database: duckdb.DuckDBPyConnection,
+    hierarchy: Hierarchy,
+    universe: Universe,
+    pieces: list[Path],
+    known: Collection[str],
+) -> list[Total]:
+    """Among counted rows. `known` names the attributes and levels that are declared to have none."""
+    views = [
+        view for view in _views(hierarchy, universe) if (view.axis.name if view.axis else hierarchy.leaf) not in known
+    ]
+    rows = (
+        database.execute(sql.query("input_totals", views=views, pieces=pieces, examples=EXAMPLES)).fetchall()
+        if views
+        else []
+    )
+    found: dict[tuple[str, str], Total] = {}
+    for number, value, people, others, evidence, places, origins in rows:
+        if axis := views[number].axis:
+            value, name = axis.values[int(value)], axis.name
+            column = f'{axis.column}, the value "{value}"' + " or a blank" * (value == axis.unknown)
+        else:
+            name, column = hierarchy.leaf, f"{hierarchy.code or hierarchy.columns[-1]}, an area"
+        unlikely = others > 1 and evidence >= math.log(LEAST_ODDS)
+        if people >= FEWEST_PEOPLE and (unlikely or (axis and value == axis.unknown)):
+            found.setdefault((name, value), Total(name, column, value, places, origins))
+    return list(found.values())
+
+
+def _views(hierarchy: Hierarchy, universe: Universe) -> Iterator[View]:
+    """A value may be a total in every cell, or only on a margin. A leaf may be that of its siblings, or of all."""
+    shape = universe.domain.shape
+    for at, axis in enumerate(universe.domain.attributes):
+        step = math.prod(shape[at + 1 :])
+        value = f"cell // {step} % {shape[at]}"
+        yield View(value, f"leaf || ':' || (cell - {value} * {step})", axis)
+        if len(shape) > 1:
+            yield View(value, "leaf", axis)
+    for depth in sorted({0, hierarchy.leaf_depth - 1}):
+        yield View("leaf", f"leaves.level{depth} || ':' || cell")

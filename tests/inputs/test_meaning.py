@@ -1,0 +1,133 @@
+"""Ids, counts, ranges and totals are read for what they are, or refused."""
+
+import pandas as pd
+import pyreadstat
+import pytest
+
+import tallyveil
+from tallyveil.errors import ConfigError, InputRefused
+from tallyveil.spec.config import load_config
+
+SEXES = 'persons.attributes.sex.values = ["F", "M"]'
+BY_CODE = SEXES + '\ngeography.code = "id"'
+TRACTS = '[{ name = "state", prefix = 2 }, { name = "county", prefix = 5 }, { name = "tract", prefix = 8 }]'
+
+
+def counts(config, level, table=None):
+    tables = tallyveil.read_tables(tallyveil.release(config, config.with_name("out"), seed=1), level=level, labels=True)
+    return (tables[table] if table else next(iter(tables.values()))).set_index("geoid").drop(columns="level")
+
+
+def reasons(config):
+    with pytest.raises(InputRefused) as refused:
+        tallyveil.release(config, config.with_name("out"))
+    return refused.value.reasons()
+
+
+@pytest.mark.parametrize("width", ["", ", width = 10"])
+def test_an_id_keeps_its_decimals(office, width):
+    levels = f'[{{ name = "tract"{width} }}]'
+    persons = "tract,sex\n0010004.00,F\n10004,F\n10004.0,M\n0010005.10,M\n"
+    config = office(levels=levels, areas="tract\n0010004.00\n0010005.10\n", persons=persons)
+    assert counts(config, "tract").Total.to_dict() == {"0010004.00": 3, "0010005.10": 1}
+
+
+def test_padding_is_reported(office, command):
+    config = office(BY_CODE, TRACTS, "id\n8001001\n8001002\n44007001\n", persons="id,sex\n8001001,F\n")
+    status, said = command("check", config)
+    assert status == 0 and "input.areas, column id: some codes were padded" in said and "08 > 08001" in said
+
+
+def test_padding_invents_no_area(office):
+    config = office(BY_CODE, TRACTS, "id\n44007001\n4400702\n4400703\n", persons="id,sex\n44007001,F\n")
+    assert "areas.csv, column id, line 3, 4: An area's code is too short" in reasons(config)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("1.2000000e+07", 12), ("1.2000000E+07", 12), ("1.2e+07", 12), ("1.2E+07", None), ("1.20000e+07", None)],
+)
+def test_one_rule_for_exponents_in_ids_and_counts(office, command, text, value):
+    for persons in (f"id,sex\n{text},F\n", f"id,sex,count\n12000000,F,{text}\n"):
+        status, said = command("check", office(BY_CODE, TRACTS, "id\n12000000\n", persons=persons))
+        assert status == (0 if value else 2)
+    assert not value or "1 rows stand for 12,000,000 people" in said
+
+
+def test_bands_take_ranges_and_selections_take_ranges_of_bands(office):
+    keys = """persons.attributes.age = { bands = [0, 1, 2, 15, 65], maximum = 120 }
+        persons.recodes.stage = { of = "age", groups = { young = "0-14", rest = "15+" } }
+        tables.stages.by = ["stage"]
+        tables.ages.by = ["age"]"""
+    ages = ["<1", "Under 1", "1", "5-9", "100+", "85 and over"]
+    config = office(keys, persons="town,age\n" + "".join(f"Alta,{age}\n" for age in ages))
+    found = counts(config, "nation", "ages")
+    assert found.iloc[0].to_dict() == {"Total": 6, "0": 2, "1": 1, "2-14": 1, "15-64": 0, "65+": 2}
+    stages = tallyveil.read_tables(config.with_name("out"), level="nation", labels=True)["stages"]
+    assert (stages.young.item(), stages.rest.item()) == (4, 2)
+    with pytest.raises(ConfigError, match='"0-9" takes only part of "2-14"'):
+        load_config(office(keys.replace("0-14", "0-9"), persons=""))
+
+
+@pytest.mark.parametrize("age", ["60+", "<5", "10-20", "130+"])
+def test_a_range_across_bands_is_refused(office, age):
+    config = office(
+        "persons.attributes.age = { bands = [0, 1, 15, 65], maximum = 120 }", persons=f"town,age\nAlta,{age}\n"
+    )
+    assert "not among the declared" in reasons(config)
+
+
+TWO = 'persons.attributes.sex.values = ["F", "M", "T"]\npersons.attributes.age.values = ["y", "o", "X"]'
+CELLS = "town,sex,age,count\nAlta,F,y,10\nAlta,M,y,12\nAlta,F,o,7\nAlta,M,o,9\nBerg,F,y,20\nBerg,M,y,21\n"
+
+
+@pytest.mark.parametrize(
+    ("rows", "named"),
+    [
+        ("Alta,T,y,22\nAlta,T,o,16\nBerg,T,y,41\n", 'sex, the value "T"'),
+        ("Alta,T,X,38\nBerg,T,X,41\n", 'sex, the value "T"'),
+        ("Alta,T,y,22\nAlta,T,o,16\nAlta,F,X,17\nAlta,M,X,21\n", 'age, the value "X"'),
+        ("Cova,F,y,30\nCova,M,y,33\nCova,F,o,7\nCova,M,o,9\n", "town, an area"),
+    ],
+    ids=["every cell", "the corner", "two margins", "an area"],
+)
+def test_totals_are_found_by_arithmetic(office, rows, named):
+    found = reasons(office(TWO, persons=CELLS + rows))
+    assert f"column {named}, line" in found and "look like totals" in found
+
+
+def test_a_value_that_is_no_sum_passes(office, command):
+    assert command("check", office(TWO, persons=CELLS + "Alta,T,y,22\nAlta,T,o,16\nBerg,T,y,40\n"))[0] == 0
+
+
+def test_totals_that_were_measured_are_only_warned_of(office):
+    persons, said = CELLS + "Alta,T,y,22\nAlta,T,o,16\nBerg,T,y,41\n", []
+    config = office(TWO + '\ninput.no_totals = ["sex"]', persons=persons)
+    tallyveil.release(config, config.with_name("first"))
+    tallyveil.release(office(TWO, persons=persons), config.with_name("again"), say=said.append)
+    assert any("look like totals" in line for line in said)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "last", "warned"),
+    [
+        ('{ bands = [0, 65], unknown = "none" }', {"65+": 1, "none": 2}, False),
+        ("{ bands = [0, 65], unknown = 99 }", {"65+": 1, "99": 2}, False),
+        ("{ bands = [0, 65] }", {"0-64": 1, "65+": 3}, True),
+        ("{ values = [30, 70, 99] }", {"70": 1, "99": 2}, True),
+    ],
+)
+def test_a_declared_missing_code(office, command, attribute, last, warned):
+    config = office(f"persons.attributes.age = {attribute}", persons="")
+    frame = pd.DataFrame({"town": "Alta", "age": [30.0, 70, 99, 99]})
+    pyreadstat.write_sav(frame, config.with_name("persons.csv"), missing_ranges={"age": [99]})
+    assert ("declares a code to be missing" in command("check", config)[1]) == warned
+    assert counts(config, "nation").iloc[0, -2:].to_dict() == last
+
+
+def test_an_encoding_is_announced_or_named(office, command):
+    files = {"areas": "region,town\nN,Plzeň\nN,Brno\n".encode("cp1250"), "persons": "town,sex\nBrno,F\n"}
+    said = command("check", office(**files))[1]
+    assert "is not Unicode" in said and "Plzeò" in said and "input.encoding" in said
+    said = command("check", office(SEXES + '\ninput.encoding = "cp1250"', **files))[1]
+    assert "is not Unicode" not in said and "Plzeň" in said
