@@ -54,10 +54,10 @@ def _forced(specification: Specification, tree: Tree) -> Iterator[str]:
         places.setdefault(kind, []).append(f"{names[depth]} ({share})")
     for kind, where in places.items():
         residence = specification.residence
-        count = (
+        who = (
             "the population" if kind is None or not residence else f'the persons of the type "{residence.labels[kind]}"'
         )
-        yield f"{count}, in the areas where the figures above leave one possible count: {', '.join(where)}"
+        yield f"{who}, in the areas where the figures above leave one possible count: {', '.join(where)}"
 
 
 def _selection(where: Mapping[str, Sequence[str]]) -> str:

@@ -28,7 +28,8 @@ def forced_counts(specification: Specification, tree: Tree) -> Counter[tuple[int
             low, high = ends
             if depth:
                 parents, starts = tree.families(partition)
-                low, high = _narrowed(low, high, *above[:, parents.start : parents.stop], starts)
+                least, most = above[:, parents.start : parents.stop]
+                low, high = _narrowed(low, high, least, most, starts)
             low, high = _within_total(low, high)
             fixed = (low == high)[:, :-1] & tree.types_present(depth, partition.areas)
             if persons.types > 1:

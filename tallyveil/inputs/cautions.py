@@ -34,8 +34,8 @@ def describe_rows(checked: CheckedInput, name: str) -> str:
 def cautions(checked: CheckedInput) -> list[str]:
     notes = [note for name, reading in reversed(checked.readings.items()) for note in _reading(checked, name, reading)]
     totals = [
-        f"column {total.column}, {_lines(checked, total.origins)}: the counts are the sum of the others', so these rows "
-        "look like totals, and their people count twice. They were measured so. Correct them in a new revision."
+        f"column {total.column}, {_lines(checked, total.origins)}: the counts are the sum of the others', so these "
+        "rows look like totals, and their people count twice. They were measured so. Correct them in a new revision."
         for total in checked.totals
     ]
     return [*notes, *(WARNING + text for text in (*totals, *_weights(checked), *_occupancy(checked), *_kinds(checked)))]

@@ -4,6 +4,7 @@ import difflib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise
 
@@ -51,7 +52,7 @@ class Axis:
         for at, value in enumerate(self.values):
             if wanted and wanted[0] != wanted[1] and value != self.unknown and (own := number_range(value.casefold())):
                 (low, high), (first, last) = closed(wanted), closed(own)
-                if low <= max(first, 0) and last <= high:
+                if low <= max(first, Decimal(0)) and last <= high:
                     inside.append(at)
                 elif first <= high and low <= last:
                     raise ConfigError(f'{key}: "{text}" takes only part of "{value}". Let it end where a value does.')
