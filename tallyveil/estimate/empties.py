@@ -51,7 +51,8 @@ def totals_of(siblings: Siblings) -> Siblings:
     """The same leaves with their totals as the one cell."""
     assert siblings.totals is not None
     parent, nothing = siblings.parent.sum(keepdims=True), np.zeros(1, np.int64)
-    return Siblings(siblings.totals, parent, np.ones((len(siblings.units), 1)), np.zeros(1), nothing[None], nothing)
+    units = np.ones((len(siblings.units), 1))
+    return Siblings(siblings.totals, parent, units, np.zeros(1), nothing[None], nothing, None, siblings.empty_odds)
 
 
 def calibrate(families: Sequence[tuple[Siblings, Belief]], allowance: float) -> float:

@@ -9,7 +9,7 @@ from tallyveil.arrays import Floats
 from tallyveil.compiled import compiled
 from tallyveil.estimate import posterior, prior
 from tallyveil.estimate.posterior import Belief, Observed
-from tallyveil.estimate.prior import EMPTY_ODDS, SHAPE_FEATURES, SHAPES, Siblings, Stage
+from tallyveil.estimate.prior import SHAPE_FEATURES, SHAPES, Siblings, Stage
 
 # Each coefficient has a normal prior of this precision around its start, which decides where the data cannot.
 RIDGE = 4.0
@@ -33,7 +33,7 @@ def _maximise(families: Sequence[Siblings], features: list[Floats], start: Stage
         stage, offset = _stage(point), point - _point(centre)
         value, slope, curvature = -RIDGE * offset @ offset / 2, -RIDGE * offset, RIDGE * np.eye(len(point))
         for siblings, own in zip(families, features, strict=True):
-            coefficients = stage.score, stage.shape, stage.empty, stage.tail
+            coefficients = stage.score, stage.shape, stage.empty, stage.tail, siblings.empty_odds
             likelihood, rows = _slopes(siblings.observed, siblings.parent, siblings.crowded, own, *coefficients)
             value, slope, curvature = value + likelihood, slope + rows.sum(axis=0), curvature + rows.T @ rows
         return float(value), slope, curvature
@@ -71,6 +71,7 @@ def _slopes(
     shape: Floats,
     empty: Floats,
     tail: float,
+    empty_odds: tuple[float, float],
 ) -> tuple[float, Floats]:
     """A family's log likelihood, and each measurement's slope in every coefficient."""
     n, m, count = features.shape
@@ -81,7 +82,7 @@ def _slopes(
     if not len(at):
         return 0.0, rows
     shapes = prior.log_linear(of_shape, shape, SHAPES).ravel()[at]
-    odds = prior.log_linear(of_shape, empty, EMPTY_ODDS).ravel()[at]
+    odds = prior.log_linear(of_shape, empty, empty_odds).ravel()[at]
     own = Observed(observed.value.ravel()[at], observed.variance.ravel()[at], observed.laplace)
     scores = posterior.scores(own, Belief(mean.ravel()[at], shapes, tail, odds / (1 + odds)))
     for i in range(n):
@@ -91,7 +92,7 @@ def _slopes(
     for e in range(len(at)):
         i, c = divmod(at[e], m)
         by_shape = scores[e, 2] if SHAPES[0] < shapes[e] < SHAPES[1] else 0.0
-        by_odds = scores[e, 4] if EMPTY_ODDS[0] < odds[e] < EMPTY_ODDS[1] else 0.0
+        by_odds = scores[e, 4] if empty_odds[0] < odds[e] < empty_odds[1] else 0.0
         large = mean[i, c] > 1
         by_mean = scores[e, 1] + by_shape * (shape[1] + shape[2] * large) + by_odds * (empty[1] + empty[2] * large)
         for f in range(count):

@@ -126,6 +126,7 @@ def siblings_of(specification: Specification, split: Split, evidence: Evidence) 
         prior.groupings(universe).take(split.cells, axis=1),
         np.unique(_kinds(universe)[split.cells], return_inverse=True)[1],
         totals,
+        prior.NEVER_EMPTY if residence else prior.OFTEN_EMPTY,
     )
 
 

@@ -22,7 +22,9 @@ from tallyveil.spec.specification import Universe
 # Only so many attributes, the last ones, get features of their own.
 MOST_ATTRIBUTES = 4
 UNIT_FEATURES, SHAPE_FEATURES = 3, 6
-SHAPES, EMPTY_ODDS = (1e-4, 150.0), (1e-9, 100.0)
+SHAPES = (1e-4, 150.0)
+# Units already say where people are. Letting their cells be simply zero too left more leaves with children alone.
+NEVER_EMPTY, OFTEN_EMPTY = (0.0, 0.0), (1e-9, 100.0)
 LEAST_MEAN, LARGE_SHARE = 1e-6, 0.15
 
 
@@ -40,6 +42,7 @@ class Siblings:
     groups: Ints
     kinds: Ints
     totals: Observed | None = None  # the leaves' totals as measured, where nothing public gives their sizes
+    empty_odds: tuple[float, float] = NEVER_EMPTY  # the bounds on the odds that a count is simply zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,7 @@ def second_features(siblings: Siblings, first: Stage) -> Floats:
 def belief(siblings: Siblings, features: Floats, stage: Stage) -> Belief:
     mean = expected(features, stage.score, siblings.parent, siblings.observed.variance)
     of_shape = shape_features(mean, siblings.parent, siblings.crowded)
-    odds = log_linear(of_shape, stage.empty, EMPTY_ODDS)
+    odds = log_linear(of_shape, stage.empty, siblings.empty_odds)
     return Belief(mean, log_linear(of_shape, stage.shape, SHAPES), stage.tail, odds / (1 + odds))
 
 

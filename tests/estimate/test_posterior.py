@@ -1,6 +1,7 @@
 """The compiled posterior against brute force, and the learning against a prior that is known."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -112,7 +113,7 @@ def test_the_prior_is_learnt_from_the_measurements(shape, exponent):
 
 @pytest.mark.parametrize("empty", [0.0, 0.3])
 def test_the_share_of_empty_cells_is_learnt(empty):
-    families = [siblings for siblings, _ in simulated(3, 8.0, 0.4, empty=empty)]
+    families = [replace(siblings, empty_odds=prior.OFTEN_EMPTY) for siblings, _ in simulated(3, 8.0, 0.4, empty=empty)]
     model = model_of(families)
     assert np.mean([model.cells.belief(own).empty[:, 0] for own in families]) == pytest.approx(empty, abs=0.05)
 
