@@ -1,12 +1,13 @@
 """Keep empty leaves and cells empty where no unit file says how large a leaf is.
 
-The leaves' totals then get a prior of their own, and its posterior stands in for the units. A posterior median still
+The leaves' totals then get a prior of their own, whose posterior stands in for the units. A posterior median still
 gives people to many a count that is truly zero, because being one off costs as little there as anywhere. So filling
 a count costs more the likelier it is to be zero, by a `caution` that is learnt too.
 """
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,16 +18,28 @@ from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.posterior import Belief, Observed, Summary
 from tallyveil.estimate.prior import Siblings
 
-# Given a leaf's total, a count with mean m has about the variance CLUMPING x m + (VARIATION x m)^2.
-CLUMPING, VARIATION = 3.0, 0.5
+# People come in households, so a count with mean m has a variance of about CLUMPING x m even in an even mix.
+CLUMPING = 3.0
 # The cautions that are tried, in standard deviations of the noise.
 CAUTIONS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
-# By how much the share of zero cells that are filled may pass that of a plain fit.
-CELL_ALLOWANCE = 0.025
-# Caution that moves the counts by less than this share of their posterior standard deviations costs next to nothing.
-CHEAP = 0.02
+# Leaves are large if they hold so many standard deviations of their totals' noise, on average. They are
+# segregated if their unevenness is this share of the most.
+LARGE, SEGREGATED = 30, 0.25
 # A count that is to stay zero keeps this share of its variance.
 FIRM = 0.02
+
+
+class Aim(NamedTuple):
+    """By how much the share of zeros filled may pass a plain fit's, and how much caution costs next to nothing.
+
+    The latter is how far it moves the counts, as a share of their posterior standard deviations.
+    """
+
+    allowance: float
+    cheap: float
+
+
+FOR_CELLS, FOR_TOTALS = Aim(0.025, 0.02), Aim(0.0, 0.005)
 
 
 def measured_totals(cells: Observed, parent: Floats, evidence: Evidence, children: slice, answer: Ints) -> Observed:
@@ -55,7 +68,19 @@ def totals_of(siblings: Siblings) -> Siblings:
     return Siblings(siblings.totals, parent, units, np.zeros(1), nothing[None], nothing, None, siblings.empty_odds)
 
 
-def calibrate(families: Sequence[tuple[Siblings, Belief]], allowance: float) -> float:
+def totals_give_sizes(families: Sequence[Siblings]) -> bool:
+    """Not in small, segregated leaves: a total then says little of any one cell, and counts its noise twice."""
+    people, noise, parts = 0.0, 0.0, np.zeros(2)
+    for siblings in families:
+        assert siblings.totals is not None
+        deviation, shares = np.sqrt(siblings.totals.variance), siblings.parent / siblings.parent.sum()
+        size = np.maximum(siblings.totals.value, deviation)
+        parts += _unevenness(size, siblings.observed.value, siblings.observed.variance, shares)
+        people, noise = people + siblings.parent.sum(), noise + deviation.sum()
+    return bool(people > LARGE * noise or parts[0] < SEGREGATED * parts[1])
+
+
+def calibrate(families: Sequence[tuple[Siblings, Belief]], aim: Aim) -> float:
     """The least caution at which zeros are expected to be filled no more often than by a plain fit, plus allowance.
 
     Where zeros are so few that more is cheap, it is more, since the prior then knows little of them.
@@ -69,24 +94,24 @@ def calibrate(families: Sequence[tuple[Siblings, Belief]], allowance: float) -> 
             moved[k] += np.abs(median - bold.median).sum()
         plain += (bold.zero * np.minimum(_plain_fit(siblings.observed.value, siblings.parent), 1)).sum()
         zeros, errors = zeros + bold.zero.sum(), errors + np.sqrt(bold.variance).sum()
-    needed = _caution_at(-plain - allowance * zeros, -filled) if zeros > 1 else 0.0
-    return round(max(needed, _caution_at(CHEAP * errors, moved)), 3)
+    needed = _caution_at(-plain - aim.allowance * zeros, -filled) if zeros > 1 else 0.0
+    return round(max(needed, _caution_at(aim.cheap * errors, moved)), 3)
 
 
-def emptied(summary: Summary, parent: Floats, empty: Bools) -> Summary:
-    """The posterior with the cells whose median is zero, and the `empty` leaves, held firmly at zero.
-
-    What the other leaves lose that way goes to their remaining cells, and so does the doubt about it.
-    """
+def emptied(summary: Summary, empty: Bools) -> Summary:
+    """The posterior with the cells whose median is zero, and the `empty` leaves, held firmly at zero."""
     kept = (summary.median > 0) & ~empty
     kept |= (summary.median > 0) & ~kept.any(axis=0)  # the parent's people must go somewhere
-    inhabited, x = kept.any(axis=1), (summary.mean + summary.median) / 2 * kept
-    totals = summary.mean.sum(axis=1) * inhabited
-    give = np.minimum(np.sqrt(summary.variance) / (x + 1e-9), 1)
+    return Summary(summary.mean * kept, summary.variance * np.where(kept, 1, FIRM), summary.median * kept, summary.zero)
+
+
+def refilled(held: Summary, whole: Summary, parent: Floats) -> Summary:
+    """What an inhabited leaf has lost by being `emptied` goes to its other cells, and so does the doubt about it."""
+    inhabited, x = held.median.any(axis=1), (held.mean + held.median) / 2
+    totals, give = whole.mean.sum(axis=1) * inhabited, np.minimum(np.sqrt(whole.variance) / (x + 1e-9), 1)
     spread.restore_sums(x, give, totals * parent.sum() / max(totals.sum(), 1e-9), parent)
-    variance = summary.variance * np.where(kept, 1, FIRM)
-    doubt = (summary.variance + (x - summary.mean) ** 2).sum(axis=1) / (variance.sum(axis=1) + 1e-9)
-    return Summary(x, variance * np.where(inhabited, doubt, 1)[:, None], x, summary.zero)
+    doubt = (whole.variance + (x - whole.mean) ** 2).sum(axis=1) / (held.variance.sum(axis=1) + 1e-9)
+    return Summary(x, held.variance * np.where(inhabited, doubt, 1)[:, None], x, held.zero)
 
 
 def _caution_at(value: float, rising: Floats) -> float:
@@ -95,12 +120,19 @@ def _caution_at(value: float, rising: Floats) -> float:
 
 def _weighed(size: Floats, values: Floats, noise: Floats, shares: Floats) -> tuple[Floats, Floats]:
     """The linear estimate of the total with the least variance that is unbiased for leaves with the parent's shares."""
-    means = size * shares
-    spread = CLUMPING * means + (VARIATION * means) ** 2
+    found, most = _unevenness(size, values, noise, shares)
+    spread = CLUMPING * size * shares + np.clip(found / (most + 1e-9), 0.02, 1) * size**2 * shares * (1 - shares)
     precision = 1 / (spread + noise)
     lacking = (shares * noise * precision).sum(axis=1) / (shares**2 * precision).sum(axis=1)
     weights = (spread + lacking[:, None] * shares) * precision
     return (weights * values).sum(axis=1), ((weights - 1) ** 2 * spread + weights**2 * noise).sum(axis=1)
+
+
+def _unevenness(size: Floats, values: Floats, noise: Floats, shares: Floats) -> tuple[float, float]:
+    """The squared distances of the leaves' answers from the parent's shares, less noise, and under full segregation."""
+    from_noise = noise * (1 - 2 * shares) + noise.sum(axis=1, keepdims=True) * shares**2
+    found = (values - values.sum(axis=1, keepdims=True) * shares) ** 2 - from_noise
+    return found.sum(), (size**2 * shares * (1 - shares)).sum()
 
 
 def _combined(estimates: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:

@@ -61,31 +61,37 @@ class Prior:
     def summary(self, siblings: Siblings) -> Summary:
         return posterior.summarise(siblings.observed, siblings.parent, self.belief(siblings), self.caution)
 
-    def cautious(self, families: list[Siblings], allowance: float) -> "Prior":
-        return replace(self, caution=empties.calibrate([(own, self.belief(own)) for own in families], allowance))
+    def cautious(self, families: list[Siblings], aim: empties.Aim) -> "Prior":
+        return replace(self, caution=empties.calibrate([(own, self.belief(own)) for own in families], aim))
 
 
 @dataclass(frozen=True, eq=False)
 class LeafModel:
-    """The prior of the totals is for leaves whose sizes nothing public gives."""
+    """The prior of the totals is for leaves whose sizes nothing public gives. If `sized`, they take them from it."""
 
     cells: Prior
-    totals: Prior | None
-    strength: float
+    totals: Prior | None = None
+    sized: bool = False
+    strength: float = 0.0
 
     @classmethod
     def read(cls, path: Path) -> "LeafModel | None":
         if (stored := json.loads(path.read_bytes())) is None:
             return None
-        return cls(Prior.from_json(stored), stored["totals"] and Prior.from_json(stored["totals"]), stored["strength"])
+        totals = stored["totals"] and Prior.from_json(stored["totals"])
+        return cls(Prior.from_json(stored), totals, stored["sized"], stored["strength"])
 
     def as_json(self) -> dict[str, Any]:
-        return self.cells.as_json() | {"totals": self.totals and self.totals.as_json(), "strength": self.strength}
+        totals = self.totals and self.totals.as_json()
+        return self.cells.as_json() | {"totals": totals, "sized": self.sized, "strength": self.strength}
 
     def summary(self, siblings: Siblings) -> Summary:
-        siblings, empty = _sized(siblings, self.totals)
+        siblings, empty = _sized(siblings, self.totals, self.sized)
         summary = self.cells.summary(siblings)
-        return summary if empty is None else empties.emptied(summary, siblings.parent, empty)
+        if empty is None:
+            return summary
+        held = empties.emptied(summary, empty)
+        return empties.refilled(held, summary, siblings.parent) if self.sized else held
 
     def aimed(self, problem: Problem, siblings: Siblings) -> Problem:
         """The problem with the posterior in place of the cells' measurements. Measured sums stay as they are."""
@@ -96,7 +102,7 @@ class LeafModel:
 
     def drawn(self, problem: Problem, siblings: Siblings, random: np.random.Generator) -> Problem:
         """The problem whose answer is a draw from the posterior, mended to keep every rule."""
-        belief = self.cells.belief(_sized(siblings, self.totals)[0])
+        belief = self.cells.belief(_sized(siblings, self.totals, self.sized)[0])
         return _retargeted(problem, *posterior.draw(siblings.observed, siblings.parent, belief, random))
 
 
@@ -143,27 +149,31 @@ def learn_model(estimation: Estimation, workers: Workers) -> None:
 
 
 def model_of(families: list[Siblings]) -> LeafModel:
-    step, totals = math.ceil(sum(siblings.units.size for siblings in families) / LEARNING_COUNTS), None
+    step, totals, sized = math.ceil(sum(siblings.units.size for siblings in families) / LEARNING_COUNTS), None, False
     if families[0].totals is not None:
         whole = [empties.totals_of(siblings) for siblings in families]
         whole = whole[:: math.ceil(sum(siblings.units.size for siblings in whole) / LEARNING_COUNTS)]
-        totals = Prior(*learn(whole)).cautious(whole, 0.0)
-    sized = [_sized(siblings, totals)[0] for siblings in families]
-    cells = Prior(*learn(sized[::step]))
-    model = LeafModel(cells.cautious(sized[::step], empties.CELL_ALLOWANCE) if totals else cells, totals, 0.0)
+        totals, sized = Prior(*learn(whole)).cautious(whole, empties.FOR_TOTALS), empties.totals_give_sizes(families)
+    resized = [_sized(siblings, totals, sized)[0] for siblings in families]
+    cells = Prior(*learn(resized[::step]))
+    model = LeafModel(cells.cautious(resized[::step], empties.FOR_CELLS) if totals else cells, totals, sized)
     posteriors = [
         (own, prior.belief(own, prior.first_features(own), cells.first).mean, model.summary(siblings))
-        for siblings, own in zip(families, sized, strict=True)
+        for siblings, own in zip(families, resized, strict=True)
     ]
     return replace(model, strength=spread.calibrate(posteriors))
 
 
-def _sized(siblings: Siblings, totals: Prior | None) -> tuple[Siblings, Bools | None]:
-    """Where the totals have a prior: the leaves with its posterior means as their units, and which are to be empty."""
+def _sized(siblings: Siblings, totals: Prior | None, sized: bool) -> tuple[Siblings, Bools | None]:
+    """Where the totals have a prior: the leaves with sizes from its posterior, and which are to be empty.
+
+    Unless they are `sized` by their totals, a leaf's size is only its chance of being inhabited.
+    """
     if totals is None:
         return siblings, None
     summary = totals.summary(empties.totals_of(siblings))
-    return replace(siblings, units=np.repeat(summary.mean + LEAST_SIZE, len(siblings.parent), 1)), summary.median == 0
+    units = np.repeat((summary.mean if sized else 1 - summary.zero) + LEAST_SIZE, len(siblings.parent), 1)
+    return replace(siblings, units=units, totals=siblings.totals if sized else None), summary.median == 0
 
 
 def _sample(job: tuple[PartitionJob, int]) -> tuple[int, list[Siblings]]:
