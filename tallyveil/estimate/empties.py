@@ -24,7 +24,7 @@ CLUMPING = 3.0
 CAUTIONS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 # Leaves are large if they hold so many standard deviations of their totals' noise, on average. They are
 # segregated if their unevenness is this share of the most.
-LARGE, SEGREGATED = 30, 0.25
+LARGE, SEGREGATED = 30, 0.12
 # A count that is to stay zero keeps this share of its variance.
 FIRM = 0.02
 
