@@ -40,8 +40,6 @@ _LEVELS = (
 )
 _FIELDS_BY_KIND = {"place": "PLACE", "town": "COUSUB", "cousub": "COUSUB", "county_subdivision": "COUSUB"}
 _CODE_WIDTH = 5
-# NAME is the one field of free text, so it carries a seeded release's mark.
-_HEADER = layout.HEADER_2020 | {"NAME": 87}
 _NEEDS_PRESET = "The P.L. 94-171 layout needs a whole release of the preset us-2020-redistricting."
 
 
@@ -189,7 +187,7 @@ def _write_files(
         for area, (record, people, units) in zip(_areas(levels, codes), figures, strict=True):
             fields = [""] * layout.HEADER_FIELDS
             for name, value in (fixed | area | {"LOGRECNO": record, "POP100": people, "HU100": units}).items():
-                fields[_HEADER[name]] = str(value)
+                fields[layout.HEADER_2020[name]] = str(value)
             header.write("|".join(fields) + "\n")
 
 

@@ -34,6 +34,7 @@ HEADER_2020 = {
     "BLOCK": 34,
     "POP100": 90,
     "HU100": 91,
+    "NAME": 87,  # the one field of free text, so it carries a seeded release's mark
 }
 HEADER_2010 = {
     "SUMLEV": slice(8, 11),

@@ -47,7 +47,9 @@ def query(
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         listed = (
-            districts.read_list(hierarchy, file, id_column, by, scratch) if file else districts.typed_list(ids or [])
+            districts.read_list(hierarchy, file, id_column, by, scratch, say)
+            if file
+            else districts.typed_list(ids or [])
         )
         rows = counting.count(
             release, districts.matched(hierarchy, release, listed), table or [], column or [], scratch

@@ -1,6 +1,6 @@
 """Read lists of leaves, and match them to a release's ids."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,7 +17,9 @@ from tallyveil.spec.hierarchy import Hierarchy
 EXAMPLES = 3
 
 
-def read_list(hierarchy: Hierarchy, path: Path, column: str | None, by: str | None, scratch: Path) -> pa.Table:
+def read_list(
+    hierarchy: Hierarchy, path: Path, column: str | None, by: str | None, scratch: Path, say: Callable[[str], None]
+) -> pa.Table:
     """The columns `geoid` and `district`. A file of one column of ids needs no header."""
     names = [column] if column else [name for name in (hierarchy.code, "geoid", hierarchy.leaf) if name]
     header = read_header(path, [*names, *filter(None, [by])], scratch=scratch)
@@ -27,12 +29,18 @@ def read_list(hierarchy: Hierarchy, path: Path, column: str | None, by: str | No
     if found is None:
         raise ConfigError(f"{path} has no column {' or '.join(dict.fromkeys(names))}. Name the ids' column with --id.")
     ids, districts = [pa.array(first, pa.string())], [pa.array([""] * len(first), pa.string())]
+    encoding = None
     for batch in read_batches(path, [found, *filter(None, [by])], scratch=scratch):
+        encoding = encoding or batch.encoding
         ids.append(_text(batch.table[found]))
         districts.append(tidy(_text(batch.table[by])) if by else pa.repeat("", len(batch.lines)))
         if by and (blank := pc.index(districts[-1], "").as_py()) >= 0:
             raise ConfigError(f"{batch.file}, line {batch.lines[blank]}: {by} is blank. Fill it in, or remove the row.")
     listed = pa.table({"geoid": pa.concat_arrays(ids), "district": pa.concat_arrays(districts)})
+    if encoding:
+        names = [name for column in listed.columns for name in column.unique().to_pylist() if not name.isascii()]
+        shown = f' A name reads "{names[0]}".' if names else ""
+        say(f"Warning: {path} is not Unicode, and was read as {encoding}.{shown} If that is wrong, save it as UTF-8.")
     spelt: dict[str, str] = {}
     for name in listed["district"].unique().to_pylist():
         if (other := spelt.setdefault(name.casefold().rstrip("."), name)) != name:

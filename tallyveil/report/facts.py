@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from tallyveil.errors import ConfigError
+from tallyveil.estimate.exact import published_exactly
 from tallyveil.estimate.solution import Solution
-from tallyveil.geography.public import TOTALS
+from tallyveil.geography.public import TOTALS, Listing
 from tallyveil.geography.tree import Tree
 from tallyveil.outputs.manifest import Manifest
 from tallyveil.privacy.accounting import noise_for
@@ -48,6 +49,9 @@ def facts_of(manifest: Manifest, subject: Subject) -> dict[str, Any]:
         return asdict(found) if found else None
 
     sections: dict[str, Callable[[], object]] = {
+        "published_exactly": lambda: published_exactly(
+            specification, solution.tree, Listing(subject.release).groupings
+        ),
         "invariants": lambda: _invariants(specification, solution.tree, subject.release),
         "movement": lambda: [asdict(row) for row in movements(specification, solution, measurements)],
         "worked_family": family,
