@@ -1,5 +1,6 @@
 """The flows behind the service's forms. They take names, never paths, and each reads the configuration afresh."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -111,7 +112,9 @@ def _served() -> Iterator[None]:
     """A run ends with the service, and tells the service's terminal what it does."""
 
     def tell(message: str) -> None:
-        print(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {flow_run.name}: {message}", flush=True)
+        # Not `print`, which Prefect stores where `log_prints` is set.
+        sys.stdout.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {flow_run.name}: {message}\n")
+        sys.stdout.flush()
 
     follow_parent()
     token = TERMINAL.set(Terminal(tell, lambda label, done, total: None))

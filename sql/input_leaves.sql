@@ -14,5 +14,5 @@ SELECT
 {% if listed %}
 FROM {{ pieces | parquet }}
 {% else %}
-FROM (SELECT * EXCLUDE (cell, n, origin), min(origin) AS origin FROM {{ pieces | parquet }} GROUP BY ALL)
+FROM (SELECT * EXCLUDE (cell, blanks, n, origin), min(origin) AS origin FROM {{ pieces | parquet }} GROUP BY ALL)
 {% endif %}

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tallyveil.errors import ConfigError, GateFailed
+from tallyveil.estimate.exact import HEADING
 from tallyveil.exports.published import Published
 from tallyveil.inputs.frames import as_arrow
 from tallyveil.options import Options
@@ -31,7 +32,7 @@ STEPS = ("prepare", "measure", "reconcile", "validate", "publish")
 class Settings(TypedDict, total=False):
     """`persons`, `units` and `areas` are tables that stand in for the input files.
 
-    `say` receives messages. Without it, warnings go to standard error.
+    `say` receives messages. Without it, those that matter go to standard error.
     """
 
     persons: pd.DataFrame | pa.Table
@@ -106,8 +107,9 @@ def open_release(config: Configuration, out: Path | str, **settings: Unpack[Sett
     estimator, solver = settings.get("estimator", Options.estimator), settings.get("solver", Options.solver)
     options = Options(estimator, solver, settings.get("replicates", Options.replicates))
     folder, loaded, say = Path(out).absolute(), _load(config, settings), settings.get("say", _show_warnings)
+    tell = settings.get("say", _show)
     with (
-        open_run(loaded, folder, settings.get("seed"), options, Workspace.open(settings.get("home")), say, say) as run,
+        open_run(loaded, folder, settings.get("seed"), options, Workspace.open(settings.get("home")), say, tell) as run,
         LocalWorkers(count) as workers,
     ):
         steps = Steps(run, folder, workers)
@@ -144,10 +146,14 @@ def read_tables(
     return frames
 
 
+def _show(message: str) -> None:
+    """Not through `print`, `warnings` or `logging`, whose handlers may store what depends on the records."""
+    sys.stderr.write(message + "\n")
+
+
 def _show_warnings(message: str) -> None:
-    """Not through `warnings` or `logging`, whose handlers may store what depends on the records."""
-    if message.startswith(("Warning", NEW_LEDGER)):
-        print(message, file=sys.stderr)
+    if message.startswith(("Warning", NEW_LEDGER, HEADING)):
+        _show(message)
 
 
 def _load(config: Configuration, settings: Settings) -> Config:

@@ -34,8 +34,9 @@ def describe_rows(checked: CheckedInput, name: str) -> str:
 def cautions(checked: CheckedInput) -> list[str]:
     notes = [note for name, reading in reversed(checked.readings.items()) for note in _reading(checked, name, reading)]
     totals = [
-        f"column {total.column}, {_lines(checked, total.origins)}: the counts are the sum of the others', so these "
-        "rows look like totals, and their people count twice. They were measured so. Correct them in a new revision."
+        f"column {total.column}, {_lines(checked, total.origins)}: the counts are the sum of the others'"
+        f"{'' if total.everywhere else ' in most places'}, so these rows look like totals, and their people count "
+        f'twice. Remove them, or if they are no totals, add "{total.name}" to `input.no_totals`.'
         for total in checked.totals
     ]
     return [*notes, *(WARNING + text for text in (*totals, *_weights(checked), *_occupancy(checked), *_kinds(checked)))]
@@ -109,7 +110,7 @@ def _occupancy(checked: CheckedInput) -> Iterator[str]:
     residence, units = specification.residence, specification.units
     if not (residence and units):
         return
-    mirrored = """SELECT count(*) > 4 AND bool_and(persons.n IS NOT DISTINCT FROM units.n) AND max(units.n) > 1
+    mirrored = """SELECT count(*) > 1 AND bool_and(persons.n IS NOT DISTINCT FROM units.n) AND max(units.n) > 1
         FROM unit_types AS units FULL JOIN person_types AS persons USING (leaf, type)"""
     if checked.database.execute(mirrored).fetchall()[0][0]:
         yield "every area has as many units as people. Its units are published exactly, and so its population is too."

@@ -223,7 +223,7 @@ def invents_area(written: pa.Array, codes: pa.Array, prefixes: list[int]) -> Boo
     largest = pc.utf8_slice_codeunits(codes, 0, prefixes[0]).dictionary_encode().indices.to_numpy()
     sizes = np.bincount(largest)
     # With two levels the parents are so few that a real area's codes can all begin like one.
-    suspect = (np.bincount(largest, doubtful) == sizes) & (sizes == 1 if len(prefixes) == 2 else True)
+    suspect = (np.bincount(largest, doubtful) == sizes) & (len(prefixes) > 2 or padded.sum() == 1)
     invented: Bools = suspect[largest]
     return invented
 

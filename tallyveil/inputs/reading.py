@@ -3,7 +3,6 @@
 import filecmp
 import hashlib
 import itertools
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +18,8 @@ from tallyveil.geography.public import write_public
 from tallyveil.geography.tree import Tree, build_tree
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.inputs.faults import EXAMPLES, InputFaults
-from tallyveil.inputs.files import exists, fold, paths_of, read_header
+from tallyveil.inputs.files import exists, fold, paths_of
+from tallyveil.inputs.kinds import kinds_of, names_the_leaves, within_levels
 from tallyveil.inputs.tally import LINES_PER_FILE, Reading, Tallier
 from tallyveil.inputs.totals import Total, find_totals
 from tallyveil.privacy.ledger import Fingerprints
@@ -31,16 +31,14 @@ from tallyveil.spec.specification import Universe
 from tallyveil.workspace import Workspace
 
 RELATIONS = {"persons": "person_types", "units": "unit_types"}
-# The names that R and pandas give to a column of row numbers.
-UNNAMED = re.compile(r"|unnamed: \d+|__index_level_\d+__|\.\.\.\d+")
 
 
 @dataclass(frozen=True)
 class CheckedInput:
     """Input that has passed every check, as the relations `leaves`, `person_types` and `unit_types`.
 
-    `within` gives the kinds that are kept apart by a level, and `declared_codes` those with a declared form. Only
-    input that was measured already can have `totals`.
+    `within` gives the kinds that are kept apart by a level, and `declared_codes` those with a declared form. The
+    `totals` are those that did not stop it.
     """
 
     config: Config
@@ -86,16 +84,19 @@ def missing_inputs(config: Config) -> list[str]:
 
 @contextmanager
 def read_input(
-    config: Config, workspace: Workspace, scratch: Path, public: bool = False, measured: bool = False
+    config: Config,
+    workspace: Workspace,
+    scratch: Path,
+    public: bool = False,
+    measured: bool = False,
+    as_in_version_1: bool = False,
 ) -> Iterator[CheckedInput]:
     """Raises `InputRefused` for any fault. With `public`, the person file is not opened.
 
     Input that was `measured` already is not refused for what only arithmetic suggests: its release must finish.
     """
     with refusing(workspace), sql.connect(scratch) as database:
-        if not public:
-            _require_own_files(config)
-        yield _check(config, database, scratch, public, measured)
+        yield _check(config, database, scratch, public, measured, as_in_version_1)
 
 
 @contextmanager
@@ -111,18 +112,25 @@ def refusing(workspace: Workspace) -> Iterator[None]:
 
 
 def _check(
-    config: Config, database: duckdb.DuckDBPyConnection, scratch: Path, public: bool, measured: bool
+    config: Config,
+    database: duckdb.DuckDBPyConnection,
+    scratch: Path,
+    public: bool,
+    measured: bool,
+    as_in_version_1: bool,
 ) -> CheckedInput:
     specification, inputs = config.specification, config.inputs
     universes = specification.universes[1:] if public else specification.universes
     hierarchy, listed = specification.hierarchy, inputs.areas is not None
     kinds, split_by = kinds_of(config, scratch)
-    within, totals = _within(config, list(kinds)), list[Total]()
-    tallier = Tallier(database, hierarchy, scratch, inputs.encoding)
+    within, totals = within_levels(config, list(kinds)), list[Total]()
+    tallier = Tallier(database, hierarchy, scratch, inputs.encoding, as_in_version_1)
     pieces = {"areas": tallier.areas(inputs.areas, kinds)} if listed else {}
     for universe in reversed(universes):
         source, defines = getattr(inputs, universe.name), universe.name == "units" and not listed
         pieces[universe.name] = tallier.records(source, universe, inputs.count, defines)
+    if "persons" in pieces and "units" in pieces:
+        _require_own_files(config, tallier.readings["persons"], tallier.readings["units"])
     # Rows that cannot be read would make the checks between rows report faults that are not there.
     if not tallier.faults:
         for universe in universes:
@@ -156,14 +164,14 @@ def _check(
             tallier.faults.add(rule, tallier.files[file], "", count, zip(lines, values, strict=True))
         for universe in (universe for universe in universes if tallier.readings[universe.name].count_column):
             totals += find_totals(database, hierarchy, universe, pieces[universe.name], _no_totals(config))
-        for total in () if measured else totals:
+        for total in (total for total in totals if total.everywhere and not measured):
             lines = [(origin % LINES_PER_FILE, total.value) for origin in total.origins]
             tallier.faults.add(
                 "subtotal_rows", tallier.files[total.origins[0] // LINES_PER_FILE], total.column, total.places, lines
             )
     if tallier.faults or not public:  # a plan with nothing to report need not wait for Great Expectations to load
         tallier.faults.judge()
-    if split_by and config.document.split_by is None and _names_the_leaves(database):
+    if split_by and config.document.split_by is None and names_the_leaves(database):
         split_by = []
     declared = {kind for kind, width in kinds.items() if width or kind in within}
     return CheckedInput(
@@ -171,13 +179,14 @@ def _check(
     )
 
 
-def _require_own_files(config: Config) -> None:
+def _require_own_files(config: Config, of_persons: Reading, of_units: Reading) -> None:
+    """One workbook or zip may hold both, as two tables."""
     persons, units = config.inputs.persons, config.inputs.units
     if isinstance(persons, Path) and isinstance(units, Path):
         same = any(filecmp.cmp(a, b, shallow=False) for a in paths_of(persons) for b in paths_of(units))
     else:
         same = isinstance(persons, pa.Table) and isinstance(units, pa.Table) and persons.equals(units)
-    if same:
+    if same and (of_persons.rows, of_persons.records) == (of_units.rows, of_units.records):
         raise ConfigError(
             "input.units is the person file, or a copy of it. The units of every area are published exactly, so its "
             "population would be too, with no protection. Give a file of dwellings, or remove [units] and give a "
@@ -194,57 +203,6 @@ def _no_totals(config: Config) -> list[str]:
     for name in (name for name in names if name not in known):
         raise unknown_name("input.no_totals", name, known)
     return names
-
-
-def _within(config: Config, kinds: list[str]) -> dict[str, int]:
-    """For the kinds whose codes are declared to repeat, the depth of the level that they repeat within."""
-    levels, named = config.specification.hierarchy.names[:-1], {fold(kind): kind for kind in kinds}
-    for kind, level in config.document.area_within.items():
-        if fold(kind) not in named:
-            raise unknown_name("area_within", kind, kinds)
-        if level not in levels:
-            raise unknown_name(f"area_within.{kind}", level, levels)
-    return {named[fold(kind)]: levels.index(level) for kind, level in config.document.area_within.items()}
-
-
-def _names_the_leaves(database: duckdb.DuckDBPyConnection) -> bool:
-    """Whether the first kind is a name or a note for each leaf. Splitting by it would leave no parents to measure."""
-    return bool(database.execute("SELECT count(DISTINCT kind0) > 0.9 * count(*) FROM leaves").fetchall()[0][0])
-
-
-def kinds_of(config: Config, scratch: Path) -> tuple[dict[str, int | None], list[str]]:
-    """The kinds of area to tabulate, each with any declared width, and those of them that split the spine."""
-    if config.inputs.areas is None:
-        return {}, []
-    specification, document = config.specification, config.document
-    hierarchy = specification.hierarchy
-    geography = [*hierarchy.columns, *([hierarchy.code] if hierarchy.code else [])]
-    kinds = document.area_kinds
-    if kinds is None:
-        header = read_header(config.inputs.areas, geography, scratch=scratch, encoding=config.inputs.encoding)
-        kinds = [name for name in map(fold, header) if not UNNAMED.fullmatch(name) and name not in map(fold, geography)]
-    for kind in kinds:
-        if [*map(fold, (*hierarchy.names, *geography, *kinds))].count(fold(kind)) > 1:
-            raise ConfigError(
-                f'input.areas: the kind of area "{kind}" has the name of a level or of another kind. '
-                "Rename the column, or list the kinds to keep as `area_kinds`."
-            )
-    named = {fold(kind): kind for kind in kinds}
-    for key, given in (("split_by", document.split_by or ()), ("area_widths", document.area_widths)):
-        for kind in given:
-            if fold(kind) not in named:
-                raise unknown_name(key, kind, kinds)
-    widths = {named[fold(kind)]: width for kind, width in document.area_widths.items()}
-    split_by = kinds[:1] if document.split_by is None else [named[fold(kind)] for kind in document.split_by]
-    # The pieces replace the leaves' parents, which can be neither the root nor an area with an exact total.
-    if hierarchy.leaf_depth - 1 in (0, specification.persons.invariant_depth):
-        if document.split_by:
-            raise ConfigError(
-                f"split_by: {hierarchy.names[-2]} is the root or has invariant totals, so it cannot be split. "
-                "Remove `split_by`; the kinds of area are still tabulated."
-            )
-        split_by = []
-    return {kind: widths.get(kind) for kind in kinds}, split_by
 
 
 def _cell_digests(universe: Universe) -> pa.Table:

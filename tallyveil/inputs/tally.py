@@ -22,6 +22,7 @@ from tallyveil.inputs.codes import (
     Column,
     blank_missing,
     invents_area,
+    matching,
     names_value,
     read_area_codes,
     read_counts,
@@ -39,6 +40,7 @@ from tallyveil.spec.specification import Universe
 # A row's `origin` packs the file's number and the line into one integer, so that min() finds the first.
 LINES_PER_FILE = 1 << 40
 COUNT_COLUMN = "count"
+BLANKS_KEPT = 62
 
 
 @dataclass
@@ -65,12 +67,17 @@ class Reading:
 
 @dataclass
 class Tallier:
-    """Pieces have `leaf`, its ancestors `level1`... where the file names them, `cell`, `n` and `origin`."""
+    """Pieces have `leaf`, its ancestors `level1`... where the file names them, `cell`, `n` and `origin`.
+
+    In counted rows, bit i of `blanks` says that attribute i was blank. With `as_in_version_1`, ids lose decimals of
+    zero and declared missing codes count as values, as they did for what that version measured.
+    """
 
     database: duckdb.DuckDBPyConnection
     hierarchy: Hierarchy
     scratch: Path
     encoding: str | None = None
+    as_in_version_1: bool = False
     faults: Faults = field(default_factory=Faults)
     files: list[str] = field(default_factory=list)
     readings: dict[str, Reading] = field(default_factory=dict)
@@ -92,6 +99,7 @@ class Tallier:
                 rows["n"] = read_counts(column.texts)[column.rows]
                 self._note("bad_count", batch, counted, rows["n"] < 0)
                 reading.count_column, reading.factor = counted, int(np.gcd.reduce(rows["n"], initial=reading.factor))
+                rows["blanks"] = _blanks(batch, universe)
                 reading.filled_rows += int(np.count_nonzero(rows["n"]))
             if not universe.allowed.all():
                 ruled_out = np.append(~universe.allowed, False)[rows["cell"]] & (rows.get("n", 1) != 0)
@@ -105,7 +113,9 @@ class Tallier:
             texts = {name: column.texts.take(tally[f"code{i}"]) for i, (name, column) in enumerate(codes.items())}
             piece = self._ids(batch, texts, tally["origin"].to_numpy())
             pieces.append(
-                self._write(universe.name, len(pieces), piece | {c: tally[c] for c in ("cell", "n", "origin")})
+                self._write(
+                    universe.name, len(pieces), piece | {c: tally[c] for c in ("cell", "blanks", "n", "origin")}
+                )
             )
             self.faults.rows[f"input.{universe.name}"] += len(tally)
             self.readings[universe.name].records += pc.sum(tally["n"]).as_py() or 0
@@ -156,6 +166,8 @@ class Tallier:
         ):
             if not isinstance(source, Path):
                 batch = replace(batch, file=f"the table of {name}")
+            if self.as_in_version_1:
+                batch = replace(batch, missing={})
             if reading.files[-1:] != [batch.file]:
                 reading.files.append(batch.file)
             reading.encoding = reading.encoding or batch.encoding
@@ -218,10 +230,12 @@ class Tallier:
     ) -> Column:
         column, digits_only = Column.of(_without_missing(batch, name)), self.hierarchy.digits_only and not is_kind
         written = texts = blank_missing(column.texts) if is_kind else column.texts
+        if self.as_in_version_1:
+            texts = tidy(texts)
         if not defines and len(self.spellings[name].codes):  # the list settles how an area is spelt
             texts = pc.coalesce(self.spellings[name].listed(tidy_id(written)), tidy(written))
         texts, broken = read_area_codes(texts, width, may_lose, digits_only)
-        if defines and name == self.hierarchy.code:
+        if defines and name == self.hierarchy.code and not self.as_in_version_1:
             broken["short_code"] = invents_area(written, texts, [level.prefix or 0 for level in self.hierarchy.levels])
         if is_kind:  # a leaf may lie in no area of a kind
             broken = {rule: which for rule, which in broken.items() if rule not in ("blank_area", "total_row")}
@@ -288,6 +302,15 @@ class Tallier:
         path = self.scratch / f"{name}-{number:05}.parquet"
         pq.write_table(pa.table(columns), path, use_dictionary=False, write_statistics=False)
         return path
+
+
+def _blanks(batch: Batch, universe: Universe) -> NDArray[np.int64]:
+    bits = np.zeros(len(batch.lines), np.int64)
+    for at, axis in enumerate(universe.domain.attributes[:BLANKS_KEPT]):
+        if axis.unknown is not None:
+            column = Column.of(batch.table[str(axis.column)])
+            bits |= matching(tidy(column.texts), "^$")[column.rows].astype(np.int64) << at
+    return bits
 
 
 def _without_missing(batch: Batch, name: str, kept: Collection[str] = ()) -> pa.ChunkedArray:

@@ -9,23 +9,29 @@ import duckdb
 
 from tallyveil import sql
 from tallyveil.inputs.faults import EXAMPLES
+from tallyveil.inputs.tally import BLANKS_KEPT
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.hierarchy import Hierarchy
 from tallyveil.spec.specification import Universe
 
 # Equal sums count as totals from this many people, and from these odds against chance. A blank needs no odds.
 FEWEST_PEOPLE, LEAST_ODDS = 20, 100
+BLANK = "-1"
 
 
 @dataclass(frozen=True)
 class Total:
-    """`name` is the attribute or the level. `column` may be shown, and `value` may be an area's id."""
+    """`name` is the attribute or the level. `column` may be shown, and `value` may be an area's id.
+
+    A sum that holds in most places but not `everywhere` may be a total with some of its parts left out.
+    """
 
     name: str
     column: str
     value: str
     places: int
     origins: list[int]
+    everywhere: bool
 
 
 @dataclass(frozen=True)
@@ -58,15 +64,16 @@ def find_totals(
         else []
     )
     found: dict[tuple[str, str], Total] = {}
-    for number, value, people, others, evidence, places, origins in rows:
+    for number, value, everywhere, people, others, evidence, places, origins in rows:
         if axis := views[number].axis:
-            value, name = axis.values[int(value)], axis.name
-            column = f'{axis.column}, the value "{value}"' + " or a blank" * (value == axis.unknown)
+            name, blank = axis.name, value == BLANK
+            value = "" if blank else axis.values[int(value)]
+            column = f"{axis.column}, " + ("where it is blank" if blank else f'the value "{value}"')
         else:
-            name, column = hierarchy.leaf, f"{hierarchy.code or hierarchy.columns[-1]}, an area"
+            name, blank, column = hierarchy.leaf, False, f"{hierarchy.code or hierarchy.columns[-1]}, an area"
         unlikely = others > 1 and evidence >= math.log(LEAST_ODDS)
-        if people >= FEWEST_PEOPLE and (unlikely or (axis and value == axis.unknown)):
-            found.setdefault((name, value), Total(name, column, value, places, origins))
+        if people >= FEWEST_PEOPLE and (unlikely or (blank and everywhere)):
+            found.setdefault((name, value), Total(name, column, value, places, origins, everywhere))
     return list(found.values())
 
 
@@ -75,8 +82,14 @@ def _views(hierarchy: Hierarchy, universe: Universe) -> Iterator[View]:
     shape = universe.domain.shape
     for at, axis in enumerate(universe.domain.attributes):
         step = math.prod(shape[at + 1 :])
-        value = f"cell // {step} % {shape[at]}"
-        yield View(value, f"leaf || ':' || (cell - {value} * {step})", axis)
+        value = position = f"cell // {step} % {shape[at]}"
+        if axis.unknown is not None and at < BLANKS_KEPT:
+            value = f"if(((blanks >> {at}) & 1) = 1, {BLANK}, {position})"
+        yield View(
+            value,
+            f"leaf || ':' || (cell - {position} * {step}) || ':' || (blanks & ~(1::BIGINT << {min(at, BLANKS_KEPT)}))",
+            axis,
+        )
         if len(shape) > 1:
             yield View(value, "leaf", axis)
     for depth in sorted({0, hierarchy.leaf_depth - 1}):

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from tallyveil.atomic import replace_folder
-from tallyveil.errors import ConfigError, MeasurementsLost, RecordsRefused
+from tallyveil.errors import ConfigError, InputRefused, MeasurementsLost, RecordsRefused
 from tallyveil.estimate.exact import announcement, published_exactly
 from tallyveil.estimate.models import require_solver
 from tallyveil.geography.public import Listing
@@ -35,17 +35,36 @@ def prepare(run: Run) -> None:
         run.say(f"Not found: {', '.join(missing)}. Going on from what was frozen when this release was charged.")
         _announce(run)
         return
+    measured = charged and run.seed is None
     try:
-        with read_input(run.config, run.workspace, scratch, measured=charged) as checked:
-            for line in (
-                *(describe_rows(checked, u.name) for u in run.config.specification.universes),
-                *cautions(checked),
-            ):
-                run.tell(line)
+        _freeze(run, scratch, measured)
+    except InputRefused as refusal:
+        if not measured:
+            raise
+        try:
+            _freeze(run, scratch, measured, as_in_version_1=True)
+        except InputRefused as second:
+            second.path.unlink()
+            raise refusal from None
+        refusal.path.unlink()
+        run.tell(
+            "Warning: an earlier version measured this input, and read it otherwise: it dropped an id's decimals of "
+            "zero, padded a short code, or counted a code that the file declares missing. This release keeps that "
+            "reading. A new period or revision is read as `tallyveil check` shows."
+        )
+    _announce(run)
+
+
+def _freeze(run: Run, scratch: Path, measured: bool, as_in_version_1: bool = False) -> None:
+    ledger, key, universes = run.ledger, run.charge.key, run.config.specification.universes
+    try:
+        with read_input(run.config, run.workspace, scratch, False, measured, as_in_version_1) as checked:
             # A seeded run may be given other records, which its earlier partitions would not fit.
             tree = checked.write_geography(scratch / "geography", ledger.cuts(key) if run.seed is None else None)
             fingerprints = checked.fingerprints(scratch / "geography")
             _admit(run, fingerprints, scratch / "geography")
+            for line in (*(describe_rows(checked, universe.name) for universe in universes), *cautions(checked)):
+                run.tell(line)
             if unmeasured := run.planned(tree) - ledger.commits(key).keys():
                 crosstabs = Crosstabs(scratch / "crosstabs")
                 checked.write_crosstabs(crosstabs, tree)
@@ -55,7 +74,6 @@ def prepare(run: Run) -> None:
         replace_folder(scratch / "geography", run.geography)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    _announce(run)
 
 
 def _announce(run: Run) -> None:

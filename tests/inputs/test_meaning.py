@@ -6,6 +6,7 @@ import pytest
 
 import tallyveil
 from tallyveil.errors import ConfigError, InputRefused
+from tallyveil.outputs.manifest import Manifest
 from tallyveil.spec.config import load_config
 
 SEXES = 'persons.attributes.sex.values = ["F", "M"]'
@@ -96,8 +97,27 @@ def test_totals_are_found_by_arithmetic(office, rows, named):
     assert f"column {named}, line" in found and "look like totals" in found
 
 
-def test_a_value_that_is_no_sum_passes(office, command):
-    assert command("check", office(TWO, persons=CELLS + "Alta,T,y,22\nAlta,T,o,16\nBerg,T,y,40\n"))[0] == 0
+def test_a_sum_in_most_places_is_warned_of_and_one_in_few_passes(office, command):
+    rows = CELLS.replace("0\n", "00\n") + "Alta,T,y,112\nAlta,T,o,{}\nBerg,T,y,221\nCova,F,y,9\nCova,T,y,10\n"
+    status, said = command("check", office(TWO, persons=rows.format(16)))
+    assert status == 0 and "in most places" in said
+    assert "passes every check" in command("check", office(TWO, persons=rows.format(17)))[1]
+
+
+def test_blank_totals_are_found_beside_real_unknowns(office):
+    keys = 'persons.attributes.sex = { values = ["F", "M"], unknown = "U" }'
+    assert "where it is blank" in reasons(
+        office(keys, persons="town,sex,count\nAlta,F,10\nAlta,M,12\nAlta,U,1\nAlta,,23\n")
+    )
+
+
+def test_what_version_1_measured_is_still_read_its_way(office):
+    config = office(levels='[{ name = "tract" }]', areas="tract\n4\n5.01\n", persons="tract,sex\n4,F\n")
+    first, said = tallyveil.release(config, config.with_name("first")), []
+    office(levels='[{ name = "tract" }]', areas="tract\n4.00\n5.01\n", persons="tract,sex\n4.00,F\n")
+    again = tallyveil.release(config, config.with_name("again"), say=said.append)
+    assert Manifest.read(again).measurements == Manifest.read(first).measurements
+    assert any("read it otherwise" in line for line in said)
 
 
 def test_totals_that_were_measured_are_only_warned_of(office):

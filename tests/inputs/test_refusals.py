@@ -99,7 +99,9 @@ def test_two_spellings_of_an_area(refused, tmp_path):
 def test_subtotals_that_would_pass_for_unknown_values(refused, command, tmp_path):
     frame = people().query("origin != ''")
     rows = pd.concat([counted(frame), counted(frame.assign(origin=""))])
-    refused(write_register(tmp_path, rows), "column origin", "or a blank", "look like totals", "`input.no_totals`")
+    refused(
+        write_register(tmp_path, rows), "column origin", "where it is blank", "look like totals", "`input.no_totals`"
+    )
     confirmed = CONFIG.replace('"people.csv"', '"people.csv"\nno_totals = ["origin"]')
     assert command("check", write_register(tmp_path, rows, config=confirmed))[0] == 0
 
