@@ -18,8 +18,9 @@ from tallyveil.drafting.guessing import Given, Guess, guess
 from tallyveil.drafting.preset import PRESET, is_preset, preset_count
 from tallyveil.errors import ConfigError
 from tallyveil.inputs.files import exists, fold, read_batches, read_header
+from tallyveil.inputs.kinds import UNNAMED
 from tallyveil.inputs.profile import Profile
-from tallyveil.inputs.reading import UNNAMED, refusing
+from tallyveil.inputs.reading import refusing
 from tallyveil.workspace import Workspace
 
 MOST_COLUMNS, BATCH_ROWS = 500, 500_000
