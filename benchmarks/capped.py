@@ -56,7 +56,10 @@ class Capped:
 
 def _serve(pipe: Connection) -> None:
     while True:
-        function, arguments = pipe.recv()
+        try:
+            function, arguments = pipe.recv()
+        except EOFError:
+            return
         try:
             pipe.send((function(*arguments), ""))
         except Exception as error:
