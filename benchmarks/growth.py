@@ -41,7 +41,9 @@ def release(children: int, shape: tuple[int, ...], mean: float, least: int, esti
     inputs, start = {"persons": persons, "areas": pd.DataFrame({"leaf": range(children)})}, time.process_time()
     with tempfile.TemporaryDirectory() as folder:
         out, home = Path(folder, "out"), Path(folder, "home")
-        with tallyveil.open_release(config, out, **inputs, seed=1, estimator=estimator, home=home) as steps:
+        with tallyveil.open_release(
+            config, out, **inputs, seed=1, estimator=estimator, home=home, say=lambda message: None
+        ) as steps:
             steps.prepare()
             steps.measure()
             measured = time.process_time()

@@ -29,7 +29,14 @@ class Case:
     truth: np.ndarray
 
     def release(self, folder):
-        return tallyveil.release(self.config, folder / "out", **self.inputs, **self.method, home=folder / "workspace")
+        return tallyveil.release(
+            self.config,
+            folder / "out",
+            **self.inputs,
+            **self.method,
+            home=folder / "workspace",
+            say=lambda message: None,
+        )
 
 
 def generate(number, people=None):
