@@ -167,6 +167,7 @@ class Tallier:
             if not isinstance(source, Path):
                 batch = replace(batch, file=f"the table of {name}")
             if self.as_in_version_1:
+                reading.missing_counted.update(batch.missing)
                 batch = replace(batch, missing={})
             if reading.files[-1:] != [batch.file]:
                 reading.files.append(batch.file)

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from tallyveil.atomic import replace_folder
-from tallyveil.errors import ConfigError, InputRefused, MeasurementsLost, RecordsRefused
+from tallyveil.errors import ConfigError, MeasurementsLost, RecordsRefused
 from tallyveil.estimate.exact import announcement, published_exactly
 from tallyveil.estimate.models import require_solver
 from tallyveil.geography.public import Listing
@@ -35,28 +35,14 @@ def prepare(run: Run) -> None:
         run.say(f"Not found: {', '.join(missing)}. Going on from what was frozen when this release was charged.")
         _announce(run)
         return
-    measured = charged and run.seed is None
-    try:
-        _freeze(run, scratch, measured)
-    except InputRefused as refusal:
-        if not measured:
-            raise
-        try:
-            _freeze(run, scratch, measured, as_in_version_1=True)
-        except InputRefused as second:
-            second.path.unlink()
-            raise refusal from None
-        refusal.path.unlink()
-        run.tell(
-            "Warning: an earlier version measured this input, and read it otherwise: it dropped an id's decimals of "
-            "zero, padded a short code, or counted a code that the file declares missing. This release keeps that "
-            "reading. A new period or revision is read as `tallyveil check` shows."
-        )
+    _freeze(run, scratch, measured=charged and run.seed is None)
     _announce(run)
 
 
-def _freeze(run: Run, scratch: Path, measured: bool, as_in_version_1: bool = False) -> None:
+def _freeze(run: Run, scratch: Path, measured: bool) -> None:
     ledger, key, universes = run.ledger, run.charge.key, run.config.specification.universes
+    # Only version 1 charged without headcounts. That public fact picks the reading, and the records never do.
+    as_in_version_1 = measured and ledger.headcounts(key) is None
     try:
         with read_input(run.config, run.workspace, scratch, False, measured, as_in_version_1) as checked:
             # A seeded run may be given other records, which its earlier partitions would not fit.
@@ -65,6 +51,12 @@ def _freeze(run: Run, scratch: Path, measured: bool, as_in_version_1: bool = Fal
             _admit(run, fingerprints, scratch / "geography")
             for line in (*(describe_rows(checked, universe.name) for universe in universes), *cautions(checked)):
                 run.tell(line)
+            if as_in_version_1 and any(own.shortened or own.missing_counted for own in checked.readings.values()):
+                run.tell(
+                    "Warning: an earlier version measured this input, and may have read it otherwise: it dropped an "
+                    "id's decimals of zero, and counted codes that a file declares missing. This release keeps that "
+                    "reading. A new period or revision is read as `tallyveil check` shows."
+                )
             if unmeasured := run.planned(tree) - ledger.commits(key).keys():
                 crosstabs = Crosstabs(scratch / "crosstabs")
                 checked.write_crosstabs(crosstabs, tree)

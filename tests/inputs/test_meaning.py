@@ -6,6 +6,7 @@ import pytest
 
 import tallyveil
 from tallyveil.errors import ConfigError, InputRefused
+from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.outputs.manifest import Manifest
 from tallyveil.spec.config import load_config
 
@@ -111,7 +112,8 @@ def test_blank_totals_are_found_beside_real_unknowns(office):
     )
 
 
-def test_what_version_1_measured_is_still_read_its_way(office):
+def test_what_version_1_measured_is_still_read_its_way(office, monkeypatch):
+    monkeypatch.setattr(Crosstabs, "headcounts", lambda *given: None)  # as version 1 charged
     config = office(levels='[{ name = "tract" }]', areas="tract\n4\n5.01\n", persons="tract,sex\n4,F\n")
     first, said = tallyveil.release(config, config.with_name("first")), []
     office(levels='[{ name = "tract" }]', areas="tract\n4.00\n5.01\n", persons="tract,sex\n4.00,F\n")
@@ -126,6 +128,13 @@ def test_totals_that_were_measured_are_only_warned_of(office):
     tallyveil.release(config, config.with_name("first"))
     tallyveil.release(office(TWO, persons=persons), config.with_name("again"), say=said.append)
     assert any("look like totals" in line for line in said)
+
+
+def test_a_fingerprint_never_picks_the_reading(office):
+    config = office(levels='[{ name = "tract" }]', areas="tract\n4\n5.01\n", persons="tract,sex\n4,F\n")
+    tallyveil.release(config, config.with_name("first"))
+    office(levels='[{ name = "tract" }]', areas="tract\n4.00\n5.01\n", persons="tract,sex\n4.00,F\n")
+    assert "have changed since" in reasons(config)
 
 
 @pytest.mark.parametrize(
