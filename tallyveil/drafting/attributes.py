@@ -6,8 +6,9 @@ import re
 import pyarrow as pa
 
 from tallyveil.drafting.names import is_age, words
-from tallyveil.inputs.codes import TOTAL_WORDS, folded, number, number_range, tidy
+from tallyveil.inputs.codes import TOTAL_WORDS, folded, number, tidy
 from tallyveil.inputs.profile import ColumnProfile
+from tallyveil.spec.ranges import closed, number_range
 from tallyveil.spec.schema import AttributeSection
 
 MOST_CATEGORIES, MOST_NUMERIC_CODES = 60, 20
@@ -55,7 +56,8 @@ def _banded(column: ColumnProfile, texts: list[str]) -> AttributeSection | None:
 def _span(text: str) -> tuple[float, float] | None:
     if (span := number_range(folded(text))) is None:
         return None
-    return -math.inf if span[0] is None else float(span[0]), math.inf if span[1] is None else float(span[1])
+    low, high = closed(span)
+    return float(low), float(high)
 
 
 def _order(text: str) -> tuple[float, str]:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from tallyveil.inputs.cautions import some
 from tallyveil.inputs.files import fold
 from tallyveil.spec.domain import unknown_name
 
@@ -22,8 +23,7 @@ def is_age(name: str) -> bool:
 
 
 def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
-    return ", ".join(names[:MOST_LISTED]) + more
+    return some(names, MOST_LISTED)
 
 
 def as_in_header(header: Iterable[str], option: str, names: Sequence[str]) -> list[str]:

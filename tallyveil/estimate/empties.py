@@ -89,7 +89,9 @@ def calibrate(families: Sequence[tuple[Siblings, Belief]], aim: Aim) -> float:
     for siblings, belief in families:
         bold = posterior.summarise(siblings.observed, siblings.parent, belief, 0.0)
         for k, caution in enumerate(CAUTIONS):
-            median = posterior.summarise(siblings.observed, siblings.parent, belief, caution).median
+            median = (
+                posterior.summarise(siblings.observed, siblings.parent, belief, caution) if caution else bold
+            ).median
             filled[k] += (bold.zero * np.minimum(median, 1)).sum()
             moved[k] += np.abs(median - bold.median).sum()
         plain += (bold.zero * np.minimum(_plain_fit(siblings.observed.value, siblings.parent), 1)).sum()

@@ -28,7 +28,7 @@ class Problem:
 
 @dataclass
 class FamilySolver:
-    """Under `auto`, `top_level` leaves the rounding to Pyomo. `share` is who solved the last family."""
+    """Under `auto`, `top_level` leaves the rounding to Pyomo."""
 
     mode: str
     pyomo_solver: str

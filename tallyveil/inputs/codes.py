@@ -16,8 +16,7 @@ from tallyveil.arrays import Bools, Ints
 from tallyveil.inputs.files import fold
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.limits import MOST_RECORDS
-from tallyveil.spec.ranges import closed
-from tallyveil.spec.ranges import number_range as number_range
+from tallyveil.spec.ranges import closed, number_range
 
 BLANK, UNKNOWN = -1, -2
 NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,18})?")
@@ -212,6 +211,8 @@ def invents_area(written: pa.Array, codes: pa.Array, prefixes: list[int]) -> Boo
 
     Unpadded, each begins like the parent of whole codes. Padded, they are all that their largest area has.
     """
+    if codes.equals(written):
+        return np.zeros(len(codes), bool)
     plain = tidy(written)
     padded = pc.less(pc.utf8_length(plain), pc.utf8_length(codes)).to_numpy(zero_copy_only=False)
     if len(prefixes) < 2 or not padded.any():
