@@ -119,16 +119,21 @@ def _margin_squares(
     first: Ints, cell: Ints, count: Floats, answer: Ints, starts: Ints, rounding: Floats, sums: Floats, weight: Floats
 ) -> tuple[Floats, Floats, Floats]:
     squares, measured, furthest = np.zeros(len(sums)), np.zeros(len(sums)), np.zeros(len(sums))
+    miss = np.zeros(sums.shape[1])
     for i in range(len(sums)):
-        miss = sums[i].copy()
-        for q in np.flatnonzero(weight[i]):
-            for e in range(first[i], first[i + 1]):
-                if answer[q, cell[e]] >= 0:
-                    miss[answer[q, cell[e]]] -= count[e]
-            for a in range(starts[q], starts[q + 1]):
-                squares[i] += weight[i, q] * max(math.fabs(miss[a]) - rounding[a], 0.0) ** 2
-                furthest[i] = max(furthest[i], math.fabs(miss[a]))
-            measured[i] += starts[q + 1] - starts[q]
+        for a in range(len(miss)):
+            miss[a] = sums[i, a]
+        for q in range(len(answer)):
+            if weight[i, q]:
+                for e in range(first[i], first[i + 1]):
+                    if answer[q, cell[e]] >= 0:
+                        miss[answer[q, cell[e]]] -= count[e]
+                total, most = squares[i], furthest[i]
+                for a in range(np.uint32(starts[q]), np.uint32(starts[q + 1])):
+                    beyond = max(math.fabs(miss[a]) - rounding[a], 0.0)
+                    total, most = total + weight[i, q] * (beyond * beyond), max(most, math.fabs(miss[a]))
+                squares[i], furthest[i] = total, most
+                measured[i] += starts[q + 1] - starts[q]
     return squares, measured, furthest
 
 
@@ -137,14 +142,19 @@ def _cell_squares(
     first: Ints, cell: Ints, count: Floats, slot: Ints, cells: Floats, weight: Floats
 ) -> tuple[Floats, Floats]:
     squares, measured, size = np.zeros(len(slot)), np.zeros(len(slot)), cells.shape[1]
+    miss = np.zeros(size)
     for i in range(len(slot)):
         for kind in range(slot.shape[1]):
-            if slot[i, kind] >= 0 and weight[slot[i, kind]] > 0:
-                miss = cells[slot[i, kind]].copy()
+            row, total = slot[i, kind], squares[i]
+            if row >= 0 and weight[row] > 0:
+                for c in range(size):
+                    miss[c] = cells[row, c]
                 for e in range(first[i], first[i + 1]):
-                    if cell[e] // size == kind:
-                        miss[cell[e] % size] -= count[e]
-                for value in miss:
-                    squares[i] += weight[slot[i, kind]] * max(math.fabs(value) - 1, 0.0) ** 2
+                    if 0 <= cell[e] - kind * size < size:
+                        miss[cell[e] - kind * size] -= count[e]
+                for c in range(size):
+                    beyond = max(math.fabs(miss[c]) - 1, 0.0)
+                    total += weight[row] * (beyond * beyond)
+                squares[i] = total
                 measured[i] += size
     return squares, measured

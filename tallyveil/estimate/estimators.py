@@ -68,8 +68,10 @@ class Bayes:
 
     def pass_up(self, job: PartitionJob, measured: Evidence) -> None:
         pooling, partition = job.pooling, job.partition
-        first = job.estimation.tree.families(partition)[0].start
-        pooling.write("sums", partition, first, pooling.sum_by_parent(partition, pooling.upward(partition, measured)))
+        first, pooled = job.estimation.tree.families(partition)[0].start, pooling.upward(partition, measured)
+        if not job.at_leaves:  # theirs would fill the disk, and take no longer to find again than to read
+            pooling.write("subtree", partition, partition.areas.start, pooled)
+        pooling.write("sums", partition, first, pooling.sum_by_parent(partition, pooled))
 
     def targets(self, job: PartitionJob, measured: Evidence) -> Evidence:
         pooling = job.pooling

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 
 from tallyveil.geography.tree import Partition, Tree
-from tallyveil.measure.files import file_name, read_answers
+from tallyveil.measure.files import file_name, stream_answers
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.budget import Query
 from tallyveil.spec.specification import Specification
@@ -85,20 +87,25 @@ def measured_evidence(universe: Universe, tree: Tree, partition: Partition, meas
     )
     if not universe.budget or not measured.any():
         return evidence
-    answers = read_answers(measurements / file_name(universe, partition))
-    rows = slice(None) if measured.all() else measured
-    for q, query in enumerate(marginals.queries):
-        if not (noisy := answers.get(query.name)):
-            continue
-        evidence.sums[rows, marginals.starts[q] : marginals.starts[q + 1]] = noisy.values.reshape(
-            len(noisy.variance), -1
-        )
-        evidence.sum_weight[rows, q] = _weights(noisy.variance)
-    if detailed := answers.get("detailed"):
-        evidence.cells[measured[area_of_slot]] = detailed.values.reshape(-1, universe.cells_per_type)
-        weight = np.zeros(len(slot))
-        weight[rows] = _weights(detailed.variance)
-        evidence.cell_weight[:] = weight[area_of_slot]
+    rows, slots = np.flatnonzero(measured), np.flatnonzero(measured[area_of_slot])
+    columns, weight = {query.name: q for q, query in enumerate(marginals.queries)}, np.zeros(len(slot))
+    for query, pieces in groupby(stream_answers(measurements / file_name(universe, partition)), attrgetter("query")):
+        done = filled = 0
+        for piece in pieces:
+            areas = rows[done : (done := done + len(piece.variance))]
+            if query == "detailed":
+                cells = piece.values.reshape(-1, universe.cells_per_type)
+                evidence.cells[slots[filled : (filled := filled + len(cells))]] = cells
+                weight[areas] = _weights(piece.variance)
+            else:
+                q = columns[query]
+                evidence.sums[areas, marginals.starts[q] : marginals.starts[q + 1]] = piece.values.reshape(
+                    len(areas), -1
+                )
+                evidence.sum_weight[areas, q] = _weights(piece.variance)
+        if done != len(rows) or filled != len(slots) * (query == "detailed"):
+            raise ValueError(f"the measurements of {query} are not those of the partition's areas")
+    evidence.cell_weight[:] = weight[area_of_slot]
     return evidence
 
 

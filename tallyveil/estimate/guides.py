@@ -21,7 +21,7 @@ from tallyveil.runtime.compiled import compiled
 from tallyveil.spec.universe import Universe
 
 # Areas with no parent are separate problems, and are fitted about this many counts at a time.
-COUNTS_AT_ONCE = 400
+COUNTS_AT_ONCE, FITS_IN_MEMORY = 400, 500
 SWEEPS = 8
 
 
@@ -40,26 +40,34 @@ def guides(job: PartitionJob, evidence: Evidence) -> Sparse | None:
     universe, partition, first = job.universe, job.partition, first_guided_depth(job.universe)
     if first is None or partition.depth < first:
         return None
-    rules, size = job.rules, universe.domain.size
-    limits, below = rules.limits(partition.depth, partition.areas), _sums_below(job)
-    step, found = max(COUNTS_AT_ONCE // size, 1), []
-    for areas in (slice(start, start + step) for start in range(0, len(partition.areas), step)):
-        is_open = universe.allowed & (limits.high[areas][:, rules.class_of_cell] > 0)
-        guide = is_open * (1.0 if below is None else below[areas].toarray())
-        _rake(guide, evidence.sums[areas], evidence.sum_weight[areas], evidence.marginals.answer)
-        if len(cells := np.flatnonzero(is_open.any(axis=0))):
-            classes = rules.class_of_cell[cells]
-            family = build_family(evidence, areas, cells, None, classes, limits[areas], guide=guide[:, cells])
-            guide[:, cells] = fit_kernel.fit(family, None).x
-        found.append(sp.csr_array(guide))
+    if (stored := job.pooling.path("own-guides", partition)).exists():
+        return sp.load_npz(stored)
+    rules, step = job.rules, max(COUNTS_AT_ONCE // universe.domain.size, 1)
+    limits, below, found = rules.limits(partition.depth, partition.areas), _sums_below(job), []
+    at_once = step * max(FITS_IN_MEMORY * COUNTS_AT_ONCE // (step * universe.domain.size), 1)
+    for first in range(0, len(partition.areas), at_once):
+        some = slice(first, first + at_once)
+        is_open = universe.allowed & (limits.high[some].take(rules.class_of_cell, axis=1) > 0)
+        tables, weight = is_open * (1.0 if below is None else below[some].toarray()), evidence.sum_weight[some]
+        _rake(tables, evidence.sums[some], weight, weight.argsort(axis=1, kind="stable"), evidence.marginals.answer)
+        starts = range(0, len(tables), step)
+        for start, cells in zip(starts, map(np.flatnonzero, np.logical_or.reduceat(is_open, starts)), strict=True):
+            if len(cells):
+                areas, guide = slice(first + start, first + start + step), tables[start : start + step]
+                classes, aim = rules.class_of_cell[cells], guide.take(cells, axis=1)
+                family = build_family(evidence, areas, cells, None, classes, limits[areas], guide=aim)
+                guide[:, cells] = fit_kernel.fit(family, None).x
+        found.append(sp.csr_array(tables))
     return sp.vstack(found, format="csr")
 
 
 def write_sums(job: PartitionJob, of_children: Sparse) -> None:
+    """The children's own guides are kept too, for their fit."""
     parents, starts = job.estimation.tree.families(job.partition)
     sums = sum_rows(of_children, np.repeat(np.arange(len(parents)), np.diff(starts)), len(parents))
-    with atomic_file(sums_path(job, job.partition)) as partial, partial.open("wb") as file:
-        sp.save_npz(file, sums, compressed=False)
+    for kind, matrix in (("own-guides", of_children), ("guides", sums)):
+        with atomic_file(job.pooling.path(kind, job.partition)) as partial, partial.open("wb") as file:
+            sp.save_npz(file, matrix, compressed=False)
 
 
 def _sums_below(job: PartitionJob) -> Sparse | None:
@@ -73,15 +81,16 @@ def _sums_below(job: PartitionJob) -> Sparse | None:
 
 
 @compiled
-def _rake(tables: Floats, sums: Floats, sum_weight: Floats, answer: Ints) -> None:
+def _rake(tables: Floats, sums: Floats, sum_weight: Floats, order: Ints, answer: Ints) -> None:
     """Scale each area's cells to its measured margins in turn, the most precise last. That keeps their odds ratios."""
-    found = np.empty(sums.shape[1])
+    found, counted = np.zeros(sums.shape[1]), np.zeros(tables.shape[1], np.uint32)
     for i in range(len(tables)):
-        for _ in range(SWEEPS):
-            for q in np.argsort(sum_weight[i], kind="mergesort"):
-                counted = np.flatnonzero((answer[q] >= 0) & (tables[i] > 0) & (sum_weight[i, q] > 0))
-                found[:] = 0
-                for c in counted:
-                    found[answer[q, c]] += tables[i, c]
-                for c in counted:
-                    tables[i, c] *= max(sums[i, answer[q, c]], 0.1) / found[answer[q, c]]
+        for turn in range(SWEEPS * order.shape[1]):
+            q, count = order[i, turn % order.shape[1]], 0
+            for c in range(len(counted) if sum_weight[i, q] > 0 else 0):
+                if answer[q, c] >= 0 and tables[i, c] > 0:
+                    counted[count], count, found[answer[q, c]] = c, count + 1, 0.0
+            for k in range(count):
+                found[answer[q, counted[k]]] += tables[i, counted[k]]
+            for k in range(count):
+                tables[i, counted[k]] *= max(sums[i, answer[q, counted[k]]], 0.1) / found[answer[q, counted[k]]]

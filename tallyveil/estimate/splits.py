@@ -12,7 +12,7 @@ from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.solve.family import build_family
 from tallyveil.estimate.solve.rounding import nesting
 from tallyveil.estimate.solve.solver import Problem
-from tallyveil.runtime.arrays import Bools, Ints, Sparse
+from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ def splits(
             yield Split(children, cells, parent, units[children])
             continue
         descendants, classes = rules.descendants(depth, partition.areas[children]), rules.class_of_cell[cells]
-        guide = None if guides is None else guides[children][:, cells].toarray()
+        guide = None if guides is None else _dense(guides, children, cells)
         family = build_family(
             evidence, children, cells, parent if depth else None, classes, limits[children], descendants, guide
         )
@@ -61,10 +61,19 @@ def splits(
         yield Split(children, cells, parent, units[children], Problem(family, first_pass, codes[:, cells]))
 
 
+def _dense(matrix: Sparse, rows: slice, columns: Ints) -> Floats:
+    """`matrix[rows][:, columns].toarray()`, which would take longer than most families' fits."""
+    starts, place = matrix.indptr[rows.start : rows.stop + 1], np.full(matrix.shape[1], len(columns))
+    entries, place[columns] = slice(starts[0], starts[-1]), np.arange(len(columns))
+    dense = np.zeros((len(starts) - 1, len(columns) + 1))
+    dense[np.arange(len(dense)).repeat(starts[1:] - starts[:-1]), place[matrix.indices[entries]]] = matrix.data[entries]
+    return dense[:, :-1]
+
+
 def assemble(job: PartitionJob, solved: list[tuple[Ints, Ints]]) -> Sparse:
     """The partition's counts, from each family's cells and its children by those cells."""
     lengths = np.concatenate([np.full(len(counts), len(cells)) for cells, counts in solved])
-    cells = np.concatenate([np.tile(cells, len(counts)) for cells, counts in solved])
+    cells = np.concatenate([cells[None].repeat(len(counts), axis=0).ravel() for cells, counts in solved])
     values = np.concatenate([counts.ravel() for _, counts in solved])
     kept = np.flatnonzero(values)
     starts = np.searchsorted(kept, np.concatenate([[0], np.cumsum(lengths)]))

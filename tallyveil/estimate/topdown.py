@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from tallyveil.estimate.aims import write_aims
 from tallyveil.estimate.closeness import strayed
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.estimators import estimator_of
+from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.occupancy import write_occupancy_bounds
 from tallyveil.estimate.prior.model import LeafModel, siblings_of
 from tallyveil.estimate.records.households import PERSONS_CHANGED, persons_changed
@@ -24,9 +26,11 @@ from tallyveil.runtime.workers import Workers
 
 # One family is audited in the first partition of each level, and in every so many after it.
 AUDIT_EVERY = 8
+# Other work on a cube's partition, done before it is solved, so that its measurements are decoded once for both.
+Alongside = Callable[[PartitionJob, Evidence], None]
 
 
-def estimate(estimation: Estimation, workers: Workers) -> dict[str, Any]:
+def estimate(estimation: Estimation, workers: Workers, alongside: Alongside | None = None) -> dict[str, Any]:
     """Fill in whatever is missing of the solution. Returns how it was solved, for `solving.json`."""
     specification, tree, solution = estimation.specification, estimation.tree, estimation.solution
     names, estimator = specification.hierarchy.names, estimator_of(estimation.options)
@@ -52,7 +56,8 @@ def estimate(estimation: Estimation, workers: Workers) -> dict[str, Any]:
             if jobs[0].at_leaves and universe.kind.has_prior:
                 prior = model = estimator.learn(estimation, workers)
             missing = [job for job in jobs if not solution.path(universe.name, job.partition).exists()]
-            workers.all(f"reconcile {universe.name}: {level}", partial(solve_partition, model=model), missing)
+            solve = partial(solve_partition, model=model, alongside=alongside)
+            workers.all(f"reconcile {universe.name}: {level}", solve, missing)
             for job in jobs:
                 record = json.loads(solution.path(universe.name, job.partition).with_suffix(".json").read_bytes())
                 shares.update(record["families"])
@@ -87,8 +92,10 @@ def pool_partition(job: PartitionJob) -> None:
         guides.write_sums(job, guides.guides(job, estimator.targets(job, measured)))
 
 
-def solve_partition(job: PartitionJob, model: LeafModel | None = None) -> None:
+def solve_partition(job: PartitionJob, model: LeafModel | None = None, alongside: Alongside | None = None) -> None:
     estimation, partition, measured = job.estimation, job.partition, job.measured()
+    if alongside:
+        alongside(job, measured)
     specification, published = estimation.specification, estimation.original is None
     name = specification.document.solver.name
     solver = FamilySolver(estimation.options.solver, name, published and partition.depth <= specification.pyomo_depth)

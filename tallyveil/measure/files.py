@@ -1,7 +1,8 @@
 """The noisy measurements as files: one for each universe, level and partition. They are public."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ SCHEMA = pa.schema(
         ("values", pa.list_(pa.field("element", pa.int64(), nullable=False))),
     ]
 )
+VALUES_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,15 +75,26 @@ def write_answers(
             same = [pa.repeat(text, len(ids)) for text in (universe, level, answer.query, mechanism)]
             values = pa.ListArray.from_arrays(answer.starts.astype(np.int32), answer.values, SCHEMA.types[-1])
             table = pa.table([*same[:2], ids, *same[2:], answer.variance, values], schema=SCHEMA)
-            writer.write_table(table, row_group_size=len(ids))
+            pieces = table.to_batches(max(VALUES_AT_ONCE * len(ids) // len(answer.values), 1))
+            writer.write_table(pa.Table.from_batches(pieces), row_group_size=len(ids))
+
+
+def stream_answers(path: Path) -> Iterator[Answers]:
+    """Each query's answers in turn, for a few areas at a time. Pieces that fit the cache are decoded twice as fast."""
+    with pq.ParquetFile(path) as file:
+        for number in range(file.num_row_groups):
+            group, head = file.metadata.row_group(number), file.read_row_group(number, ["query", "variance"], False)
+            rows = max(VALUES_AT_ONCE * group.num_rows // group.column(SCHEMA.names.index("values")).num_values, 1)
+            query, variance, done = head["query"][0].as_py(), head["variance"].to_numpy(), 0
+            for batch in file.iter_batches(rows, [number], ["values"], use_threads=False):
+                areas, lists = slice(done, done := done + len(batch)), batch["values"]
+                yield Answers(query, variance[areas], lists.values.to_numpy(), lists.offsets.to_numpy())
 
 
 def read_answers(path: Path) -> dict[str, Answers]:
     answers = {}
-    with pq.ParquetFile(path) as file:
-        for group in range(file.num_row_groups):
-            table = file.read_row_group(group, ["query", "variance", "values"], use_threads=False)
-            query, lists = table["query"][0].as_py(), table["values"].combine_chunks()
-            starts = lists.offsets.to_numpy().astype(np.int64)
-            answers[query] = Answers(query, table["variance"].to_numpy(), lists.values.to_numpy(), starts)
+    for query, pieces in groupby(stream_answers(path), lambda piece: piece.query):
+        parts = [(piece.variance, piece.values, np.diff(piece.starts)) for piece in pieces]
+        variance, values, lengths = map(np.concatenate, zip(*parts, strict=True))
+        answers[query] = Answers(query, variance, values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
     return answers

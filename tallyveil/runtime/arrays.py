@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
 Bools: TypeAlias = NDArray[np.bool_]
+Indices: TypeAlias = NDArray[np.uint32]  # unsigned, so that a kernel need not allow for counting from the end
 Sparse: TypeAlias = Any  # a scipy.sparse.csr_array; scipy ships no types
 
 

@@ -11,6 +11,7 @@ import numba
 from tallyveil.runtime.caches import private_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(function: Function) -> Function:
@@ -21,7 +22,7 @@ def compiled(function: Function) -> Function:
     The cache notices a change only in a function's own file. After changing a compiled function that another
     file calls, change that file too, or delete its `__pycache__`.
     """
-    jit = partial(numba.njit, function, nogil=True, error_model="numpy")
+    jit = partial(numba.njit, function, **OPTIONS)
     # numba raises RuntimeError if it can write to none of NUMBA_CACHE_DIR, the package and the user's home.
     with suppress(RuntimeError):
         return cast(Function, jit(cache=True))
@@ -30,3 +31,11 @@ def compiled(function: Function) -> Function:
         with suppress(RuntimeError):
             return cast(Function, jit(cache=True))
     return cast(Function, jit())
+
+
+def inner(function: Function) -> Function:
+    """For a function that only compiled ones call, and that makes no array. It is cached as part of its callers.
+
+    It has no entry from Python and counts no references, which makes it quicker to compile and to call.
+    """
+    return cast(Function, numba.njit(function, **OPTIONS, no_cpython_wrapper=True, _nrt=False))

@@ -21,6 +21,8 @@ Result = TypeVar("Result")
 # Called with what is being done, the partitions finished, and their number.
 Progress = Callable[[str, int, int], None]
 SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# A worker reuses the memory that it frees. Having the system clear it anew for every partition takes a sixth longer.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 29), "ARROW_DEFAULT_MEMORY_POOL": "system"}
 # The packages whose version can change a count or a stored file.
 COMPUTING = ("tallyveil", "numpy", "scipy", "numba", "highspy", "pyomo", "pyarrow", "duckdb")
 _ONE_JOB = threading.RLock()
@@ -72,7 +74,7 @@ class LocalWorkers(Workers):
             yield from map(function, jobs)
             return
         if self._pool is None:
-            for name, value in SINGLE_THREADED.items():
+            for name, value in (SINGLE_THREADED | KEEP_MEMORY).items():
                 os.environ.setdefault(name, value)
             self._pool = ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), follow_parent)
         try:

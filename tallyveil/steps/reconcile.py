@@ -1,6 +1,7 @@
 """Step 3: turn the measurements into consistent whole counts, and stage them as a release's files."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -8,7 +9,7 @@ from tallyveil.estimate.estimators import estimator_of
 from tallyveil.estimate.replicates import run_replicates
 from tallyveil.estimate.topdown import estimate
 from tallyveil.geography.public import FOLDERS, NAMES, PublicFolder
-from tallyveil.outputs.estimates import write_estimates
+from tallyveil.outputs.estimates import write_alongside, write_estimates
 from tallyveil.outputs.intervals import write_intervals
 from tallyveil.outputs.layout import EARLIER, SOLVING
 from tallyveil.outputs.seeded import mark_files
@@ -34,7 +35,8 @@ def reconcile(candidate: Candidate, workers: Workers) -> None:
     unbiased = estimator_of(candidate.options).gives_unbiased_estimates and bool(specification.estimated_tables())
     folders = ["estimates"] * unbiased + ["intervals", "replicates"] * bool(candidate.options.replicates)
     folders += [NAMES] * PublicFolder(candidate.geography).names.exists()
-    write_json(release.path / SOLVING, estimate(estimation, workers) | {"folders": folders})
+    alongside = partial(write_alongside, release) if unbiased else None
+    write_json(release.path / SOLVING, estimate(estimation, workers, alongside) | {"folders": folders})
     if unbiased:
         write_estimates(estimation, release, workers)
     sources = [path for name in (*FOLDERS, NAMES) for path in sorted((candidate.geography / name).glob("*.parquet"))]
@@ -58,5 +60,5 @@ def _in_groups(files: list[Item]) -> list[list[Item]]:
 
 def _copy(pairs: list[tuple[Path, Path]]) -> None:
     for source, target in pairs:
-        with atomic_file(target) as partial:
-            shutil.copyfile(source, partial)
+        with atomic_file(target) as hidden:
+            shutil.copyfile(source, hidden)

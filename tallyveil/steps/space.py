@@ -81,8 +81,9 @@ def space_needed(specification: Specification, geography: Path, options: Options
                 components, size, _ = basis_of(universe).shape
                 covariances = components * np.sum((types * size / universe.types) ** 2)
                 pooling += 8 * types.sum() * universe.cells_per_type + ENTRY_BYTES * covariances
-    # The release pools up and down. A rerun under way has measurements and pools up; a finished one keeps its counts.
-    rerunning = min(reruns, workers) * (measurements + pooling) + reruns * (counts + leaf_entries * ENTRY_BYTES)
+    # Pooling stores twice on the way up, and once on the way down. A rerun under way has measurements and pools up;
+    # a finished one keeps its counts.
+    rerunning = min(reruns, workers) * (measurements + 2 * pooling) + reruns * (counts + leaf_entries * ENTRY_BYTES)
     return Space(
         {
             "measurements": measurements,
@@ -90,7 +91,7 @@ def space_needed(specification: Specification, geography: Path, options: Options
             "tables": tables + REPORT_BYTES,
             "intervals": INTERVALS_PER_TABLE * tables * bool(reruns),
             "replicates": reruns * leaf_entries * REPLICATE_ENTRY_BYTES,
-            "scratch": counts + 2 * pooling + all_entries * ROW_BYTES + rerunning,
+            "scratch": counts + 3 * pooling + all_entries * ROW_BYTES + rerunning,
         }
     )
 

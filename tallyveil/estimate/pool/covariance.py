@@ -17,7 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from tallyveil.estimate.evidence import marginals_of
-from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse
+from tallyveil.runtime.arrays import Bools, Floats, Indices, Ints, Sparse
 from tallyveil.runtime.compiled import compiled
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
@@ -64,6 +64,11 @@ class Basis:
             component = (component[:, None] + ((np.arange(length) > 0) << bit)).ravel()
         return component
 
+    @cached_property
+    def _runs(self) -> Indices:
+        """Where each run of coordinates of one component starts, and the last one ends."""
+        return np.flatnonzero(np.diff(self.component, prepend=-1, append=-1)).astype(np.uint32)
+
     @property
     def shape(self) -> tuple[int, int, int]:
         return 1 << len(self.lengths), self.size, self.size
@@ -108,7 +113,9 @@ class Basis:
     def times(self, matrices: Floats, which: Ints, slot: Ints, rotated: Floats) -> Floats:
         """Each area's estimate times `matrices[which[area]]`."""
         vectors = rotated.reshape(len(rotated), self.size // self.universe.types, len(self.component))
-        return _times(np.ascontiguousarray(matrices), which, slot, self.component, vectors).reshape(rotated.shape)
+        return _times(np.ascontiguousarray(matrices), which, slot, self.component, self._runs, vectors).reshape(
+            rotated.shape
+        )
 
     def precision(self, weights: Floats) -> Floats:
         """From areas by weights (inverse variances, in the order of `grams`)."""
@@ -140,10 +147,10 @@ class Basis:
             filled[:, 0] += scale[:, 0] / self.size**2 * (summed[:, None] == summed) * free[:, None] * free[:, :, None]
         return np.linalg.inv(filled).astype(np.float64, copy=False)
 
-    def line_variances(self, covariance: Floats, table: Table) -> Floats:
-        """Areas by the table's lines."""
-        flat = covariance.reshape(len(covariance), -1)
-        variances: Floats = np.maximum(flat @ _line_forms(self, table), 0)
+    def line_variances(self, covariance: Floats | Sparse, table: Table) -> Floats:
+        """Areas by the table's lines. Flattened and sparse covariances are quicker where areas lack most types."""
+        product = covariance.reshape(covariance.shape[0], -1) @ _line_forms(self, table)
+        variances: Floats = np.maximum(product.toarray() if sp.issparse(product) else product, 0)
         return variances
 
 
@@ -171,11 +178,20 @@ def measured(covariance: Floats, precision: Floats) -> Floats:
 
 def measured_root(covariance: Floats, precision: Floats) -> Floats:
     """S such that S S' is `measured`. It is slower, and keeps its digits where diffuse and known directions mix."""
-    prior, gain = _root(covariance), _root(precision)
+    first, which = _alike(covariance, precision)
+    of_precision, same = _alike(precision[first])
+    prior, gain = _root(covariance[first]), _root(precision[first[of_precision]])[same]
     identity = np.broadcast_to(np.eye(prior.shape[-1]), prior.shape)
     upper = np.linalg.qr(np.concatenate([identity, gain.swapaxes(-1, -2) @ prior], axis=-2), mode="r")
-    root: Floats = prior @ np.linalg.inv(upper)
+    root: Floats = (prior @ np.linalg.inv(upper))[which]
     return root
+
+
+def _alike(*arrays: Floats) -> tuple[Ints, Ints]:
+    """The first of each set of areas that are equal in every array, and each area's set. Most areas have a twin."""
+    firsts: dict[tuple[bytes, ...], int] = {}
+    first = [firsts.setdefault(tuple(array[i].tobytes() for array in arrays), i) for i in range(len(arrays[0]))]
+    return np.unique(first, return_inverse=True)
 
 
 def total_known(covariance: Floats) -> Floats:
@@ -255,16 +271,16 @@ def _reflect(values: Floats) -> None:
 
 
 @compiled
-def _times(matrices: Floats, which: Ints, slot: Ints, component: Ints, vectors: Floats) -> Floats:
-    result, inner = np.zeros_like(vectors), vectors.shape[1]
+def _times(matrices: Floats, which: Ints, slot: Ints, component: Ints, runs: Indices, vectors: Floats) -> Floats:
+    result, inner = np.zeros(vectors.shape), vectors.shape[1]
     for area in range(len(slot)):
-        matrix = matrices[which[area]]
         for k in range(slot.shape[1]):
             for other in range(slot.shape[1] if slot[area, k] >= 0 else 0):
-                for a in range(inner if slot[area, other] >= 0 else 0):
+                into, source = slot[area, k], slot[area, other]
+                for a in range(inner if source >= 0 else 0):
                     for b in range(inner):
-                        into, source = result[slot[area, k], a], vectors[slot[area, other], b]
-                        entry = matrix[:, k * inner + a, other * inner + b]
-                        for j in range(len(component)):
-                            into[j] += entry[component[j]] * source[j]
+                        for run in range(len(runs) - 1):
+                            entry = matrices[which[area], component[runs[run]], k * inner + a, other * inner + b]
+                            for j in range(runs[run], runs[run + 1]):
+                                result[into, a, j] += entry * vectors[source, b, j]
     return result

@@ -46,7 +46,7 @@ class Estimates:
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
-    """`folder` keeps each partition's sums by parent, and the final estimates above the leaves."""
+    """`folder` keeps each partition's sums by parent and, above the leaves, its estimates on the way up and down."""
 
     specification: Specification
     universe: Universe
@@ -62,6 +62,8 @@ class Pooling:
 
     def upward(self, partition: Partition, evidence: Evidence) -> Estimates:
         """Each area's estimate from its own subtree. The level below must have been summed."""
+        if (stored := self.path("subtree", partition)).exists():
+            return self._read([stored], partition.areas, evidence.slot)
         basis, depth, slot = self.basis, partition.depth, evidence.slot
         measured_weights = np.column_stack([evidence.sum_weight, np.zeros(slot.shape)])
         measured_weights[:, -slot.shape[1] :][slot >= 0] = evidence.cell_weight
@@ -237,14 +239,14 @@ def _weighted_answers(
         for kind in range(slot.shape[1]):
             row = slot[area, kind]
             if row >= 0:
-                into, values = result[row], sums[area]
                 for c in range(size):
-                    into[c] = cell_weight[row] * cells[row, c]
+                    result[row, c] = cell_weight[row] * cells[row, c]
                 for q in range(len(answer)):
-                    answer_of_cell, weight = answer[q, kind * size : (kind + 1) * size], sum_weight[area, q]
+                    weight, first = sum_weight[area, q], np.uint64(kind * size)
                     for c in range(size):
-                        if answer_of_cell[c] >= 0:
-                            into[c] += weight * values[np.uint64(answer_of_cell[c])]
+                        at = answer[q, first + np.uint64(c)]
+                        if at >= 0:
+                            result[np.uint64(row), c] += weight * sums[area, np.uint64(at)]
     return result
 
 

@@ -123,13 +123,14 @@ def siblings_of(specification: Specification, split: Split, evidence: Evidence) 
     if not residence and family.limits.total is None:
         answer = evidence.marginals.answer[:, split.cells]
         totals = empties.measured_totals(observed, parent, evidence, split.children, answer)
+    kinds = _kinds(universe)[split.cells]
     return Siblings(
         observed,
         parent,
         sizes,
         (residence.least[types] > 0).astype(float) if residence else np.zeros(len(types)),
         regression.groupings(universe).take(split.cells, axis=1),
-        np.unique(_kinds(universe)[split.cells], return_inverse=True)[1],
+        (np.bincount(kinds) > 0).cumsum()[kinds] - 1,
         totals,
         regression.NEVER_EMPTY if residence else regression.OFTEN_EMPTY,
     )

@@ -94,8 +94,8 @@ def belief(siblings: Siblings, features: Floats, stage: Stage) -> Belief:
 @compiled
 def log_linear(features: Floats, coefficients: Floats, bounds: tuple[float, float]) -> Floats:
     n, m, _ = features.shape
-    values = np.empty((n, m))
-    for i in range(n):
+    values = np.zeros((n, m))
+    for i in range(n if bounds[1] > 0 else 0):
         for c in range(m):
             log = 0.0
             for f in range(SHAPE_FEATURES):

@@ -1,13 +1,14 @@
 """One family's problem: split a parent's cells among its children, as near as possible to the evidence."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.solve.limits import Descendants, Limits
-from tallyveil.runtime.arrays import Bools, Floats, Ints
-from tallyveil.runtime.compiled import compiled
+from tallyveil.runtime.arrays import Bools, Floats, Indices, Ints
+from tallyveil.runtime.compiled import compiled, inner
 
 # A cell with no weight is tied to its last value by this share of its child's lightest weight, and the fit is
 # repeated until it stops moving. The tether then pulls no more, so it only chooses among equally good fits.
@@ -48,20 +49,16 @@ class Family:
     @property
     def open(self) -> Bools:
         """Which children can have anybody in which cells."""
-        return self.limits.high[:, self.classes] > 0
+        return (self.limits.high > 0)[:, self.classes]
 
     @property
     def heaviest(self) -> float:
-        return float(max(self.weight.max(), self.sum_weight.max(initial=0))) or 1.0
+        return tethers(self.weight, self.sum_weight, self.classes, self.limits.high)[0]
 
     @property
     def tether(self) -> Floats:
         """The weight that ties each cell to its last value: zero where it has one of its own."""
-        if self.weight.all():
-            return np.zeros_like(self.weight)
-        weights = np.hstack([self.weight, self.sum_weight])
-        lightest = np.where(weights > 0, weights, self.heaviest).min(axis=1, keepdims=True)
-        return np.where((self.weight == 0) & self.open, TETHER * lightest, 0.0)
+        return tethers(self.weight, self.sum_weight, self.classes, self.limits.high)[1]
 
     def sums(self, x: Floats) -> Floats:
         return np.add.reduceat(x[:, self.members], self.starts[:-1], axis=1) if len(self.members) else x[:, :0]
@@ -73,10 +70,9 @@ class Family:
     def violation(self, x: Floats | Ints, totals: Floats | Ints | None = None) -> float:
         """By how much x breaks the worst-kept constraint, with these totals held if there are none invariant."""
         held = totals if self.limits.total is None else self.limits.total
-        none = np.zeros(0)
-        arrays = (x, none if self.parent is None else self.parent, none if held is None else held)
-        values, parent, wanted = (np.asarray(array, np.float64) for array in arrays)
-        return float(_violation(values, parent, self.classes, self.limits.low, self.limits.high, wanted))
+        parent, wanted = (np.array(() if array is None else array, np.float64) for array in (self.parent, held))
+        values = np.ascontiguousarray(x, np.float64)
+        return violation(values, parent, wanted, self.classes, self.limits.low, self.limits.high)
 
     def of_totals(self, target: Floats, weight: Floats) -> "Family":
         """The first pass: fit the children's totals alone. Each class is then a single cell."""
@@ -87,7 +83,7 @@ class Family:
         sums = np.array(target).reshape(-1, 1), np.array(weight).reshape(-1, 1)
         shares = (self.limits.high[:, classes] > 0) * (1.0 if parent is None else parent)
         start = shares * np.maximum(sums[0], 0) / np.maximum(shares.sum(axis=1, keepdims=True), 1)
-        return Family(parent, classes, start, nothing, starts, members, *sums, self.limits)
+        return Family(parent, classes, start.copy(), nothing, starts, members, *sums, self.limits)
 
 
 def build_family(
@@ -103,15 +99,15 @@ def build_family(
     """The problem for some consecutive areas of a partition, over the given cells. `guide` settles its ties."""
     starts, members, terms = _merge_sums(evidence.marginals.answer, cells, evidence.sums.shape[1])
     of_children = evidence.sums[children], evidence.sum_weight[children], evidence.slot[children]
-    target, weight = _gather(*of_children, evidence.cells, evidence.cell_weight, cells, terms, len(starts) - 1)
-    m = len(cells)
-    of_cells = target[:, :m].copy() if guide is None else np.where(weight[:, :m] > 0, target[:, :m], guide)
-    of_sums = target[:, m:].copy(), weight[:, m:].copy()
-    return Family(parent, classes, of_cells, weight[:, :m].copy(), starts, members, *of_sums, limits, descendants)
+    detail = evidence.cells, evidence.cell_weight
+    target, weight, sum_target, sum_weight = _gather(*of_children, *detail, cells, terms, len(starts) - 1)
+    if guide is not None:
+        target = np.where(weight > 0, target, guide)
+    return Family(parent, classes, target, weight, starts, members, sum_target, sum_weight, limits, descendants)
 
 
 @compiled
-def _merge_sums(answer: Ints, cells: Ints, answers: int) -> tuple[Ints, Ints, Ints]:
+def _merge_sums(answer: Ints, cells: Ints, answers: int) -> tuple[Ints, Ints, Indices]:
     """The distinct sums that the queries make of these cells.
 
     Each term is (query, answer, column): the column is a cell where the answer covers just one, else
@@ -119,7 +115,7 @@ def _merge_sums(answer: Ints, cells: Ints, answers: int) -> tuple[Ints, Ints, In
     """
     m = len(cells)
     size, head, after = np.zeros(answers, np.int64), np.full(answers, -1), np.empty(m, np.int64)
-    terms, count = np.empty((min(answers, len(answer) * m), 3), np.int64), 0
+    terms, count = np.empty((min(answers, len(answer) * m), 3), np.uint32), 0
     starts, members, sums = np.zeros(len(terms) + 1, np.int64), np.empty(len(answer) * m, np.int64), 0
     latest, earlier = np.full(m, -1), np.empty(len(terms), np.int64)  # the sums that start at each cell
     for q in range(len(answer)):
@@ -148,13 +144,16 @@ def _merge_sums(answer: Ints, cells: Ints, answers: int) -> tuple[Ints, Ints, In
                 column = m + s
             terms[count, 0], terms[count, 1], terms[count, 2] = q, a, column
             count += 1
-    return starts[: sums + 1].copy(), members[: starts[sums]].copy(), terms[:count]
+    return starts[: sums + 1], members[: starts[sums]], terms[:count]
 
 
-@compiled
+@inner
 def _find_sum(cells: Ints, candidate: int, earlier: Ints, starts: Ints, members: Ints) -> int:
     while candidate >= 0:
-        if np.array_equal(members[starts[candidate] : starts[candidate + 1]], cells):
+        same = starts[candidate + 1] - starts[candidate] == len(cells)
+        for k in range(len(cells) if same else 0):
+            same &= members[starts[candidate] + k] == cells[k]
+        if same:
             break
         candidate = earlier[candidate]
     return candidate
@@ -168,40 +167,67 @@ def _gather(
     detail: Floats,
     detail_weight: Floats,
     cells: Ints,
-    terms: Ints,
+    terms: Indices,
     sum_count: int,
-) -> tuple[Floats, Floats]:
-    """For each child and column, the weighted mean of the measurements of it, and their total weight."""
-    target = np.zeros((len(slot), len(cells) + sum_count))
-    weight = np.zeros_like(target)
-    types, within = cells // detail.shape[1], cells % detail.shape[1]
-    for i in range(len(slot)):
-        for c in range(len(cells)):
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """For each child's cells, and then its sums: the weighted mean of their measurements, and their total weight."""
+    n, m = len(slot), len(cells)
+    target, weight = np.zeros((n, m)), np.zeros((n, m))
+    of_sums, weight_of_sums = np.zeros((n, sum_count)), np.zeros((n, sum_count))
+    types, within, totals = np.zeros(m, np.uint32), np.zeros(m, np.uint32), np.zeros((m + sum_count, 2))
+    for c in range(m):
+        types[c], within[c] = divmod(cells[c], detail.shape[1])
+    for i in range(n):
+        for c in range(m):
             row = slot[i, types[c]]
             if row >= 0:
-                weight[i, c] = detail_weight[row]
-                target[i, c] = detail_weight[row] * detail[row, within[c]]
+                totals[c, 0], totals[c, 1] = detail_weight[row] * detail[row, within[c]], detail_weight[row]
         for t in range(len(terms)):
-            weight[i, terms[t, 2]] += sum_weight[i, terms[t, 0]]
-            target[i, terms[t, 2]] += sum_weight[i, terms[t, 0]] * sums[i, terms[t, 1]]
-        for column in range(target.shape[1]):
-            if weight[i, column] > 0:
-                target[i, column] /= weight[i, column]
-    return target, weight
+            totals[terms[t, 2], 0] += sum_weight[i, terms[t, 0]] * sums[i, terms[t, 1]]
+            totals[terms[t, 2], 1] += sum_weight[i, terms[t, 0]]
+        for column in range(m + sum_count):
+            total, weighs = totals[column, 0], totals[column, 1]
+            mean, totals[column, 0], totals[column, 1] = total / weighs if weighs > 0 else total, 0.0, 0.0
+            if column < m:
+                target[i, column], weight[i, column] = mean, weighs
+            else:
+                of_sums[i, column - m], weight_of_sums[i, column - m] = mean, weighs
+    return target, weight, of_sums, weight_of_sums
 
 
 @compiled
-def _violation(x: Floats, parent: Floats, classes: Ints, low: Ints, high: Ints, totals: Floats) -> float:
-    worst = max(0.0, -x.min()) if np.isfinite(x).all() else np.inf
-    if len(parent):
-        worst = max(worst, np.abs(x.sum(axis=0) - parent).max())
-    by_class = np.empty(low.shape[1])
+def tethers(weight: Floats, sum_weight: Floats, classes: Ints, high: Ints) -> tuple[float, Floats]:
+    """The heaviest weight, or 1 if there is none, and each cell's tether."""
+    heaviest, lightest, tether = 0.0, np.zeros(len(weight)), np.zeros(weight.shape)
+    for i in range(len(weight)):
+        lightest[i] = np.inf
+        for weights in (weight, sum_weight):
+            for k in range(weights.shape[1]):
+                heaviest = max(heaviest, weights[i, k])
+                lightest[i] = min(lightest[i], weights[i, k] if weights[i, k] > 0 else np.inf)
+    heaviest = heaviest or 1.0
+    for i in range(len(weight)):
+        for c in range(len(classes)):
+            if weight[i, c] == 0 and high[i, classes[c]] > 0:
+                tether[i, c] = TETHER * min(lightest[i], heaviest)
+    return heaviest, tether
+
+
+@compiled
+def violation(x: Floats, parent: Floats, totals: Floats, classes: Ints, low: Ints, high: Ints) -> float:
+    """See `Family.violation`. With no parent, or no totals to hold, those are empty."""
+    worst, by_cell, by_class = 0.0, np.zeros(len(classes)), np.zeros(low.shape[1])
     for i in range(len(x)):
-        by_class[:] = 0
-        for c, k in enumerate(classes):
-            by_class[k] += x[i, c]
+        for c in range(len(classes)):
+            worst = max(worst, -x[i, c] if math.isfinite(x[i, c]) else np.inf)
+            by_cell[c] += x[i, c]
+            by_class[classes[c]] += x[i, c]
+        total = 0.0
         for k in range(len(by_class)):
             worst = max(worst, low[i, k] - by_class[k], by_class[k] - high[i, k])
+            total, by_class[k] = total + by_class[k], 0.0
         if len(totals):
-            worst = max(worst, abs(by_class.sum() - totals[i]))
+            worst = max(worst, abs(total - totals[i]))
+    for c in range(len(parent)):
+        worst = max(worst, abs(by_cell[c] - parent[c]))
     return worst

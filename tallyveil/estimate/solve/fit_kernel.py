@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallyveil.estimate.solve.dual_ascent import Rows, ascend
-from tallyveil.estimate.solve.family import MOST_TETHERS, Family
+from tallyveil.estimate.solve.dual_ascent import Rows, ascend, room_for
+from tallyveil.estimate.solve.family import MOST_TETHERS, Family, tethers, violation
 from tallyveil.runtime.arrays import Bools, Floats, Ints
-from tallyveil.runtime.compiled import compiled
+from tallyveil.runtime.compiled import compiled, inner
 
 # The largest duality gap accepted, relative to the objective (or to the heaviest weight, if that is more).
 GAP = 1e-7
@@ -28,88 +28,127 @@ class Cuts(NamedTuple):
     least: Floats
 
 
+class Rules(NamedTuple):
+    """A family's constraints. With no parent, or no totals to hold, those are empty."""
+
+    parent: Floats
+    totals: Floats
+    classes: Ints
+    low: Ints
+    high: Ints
+
+
+NONE = np.zeros(0)
+NO_CUTS = np.zeros(0, np.int64), np.zeros((0, 0), bool), NONE
+
+
 def fit(family: Family, totals: Floats | None) -> Fit:
     """The family's descendants count only through its cuts."""
-    limits, none, heaviest = family.limits, np.zeros(0), family.heaviest
-    held = limits.total if limits.total is not None else totals if totals is not None else none
-    parent = none if family.parent is None else family.parent
-    cuts = Cuts(
-        np.array([cut.child for cut in family.cuts], np.int64),
-        np.array([cut.classes for cut in family.cuts], bool).reshape(-1, limits.low.shape[1]),
-        np.array([cut.least for cut in family.cuts], float),
-    )
-    rules = parent.astype(np.float64), held.astype(np.float64), family.classes, limits.low, limits.high, cuts
-    rows = _rows(*rules, family.starts, family.members, family.sum_target, family.sum_weight / heaviest)
-    is_open = family.open
-    target, weight = np.where(is_open, family.target, 0.0), np.where(is_open, family.weight / heaviest, 1.0)
-    cells = target.ravel(), weight.ravel(), family.tether.ravel() / heaviest
-    for firmness in (0.0, 1.0):
-        x, certified = _fit(rows, *cells, firmness, not family.weight.any())
-        if certified and family.violation(x.reshape(target.shape), totals) < 1e-2:
-            return Fit(x.reshape(target.shape), True)
-    return Fit(x.reshape(target.shape), False)
+    limits, cuts = family.limits, NO_CUTS
+    held = limits.total if limits.total is not None else totals if totals is not None else NONE
+    parent = NONE if family.parent is None else family.parent
+    if family.cuts:
+        cuts = (
+            np.array([cut.child for cut in family.cuts], np.int64),
+            np.array([cut.classes for cut in family.cuts], bool),
+            np.array([cut.least for cut in family.cuts], float),
+        )
+    rules = parent.astype(np.float64), held.astype(np.float64), family.classes, limits.low, limits.high
+    sums = family.starts, family.members, family.sum_target, family.sum_weight
+    return Fit(*_fit(rules, cuts, sums, family.target, family.weight))
 
 
 @compiled
 def _fit(
-    rows: Rows, target: Floats, weight: Floats, tether: Floats, firmness: float, exact: bool
+    given: tuple[Floats, Floats, Ints, Ints, Ints],
+    cuts: tuple[Ints, Bools, Floats],
+    sums: tuple[Ints, Ints, Floats, Floats],
+    targets: Floats,
+    weights: Floats,
 ) -> tuple[Floats, bool]:
-    """The proximal point method: each round adds tether x (x - the last x)^2 to the objective.
-
-    `firmness` adds to every tether until it falls under the weights. The rounds then start near the optimum.
-    """
-    size = max(np.abs(target).max(), np.abs(rows.low).max() if len(rows.low) else 0.0)
-    # A first pass's totals become constraints of the second, so they are found the more exactly.
-    tolerance = 1e-10 + 2e-14 * size if exact else 2e-8 + 2e-13 * size
-    x, price, lightest, failures = np.maximum(target, 0.0), np.zeros(len(rows.low)), (weight + tether).min(), 0
-    for _ in range(MOST_TETHERS):
-        last, tie = x, tether + firmness
-        spread = 1 / (weight + tie)
-        centre = target + tie * spread * (last - target)
-        x, gap = ascend(rows, centre, spread, price, tolerance)
-        if gap == np.inf:
-            failures += 1
-            if firmness == 0 or failures > 3:
-                return (last if firmness else x), False
-        elif firmness == 0 and (np.abs(x - last) * (tether > 0)).max() <= 100 * tolerance:
-            objective = ((x - centre) ** 2 / spread).sum() / 2 + (rows.slack * price**2).sum() / 2
-            return x, gap <= GAP * max(objective, 1.0) + 1e-14 * size * np.abs(price).sum()
-        firmness = firmness * LOOSENING if firmness > lightest else 0.0
+    """Plain tuples come in, as Python passes them several times faster. Entry i * m + c is child i's cell c."""
+    rules, (n, m), exact = Rules(*given), targets.shape, True
+    heaviest, ties = tethers(weights, sums[3], rules.classes, rules.high)
+    target, weight, tether, is_open = np.zeros(n * m), np.zeros(n * m), np.zeros(n * m), np.zeros(n * m, np.bool_)
+    for i in range(n):
+        for c in range(m):
+            e, exact = i * m + c, exact and weights[i, c] == 0
+            is_open[e], tether[e] = rules.high[i, rules.classes[c]] > 0, ties[i, c] / heaviest
+            target[e], weight[e] = (targets[i, c], weights[i, c] / heaviest) if is_open[e] else (0.0, 1.0)
+    rows, x = _rows(rules, Cuts(*cuts), sums, heaviest, is_open), np.zeros((n, m))
+    for firmness in (0.0, 1.0):
+        if _proximal(rows, target, weight, tether, firmness, exact, x.reshape(n * m)) and violation(x, *given) < 1e-2:
+            return x, True
     return x, False
 
 
 @compiled
-def _rows(
-    parent: Floats,
-    totals: Floats,
-    classes: Ints,
-    low: Ints,
-    high: Ints,
-    cuts: Cuts,
-    starts: Ints,
-    members: Ints,
-    sum_target: Floats,
-    sum_weight: Floats,
-) -> Rows:
-    """Every measured sum and constraint, over the open entries. Entry i * m + c is child i's cell c."""
-    (n, kinds), m, sums = low.shape, len(classes), len(starts) - 1
-    most = n * (sums + kinds + 1) + m + len(cuts.least)
+def _proximal(
+    rows: Rows, target: Floats, weight: Floats, tether: Floats, firmness: float, exact: bool, x: Floats
+) -> bool:
+    """The proximal point method: each round adds tether x (x - the last x)^2 to the objective. It fills in `x`.
+
+    `firmness` adds to every tether until it falls under the weights. The rounds then start near the optimum.
+    """
+    room, price, spread, centre = room_for(rows, len(x)), np.zeros(len(rows.low)), np.zeros(len(x)), np.zeros(len(x))
+    size, lightest, failures = 0.0, np.inf, 0
+    for e in range(len(x)):
+        x[e], size, lightest = max(target[e], 0.0), max(size, abs(target[e])), min(lightest, weight[e] + tether[e])
+    for low in rows.low:
+        size = max(size, abs(low))
+    # A first pass's totals become constraints of the second, so they are found the more exactly.
+    tolerance = 1e-10 + 2e-14 * size if exact else 2e-8 + 2e-13 * size
+    for _ in range(MOST_TETHERS):
+        for e in range(len(x)):
+            spread[e] = 1 / (weight[e] + (tether[e] + firmness))
+            centre[e] = target[e] + (tether[e] + firmness) * spread[e] * (x[e] - target[e])
+        gap, moved = ascend(rows, room, centre, spread, price, tolerance), 0.0
+        failures += gap == np.inf
+        if firmness and failures > 3:
+            return False
+        for e in range(len(x)):
+            moved = max(moved, abs(max(room.u[e], 0.0) - x[e]) * (tether[e] > 0))
+            x[e] = max(room.u[e], 0.0)
+        if firmness == 0 and (gap == np.inf or moved <= 100 * tolerance):
+            return gap <= _largest_gap(rows, x, centre, spread, price, size) < np.inf
+        firmness = firmness * LOOSENING if firmness > lightest else 0.0
+    return False
+
+
+@inner
+def _largest_gap(rows: Rows, x: Floats, centre: Floats, spread: Floats, price: Floats, size: float) -> float:
+    of_cells = of_sums = prices = 0.0
+    for e in range(len(x)):
+        of_cells += (x[e] - centre[e]) * (x[e] - centre[e]) / spread[e]
+    for r in range(len(price)):
+        of_sums, prices = of_sums + rows.slack[r] * (price[r] * price[r]), prices + abs(price[r])
+    return GAP * max(of_cells / 2 + of_sums / 2, 1.0) + 1e-14 * size * prices
+
+
+@compiled
+def _rows(rules: Rules, cuts: Cuts, sums: tuple[Ints, Ints, Floats, Floats], heaviest: float, is_open: Bools) -> Rows:
+    """Every measured sum and constraint, over the open entries."""
+    (parent, totals, classes, low, high), (starts, members, sum_target, sum_weight) = rules, sums
+    (n, kinds), m, count = low.shape, len(classes), np.int64(0)
+    most, entries = n * (len(starts) + kinds) + m + len(cuts.least), n * (len(members) + 3 * m) + m * len(cuts.least)
     rows = Rows(
-        np.zeros(most + 1, np.int64),
-        np.empty(n * (len(members) + 3 * m) + m * len(cuts.least), np.uint32),
-        np.empty(most),
-        np.empty(most),
-        np.empty(most),
+        np.zeros(most + 1, np.uint32), np.empty(entries + 1, np.uint32), np.empty(most), np.empty(most), np.empty(most)
     )
-    available = np.bincount(classes, parent, kinds) if len(parent) else np.full(kinds, np.inf)
-    everyone, by_class, column = np.arange(m), np.argsort(classes), np.arange(n) * m
-    first_of = np.searchsorted(classes[by_class], np.arange(kinds + 1))
-    is_open, count = (high[:, classes] > 0).ravel(), 0
+    available, everyone, column = np.zeros(kinds), np.zeros(m, np.int64), np.zeros(n, np.int64)
+    first_of, in_cut = np.zeros(kinds + 1, np.int64), np.zeros(m, np.int64)
+    for c in range(m):
+        everyone[c] = c
+        available[classes[c]] += parent[c] if len(parent) else np.inf
+        first_of[classes[c] + 1] += 1
+    for k in range(kinds):
+        first_of[k + 1] += first_of[k]
+    by_class = np.argsort(classes)
     for i in range(n):
-        for s in range(sums):
-            covered, wanted = members[starts[s] : starts[s + 1]], sum_target[i, s]
-            if sum_weight[i, s] > 0 and not (len(totals) and len(covered) == m):  # a held total's term is constant
-                count = _add(rows, count, i * m, covered, is_open, wanted, wanted, 1 / sum_weight[i, s])
+        column[i] = i * m
+        for s in range(len(starts) - 1):
+            covered, wanted, weight = members[starts[s] : starts[s + 1]], sum_target[i, s], sum_weight[i, s] / heaviest
+            if weight > 0 and not (len(totals) and len(covered) == m):  # a held total's term is constant
+                count = _add(rows, count, i * m, covered, is_open, wanted, wanted, 1 / weight)
         for k in range(kinds):
             if low[i, k] > 0 or 0 < high[i, k] < available[k]:
                 covered = by_class[first_of[k] : first_of[k + 1]]
@@ -117,21 +156,22 @@ def _rows(
         if len(totals):
             count = _add(rows, count, i * m, everyone, is_open, totals[i], totals[i], 0.0)
     for j in range(len(cuts.least)):
-        covered = np.flatnonzero(cuts.classes[j][classes])
-        count = _add(rows, count, cuts.child[j] * m, covered, is_open, cuts.least[j], np.inf, 0.0)
+        found = 0
+        for c in range(m):
+            in_cut[found], found = c, found + cuts.classes[j, classes[c]]
+        count = _add(rows, count, cuts.child[j] * m, in_cut[:found], is_open, cuts.least[j], np.inf, 0.0)
     for c in range(len(parent)):
         count = _add(rows, count, c, column, is_open, parent[c], parent[c], 0.0)
-    entries = rows.entries[: rows.starts[count]]
-    return Rows(rows.starts[: count + 1], entries, rows.low[:count], rows.high[:count], rows.slack[:count])
+    used = rows.entries[: rows.starts[count]]
+    return Rows(rows.starts[: count + 1], used, rows.low[:count], rows.high[:count], rows.slack[:count])
 
 
-@compiled
+@inner
 def _add(rows: Rows, r: int, first: int, steps: Ints, is_open: Bools, low: float, high: float, slack: float) -> int:
     """Make row r of the open entries among first + steps, unless there is none. Returns the number of rows."""
-    end = rows.starts[r]
-    for step in steps:
-        if is_open[first + step]:
-            rows.entries[end] = first + step
-            end += 1
+    end = np.int64(rows.starts[r])
+    for k in range(len(steps)):
+        rows.entries[end] = first + steps[k]
+        end += is_open[first + steps[k]]
     rows.starts[r + 1], rows.low[r], rows.high[r], rows.slack[r] = end, low, high, slack
     return r + 1 if end > rows.starts[r] else r

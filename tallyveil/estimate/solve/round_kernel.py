@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tallyveil.estimate.solve.rounding import Rounding
-from tallyveil.runtime.arrays import Bools, Ints
-from tallyveil.runtime.compiled import compiled
+from tallyveil.runtime.arrays import Bools, Indices, Ints
+from tallyveil.runtime.compiled import compiled, inner
 
 FAR = 1 << 62
 # Each phase divides the tolerance by SHRINK, and gives up after looking at the arcs MOST_SCANS times over.
@@ -22,17 +22,17 @@ LONGEST_DETOUR = 14
 
 
 class Network(NamedTuple):
-    """Arcs `starts[v]` to `starts[v + 1]` leave node v. Of an arc and its `reverse`, one is open.
+    """Arcs `starts[v]` to `starts[v + 1]` leave node v. Of an arc and its `reverse`, one is open, and one costs FAR.
 
     `excess` is a node's inflow less its outflow. `choice` is each choice's arc, which is closed if it rounds up.
     """
 
-    starts: Ints
-    head: Ints
+    starts: Indices
+    tail: Indices
+    head: Indices
+    reverse: Indices
     cost: Ints
-    reverse: Ints
-    is_open: Bools
-    choice: Ints
+    choice: Indices
     excess: Ints
     potential: Ints
 
@@ -47,96 +47,113 @@ def round_off(rounding: Rounding) -> Bools | None:
 
 @compiled
 def _round(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bools, cost: Ints) -> tuple[Bools, bool]:
-    net, up = _network(parent, first_cell, above, floor, free, cost), np.zeros(free.size, np.bool_)
-    net.cost[:] *= min(len(net.excess), LONGEST_DETOUR * (len(parent) + 1)) + 1
-    tolerance, balanced = max(net.cost.max() if len(net.cost) else 0, 2), True
+    net, tolerance = _network(parent, first_cell, above, floor, free, cost)
+    balanced = True
     while balanced and tolerance > 1:
         tolerance = max(tolerance // SHRINK, 1)
         _fill_cheap_arcs(net, tolerance)
         balanced = _discharge(net, tolerance)
-    up[free.ravel()] = ~net.is_open[net.choice]
-    return up.reshape(free.shape), balanced and not net.excess.any() and _fill_cheap_arcs(net, 1) == 0
+    up, choice = np.zeros(free.shape, np.bool_), 0
+    for i in range(len(free)):
+        for g in range(free.shape[1]):
+            if free[i, g]:
+                up[i, g], choice = net.cost[net.choice[choice]] == FAR, choice + 1
+    for excess in net.excess:
+        balanced &= excess == 0
+    return up, balanced and _fill_cheap_arcs(net, tolerance) == 0
 
 
 @compiled
-def _network(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bools, cost: Ints) -> Network:
-    """Node 0 is the source, then come the parent's cells, then each child's sums. Every choice starts nearest."""
-    n, size = floor.shape
-    nodes, count = 1 + len(parent) + n * first_cell, free.sum()
-    tails, heads = np.empty(count, np.int64), np.empty(count, np.int64)
-    excess, starts = np.zeros(nodes, np.int64), np.zeros(nodes + 1, np.int64)
-    excess[0] = parent.sum()
-    excess[1 : 1 + len(parent)] = -parent
-    a = 0
+def _network(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bools, cost: Ints) -> tuple[Network, int]:
+    """Node 0 is the source, then come the parent's cells, then each child's sums. Every choice starts nearest.
+
+    Also returns the first tolerance, which is the largest cost.
+    """
+    (n, size), m = floor.shape, len(parent)
+    nodes, count = 1 + m + n * first_cell, 0
+    choices, excess, filled = np.empty((n * size, 3), np.int64), np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
+    for c in range(m):
+        excess[0] += parent[c]
+        excess[1 + c] = -parent[c]
     for i in range(n):
-        first = 1 + len(parent) + i * first_cell
+        first = 1 + m + i * first_cell
         for g in range(size):
             start = first + above[g] if g else 0
-            end = first + g if g < first_cell else 1 + g - first_cell if len(parent) else 0
+            end = first + g if g < first_cell else 1 + g - first_cell if m else 0
             flow = floor[i, g] + (free[i, g] and cost[i, g] < 0)
             excess[start] -= flow
             excess[end] += flow
             if free[i, g]:
-                tails[a], heads[a] = start, end
-                starts[start + 1] += 1
-                starts[end + 1] += 1
-                a += 1
-    starts, arcs = np.cumsum(starts), np.empty((3, 2 * count), np.int64)
-    is_open, choice, potential = np.empty(2 * count, np.bool_), np.empty(count, np.int64), np.zeros(nodes, np.int64)
-    net, filled = Network(starts, arcs[0], arcs[1], arcs[2], is_open, choice, excess, potential), starts[:-1].copy()
-    for a, price_of_arc in enumerate(cost.ravel()[free.ravel()]):
-        out, back = filled[tails[a]], filled[heads[a]]
-        net.head[out], net.cost[out], net.reverse[out], is_open[out] = heads[a], price_of_arc, back, price_of_arc >= 0
-        net.head[back], net.cost[back], net.reverse[back], is_open[back] = (
-            tails[a],
-            -price_of_arc,
-            out,
-            price_of_arc < 0,
-        )
-        choice[a], filled[tails[a]], filled[heads[a]] = out, out + 1, back + 1
-    return net
+                choices[count, 0], choices[count, 1], choices[count, 2] = start, end, cost[i, g]
+                filled[start] += 1
+                filled[end] += 1
+                count += 1
+    starts, tail, head = np.zeros(nodes + 1, np.uint32), np.zeros(2 * count, np.uint32), np.zeros(2 * count, np.uint32)
+    reverse, choice, costs = np.zeros(2 * count, np.uint32), np.zeros(count, np.uint32), np.zeros(2 * count, np.int64)
+    for node in range(nodes):
+        starts[node + 1], filled[node] = starts[node] + filled[node], starts[node]
+    longest, largest = min(nodes, LONGEST_DETOUR * (m + 1)) + 1, 2
+    for a in range(count):
+        start, end, price = choices[a, 0], choices[a, 1], choices[a, 2] * longest
+        out, back = filled[start], filled[end]
+        tail[out], head[out], reverse[out], costs[out] = start, end, back, price if price >= 0 else FAR
+        tail[back], head[back], reverse[back], costs[back] = end, start, out, FAR if price >= 0 else -price
+        choice[a], filled[start], filled[end], largest = out, out + 1, back + 1, max(largest, abs(price))
+    return Network(starts, tail, head, reverse, costs, choice, excess, np.zeros(nodes, np.int64)), largest
 
 
-@compiled
+@inner
 def _fill_cheap_arcs(net: Network, tolerance: int) -> int:
     """Send a unit along every open arc whose reduced cost is below -tolerance. Returns how many there were."""
-    starts, head, cost, reverse, is_open, _, excess, potential = net
+    _, tail, head, reverse, cost, _, excess, potential = net
     filled = 0
-    for node in range(len(excess)):
-        for a in range(starts[node], starts[node + 1]):
-            if is_open[a] and cost[a] + potential[node] - potential[head[a]] < -tolerance:
-                is_open[a], is_open[reverse[a]] = False, True
-                excess[node] -= 1
-                excess[head[a]] += 1
-                filled += 1
+    for a in range(len(cost)):
+        if cost[a] + potential[tail[a]] + tolerance < potential[head[a]]:
+            cost[reverse[a]], cost[a] = -cost[a], FAR
+            excess[tail[a]] -= 1
+            excess[head[a]] += 1
+            filled += 1
     return filled
 
 
 @compiled
 def _discharge(net: Network, tolerance: int) -> bool:
-    """Push each node's excess along arcs of negative reduced cost, and lower its potential where it has none."""
-    starts, head, cost, reverse, is_open, _, excess, potential = net
-    nodes, waiting = len(excess), np.flatnonzero(excess > 0)
-    queue, current, work = np.empty(nodes, np.int64), starts[:-1].copy(), MOST_SCANS * (len(head) + 100)
-    queue[: len(waiting)] = waiting
-    taken, added = 0, len(waiting)
+    """Push each node's excess along arcs of negative reduced cost, and lower its potential where it has none.
+
+    Branches cost the most here, so the queue is written in any case, and grows only if the node is to wait.
+    """
+    starts, _, head, reverse, cost, _, excess, potential = net
+    nodes, one, work = len(excess), np.uint64(1), MOST_SCANS * (len(head) + 100)
+    ring = one
+    while ring <= np.uint64(nodes):
+        ring += ring
+    queue, current, taken, added = np.zeros(np.int64(ring), np.uint32), starts.copy(), np.uint64(0), np.uint64(0)
+    for first in range(nodes):
+        queue[added] = first
+        added += np.uint64(excess[first] > 0)
     while taken < added:
-        node, taken = queue[taken % nodes], taken + 1
-        a, end = current[node], starts[node + 1]
+        node, taken = queue[taken & (ring - one)], taken + one
+        a, start, end, own = (
+            np.uint64(current[node]),
+            np.uint64(starts[node]),
+            np.uint64(starts[node + one]),
+            potential[node],
+        )
         while excess[node] > 0:
+            while a < end and cost[a] + own >= potential[head[a]]:
+                a += one
             if a == end:
-                a, highest, work = starts[node], -FAR, work - (end - starts[node])
-                for b in range(a, end):
-                    highest = max(highest, potential[head[b]] - cost[b] if is_open[b] else -FAR)
+                a, b, highest, work = start, start, -FAR, work - np.int64(end - start)
+                while b < end:
+                    highest, b = max(highest, potential[head[b]] - cost[b]), b + one
                 if highest == -FAR or work < 0:
                     return False
-                potential[node] = highest - tolerance
-            if is_open[a] and cost[a] + potential[node] < potential[head[a]]:
-                is_open[a], is_open[reverse[a]] = False, True
-                excess[node] -= 1
-                excess[head[a]] += 1
-                if excess[head[a]] == 1:
-                    queue[added % nodes], added = head[a], added + 1
-            a += 1
+                potential[node] = own = highest - tolerance
+                continue
+            cost[reverse[a]], cost[a] = -cost[a], FAR
+            excess[node] -= 1
+            excess[head[a]] += 1
+            queue[added & (ring - one)] = head[a]
+            added, a = added + np.uint64(excess[head[a]] == 1), a + one
         current[node] = a
     return True
