@@ -9,6 +9,7 @@ import logging
 import os
 from collections import defaultdict
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
@@ -61,11 +62,17 @@ def run_suite(expectations: list[dict[str, Any]], table: pd.DataFrame) -> list[C
     return checks
 
 
-def _validate(expectations: list[dict[str, Any]], table: pd.DataFrame) -> dict[str, bool]:
-    """Rules that share an expectation are judged at once, as rows of one column: the library's cost is by the call."""
+def load_library() -> None:
+    """Import Great Expectations, with its telemetry off. That takes seconds, so it can be done while waiting."""
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
     logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
-    import great_expectations as gx  # takes seconds to import
+    import_module("great_expectations")
+
+
+def _validate(expectations: list[dict[str, Any]], table: pd.DataFrame) -> dict[str, bool]:
+    """Rules that share an expectation are judged at once, as rows of one column: the library's cost is by the call."""
+    load_library()
+    import great_expectations as gx
     from great_expectations.data_context.types.base import ProgressBarsConfig
 
     context = gx.get_context(mode="ephemeral")

@@ -13,7 +13,7 @@ from tallyveil.steps.run import Run, open_run
 from tallyveil.tasks.cluster import workers_for
 from tallyveil.tasks.oversight import Oversight
 from tallyveil.tasks.release import charge, measure, prepare, publish, reconcile, validate
-from tallyveil.tasks.step import METER, Meter, say, setting, tell
+from tallyveil.tasks.step import METER, Meter, say, setting, shown, tell
 
 
 @flow(name="release", flow_run_name="release {out.name}", persist_result=False)
@@ -44,7 +44,7 @@ def release_steps(
         workers_for(processes, dask) as workers,
         setting(METER, Meter(steps=5 + len(config.specification.hierarchy.names))),
     ):
-        run_in_order(_Tasks(run, workers, oversight))
+        run_in_order(_Tasks(run, workers, oversight), around=shown)
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ class _Tasks:
 
     def prepare(self) -> None:
         prepare(self.run)
+        if self.run.is_small:
+            self.workers.spare()
 
     def measure(self) -> None:
         self.oversight.before_charge()

@@ -4,17 +4,19 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ParamSpec, TypeVar, cast
 from uuid import UUID
 
 from prefect import Task, get_run_logger, task
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas import State, TaskRun
 
 from tallyveil.runtime.workers import Progress
+from tallyveil.steps.order import Around
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -50,6 +52,8 @@ class Terminal:
 
     say: Callable[[str], None]
     progress: Progress
+    step: Around = nullcontext
+    ended: list[UUID] = field(default_factory=list)  # the steps' task runs
 
 
 TERMINAL: ContextVar[Terminal | None] = ContextVar("terminal", default=None)
@@ -69,7 +73,12 @@ def setting(variable: ContextVar[R], value: R) -> Iterator[None]:
 def step(name: str, run_name: str | None = None) -> Callable[[Callable[P, R]], Task[P, R]]:
     """A task that Prefect never caches or persists. A step resumes from the workspace alone."""
     return task(
-        name=name, task_run_name=run_name or name, cache_policy=NO_CACHE, persist_result=False, on_completion=[_count]
+        name=name,
+        task_run_name=run_name or name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        on_completion=[_count],
+        on_failure=[_count],
     )
 
 
@@ -78,8 +87,10 @@ def stage(name: str, work: Callable[[], R]) -> R:
     return task(name="stage", task_run_name=name, cache_policy=NO_CACHE, persist_result=False)(work)()
 
 
-def _count(task: object, task_run: object, state: object) -> None:
-    if meter := METER.get():
+def _count(task: object, task_run: TaskRun, state: State) -> None:
+    if terminal := TERMINAL.get():
+        terminal.ended.append(task_run.id)
+    if state.is_completed() and (meter := METER.get()):
         meter.step_done()
 
 
@@ -100,3 +111,9 @@ def progress(label: str, done: int, total: int) -> None:
         meter.partitions(label, done, total)
     if terminal := TERMINAL.get():
         terminal.progress(label, done, total)
+
+
+def shown(label: str) -> AbstractContextManager[object]:
+    """A block that the operator's terminal shows as one step."""
+    terminal = TERMINAL.get()
+    return terminal.step(label) if terminal else nullcontext()

@@ -12,6 +12,7 @@ import shortcuts
 import tallyveil
 from tallyveil.cli import main
 from tallyveil.runtime.prefect_settings import NO_TELEMETRY
+from tallyveil.runtime.workers import COLLECT_EVERY
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.synth import synthesize
 
@@ -22,8 +23,7 @@ from prefect.server.database import provide_database_interface
 asyncio.run(provide_database_interface().create_db())
 """
 
-# With so many large libraries loaded, the default of 700 has the collector walk them all several times a release.
-gc.set_threshold(100_000)
+gc.set_threshold(COLLECT_EVERY)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -26,6 +26,7 @@ from tallyveil.cli.terminal import errors
 from tallyveil.cli.verify import verify
 from tallyveil.errors import InputRefused, TallyveilError
 from tallyveil.runtime.caches import configure_matplotlib
+from tallyveil.runtime.workers import COLLECT_EVERY
 
 app = typer.Typer(
     help="Publish detailed counts of people under differential privacy.",
@@ -58,6 +59,7 @@ def _before_any_command(
 
 
 def main() -> None:
+    gc.set_threshold(COLLECT_EVERY)
     atexit.register(gc.freeze)  # or the exit spends a second on collecting the libraries' objects
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may be beyond the terminal's encoding

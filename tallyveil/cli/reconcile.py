@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tallyveil.cli.release import Out, Processes
+from tallyveil.cli.release import Out, Processes, Verbose
 from tallyveil.spec.options import ESTIMATORS, SOLVERS, Options
 
 SAME = "Default: as in the release."
@@ -18,9 +18,11 @@ def reconcile(
     solver: Annotated[str | None, typer.Option(metavar="NAME", help=f"{' or '.join(SOLVERS)}. {SAME}")] = None,
     replicates: Annotated[int | None, typer.Option(metavar="N", help=f"For margins of error. {SAME}")] = None,
     workers: Processes = None,
+    verbose: Verbose = False,
 ) -> None:
     """Make a new release from a published one's measurements and invariants alone. It costs no privacy."""
-    from tallyveil.cli.terminal import progress_bars, say
+    from tallyveil.cli.compiling import compiling
+    from tallyveil.cli.terminal import display, say
     from tallyveil.outputs.layout import REPORT
     from tallyveil.outputs.seeded import WARNING
     from tallyveil.published.opening import Published
@@ -36,10 +38,12 @@ def reconcile(
     )
     with (
         reopen(published, out.absolute(), options, Workspace.open()) as candidate,
-        progress_bars() as progress,
-        LocalWorkers(workers, progress) as pool,
+        compiling(candidate.specification, options) as compiled,
+        display(verbose) as screen,
+        LocalWorkers(workers, screen.progress) as pool,
     ):
-        run_in_order(PublicSteps(lambda: candidate, out.absolute(), pool), PUBLIC)
+        compiled(screen.progress)
+        run_in_order(PublicSteps(lambda: candidate, out.absolute(), pool), PUBLIC, screen.step)
     say(f"Published {out}. The report is {out / REPORT}")
     if not published.private:
         say(WARNING)

@@ -16,6 +16,7 @@ Replicates = Annotated[
     int, typer.Option(metavar="N", help="For margins of error. 25 is usual. Costs time, no privacy.")
 ]
 Processes = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use. Default: one a core.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="List each part of a step, with its time.")]
 
 
 def release(
@@ -28,6 +29,7 @@ def release(
     replicates: Replicates = Options.replicates,
     workers: Processes = None,
     dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
+    verbose: Verbose = False,
 ) -> None:
     """Prepare, measure, reconcile, validate and publish a release."""
     from tallyveil.cli.prefect_setup import prefect_session
@@ -36,11 +38,19 @@ def release(
     from tallyveil.spec.config import load_config
 
     options = Options(estimator, solver, replicates)
-    if load_config(config, period).needs_period:  # refuse a bad file before the seconds that Prefect takes to start
+    loaded = load_config(config, period)  # refuse a bad file before the seconds that Prefect takes to start
+    if loaded.needs_period:
         raise ConfigError("The input's path has a {period} in it. Say which one to release with --period.")
     require_new(out)
-    with prefect_session():
-        from tallyveil.flows.release import release as flow
+    with prefect_session(verbose, wait=False) as session:
+        from tallyveil.cli.compiling import compiling
 
+        with compiling(loaded.specification, options) as compiled:
+            from tallyveil.expectations.suite import load_library
+            from tallyveil.flows.release import release as flow
+
+            load_library()
+            session.wait()
+            compiled(session.progress)
         flow(config.absolute(), out.absolute(), options, seed, workers, dask, period)
     record_by_hand(config.absolute(), out)

@@ -21,6 +21,14 @@ if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
 GRACE_SECONDS = 10
+# No flow uses a block, and nobody is watching. A standing server on the same database registers the blocks itself.
+ONE_COMMAND = {
+    "PREFECT_UI_ENABLED": "false",
+    "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+    "PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+}
 
 
 class Role(Enum):
@@ -64,6 +72,10 @@ def _serve(listener: socket.socket, lifeline: Connection, role: Role, password: 
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     # Two servers that set up one database at once would break it, and so would ending in the middle of that.
     with nullcontext() if role is Role.REPORTS else filelock.FileLock(workspace.folder("locks") / "prefect.lock"):
+        if role is not Role.REPORTS and not _is_cut(lifeline, 0):
+            from tallyveil.cli.database import create_database
+
+            create_database()
         if not _is_cut(lifeline, 0):
             thread.start()
         while thread.is_alive() and not server.started:
@@ -91,6 +103,8 @@ def _inner(role: Role, password: str | None) -> "ASGIApp":
         return Router()
     if password:
         os.environ["PREFECT_SERVER_API_AUTH_STRING"] = password
+    if role is Role.EMBEDDED:
+        os.environ.update(ONE_COMMAND | os.environ)
     from prefect.server.api.server import create_app
 
     from tallyveil.service.retrying import Retrying

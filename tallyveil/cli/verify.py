@@ -5,19 +5,21 @@ from typing import Annotated
 
 import typer
 
-from tallyveil.cli.release import Processes
+from tallyveil.cli.release import Processes, Verbose
 
 
 def verify(
-    release: Annotated[Path, typer.Argument(metavar="DIR", help="The release's folder.")], workers: Processes = None
+    release: Annotated[Path, typer.Argument(metavar="DIR", help="The release's folder.")],
+    workers: Processes = None,
+    verbose: Verbose = False,
 ) -> None:
     """Check a release's hashes, and run the gate on it again."""
-    from tallyveil.cli.terminal import console, progress_bars, say
+    from tallyveil.cli.terminal import console, display, say
     from tallyveil.gate import verification
     from tallyveil.runtime.workers import LocalWorkers
 
     say(f"Verifying {release.resolve()}")
-    with progress_bars() as progress, LocalWorkers(workers, progress) as pool:
+    with display(verbose) as screen, LocalWorkers(workers, screen.progress) as pool, screen.step("check"):
         result = verification.verify(release.resolve(), pool)
     for verdict in result.verdicts:
         console.print(

@@ -57,8 +57,8 @@ def inspect_nearness(job: NearnessInspection, workers: Workers) -> Findings:
         for areas in [partition_job.partition.areas]
     ]
     workers.all("check nearness: leaves", _gather_leaves, gathering)
-    for jobs in reversed(levels[:-1]):
-        workers.all("check nearness: sums", _sum_children, jobs)
+    for level, jobs in reversed(list(zip(specification.hierarchy.names, levels, strict=True))[:-1]):
+        workers.all(f"check nearness: {level}", _sum_children, jobs)
     if job.units_bounded:
         write_occupancy_bounds(specification, estimation.solution, estimation.occupancy)
     changed = json.loads((job.release.path / SOLVING).read_bytes())[PERSONS_CHANGED] if specification.households else {}

@@ -80,7 +80,7 @@ def write_answers(
 
 
 def stream_answers(path: Path) -> Iterator[Answers]:
-    """Each query's answers in turn, for a few areas at a time. Pieces that fit the cache are decoded twice as fast."""
+    """Each query's answers in turn, for a few areas at a time. Pieces that fit the cache are decoded faster."""
     with pq.ParquetFile(path) as file:
         for number in range(file.num_row_groups):
             group, head = file.metadata.row_group(number), file.read_row_group(number, ["query", "variance"], False)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
+from inspect import getfile
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -39,3 +41,15 @@ def inner(function: Function) -> Function:
     It has no entry from Python and counts no references, which makes it quicker to compile and to call.
     """
     return cast(Function, numba.njit(function, **OPTIONS, no_cpython_wrapper=True, _nrt=False))
+
+
+def is_kept(kernel: Any) -> bool:
+    """Whether a compiled function has a cache."""
+    return kernel.stats.cache_path is not None
+
+
+def is_cached(kernel: Any) -> bool:
+    """Whether a compiled function has been cached since its file last changed."""
+    source = Path(getfile(kernel.py_func))
+    indexes = Path(kernel.stats.cache_path).glob(f"{source.stem}.{kernel.__name__}-*.nbi") if is_kept(kernel) else ()
+    return any(index.stat().st_mtime >= source.stat().st_mtime for index in indexes)

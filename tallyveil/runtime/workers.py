@@ -1,5 +1,6 @@
 """Run a step's partitions in parallel. A job carries paths and public values, never data."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -21,8 +22,10 @@ Result = TypeVar("Result")
 # Called with what is being done, the partitions finished, and their number.
 Progress = Callable[[str, int, int], None]
 SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-# A worker reuses the memory that it frees. Having the system clear it anew for every partition takes a sixth longer.
+# A worker reuses the memory that it frees, which the system would otherwise clear anew for every partition.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 29), "ARROW_DEFAULT_MEMORY_POOL": "system"}
+# With so many large libraries loaded, Python's own 700 has the collector walk them all many times a release.
+COLLECT_EVERY = 100_000
 # The packages whose version can change a count or a stored file.
 COMPUTING = ("tallyveil", "numpy", "scipy", "numba", "highspy", "pyomo", "pyarrow", "duckdb")
 _ONE_JOB = threading.RLock()
@@ -50,6 +53,9 @@ class Workers:
     def _run(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
         return map(function, jobs)
 
+    def spare(self) -> None:
+        """The work to come is too little to be worth starting processes for, unless the user asked for them."""
+
     def close(self) -> None:
         """Release whatever runs the jobs."""
 
@@ -66,7 +72,7 @@ class LocalWorkers(Workers):
     def __init__(self, count: int | None = None, progress: Progress | None = None) -> None:
         super().__init__(progress)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.count = count or cores or 1
+        self.count, self._asked = count or cores or 1, count
         self._pool: ProcessPoolExecutor | None = None
 
     def _run(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
@@ -76,7 +82,7 @@ class LocalWorkers(Workers):
         if self._pool is None:
             for name, value in (SINGLE_THREADED | KEEP_MEMORY).items():
                 os.environ.setdefault(name, value)
-            self._pool = ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), follow_parent)
+            self._pool = ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _start_worker)
         try:
             for future in as_completed([self._pool.submit(function, job) for job in jobs]):
                 yield future.result()
@@ -85,6 +91,9 @@ class LocalWorkers(Workers):
                 "A worker process died, perhaps for lack of memory. Run it again: it resumes, with no second charge. "
                 "If it recurs, use fewer --workers, or in the service a lower service.workers."
             ) from None
+
+    def spare(self) -> None:
+        self.count = self._asked or 1
 
     def close(self) -> None:
         if self._pool is not None:
@@ -119,6 +128,11 @@ def _alone(function: Callable[[Job], Result], job: Job) -> Result:
 def _thread_pools(modules: int) -> ThreadpoolController:
     """Finding the loaded libraries is slow, and only an import can add one."""
     return ThreadpoolController()
+
+
+def _start_worker() -> None:
+    gc.set_threshold(COLLECT_EVERY)
+    follow_parent()
 
 
 def follow_parent() -> None:

@@ -1,6 +1,7 @@
 """The five steps and their order. The flow, the Python interface and `tallyveil reconcile` all follow it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,12 +13,15 @@ from tallyveil.steps.validate import validate
 
 CONFIDENTIAL, PUBLIC = ("prepare", "measure"), ("reconcile", "validate", "publish")
 ORDER = CONFIDENTIAL + PUBLIC
+# Called with a step's number and name, for a block in which the step runs.
+Around = Callable[[str], AbstractContextManager[object]]
 
 
-def run_in_order(steps: object, names: tuple[str, ...] = ORDER) -> None:
+def run_in_order(steps: object, names: tuple[str, ...] = ORDER, around: Around = nullcontext) -> None:
     """`steps` has a method for each name."""
-    for name in names:
-        getattr(steps, name)()
+    for number, name in enumerate(names, 1):
+        with around(f"{number}/{len(names)} {name}"):
+            getattr(steps, name)()
 
 
 @dataclass(frozen=True)

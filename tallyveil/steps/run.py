@@ -29,6 +29,7 @@ from tallyveil.spec.universe import Universe
 from tallyveil.steps.candidate import Candidate
 
 FORMAT_VERSION = 1
+FEW_LEAVES, FEW_COUNTS = 2_000, 4_000_000
 Say = Callable[[str], None]
 
 
@@ -75,6 +76,13 @@ class Run:
     @property
     def measurements(self) -> Path:
         return self.folder / "measurements"
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the work would take one process less time than it takes to start others."""
+        specification, leaves = self.config.specification, self.tree.cuts[-1][-1]
+        quick = not (specification.persons.programme or self.options.replicates) and self.options.solver == "auto"
+        return quick and leaves <= FEW_LEAVES and leaves * specification.persons.width <= FEW_COUNTS
 
     def planned(self, tree: Tree) -> set[str]:
         return planned_files(self.config.specification, tree)

@@ -106,7 +106,7 @@ def _sum_after(
 
 @inner
 def _sweep(rows: Rows, price: Floats, spread: Floats, u: Floats) -> None:
-    """For each row in turn, solve  sum(price) + slack * price = bound.  The left side is convex and piecewise linear."""
+    """For each row in turn, solve  sum(price) + slack * price = bound,  whose left is convex and piecewise linear."""
     starts, entries, low, high, slack = rows
     for r in range(len(price)):
         start, stop, bound, change, earlier = starts[r], starts[r + 1], low[r], 0.0, -1.0

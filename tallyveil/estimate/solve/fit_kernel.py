@@ -67,7 +67,7 @@ def _fit(
     weights: Floats,
 ) -> tuple[Floats, bool]:
     """Plain tuples come in, as Python passes them several times faster. Entry i * m + c is child i's cell c."""
-    rules, (n, m), exact = Rules(*given), targets.shape, True
+    rules, (n, m), exact = Rules(*given), targets.shape, len(targets) > 0
     heaviest, ties = tethers(weights, sums[3], rules.classes, rules.high)
     target, weight, tether, is_open = np.zeros(n * m), np.zeros(n * m), np.zeros(n * m), np.zeros(n * m, np.bool_)
     for i in range(n):
@@ -129,7 +129,7 @@ def _largest_gap(rows: Rows, x: Floats, centre: Floats, spread: Floats, price: F
 def _rows(rules: Rules, cuts: Cuts, sums: tuple[Ints, Ints, Floats, Floats], heaviest: float, is_open: Bools) -> Rows:
     """Every measured sum and constraint, over the open entries."""
     (parent, totals, classes, low, high), (starts, members, sum_target, sum_weight) = rules, sums
-    (n, kinds), m, count = low.shape, len(classes), np.int64(0)
+    (n, kinds), m, count = low.shape, len(classes), 0 * len(classes)  # for a plain 0, numba compiles `_add` twice
     most, entries = n * (len(starts) + kinds) + m + len(cuts.least), n * (len(members) + 3 * m) + m * len(cuts.least)
     rows = Rows(
         np.zeros(most + 1, np.uint32), np.empty(entries + 1, np.uint32), np.empty(most), np.empty(most), np.empty(most)

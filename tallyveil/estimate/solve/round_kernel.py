@@ -41,12 +41,12 @@ def round_off(rounding: Rounding) -> Bools | None:
     """The cheapest choice, or None where it cannot be certified. The family's descendants are ignored."""
     family = rounding.family
     parent = np.zeros(0, np.int64) if family.parent is None else family.parent
-    up, certified = _round(parent, rounding.first_cell, rounding.above, rounding.floor, rounding.free, rounding.cost)
+    up, certified = cheapest(parent, rounding.first_cell, rounding.above, rounding.floor, rounding.free, rounding.cost)
     return up if certified else None
 
 
 @compiled
-def _round(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bools, cost: Ints) -> tuple[Bools, bool]:
+def cheapest(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bools, cost: Ints) -> tuple[Bools, bool]:
     net, tolerance = _network(parent, first_cell, above, floor, free, cost)
     balanced = True
     while balanced and tolerance > 1:
@@ -143,7 +143,7 @@ def _discharge(net: Network, tolerance: int) -> bool:
             while a < end and cost[a] + own >= potential[head[a]]:
                 a += one
             if a == end:
-                a, b, highest, work = start, start, -FAR, work - np.int64(end - start)
+                a, b, highest, work = start, start, -FAR, work - int(np.int64(end - start))
                 while b < end:
                     highest, b = max(highest, potential[head[b]] - cost[b]), b + one
                 if highest == -FAR or work < 0:

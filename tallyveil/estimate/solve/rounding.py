@@ -84,13 +84,13 @@ def _nodes(classes: Ints, codes: Ints) -> tuple[Ints, Ints, Ints]:
 def _choices(
     fitted: Floats, above: Ints, tier: Ints, classes: Ints, low: Ints, high: Ints, total: Ints
 ) -> tuple[Ints, Bools, Ints]:
-    n, nodes = len(fitted), len(above)
+    n, nodes, first_cell = len(fitted), len(above), len(above) - fitted.shape[1]
     floor, cost = np.empty((n, nodes), np.int64), np.zeros((n, nodes), np.int64)
     free, value = np.zeros((n, nodes), np.bool_), np.empty(nodes)
     weight = TIER ** (tier[-1] - tier)
     for i in range(n):
-        value[:] = 0
-        value[nodes - fitted.shape[1] :] = fitted[i]
+        for g in range(nodes):
+            value[g] = fitted[i, g - first_cell] if g >= first_cell else 0.0
         for g in range(nodes - 1, -1, -1):
             amount = max(value[g], 0.0)
             if g:

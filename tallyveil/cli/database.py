@@ -1,0 +1,38 @@
+"""Make the database of a new Prefect server."""
+
+import sqlite3
+import warnings
+from contextlib import closing
+from pathlib import Path
+
+import sqlalchemy
+from alembic.runtime.environment import EnvironmentContext
+from alembic.script import ScriptDirectory
+from prefect.server.database import provide_database_interface
+from prefect.server.database.alembic_commands import alembic_config
+
+from tallyveil.runtime.atomic import atomic_file
+
+
+def create_database() -> None:
+    """Run Prefect's migrations in memory, if its database is a SQLite file that does not exist yet.
+
+    The server would run the same ones, but each statement through a thread and to the disk, in three times as long.
+    """
+    interface, settings = provide_database_interface(), alembic_config()
+    url = sqlalchemy.make_url(interface.database_config.connection_url)
+    path = Path(url.database or "")
+    if url.get_backend_name() != "sqlite" or not path.is_absolute() or path.exists():
+        return
+    versions = interface.orm.versions_dir
+    scripts = ScriptDirectory(versions.parents[1], version_locations=[versions])
+    with (
+        closing(sqlite3.connect(":memory:")) as memory,
+        sqlalchemy.create_engine("sqlite://", creator=lambda: memory).connect() as connection,
+        EnvironmentContext(settings, scripts, fn=lambda at, _: scripts._upgrade_revs("head", at)) as context,
+        warnings.catch_warnings(action="ignore", category=sqlalchemy.exc.SAWarning),
+    ):
+        context.configure(connection, render_as_batch=True, transaction_per_migration=True)
+        context.run_migrations()
+        with atomic_file(path) as partial, closing(sqlite3.connect(partial)) as file:
+            memory.backup(file)

@@ -1,0 +1,43 @@
+"""Invented families, on which the largest kernels can be compiled before a release needs them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tallyveil.estimate.prior import regression, spread
+from tallyveil.estimate.prior.model import model_of
+from tallyveil.estimate.prior.posterior import Observed
+from tallyveil.estimate.records import moves
+from tallyveil.estimate.solve import round_kernel
+from tallyveil.estimate.solve.family import Family
+from tallyveil.estimate.solve.limits import Limits
+from tallyveil.estimate.solve.solver import FamilySolver, Problem
+from tallyveil.spec.options import Options
+from tallyveil.spec.specification import Specification
+
+Rehearsal = Callable[[], None]
+MEASURED = np.array([[3.0, 1.0], [2.0, 5.0]])
+
+
+def rehearsals_for(specification: Specification, options: Options) -> dict[Callable[..., Any], Rehearsal | None]:
+    """By the last kernel that each compiles. A programme's search has none: its kernels compile when it starts."""
+    if specification.persons.programme:
+        return {moves.sweep: None}
+    needed = (
+        (round_kernel.cheapest, solve, options.solver == "auto"),
+        (spread.push, learn, options.estimator == "bayes"),
+    )
+    return {kernel: rehearsal for kernel, rehearsal, is_needed in needed if is_needed}
+
+
+def solve() -> None:
+    none, no_sums = np.zeros(2, np.int64), np.zeros((2, 0))
+    limits = Limits(np.zeros((2, 1), np.int64), np.full((2, 1), 99), None)
+    family = Family(np.array([6, 7]), none, MEASURED, np.ones((2, 2)), none[:1], none[:0], no_sums, no_sums, limits)
+    FamilySolver("auto", "").solve(Problem(family, None, np.zeros((0, 2), np.int64)))
+
+
+def learn() -> None:
+    observed, ones, none = Observed(MEASURED, np.ones((2, 2)), False), np.ones((2, 2)), np.zeros(2, np.int64)
+    model_of([regression.Siblings(observed, MEASURED.sum(axis=0), ones, np.zeros(2), none[None], none)])
