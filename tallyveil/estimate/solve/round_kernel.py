@@ -1,40 +1,19 @@
 """The rounding of `models.rounding_model` as a min-cost flow, compiled: cost scaling (Goldberg and Tarjan 1990).
 
-Each choice to round up is an arc of capacity 1: from the source to a child's total, from a sum to the sums under
-it, and from the innermost sums to a node for each of the parent's cells. Node potentials prove the flow optimal.
-Costs are multiplied by more than the length of any cycle, so once no open arc has
-cost + potential[tail] - potential[head] below -1, no cycle can lower the cost.
+Shortest paths are tried first, being several times quicker on most families. Their answer stands only if it is the one
+optimum, so the counts never depend on which method found them.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
+from tallyveil.estimate.solve.network import FAR, Network, network_of, send
 from tallyveil.estimate.solve.rounding import Rounding
-from tallyveil.runtime.arrays import Bools, Indices, Ints
+from tallyveil.estimate.solve.shortest_paths import is_only_optimum, route
+from tallyveil.runtime.arrays import Bools, Ints
 from tallyveil.runtime.compiled import compiled, inner
 
-FAR = 1 << 62
 # Each phase divides the tolerance by SHRINK, and gives up after looking at the arcs MOST_SCANS times over.
 SHRINK, MOST_SCANS = 4, 3000
-# A cycle runs at most this many arcs through one child before it meets the source or a cell of the parent.
-LONGEST_DETOUR = 14
-
-
-class Network(NamedTuple):
-    """Arcs `starts[v]` to `starts[v + 1]` leave node v. Of an arc and its `reverse`, one is open, and one costs FAR.
-
-    `excess` is a node's inflow less its outflow. `choice` is each choice's arc, which is closed if it rounds up.
-    """
-
-    starts: Indices
-    tail: Indices
-    head: Indices
-    reverse: Indices
-    cost: Ints
-    choice: Indices
-    excess: Ints
-    potential: Ints
 
 
 def round_off(rounding: Rounding) -> Bools | None:
@@ -47,7 +26,9 @@ def round_off(rounding: Rounding) -> Bools | None:
 
 @compiled
 def cheapest(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bools, cost: Ints) -> tuple[Bools, bool]:
-    net, tolerance = _network(parent, first_cell, above, floor, free, cost)
+    net, tolerance = network_of(parent, first_cell, above, floor, free, cost)[0], 1
+    if not (route(net) and is_only_optimum(net)):
+        net, tolerance = network_of(parent, first_cell, above, floor, free, cost)
     balanced = True
     while balanced and tolerance > 1:
         tolerance = max(tolerance // SHRINK, 1)
@@ -63,55 +44,13 @@ def cheapest(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bool
     return up, balanced and _fill_cheap_arcs(net, tolerance) == 0
 
 
-@compiled
-def _network(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bools, cost: Ints) -> tuple[Network, int]:
-    """Node 0 is the source, then come the parent's cells, then each child's sums. Every choice starts nearest.
-
-    Also returns the first tolerance, which is the largest cost.
-    """
-    (n, size), m = floor.shape, len(parent)
-    nodes, count = 1 + m + n * first_cell, 0
-    choices, excess, filled = np.empty((n * size, 3), np.int64), np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
-    for c in range(m):
-        excess[0] += parent[c]
-        excess[1 + c] = -parent[c]
-    for i in range(n):
-        first = 1 + m + i * first_cell
-        for g in range(size):
-            start = first + above[g] if g else 0
-            end = first + g if g < first_cell else 1 + g - first_cell if m else 0
-            flow = floor[i, g] + (free[i, g] and cost[i, g] < 0)
-            excess[start] -= flow
-            excess[end] += flow
-            if free[i, g]:
-                choices[count, 0], choices[count, 1], choices[count, 2] = start, end, cost[i, g]
-                filled[start] += 1
-                filled[end] += 1
-                count += 1
-    starts, tail, head = np.zeros(nodes + 1, np.uint32), np.zeros(2 * count, np.uint32), np.zeros(2 * count, np.uint32)
-    reverse, choice, costs = np.zeros(2 * count, np.uint32), np.zeros(count, np.uint32), np.zeros(2 * count, np.int64)
-    for node in range(nodes):
-        starts[node + 1], filled[node] = starts[node] + filled[node], starts[node]
-    longest, largest = min(nodes, LONGEST_DETOUR * (m + 1)) + 1, 2
-    for a in range(count):
-        start, end, price = choices[a, 0], choices[a, 1], choices[a, 2] * longest
-        out, back = filled[start], filled[end]
-        tail[out], head[out], reverse[out], costs[out] = start, end, back, price if price >= 0 else FAR
-        tail[back], head[back], reverse[back], costs[back] = end, start, out, FAR if price >= 0 else -price
-        choice[a], filled[start], filled[end], largest = out, out + 1, back + 1, max(largest, abs(price))
-    return Network(starts, tail, head, reverse, costs, choice, excess, np.zeros(nodes, np.int64)), largest
-
-
 @inner
 def _fill_cheap_arcs(net: Network, tolerance: int) -> int:
     """Send a unit along every open arc whose reduced cost is below -tolerance. Returns how many there were."""
-    _, tail, head, reverse, cost, _, excess, potential = net
     filled = 0
-    for a in range(len(cost)):
-        if cost[a] + potential[tail[a]] + tolerance < potential[head[a]]:
-            cost[reverse[a]], cost[a] = -cost[a], FAR
-            excess[tail[a]] -= 1
-            excess[head[a]] += 1
+    for a in range(len(net.cost)):
+        if net.cost[a] + net.potential[net.tail[a]] + tolerance < net.potential[net.head[a]]:
+            send(net, a)
             filled += 1
     return filled
 
