@@ -3,17 +3,15 @@
 python benchmarks/programme.py FOLDER PEOPLE [PEOPLE ...] [--workers N]
 
 FOLDER keeps the countries between runs, as it does for scale.py. Each release and its workspace are deleted once they
-are measured. Times run from the start of the command to its end. Memory is the sum of the proportional set sizes of
-every process, Prefect's server included, sampled once a second.
+are measured. Times run from the start of the command to its end.
 """
 
 import argparse
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
-from scale import GIB, step_times, watch
+from watching import Usage, watch
 
 from tallyveil.synth import synthesize, synthesize_census
 
@@ -27,22 +25,8 @@ COMPARED = (("households", "persons alone"), ("persons alone", "US preset"))
 WARM_UP_PEOPLE = 2_000
 
 
-class Cost(NamedTuple):
-    seconds: float
-    gib: float
-    steps: dict[str, float]
-
-    def __str__(self) -> str:
-        steps = self.steps | {"outside the steps": self.seconds - sum(self.steps.values())}
-        by_step = ", ".join(f"{step} {took:.0f} s" for step, took in steps.items())
-        return f"{self.seconds:.0f} s, {self.gib:.2f} GiB ({by_step})"
-
-    def against(self, other: "Cost") -> str:
-        within = sum(self.steps.values()) / sum(other.steps.values())
-        return (
-            f"{self.seconds / other.seconds:.2f} times the time ({within:.2f} within the steps), "
-            f"{self.gib / other.gib:.2f} times the memory"
-        )
+def against(usage: Usage, other: Usage) -> str:
+    return f"{usage.seconds / other.seconds:.2f} times the time, {usage.memory / other.memory:.2f} times the memory"
 
 
 def persons_alone(config: Path) -> Path:
@@ -54,17 +38,14 @@ def persons_alone(config: Path) -> Path:
     return config.with_name("persons.toml")
 
 
-def release(folder: Path, style: str, people: int, workers: int) -> Cost:
+def release(folder: Path, style: str, people: int, workers: int) -> Usage:
     name, write = STYLES[style]
     country = folder / f"{name}-{people}"
     if not country.exists():
         write(country, people)
     config = persons_alone(country / "release.toml") if style == "persons alone" else country / "release.toml"
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
-        scratch = Path(temporary)
-        words = ["release", config, "--out", scratch / "release", "--workers", workers]
-        seconds, memory, _ = watch([sys.executable, "-m", "tallyveil", *map(str, words)], scratch)
-        return Cost(seconds, memory / GIB, step_times(scratch))
+        return watch(Path(temporary), "release", config, "--out", Path(temporary, "release"), "--workers", workers)
 
 
 def main() -> None:
@@ -78,7 +59,7 @@ def main() -> None:
     for style in () if arguments.no_warm_up else STYLES:
         release(arguments.folder, style, WARM_UP_PEOPLE, workers=1)
 
-    costs: dict[tuple[str, int], Cost] = {}
+    costs: dict[tuple[str, int], Usage] = {}
     for people in arguments.people:
         for style in STYLES:
             costs[style, people] = release(arguments.folder, style, people, arguments.workers)
@@ -90,9 +71,9 @@ def main() -> None:
         for style in STYLES:
             print(f"  {style}: {costs[style, people]}")
         for style, other in COMPARED:
-            print(f"  {style} against {other}: {costs[style, people].against(costs[other, people])}")
+            print(f"  {style} against {other}: {against(costs[style, people], costs[other, people])}")
         for style in STYLES if people != first else ():
-            print(f"  {style} against {first:,} people: {costs[style, people].against(costs[style, first])}")
+            print(f"  {style} against {first:,} people: {against(costs[style, people], costs[style, first])}")
 
 
 if __name__ == "__main__":

@@ -1,73 +1,37 @@
 """Release synthetic countries from the command line, and measure time, memory, disk and the floor.
 
-python benchmarks/scale.py FOLDER PEOPLE [PEOPLE ...] [--estimator NAME]
+python benchmarks/scale.py FOLDER PEOPLE [PEOPLE ...] [--estimator NAME] [--replicates N] [--evaluate]
 
-FOLDER keeps the countries between runs. Each release and its workspace are deleted once they are measured.
-Memory is the sum of the proportional set sizes of every process, Prefect's server included.
+FOLDER keeps the countries between runs. Each release and its workspace are deleted once they are measured. One that
+is cut off is resumed by the same command, which says so.
 """
 
 import argparse
 import json
 import os
 import shutil
-import sqlite3
-import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
 from pathlib import Path
 
-import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+from watching import GIB, Usage, size_of, watch
 
 from tallyveil.privacy.bits import RandomBits
 from tallyveil.spec.options import ESTIMATORS, Options
 from tallyveil.synth import synthesize
 
-GIB, CHUNK = 1 << 30, 1 << 24
+CHUNK = 1 << 24
 # The cost of encoding the outputs is estimated from one file in so many.
 ENCODE_EVERY = 10
-# The lambdas are stages within a step.
-STEP_TIMES = """
-    SELECT substr(task_key, 1, instr(task_key, '-') - 1) AS step,
-        sum(julianday(end_time) - julianday(start_time)) * 86400
-    FROM task_run WHERE step != '<lambda>' GROUP BY step ORDER BY min(start_time)
-"""
 
 
-def size_of(folder: Path) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):
-                total += Path(parent, name).stat().st_size
-    return total
-
-
-def watch(command: list[str], folder: Path) -> tuple[float, int, int]:
-    """Seconds, peak memory, and the peak size of the folder."""
-    environment, start = os.environ | {"TALLYVEIL_HOME": str(folder / "workspace")}, time.monotonic()
-    memory = disk = ticks = 0
-    with psutil.Popen(command, env=environment) as process:
-        while process.poll() is None:
-            used = 0
-            with suppress(psutil.Error):
-                for member in (process, *process.children(recursive=True)):
-                    used += member.memory_full_info().pss
-            memory, ticks = max(memory, used), ticks + 1
-            disk = max(disk, size_of(folder)) if ticks % 10 == 0 else disk
-            time.sleep(1)
-    if process.returncode:
-        sys.exit(f"The release failed with status {process.returncode}.")
-    return time.monotonic() - start, memory, max(disk, size_of(folder))
-
-
-def step_times(folder: Path) -> dict[str, float]:
-    """Seconds by step, of the release that `watch` ran in this folder."""
-    with closing(sqlite3.connect(next(folder.rglob("prefect.db")))) as database:
-        return dict(database.execute(STEP_TIMES))
+def country_of(folder: Path, people: int) -> Path:
+    country = folder / f"country-{people}"
+    if not country.exists():
+        synthesize(country, people)
+    return country
 
 
 def floor(country: Path, release: Path) -> dict[str, float]:
@@ -110,16 +74,15 @@ def floor(country: Path, release: Path) -> dict[str, float]:
     return seconds
 
 
-def run(folder: Path, people: int, estimator: str) -> tuple[float, int]:
-    country = folder / f"country-{people}"
-    if not country.exists():
-        synthesize(country, people)
-    scratch = Path(tempfile.mkdtemp(dir=folder))
-    release = scratch / "release"
-    command = [sys.executable, "-m", "tallyveil", "release", str(country / "release.toml"), "--out", str(release)]
-    seconds, memory, disk = watch([*command, "--estimator", estimator], scratch)
-    print(f"\n{people:,} people: {seconds:.0f} s, {memory / GIB:.2f} GiB of memory, {disk / GIB:.2f} GiB of disk")
-    print("steps:", ", ".join(f"{step} {took:.0f} s" for step, took in step_times(scratch).items()))
+def run(people: int, arguments: argparse.Namespace) -> Usage:
+    country, scratch = country_of(arguments.folder, people), arguments.folder / f"release-{people}"
+    config, release = country / "release.toml", scratch / "release"
+    if scratch.exists():
+        print(f"Resuming {scratch}: the figures leave out the work that it had done.")
+    scratch.mkdir(exist_ok=True)
+    options = ["--estimator", arguments.estimator, "--replicates", arguments.replicates]
+    usage = watch(scratch, "release", config, "--out", release, *options)
+    print(f"\n{people:,} people: {usage}")
     sizes = {path.name: size_of(path) / GIB for path in sorted(release.iterdir()) if path.is_dir()}
     print(f"release: {size_of(release) / GIB:.2f} GiB;", ", ".join(f"{name} {gib:.2f}" for name, gib in sizes.items()))
     print(f"report: {(release / 'report.html').stat().st_size / 1e6:.2f} MB")
@@ -127,9 +90,12 @@ def run(folder: Path, people: int, estimator: str) -> tuple[float, int]:
     parts = floor(country, release)
     encoded = sum(parts.values())
     print("floor:", ", ".join(f"{name} {took:.1f} s" for name, took in parts.items()))
-    print(f"ratio to the floor: {seconds / (encoded - parts['encode']):.1f}; with encoding {seconds / encoded:.1f}\n")
+    bare = encoded - parts["encode"]
+    print(f"ratio to the floor: {usage.seconds / bare:.1f}; with encoding {usage.seconds / encoded:.1f}\n", flush=True)
+    if arguments.evaluate:
+        print("evaluate:", watch(scratch, "evaluate", config, release, "--out", scratch / "evaluation"))
     shutil.rmtree(scratch)
-    return seconds, memory
+    return usage
 
 
 def main() -> None:
@@ -137,13 +103,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("people", type=int, nargs="+")
     parser.add_argument("--estimator", choices=ESTIMATORS, default=Options.estimator)
+    parser.add_argument("--replicates", type=int, default=0)
+    parser.add_argument("--evaluate", action="store_true", help="Measure `tallyveil evaluate` on each release too.")
     arguments = parser.parse_args()
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    (first, *others) = [run(arguments.folder, people, arguments.estimator) for people in arguments.people]
-    for people, (seconds, memory) in zip(arguments.people[1:], others, strict=True):
-        print(
-            f"{people:,} against the first: {seconds / first[0]:.1f} times the time, {memory / first[1]:.2f} the memory"
-        )
+    (first, *others) = [run(people, arguments) for people in arguments.people]
+    for people, usage in zip(arguments.people[1:], others, strict=True):
+        slower, larger = usage.seconds / first.seconds, usage.memory / first.memory
+        print(f"{people:,} against the first: {slower:.1f} times the time, {larger:.2f} the memory")
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def route(net: Network) -> bool:
 
 @compiled
 def is_only_optimum(net: Network) -> bool:
-    """Whether the open arcs of zero reduced cost form no cycle: nodes that none enters are removed until none is left."""
+    """Whether the open arcs of zero reduced cost form no cycle, by removing the nodes that none of them enters."""
     starts, tail, head, _, cost, _, _, potential = net
     entering, queue, count = np.zeros(len(potential), np.int64), np.zeros(len(potential) + 1, np.uint32), 0
     for a in range(len(head)):
