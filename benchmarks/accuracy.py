@@ -1,55 +1,152 @@
-"""Score seeded releases of a data set in the US preset with an outside checker, and average over the seeds.
+"""Make seeded releases of synthetic countries, score them as `tallyveil evaluate` does, and average over the seeds.
 
-python benchmarks/accuracy.py CHECKER INPUT_DIR CONFIG:ESTIMATOR [CONFIG:ESTIMATOR ...] [--seeds 20]
+python benchmarks/accuracy.py FOLDER [STUDY ...] [--seeds N]
 
-CHECKER is a script that takes INPUT_DIR and a release, and prints JSON with `faults` and `accuracy`.
-The table gives each figure's mean and standard error. `seconds` is the release's CPU time on one core.
+It prints the tables of docs/accuracy.md. FOLDER keeps the countries between runs.
 """
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
+import accuracy_figures as figures
 import pandas as pd
+from programme import persons_alone
+from scale import country_of
 
 import tallyveil
-from tallyveil.runtime.workers import LocalWorkers
+from tallyveil.evaluation.comparison import FIGURES, evaluate
+from tallyveil.planning.export import as_json
+from tallyveil.planning.plan import make_plan
+from tallyveil.runtime.workers import LocalWorkers, Workers
+from tallyveil.runtime.workspace import Workspace
+from tallyveil.spec.config import load_config
+from tallyveil.synth import synthesize_census
+
+NO_UNITS = """
+dataset = "no-units"
+budget.epsilon = 4
+input = { persons = "persons.parquet", areas = "areas.csv", area_kinds = [] }
+
+[geography]
+code = "GEOID"
+levels = [
+    { name = "state", prefix = 2, column = "TABBLKST" },
+    { name = "county", prefix = 5, column = "TABBLKCOU" },
+    { name = "tract", prefix = 11, column = "TABTRACT" },
+    { name = "block_group", prefix = 12, column = "TABBLKGRP" },
+    { name = "block", prefix = 15, column = "TABBLK", width = 4 },
+]
+
+[persons.attributes]
+voting_age = { column = "VOTING_AGE", values = ["1", "2"] }
+hispanic = { column = "CENHISP", values = ["1", "2"] }
+"""
 
 
-def score(job: tuple[Path, Path, str, int]) -> dict[str, object]:
-    checker, folder, method, seed = job
-    config, estimator = method.rsplit(":", 1)
-    with tempfile.TemporaryDirectory() as scratch:
-        start = time.process_time()
-        release = tallyveil.release(
-            folder / config, Path(scratch, "out"), seed=seed, estimator=estimator, home=Path(scratch, "home")
-        )
+@dataclass(frozen=True)
+class Method:
+    name: str
+    config: Path
+    estimator: str = "bayes"
+    replicates: int = 0
+
+
+@dataclass(frozen=True)
+class Study:
+    methods: Callable[[Path], list[Method]]
+    figures: Callable[[figures.Scores], figures.Rows]
+    seeds: int
+
+
+def variant(config: Path, name: str, more: str) -> Path:
+    """A copy with more lines at its end, which in the US style is the end of `[input]`."""
+    config.with_name(name).write_text(f"{config.read_text(encoding='utf-8')}\n{more}\n", encoding="utf-8")
+    return config.with_name(name)
+
+
+def census_of(folder: Path, people: int) -> Path:
+    if not (folder / f"census-{people}").exists():
+        synthesize_census(folder / f"census-{people}", people)
+    return folder / f"census-{people}" / "release.toml"
+
+
+def preset(folder: Path) -> list[Method]:
+    split = country_of(folder, 600_000) / "release.toml"
+    whole = variant(split, "whole.toml", "split_by = []")
+    smooth = variant(split, "smooth.toml", "[persons]\nkeep_spread = []")
+    return [
+        Method("bureau", whole, "bureau"),
+        Method("default", whole),
+        Method("split by place", split),
+        Method("split, keep_spread = []", smooth),
+    ]
+
+
+def no_units(folder: Path) -> list[Method]:
+    config = country_of(folder, 600_000) / "no-units.toml"
+    config.write_text(NO_UNITS, encoding="utf-8")
+    return [Method("bureau", config, "bureau"), Method("default", config)]
+
+
+def margins(folder: Path) -> list[Method]:
+    return [Method("25 replicates", country_of(folder, 100_000) / "release.toml", replicates=25)]
+
+
+def programme(folder: Path) -> list[Method]:
+    equal = persons_alone(census_of(folder, 40_000))
+    plan = json.loads(as_json(make_plan(load_config(equal), Workspace.open(folder / "workspace"), (), (), 0.02)))
+    proposed = variant(equal, "proposed.toml", plan["better_shares"]["configuration"])
+    return [Method("equal shares", equal), Method("proposed shares", proposed)]
+
+
+def households(folder: Path) -> list[Method]:
+    return [Method("6 replicates", census_of(folder, 40_000), replicates=6)]
+
+
+STUDIES = {
+    "preset": Study(preset, figures.of_preset, 5),
+    "no-units": Study(no_units, figures.of_leaves, 5),
+    "margins": Study(margins, figures.of_margins, 3),
+    "programme": Study(programme, figures.of_programme, 5),
+    "households": Study(households, figures.of_households, 2),
+}
+
+
+def score(job: tuple[Study, Method, int]) -> dict[str, object]:
+    study, method, seed = job
+    with tempfile.TemporaryDirectory(dir=method.config.parent.parent) as scratch:
+        home, out, start = Path(scratch, "workspace"), Path(scratch, "evaluation"), time.process_time()
+        settings = {"estimator": method.estimator, "replicates": method.replicates, "seed": seed, "home": home}
+        release = tallyveil.release(method.config, Path(scratch, "release"), say=lambda _: None, **settings)
         seconds = time.process_time() - start
-        checked = subprocess.run([sys.executable, checker, folder, release], stdout=subprocess.PIPE, check=False)
-    verdict = json.loads(checked.stdout)
-    row = {"method": method, "faults": len(verdict["faults"]), **verdict["accuracy"], "seconds": seconds}
-    print(json.dumps({"seed": seed, **row}), *verdict["faults"], file=sys.stderr)
-    return row
+        evaluate(method.config, [release], out, Workspace.open(home), Workers())
+        (scores,) = json.loads((out / FIGURES).read_bytes())["releases"]
+    return {"method": method.name, **dict(study.figures(scores)), "CPU seconds": seconds}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checker", type=Path)
-    parser.add_argument("input", type=Path)
-    parser.add_argument("methods", nargs="+")
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--workers", type=int)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("studies", nargs="*", metavar="STUDY", help=f"Any of {', '.join(STUDIES)}. Default: all.")
+    parser.add_argument("--seeds", type=int, help="Default: a number for each study, from 2 to 5.")
     arguments = parser.parse_args()
-    seeds = range(1, arguments.seeds + 1)
-    jobs = [(arguments.checker, arguments.input, method, seed) for seed in seeds for method in arguments.methods]
-    with LocalWorkers(arguments.workers) as workers:
-        rows = pd.DataFrame(workers.all("score", score, jobs)).groupby("method")
-    table = rows.mean().map("{:.4g}".format) + " ± " + rows.sem().map("{:.2g}".format)
-    print(table.loc[arguments.methods].T.to_string())
+    if unknown := set(arguments.studies) - set(STUDIES):
+        parser.error(f"There is no study named {unknown.pop()}. Choose from {', '.join(STUDIES)}.")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    with LocalWorkers() as workers:
+        for name in arguments.studies or STUDIES:
+            study = STUDIES[name]
+            methods, seeds = study.methods(arguments.folder), range(1, (arguments.seeds or study.seeds) + 1)
+            jobs = [(study, method, seed) for seed in seeds for method in methods]
+            rows = pd.DataFrame(workers.all(name, score, jobs)).groupby("method")
+            table = rows.mean().map("{:.4g}".format) + " ± " + rows.sem().map("{:.2g}".format)
+            print(f"\n{name}: means of {len(seeds)} seeds, with standard errors")
+            print(table.loc[[method.name for method in methods]].T.to_string(), flush=True)
 
 
 if __name__ == "__main__":
