@@ -68,10 +68,13 @@ class _Staged(Workers):
 
     def __init__(self, workers: Workers) -> None:
         super().__init__(workers.progress)
-        self._workers = workers
+        self._workers, self.count = workers, workers.count
 
     def each(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
         return self._workers.each(label, function, jobs)
+
+    def later(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Callable[[], list[Result]]:
+        return self._workers.later(label, function, jobs)
 
     def all(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
         results: list[Result] = []  # kept from Prefect, which walks through whatever a task returns

@@ -34,5 +34,7 @@ def create_database() -> None:
     ):
         context.configure(connection, render_as_batch=True, transaction_per_migration=True)
         context.run_migrations()
+        for suffix in ("-wal", "-shm"):  # of a deleted database, whose log SQLite would replay into this one
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
         with atomic_file(path) as partial, closing(sqlite3.connect(partial)) as file:
             memory.backup(file)

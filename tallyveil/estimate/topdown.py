@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from tallyveil.estimate import guides
 from tallyveil.estimate.aims import write_aims
@@ -30,12 +31,21 @@ AUDIT_EVERY = 8
 Alongside = Callable[[PartitionJob, Evidence], None]
 
 
+class Unaudited(NamedTuple):
+    """A solved partition, how it was solved, and the families of which one is to be audited."""
+
+    job: PartitionJob
+    record: dict[str, object]
+    candidates: list[Problem]
+
+
 def estimate(estimation: Estimation, workers: Workers, alongside: Alongside | None = None) -> dict[str, Any]:
     """Fill in whatever is missing of the solution. Returns how it was solved, for `solving.json`."""
     specification, tree, solution = estimation.specification, estimation.tree, estimation.solution
     names, estimator = specification.hierarchy.names, estimator_of(estimation.options)
-    shares, refitted, bounded, prior = Counter(dict.fromkeys(SHARES, 0)), 0, False, None
-    audits: dict[str, list[Any]] = {"audit": [], "audits_unfinished": []}
+    shares, bounded, prior = Counter(dict.fromkeys(SHARES, 0)), False, None
+    solved: list[PartitionJob] = []
+    auditing: list[Callable[[], object]] = []
     searches: list[dict[str, Any]] = []
     for universe in specification.universes:
         if universe.programme:
@@ -55,19 +65,27 @@ def estimate(estimation: Estimation, workers: Workers, alongside: Alongside | No
             model = None
             if jobs[0].at_leaves and universe.kind.has_prior:
                 prior = model = estimator.learn(estimation, workers)
-            missing = [job for job in jobs if not solution.path(universe.name, job.partition).exists()]
+            missing = [job for job in jobs if not (_record_path(job).exists() and _solution_path(job).exists())]
             solve = partial(solve_partition, model=model, alongside=alongside)
-            workers.all(f"reconcile {universe.name}: {level}", solve, missing)
-            for job in jobs:
-                record = json.loads(solution.path(universe.name, job.partition).with_suffix(".json").read_bytes())
-                shares.update(record["families"])
-                refitted += record["refitted"]
-                for key, found in audits.items():
-                    found += [{"universe": universe.name, "level": level, **entry} for entry in record[key]]
+            unaudited = list(filter(None, workers.all(f"reconcile {universe.name}: {level}", solve, missing)))
+            auditing.append(workers.later(f"audit {universe.name}: {level}", _audit_one, unaudited))
+            solved += jobs
+    for finish in auditing:
+        finish()
+    records = [(job, json.loads(_record_path(job).read_bytes())) for job in solved]
+    for _, record in records:
+        shares.update(record["families"])
     return {
         "families": dict(shares),
-        "refitted": refitted,
-        **audits,
+        "refitted": sum(record["refitted"] for _, record in records),
+        **{
+            key: [
+                {"universe": job.universe_name, "level": names[job.partition.depth], **entry}
+                for job, record in records
+                for entry in record[key]
+            ]
+            for key in ("audit", "audits_unfinished")
+        },
         **({"search_audit": searches} if specification.persons.programme else {}),
         **({PERSONS_CHANGED: persons_changed(estimation)} if specification.households else {}),
         "units_bounded_by_persons": bounded,
@@ -92,7 +110,10 @@ def pool_partition(job: PartitionJob) -> None:
         guides.write_sums(job, guides.guides(job, estimator.targets(job, measured)))
 
 
-def solve_partition(job: PartitionJob, model: LeafModel | None = None, alongside: Alongside | None = None) -> None:
+def solve_partition(
+    job: PartitionJob, model: LeafModel | None = None, alongside: Alongside | None = None
+) -> Unaudited | None:
+    """A partition is finished once it has its record. Its children need only its counts, and not its audit."""
     estimation, partition, measured = job.estimation, job.partition, job.measured()
     if alongside:
         alongside(job, measured)
@@ -117,10 +138,21 @@ def solve_partition(job: PartitionJob, model: LeafModel | None = None, alongside
     # Where a prior or the pooling has led a family astray, its measurements alone decide.
     whole = assemble(job, list(solved.values()))
     refits = {family.children.start: (family.cells, family.nearer) for family in strayed(job, measured, whole)}
-    record = {"families": solver.shares, "refitted": len(refits), **_audit_one(job, candidates)}
-    write_json(estimation.solution.path(job.universe_name, partition).with_suffix(".json"), record)
     whole = assemble(job, list((solved | refits).values())) if refits else whole
     estimation.solution.write(job.universe_name, partition, whole)
+    unaudited = Unaudited(job, {"families": solver.shares, "refitted": len(refits)}, candidates)
+    if candidates:
+        return unaudited
+    _audit_one(unaudited)
+    return None
+
+
+def _solution_path(job: PartitionJob) -> Path:
+    return job.estimation.solution.path(job.universe_name, job.partition)
+
+
+def _record_path(job: PartitionJob) -> Path:
+    return _solution_path(job).with_suffix(".json")
 
 
 def _needs_guides(job: PartitionJob) -> bool:
@@ -128,15 +160,17 @@ def _needs_guides(job: PartitionJob) -> bool:
     return first is not None and job.partition.depth > first and not guides.sums_path(job, job.partition).exists()
 
 
-def _audit_one(job: PartitionJob, candidates: list[Problem]) -> dict[str, list[Any]]:
-    """The first audit that finishes, and the sizes of the families before it."""
+def _audit_one(unaudited: Unaudited) -> None:
+    """Write the partition's record, with the first audit that finishes and the sizes of the families before it."""
+    job, record, candidates = unaudited
     limit = LARGEST_FOR_PYOMO if job.at_leaves else QUICK_AUDIT
-    unfinished: list[dict[str, int]] = []
+    audits, unfinished = [], []
     for problem in (problem for problem in candidates if problem.family.target.size <= limit):
         if found := audit(problem, job.estimation.specification.document.solver.name):
-            return {"audit": [asdict(found)], "audits_unfinished": unfinished}
+            audits.append(asdict(found))
+            break
         unfinished.append(dict(zip(("children", "cells"), problem.family.target.shape, strict=True)))
-    return {"audit": [], "audits_unfinished": unfinished}
+    write_json(_record_path(job), record | {"audit": audits, "audits_unfinished": unfinished})
 
 
 def _audit_order(problem: Problem) -> tuple[int, float]:

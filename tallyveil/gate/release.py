@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import TypeVar
 
@@ -82,16 +82,18 @@ def run_gate(
         parts = [PartInspection(specification, release, path.name, scratch, bounded) for path in release.paths]
         for found in workers.each("check tables and microdata", _inspect_part, parts):
             findings.merge(found)
+        of_files = [
+            workers.later(label, partial(_inspect_file, inspect), [(specification, release, name) for name in files])
+            for label, inspect, files in (
+                ("check estimates", inspect_estimates, estimate_names(release)),
+                ("check intervals", inspect_intervals, sorted({p.name for p in release.path.glob("intervals/*/*")})),
+            )
+        ]
         if not findings.counts["spine"]:
             findings.merge(_guarded(inspect_spending, (specification, release, spent), "measurements"))
         findings.merge(_guarded(inspect_summary, (specification, release, scratch), f"tables/*/{SUMMARY}"))
-        for label, inspect, files in (
-            ("check estimates", inspect_estimates, estimate_names(release)),
-            ("check intervals", inspect_intervals, sorted({path.name for path in release.path.glob("intervals/*/*")})),
-        ):
-            file_jobs = [(specification, release, name) for name in files]
-            for found in workers.each(label, partial(_inspect_file, inspect), file_jobs):
-                findings.merge(found)
+        for found in chain.from_iterable(finish() for finish in of_files):
+            findings.merge(found)
         if estimate_names(release) and not findings.counts["spine"]:
             findings.merge(_guarded(inspect_estimated_areas, (specification, release, scratch), "estimates"))
         if extension:

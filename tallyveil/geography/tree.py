@@ -42,8 +42,17 @@ class Tree:
     folder: Path
 
     def _array(self, name: str, depth: int) -> Ints:
-        array: Ints = np.asarray(np.load(self.folder / f"{name}-{depth}.npy", mmap_mode="r"))
-        return array
+        if (name, depth) not in self._mapped:
+            self._mapped[name, depth] = np.asarray(np.load(self.folder / f"{name}-{depth}.npy", mmap_mode="r"))
+        return self._mapped[name, depth]
+
+    @cached_property
+    def _mapped(self) -> dict[tuple[str, int], Ints]:
+        return {}
+
+    def __reduce__(self) -> tuple[type["Tree"], tuple[Path]]:
+        """A job carries the folder alone."""
+        return Tree, (self.folder,)
 
     @cached_property
     def cuts(self) -> list[list[int]]:

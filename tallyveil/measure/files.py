@@ -75,13 +75,13 @@ def write_answers(
             same = [pa.repeat(text, len(ids)) for text in (universe, level, answer.query, mechanism)]
             values = pa.ListArray.from_arrays(answer.starts.astype(np.int32), answer.values, SCHEMA.types[-1])
             table = pa.table([*same[:2], ids, *same[2:], answer.variance, values], schema=SCHEMA)
-            pieces = table.to_batches(max(VALUES_AT_ONCE * len(ids) // len(answer.values), 1))
-            writer.write_table(pa.Table.from_batches(pieces), row_group_size=len(ids))
+            # Whole: the bytes depend on how a table is cut, and the estimation's seed depends on the bytes.
+            writer.write_table(table, row_group_size=len(ids))
 
 
 def stream_answers(path: Path) -> Iterator[Answers]:
     """Each query's answers in turn, for a few areas at a time. Pieces that fit the cache are decoded faster."""
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, read_dictionary=["query"]) as file:
         for number in range(file.num_row_groups):
             group, head = file.metadata.row_group(number), file.read_row_group(number, ["query", "variance"], False)
             rows = max(VALUES_AT_ONCE * group.num_rows // group.column(SCHEMA.names.index("values")).num_values, 1)

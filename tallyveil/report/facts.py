@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ class Subject:
     previous: Path | None = None
 
 
-def facts_of(manifest: Manifest, subject: Subject) -> dict[str, Any]:
+def facts_of(manifest: Manifest, subject: Subject, cores: int = 1) -> dict[str, Any]:
     specification, solution, measurements = manifest.specification, subject.solution, subject.release.measurements
     facts: dict[str, Any] = {"format_version": FORMAT_VERSION}
     stated = manifest.as_json()
@@ -68,8 +69,10 @@ def facts_of(manifest: Manifest, subject: Subject) -> dict[str, Any]:
         "movement": lambda: [asdict(row) for row in movements(specification, solution, measurements)],
         "worked_family": family,
         "change": lambda: subject.previous and asdict(change_since(subject.previous, manifest, subject.release)),
-        "area_names": lambda: _names_shown(facts, AreaNames.read(subject.release)),
     }
+    with ThreadPoolExecutor(cores) as pool:
+        sections = {name: pool.submit(section).result for name, section in sections.items()}
+    sections["area_names"] = lambda: _names_shown(facts, AreaNames.read(subject.release))
     for name, section in sections.items():
         try:
             facts[name] = section()

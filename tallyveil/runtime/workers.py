@@ -6,12 +6,14 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from functools import lru_cache, partial
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -21,6 +23,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 # Called with what is being done, the partitions finished, and their number.
 Progress = Callable[[str, int, int], None]
+Each = Callable[..., Iterator[Any]]
 SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 # A worker reuses the memory that it frees, which the system would otherwise clear anew for every partition.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 29), "ARROW_DEFAULT_MEMORY_POOL": "system"}
@@ -41,17 +44,27 @@ class Workers:
 
     def each(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
         """The jobs' results as they finish, in any order."""
-        if jobs:
-            self.progress(label, 0, len(jobs))
-            for done, result in enumerate(self._run(label, partial(_alone, function), jobs), 1):
+        return self._counted(label, self._run(label, partial(_alone, function), jobs), len(jobs))
+
+    def _counted(self, label: str, results: Iterator[Result], total: int) -> Iterator[Result]:
+        if total:
+            self.progress(label, 0, total)
+            for done, result in enumerate(results, 1):
                 yield result
-                self.progress(label, done, len(jobs))
+                self.progress(label, done, total)
 
     def all(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
         return list(self.each(label, function, jobs))
 
+    def later(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Callable[[], list[Result]]:
+        """For jobs that the next work need not wait for. Calling what this returns waits, and gives their results."""
+        return self.all(label, function, jobs).copy
+
     def _run(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
         return map(function, jobs)
+
+    def warm(self, *modules: str) -> None:
+        """Much work is to come, so any processes may start now, and import these modules."""
 
     def spare(self) -> None:
         """The work to come is too little to be worth starting processes for, unless the user asked for them."""
@@ -79,18 +92,25 @@ class LocalWorkers(Workers):
         if self.count == 1 or (len(jobs) == 1 and self._pool is None):
             yield from map(function, jobs)
             return
+        yield from _as_finished(self._submit(function, jobs))
+
+    def later(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Callable[[], list[Result]]:
+        if self.count == 1 or self._pool is None:
+            return super().later(label, function, jobs)
+        futures = self._submit(partial(_alone, function), jobs)
+        return lambda: list(self._counted(label, _as_finished(futures), len(futures)))
+
+    def warm(self, *modules: str) -> None:
+        if self.count > 1:
+            self._submit(_load, [modules] * self.count)
+
+    def _submit(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Future[Result]]:
         if self._pool is None:
             for name, value in (SINGLE_THREADED | KEEP_MEMORY).items():
                 os.environ.setdefault(name, value)
             self._pool = ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _start_worker)
-        try:
-            for future in as_completed([self._pool.submit(function, job) for job in jobs]):
-                yield future.result()
-        except BrokenProcessPool:
-            raise TallyveilError(
-                "A worker process died, perhaps for lack of memory. Run it again: it resumes, with no second charge. "
-                "If it recurs, use fewer --workers, or in the service a lower service.workers."
-            ) from None
+        with _deaths_explained():
+            return [self._pool.submit(function, job) for job in jobs]
 
     def spare(self) -> None:
         self.count = self._asked or 1
@@ -99,6 +119,35 @@ class LocalWorkers(Workers):
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
+
+
+def _as_finished(futures: list[Future[Result]]) -> Iterator[Result]:
+    with _deaths_explained():
+        for future in as_completed(futures):
+            yield future.result()
+
+
+@contextmanager
+def _deaths_explained() -> Iterator[None]:
+    try:
+        yield
+    except BrokenProcessPool:
+        raise TallyveilError(
+            "A worker process died, perhaps for lack of memory. Run it again: it resumes, with no second charge. "
+            "If it recurs, use fewer --workers, or in the service a lower service.workers."
+        ) from None
+
+
+def _load(modules: Sequence[str]) -> None:
+    for module in modules:
+        import_module(module)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[Each]:
+    """A `map` for compiled work in this process. As in a job, BLAS keeps to one thread."""
+    with ThreadPoolExecutor(count) as pool, _thread_pools(len(sys.modules)).limit(limits=1):
+        yield pool.map if count > 1 else map
 
 
 def versions() -> dict[str, str]:

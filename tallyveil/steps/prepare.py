@@ -88,6 +88,7 @@ def _freeze(run: Run, scratch: Path, measured: bool) -> None:
                 crosstabs = Crosstabs(scratch / "crosstabs")
                 checked.write_crosstabs(crosstabs, tree)
                 crosstabs.write_fingerprints(fingerprints)
+        del tree  # Windows cannot rename a folder while its files are mapped
         if unmeasured:
             replace_folder(scratch / "crosstabs", run.crosstabs)
         replace_folder(scratch / "geography", run.geography)

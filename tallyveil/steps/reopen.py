@@ -82,6 +82,7 @@ def _index(release: Published, geography: Path) -> None:
             tree = build_tree(database, specification, partial, partial / "tree", cuts)
             whole = all(len(tree.parents(d, range(starts[-1] + 1))) == starts[-1] for d, starts in enumerate(cuts))
             whole = whole and planned_files(specification, tree) == release.manifest.measurements.keys()
+            del tree  # Windows cannot rename a folder while its files are mapped
         except (duckdb.Error, LookupError, ValueError) as error:
             if is_disk_full(error) or isinstance(error, duckdb.OperationalError | duckdb.InterruptException):
                 raise  # the machine's fault, not the release's

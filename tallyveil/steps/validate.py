@@ -43,7 +43,8 @@ def validate(candidate: Candidate, workers: Workers, previous: Path | None = Non
         partitions=candidate.tree.cuts,
     )
     errors = partial(expected_errors, candidate, manifest.margins_of_error)
-    facts = facts_of(manifest, Subject(candidate.release, candidate.estimation.solution, errors, previous))
+    subject = Subject(candidate.release, candidate.estimation.solution, errors, previous)
+    facts = facts_of(manifest, subject, workers.count)
     if not gate.passed:
         folder = candidate.workspace.new_name("failed")
         folder.mkdir()

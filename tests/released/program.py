@@ -39,6 +39,9 @@ ledger limit register --releases 5 --reason "a fifth year"
 release register.toml --out study --period 2027 --seed 1 --estimator bureau --solver auto --replicates 0 --workers 1
 verify study --workers 1
 reconcile study --out pooled --estimator bayes --solver auto --replicates 0 --workers 1
+release register.toml --out study-2 --period 2027 --seed 1 --verbose
+verify study-2 --verbose
+reconcile study-2 --out pooled-2 --verbose
 query releases/2025 north-0-1 north-0-2 --table people --column people_0001
 query releases/2025 --file areas.csv --id street --by parish --out parishes.csv
 export releases/2025 --format csv --out csv --table people --level town

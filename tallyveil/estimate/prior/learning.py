@@ -1,6 +1,7 @@
 """Learn the prior's coefficients from the leaves' measurements, by maximum marginal likelihood."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,32 +10,31 @@ from tallyveil.estimate.prior.posterior import Belief, Observed
 from tallyveil.estimate.prior.regression import SHAPE_FEATURES, SHAPES, Siblings, Stage
 from tallyveil.runtime.arrays import Floats
 from tallyveil.runtime.compiled import compiled
+from tallyveil.runtime.workers import Each
 
 # Each coefficient has a normal prior of this precision around its start, which decides where the data cannot.
 RIDGE = 4.0
 MOST_STEPS, ENOUGH_GAIN = 25, 2.0
 
 
-def learn(families: Sequence[Siblings]) -> tuple[Stage, Stage]:
+def learn(families: Sequence[Siblings], each: Each = map) -> tuple[Stage, Stage]:
     """The search starts from people in proportion to units, with the spread of a geometric count, and few empty."""
     start = Stage(np.array([1.0, 0, 0]), np.zeros(SHAPE_FEATURES), -3 * np.eye(SHAPE_FEATURES)[0], 3.0)
-    first = _maximise(families, [regression.first_features(siblings) for siblings in families], start, start)
-    features = [regression.second_features(siblings, first) for siblings in families]
+    first = _maximise(families, [regression.first_features(siblings) for siblings in families], start, start, each)
+    features = list(each(lambda siblings: regression.second_features(siblings, first), families))
     more = (0, features[0].shape[2] - len(start.score))
     begin, centre = (stage._replace(score=np.pad(stage.score, more)) for stage in (first, start))
-    return first, _maximise(families, features, begin, centre)
+    return first, _maximise(families, features, begin, centre, each)
 
 
-def _maximise(families: Sequence[Siblings], features: list[Floats], start: Stage, centre: Stage) -> Stage:
+def _maximise(families: Sequence[Siblings], features: list[Floats], start: Stage, centre: Stage, each: Each) -> Stage:
     """Newton's method with the scores' outer product as curvature (Berndt, Hall, Hall and Hausman 1974)."""
 
     def evaluate(point: Floats) -> tuple[float, Floats, Floats]:
         stage, offset = _stage(point), point - _point(centre)
         value, slope, curvature = -RIDGE * offset @ offset / 2, -RIDGE * offset, RIDGE * np.eye(len(point))
-        for siblings, of_family in zip(families, features, strict=True):
-            family = siblings.observed, siblings.parent, siblings.crowded, siblings.empty_odds
-            likelihood, rows = _slopes(*family, of_family, stage)
-            value, slope, curvature = value + likelihood, slope + rows.sum(axis=0), curvature + rows.T @ rows
+        for likelihood, slopes, outer in each(partial(_sums, stage), families, features):
+            value, slope, curvature = value + likelihood, slope + slopes, curvature + outer
         return float(value), slope, curvature
 
     point, length = _point(start), 1.0
@@ -49,6 +49,12 @@ def _maximise(families: Sequence[Siblings], features: list[Floats], start: Stage
         else:
             length /= 3
     return _stage(point.round(4))  # so that the order of a sum cannot change a release
+
+
+def _sums(stage: Stage, siblings: Siblings, features: Floats) -> tuple[float, Floats, Floats]:
+    family = siblings.observed, siblings.parent, siblings.crowded, siblings.empty_odds
+    likelihood, rows = _slopes(*family, features, stage)
+    return likelihood, rows.sum(axis=0), rows.T @ rows
 
 
 def _point(stage: Stage) -> Floats:

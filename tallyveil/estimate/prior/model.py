@@ -20,7 +20,7 @@ from tallyveil.estimate.splits import Split, splits
 from tallyveil.privacy.accounting import Mechanism
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.runtime.atomic import write_json
-from tallyveil.runtime.workers import Workers
+from tallyveil.runtime.workers import Each, Workers, threads
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
@@ -144,21 +144,25 @@ def learn_model(estimation: Estimation, workers: Workers) -> LeafModel | None:
         jobs = [(PartitionJob(estimation, "persons", part), SAMPLED_COUNTS // len(chosen)) for part in chosen]
         samples = dict(workers.each("learn the prior", _sample, jobs))
         families = [siblings for number in sorted(samples) for siblings in samples[number]]
-        write_json(estimation.prior, model_of(families).as_json() if families else None)
+        with threads(workers.count) as each:
+            write_json(estimation.prior, model_of(families, each).as_json() if families else None)
     return LeafModel.read(estimation.prior)
 
 
-def model_of(families: list[Siblings]) -> LeafModel:
+def model_of(families: list[Siblings], each: Each = map) -> LeafModel:
     step, totals, sized = math.ceil(sum(siblings.units.size for siblings in families) / LEARNING_COUNTS), None, False
     if families[0].totals is not None:
         whole = [empties.totals_of(siblings) for siblings in families]
         whole = whole[:: math.ceil(sum(siblings.units.size for siblings in whole) / LEARNING_COUNTS)]
-        totals, sized = Prior(*learn(whole)).cautious(whole, empties.FOR_TOTALS), empties.totals_give_sizes(families)
+        totals, sized = (
+            Prior(*learn(whole, each)).cautious(whole, empties.FOR_TOTALS),
+            empties.totals_give_sizes(families),
+        )
     resized = [_sized(siblings, totals, sized)[0] for siblings in families]
-    cells = Prior(*learn(resized[::step]))
+    cells = Prior(*learn(resized[::step], each))
     model = LeafModel(cells.cautious(resized[::step], empties.FOR_CELLS) if totals else cells, totals, sized)
     expected = (regression.belief(s, regression.first_features(s), cells.first).mean for s in resized)
-    posteriors = zip(resized, expected, map(model.summary, families), strict=True)
+    posteriors = zip(resized, expected, each(model.summary, families), strict=True)
     return replace(model, strength=spread.calibrate(posteriors))
 
 
