@@ -32,7 +32,9 @@ def create_database() -> None:
         EnvironmentContext(settings, scripts, fn=lambda at, _: scripts._upgrade_revs("head", at)) as context,
         warnings.catch_warnings(action="ignore", category=sqlalchemy.exc.SAWarning),
     ):
-        context.configure(connection, render_as_batch=True, transaction_per_migration=True)
+        context.configure(
+            connection, target_metadata=interface.Base.metadata, render_as_batch=True, transaction_per_migration=True
+        )
         context.run_migrations()
         for suffix in ("-wal", "-shm"):  # of a deleted database, whose log SQLite would replay into this one
             Path(f"{path}{suffix}").unlink(missing_ok=True)

@@ -61,10 +61,8 @@ def _write_partition(release: ReleaseFolder, job: PartitionJob, measured: Eviden
             columns |= {name: pa.array(value.round(DECIMALS) + 0.0), f"{name}_se": pa.array(error.take(which))}
         schema = pa.schema([pa.field(name, column.type, nullable=False) for name, column in columns.items()])
         rows = pa.Table.from_arrays(list(columns.values()), schema=schema)
-        # Among the leaves the values repeat, and a dictionary of them is both smaller and quicker.
-        coded = [name for name in columns if name == "level" or (job.at_leaves and name != "geoid")]
-        path = _path(release, table, partition)
-        write_file(rows, path, write_statistics=list(keys), use_dictionary=coded, write_batch_size=1 << 14)
+        # Without nulls and dictionaries, writing takes half the time, for a fifth more space.
+        write_file(rows, _path(release, table, partition), write_statistics=list(keys), use_dictionary=["level"])
 
 
 def _of_cube(job: PartitionJob, tables: Sequence[Table], measured: Evidence) -> Iterator[tuple[Floats, Floats, Ints]]:

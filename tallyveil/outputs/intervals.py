@@ -16,7 +16,7 @@ from tallyveil.geography.public import VALUES_PER_PART, Part
 from tallyveil.outputs.derived import derived_intervals, derived_schema
 from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
 from tallyveil.outputs.margins import CONFIDENCE, MarginsOfError
-from tallyveil.outputs.sums import read_sums, write_sums
+from tallyveil.outputs.sums import PartSums, read_sums
 from tallyveil.outputs.tables import leaf_counts
 from tallyveil.runtime.arrays import Ints, Sparse
 from tallyveil.runtime.atomic import atomic_file
@@ -58,16 +58,16 @@ def write_intervals(
     margins = MarginsOfError(specification, len(replicates), missed)
     jobs = [PartJob(margins, replicates, release, sums, part) for part in release.parts]
     of_parts = workers.all("write intervals", _write_part, jobs)
-    widths, errors = [each for each, _ in of_parts], {specification.hierarchy.leaf: sum(each for _, each in of_parts)}
+    widths = [batch for batches, _ in of_parts for batch in batches]
+    errors = {specification.hierarchy.leaf: sum(each for _, each in of_parts)}
     width = specification.persons.types + margins.cells * (1 + 2 * len(replicates))
-    rows = max(VALUES_PER_PART // (margins.lines.shape[1] * len(replicates)), 100)
     with ExitStack() as stack:
         writers = {}
         schemas = {table.name: interval_schema(table) for table in specification.tables}
         for name, schema in (schemas | {table.name: derived_schema(table) for table in specification.derived}).items():
             partial = stack.enter_context(atomic_file(release.intervals(name) / SUMMARY))
             writers[name] = stack.enter_context(pq.ParquetWriter(partial, schema, compression="zstd"))
-        for level, ids, counts in read_sums(release, specification.hierarchy.leaf, sums, width, rows):
+        for level, ids, counts in read_sums(release, specification.hierarchy.leaf, sums, width, _batch(margins)):
             tables, of_batch = _tables(margins, level, ids, counts)
             widths.append(of_batch)
             errors[level] = errors.get(level, 0) + _errors(margins, counts)
@@ -82,33 +82,53 @@ def interval_schema(table: Table) -> pa.Schema:
     return pa.schema([("level", pa.string()), ("geoid", pa.string()), *ends])
 
 
-def _write_part(job: PartJob) -> tuple[Widths, Ints]:
-    original, name = job.replicates[0].original, job.part.name
+def _batch(margins: MarginsOfError) -> int:
+    """The areas that are held at once. They are fewer with more replicates, so that memory does not grow with those."""
+    return max(VALUES_PER_PART // (margins.lines.shape[1] * margins.replicates), 100)
+
+
+def _write_part(job: PartJob) -> tuple[list[Widths], Ints]:
+    leaf, name, step = job.margins.specification.hierarchy.leaf, job.part.name, _batch(job.margins)
+    areas = read_file(job.release.areas / name)
+    sums, batches, errors = PartSums(areas, leaf), [], []
+    with (
+        atomic_file(job.release.replicates / name) as path,
+        pq.ParquetWriter(path, REPLICATES, compression="zstd") as file,
+    ):
+        for first in range(0, len(areas), step):
+            ids = areas[leaf].slice(first, step).combine_chunks()
+            counts, entries = _read_leaves(job.replicates, Part(name, job.part.rows[first : first + step]))
+            file.write_table(entries.set_column(0, "geoid", ids.take(entries["geoid"])).cast(REPLICATES))
+            batches.append(_tables(job.margins, leaf, ids, counts))
+            errors.append(_errors(job.margins, counts))
+            sums.add(counts, first)
+    for table in batches[0][0]:
+        intervals = pa.concat_tables(tables[table] for tables, _ in batches).combine_chunks()
+        write_file(intervals, job.release.intervals(table) / name, write_statistics=["level", "geoid"])
+    sums.write(job.sums / name)
+    return [widths for _, widths in batches], np.sum(errors, axis=0)
+
+
+def _read_leaves(replicates: list[Replicate], part: Part) -> tuple[Sparse, pa.Table]:
+    """The leaves' counts as `_tables` takes them, and their rows of `replicates`."""
+    original = replicates[0].original
     specification, tree = original.specification, original.tree
-    leaf, depth = specification.hierarchy.leaf, specification.hierarchy.leaf_depth
-    areas, leaves = read_file(job.release.areas / name), tree.leaves_of(job.part.rows)
-    ids, units = areas[leaf].combine_chunks(), np.zeros((len(leaves), specification.persons.types), np.int64)
+    depth, leaves = specification.hierarchy.leaf_depth, tree.leaves_of(part.rows)
+    units = np.zeros((len(leaves), specification.persons.types), np.int64)
     if len(on_spine := leaves[leaves >= 0]):
         units[leaves >= 0] = tree.units(depth, range(on_spine.min(), on_spine.max() + 1))[on_spine - on_spine.min()]
     universes = specification.counted
-    blocks = [sp.csr_array(units), *(leaf_counts(original.solution, u, job.part) for u in universes)]
+    blocks = [sp.csr_array(units), *(leaf_counts(original.solution, u, part) for u in universes)]
     rows = []
-    for replicate in job.replicates:
-        truths = [leaf_counts(replicate.stand_in(u, depth), u, job.part) for u in universes]
-        found = [leaf_counts(replicate.estimation.solution, u, job.part) for u in universes]
+    for replicate in replicates:
+        truths = [leaf_counts(replicate.stand_in(u, depth), u, part) for u in universes]
+        found = [leaf_counts(replicate.estimation.solution, u, part) for u in universes]
         blocks += truths + found
         rows += [
             _entries(specification, replicate.number, *each) for each in zip(universes, truths, found, strict=True)
         ]
     entries = pa.concat_tables(rows).sort_by([(key, "ascending") for key in REPLICATES.names[:4]])
-    named = entries.set_column(0, "geoid", ids.take(entries["geoid"]))
-    write_file(named.cast(REPLICATES), job.release.replicates / name)
-    counts = sp.hstack(blocks, format="csr")
-    tables, widths = _tables(job.margins, leaf, ids, counts)
-    for table, intervals in tables.items():
-        write_file(intervals, job.release.intervals(table) / name, write_statistics=["level", "geoid"])
-    write_sums(areas, leaf, counts, job.sums / name)
-    return widths, _errors(job.margins, counts)
+    return sp.hstack(blocks, format="csr"), entries
 
 
 def _errors(margins: MarginsOfError, counts: Sparse) -> Ints:

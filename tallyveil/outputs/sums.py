@@ -21,15 +21,25 @@ def groupings(areas: pa.Table) -> Iterator[tuple[int, str, pa.Array, Ints]]:
         yield number, name, coded.dictionary, pc.fill_null(coded.indices, -1).to_numpy().astype(np.int64)
 
 
-def write_sums(areas: pa.Table, leaf: str, counts: Sparse, path: Path) -> None:
-    """`areas` is one part of the list, and `counts` has a row for each of its leaves."""
-    sums = []
-    for number, level, ids, group in groupings(areas):
-        if level != leaf:
-            summed = sum_rows(counts, group, len(ids))
+class PartSums:
+    """The sums over one part of the list of areas."""
+
+    def __init__(self, areas: pa.Table, leaf: str) -> None:
+        self._groupings = [(number, ids, group) for number, level, ids, group in groupings(areas) if level != leaf]
+        self._sums: dict[int, Sparse] = {}
+
+    def add(self, counts: Sparse, first: int = 0) -> None:
+        """`counts` has a row for each of the part's leaves from `first` on."""
+        for number, ids, group in self._groupings:
+            summed = sum_rows(counts, group[first : first + counts.shape[0]], len(ids))
+            self._sums[number] = self._sums[number] + summed if number in self._sums else summed
+
+    def write(self, path: Path) -> None:
+        sums = []
+        for (number, ids, _), summed in zip(self._groupings, self._sums.values(), strict=True):
             lists = [pa.ListArray.from_arrays(summed.indptr, a.astype(np.int64)) for a in (summed.indices, summed.data)]
             sums.append(pa.table([pa.repeat(number, len(ids)), ids, *lists], ["grouping", "geoid", "cells", "counts"]))
-    write_file(pa.concat_tables(sums), path)
+        write_file(pa.concat_tables(sums), path)
 
 
 def read_sums(

@@ -15,7 +15,7 @@ from tallyveil.estimate.solution import Solution
 from tallyveil.geography.public import VALUES_PER_PART, Part
 from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
 from tallyveil.outputs.microdata import household_ids, write_microdata
-from tallyveil.outputs.sums import read_sums, write_sums
+from tallyveil.outputs.sums import PartSums, read_sums
 from tallyveil.runtime.arrays import Ints, Sparse, indicator
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.parquet import part_number, read_file, write_file
@@ -73,7 +73,9 @@ def write_part(job: PartJob) -> None:
     for table in specification.tables_at(hierarchy.leaf):
         rows = _rows(table, hierarchy.leaf, areas[hierarchy.leaf], counts[table.universe])
         write_file(rows, job.release.tables(table.name) / name, write_statistics=["level", "geoid"])
-    write_sums(areas, hierarchy.leaf, sp.hstack(list(counts.values()), format="csr"), job.sums / name)
+    sums = PartSums(areas, hierarchy.leaf)
+    sums.add(sp.hstack(list(counts.values()), format="csr"))
+    sums.write(job.sums / name)
 
 
 def leaf_counts(solution: Solution, universe: Universe, part: Part) -> Sparse:

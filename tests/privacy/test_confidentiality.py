@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import stat
 import subprocess
@@ -93,6 +94,8 @@ def test_prefect_and_the_terminal_learn_nothing_of_the_records(register):
         ).fetchall()
     steps = ["prepare", "measure", "reconcile", "validate", "publish"]
     assert [word for word in dict.fromkeys(name.split()[0] for (name,) in tasks) if word in steps] == steps
+    shown = re.findall(r"(?m)^(\d)/5 (\w+) \(", rerun.partition("status of again")[0])
+    assert shown == list(zip("12345", steps, strict=True)) and "reconcile persons" not in rerun
     assert json.loads((folder / "release" / "manifest.json").read_text())["private"]
 
 

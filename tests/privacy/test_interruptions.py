@@ -1,5 +1,6 @@
 """However a run is stopped or raced, it ends with one charge and the measurements that it had committed."""
 
+import json
 import multiprocessing
 import os
 import runpy
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tallyveil.errors import MeasurementsLost
+from tallyveil.estimate import topdown
 from tallyveil.published.opening import Published
 
 PATIENCE = 300
@@ -66,6 +68,20 @@ def test_a_killed_run_resumes(register, start, step):
     assert committed.items() <= register.measurements(release).items()
     assert Published.open(release).manifest.measurements == register.ledger.commits(register.key)
     assert len(register.charges) == 1 and not list(register.run_folder.rglob("*.partial"))
+
+
+def test_a_run_stopped_between_solving_and_auditing_still_audits(register, monkeypatch):
+    def stop(unaudited, audit=topdown._audit_one):
+        if unaudited.candidates:
+            raise KeyboardInterrupt
+        audit(unaudited)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(topdown, "_audit_one", stop)
+        register.release("resumed", seed=1)
+    resumed, whole = (Published.open(register.release(name, seed=1)) for name in ("resumed", "whole"))
+    assert json.loads((resumed.path / "solving.json").read_bytes())["audit"]
+    assert resumed.manifest.files["solving.json"] == whole.manifest.files["solving.json"]
 
 
 def test_two_runs_started_together_charge_once(register, start):

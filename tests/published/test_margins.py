@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from censuses import PRISON, Census, block, rows_of
 
@@ -165,6 +166,18 @@ def test_a_release_is_reproduced_from_itself(release, command, tmp_path, home):
     assert status == 0, said
     assert Published.open(tmp_path / "again").manifest.as_json() == Published.open(release).manifest.as_json()
     assert not (home / "ledger.sqlite").exists()
+
+
+def test_intervals_do_not_depend_on_how_many_areas_are_held_at_once(release, command, tmp_path, monkeypatch):
+    monkeypatch.setattr("tallyveil.outputs.intervals._batch", lambda margins: 7)
+    assert command("reconcile", release, "--out", tmp_path / "again", "--workers", 1)[0] == 0
+    files = [path for folder in ("intervals", "replicates") for path in (release / folder).rglob("*.parquet")]
+    assert max(pq.read_metadata(path).num_rows for path in files if path.parent.parent.name == "intervals") > 14
+    assert all(pq.read_table(path) == pq.read_table(tmp_path / "again" / path.relative_to(release)) for path in files)
+    assert (
+        Published.open(release).manifest.margins_of_error
+        == Published.open(tmp_path / "again").manifest.margins_of_error
+    )
 
 
 def test_another_estimator_keeps_the_measurements_and_may_drop_the_margins(release, command, tmp_path):
