@@ -29,8 +29,9 @@ from tallyveil.synth import synthesize_census
 
 NO_UNITS = """
 dataset = "no-units"
+area_kinds = []
 budget.epsilon = 4
-input = { persons = "persons.parquet", areas = "areas.csv", area_kinds = [] }
+input = { persons = "persons.parquet", areas = "areas.csv" }
 
 [geography]
 code = "GEOID"
@@ -63,9 +64,9 @@ class Study:
     seeds: int
 
 
-def variant(config: Path, name: str, more: str) -> Path:
-    """A copy with more lines at its end, which in the US style is the end of `[input]`."""
-    config.with_name(name).write_text(f"{config.read_text(encoding='utf-8')}\n{more}\n", encoding="utf-8")
+def variant(config: Path, name: str, after: str = "", before: str = "") -> Path:
+    """A copy with more lines at its end or its start."""
+    config.with_name(name).write_text(f"{before}\n{config.read_text(encoding='utf-8')}\n{after}\n", encoding="utf-8")
     return config.with_name(name)
 
 
@@ -77,7 +78,7 @@ def census_of(folder: Path, people: int) -> Path:
 
 def preset(folder: Path) -> list[Method]:
     split = country_of(folder, 600_000) / "release.toml"
-    whole = variant(split, "whole.toml", "split_by = []")
+    whole = variant(split, "whole.toml", before="split_by = []")
     smooth = variant(split, "smooth.toml", "[persons]\nkeep_spread = []")
     return [
         Method("bureau", whole, "bureau"),
