@@ -41,7 +41,8 @@ def compare(job: PartitionJob) -> tuple[Counter[str], float]:
         sums[who] += time.process_time() - start
         return result
 
-    model, worst, warm = LeafModel.read(job.estimation.prior) if job.has_prior else None, 0.0, False
+    model = LeafModel.read(job.estimation.prior) if job.at_leaves and job.universe.kind.has_prior else None
+    worst, warm = 0.0, False
     evidence = estimator_of(job.estimation.options).targets(job, job.measured())
     for split in splits(job, evidence, guides(job, evidence)):
         if (problem := split.problem) is None:
