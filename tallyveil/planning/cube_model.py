@@ -15,6 +15,8 @@ from tallyveil.spec.tables import Table
 # A count that keeps this part of its variance from before any measurement was not measured.
 UNMEASURED = 1e-6
 
+VALUES_AT_ONCE = 1 << 20
+
 
 class CubeModel(Model):
     """`measure = "cells"`."""
@@ -44,9 +46,12 @@ class CubeModel(Model):
         count, size, _ = self._basis.shape
         used = np.arange(count) == 0
         for table in {table for table, _ in self.subjects}:
-            lines = table.matrix.T.toarray().astype(float).reshape(-1, self.universe.cells_per_type)
-            reach = np.abs(self._basis.rotate(lines)).reshape(len(table.lines) * size, -1).max(axis=0)
-            used[self._basis.component[reach > 1e-9]] = True
+            of_lines, step = table.matrix.T.tocsr(), max(VALUES_AT_ONCE // table.matrix.shape[0], 1)
+            for first in range(0, len(table.lines), step):
+                lines = of_lines[first : first + step].toarray().astype(float)
+                rotated = self._basis.rotate(lines.reshape(-1, self.universe.cells_per_type))
+                reach = np.abs(rotated).reshape(len(lines) * size, -1).max(axis=0)
+                used[self._basis.component[reach > 1e-9]] = True
         return np.flatnonzero(used)
 
     def _variances(self, noise: Floats) -> list[Floats]:
