@@ -15,8 +15,6 @@ from tallyveil.tasks.oversight import Oversight
 from tallyveil.tasks.release import charge, measure, prepare, publish, reconcile, validate
 from tallyveil.tasks.step import METER, Meter, say, setting, shown, tell
 
-LOADED_AHEAD = ("tallyveil.steps.measure", "tallyveil.steps.reconcile", "tallyveil.estimate.solve.models")
-
 
 @flow(name="release", flow_run_name="release {out.name}", persist_result=False)
 def release(
@@ -58,8 +56,6 @@ class _Tasks:
     oversight: Oversight
 
     def prepare(self) -> None:
-        if self.run.has_large_input:
-            self.workers.warm(*LOADED_AHEAD)
         prepare(self.run)
         if self.run.is_small:
             self.workers.spare()

@@ -10,7 +10,6 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, 
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -63,9 +62,6 @@ class Workers:
     def _run(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
         return map(function, jobs)
 
-    def warm(self, *modules: str) -> None:
-        """Much work is to come, so any processes may start now, and import these modules."""
-
     def spare(self) -> None:
         """The work to come is too little to be worth starting processes for, unless the user asked for them."""
 
@@ -100,10 +96,6 @@ class LocalWorkers(Workers):
         futures = self._submit(partial(_alone, function), jobs)
         return lambda: list(self._counted(label, _as_finished(futures), len(futures)))
 
-    def warm(self, *modules: str) -> None:
-        if self.count > 1:
-            self._submit(_load, [modules] * self.count)
-
     def _submit(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Future[Result]]:
         if self._pool is None:
             for name, value in (SINGLE_THREADED | KEEP_MEMORY).items():
@@ -136,11 +128,6 @@ def _deaths_explained() -> Iterator[None]:
             "A worker process died, perhaps for lack of memory. Run it again: it resumes, with no second charge. "
             "If it recurs, use fewer --workers, or in the service a lower service.workers."
         ) from None
-
-
-def _load(modules: Sequence[str]) -> None:
-    for module in modules:
-        import_module(module)
 
 
 @contextmanager

@@ -19,7 +19,6 @@ from tallyveil.measure.files import planned_files
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.published.lifetime import Lifetime, Spent
 from tallyveil.published.manifest import Provenance
-from tallyveil.readers import exists, paths_of
 from tallyveil.runtime.atomic import remove_partials, require_new, restore_folder, sha256, sync, write_json
 from tallyveil.runtime.workspace import Workspace, is_disk_full
 from tallyveil.spec.budget import ProgrammeBudget
@@ -30,7 +29,7 @@ from tallyveil.spec.universe import Universe
 from tallyveil.steps.candidate import Candidate
 
 FORMAT_VERSION = 1
-FEW_LEAVES, FEW_COUNTS, MANY_BYTES = 2_000, 4_000_000, 1_000_000
+FEW_LEAVES, FEW_COUNTS = 2_000, 4_000_000
 Say = Callable[[str], None]
 
 
@@ -77,12 +76,6 @@ class Run:
     @property
     def measurements(self) -> Path:
         return self.folder / "measurements"
-
-    @property
-    def has_large_input(self) -> bool:
-        """Whether reading it takes long enough to start the workers meanwhile. That changes no result."""
-        sources = [path for path in self.config.inputs.sources.values() if isinstance(path, Path) and exists(path)]
-        return sum(path.stat().st_size for source in sources for path in paths_of(source)) > MANY_BYTES
 
     @property
     def is_small(self) -> bool:

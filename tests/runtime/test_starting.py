@@ -112,7 +112,7 @@ def test_processes_are_spared_unless_they_were_asked_for(asked, elsewhere):
 @pytest.mark.parametrize("count", [1, 2])
 def test_work_left_for_later_gives_its_results_or_its_error(count):
     with LocalWorkers(count) as workers:
-        workers.warm("json")
+        workers.all("start the processes", abs, [1, 2])
         finish = workers.later("first", abs, [-1, -2])
         assert workers.all("second", abs, [-3]) == [3] and sorted(finish()) == [1, 2]
         with pytest.raises(ValueError, match="invalid literal"):
