@@ -2,8 +2,9 @@
 
     python make_office.py /srv/office ARCHIVE.tar.xz
 
-Run it once for each new format version, with the released commit installed. Never make an archive again:
-`format-1.tar.xz` is from 9ae6dc0. All the people in it are invented.
+Run it once for each new format version, with the released commit installed. Never make an archive again.
+`format-1.tar.xz` is from 9ae6dc0, which had no programmes, and `format-2.tar.xz` from 11b98a4. All the people in them
+are invented.
 """
 
 import os
@@ -18,9 +19,13 @@ import pandas as pd
 
 import tallyveil
 from tallyveil.privacy.ledger import Ledger
+from tallyveil.runtime.workers import Workers
 from tallyveil.service.series import Event, Series
 from tallyveil.service.settings import Service
 from tallyveil.spec.config import load_config
+from tallyveil.steps.measure import charge, measure
+from tallyveil.steps.prepare import prepare
+from tallyveil.steps.run import open_run
 from tallyveil.survey.perturb_file import perturb_file
 from tallyveil.survey.spec import load_survey
 from tallyveil.survey.store import CheckedReport, open_store
@@ -90,6 +95,41 @@ north,shops,part,410000
 south,farms,part,12000
 south,shops,full,750000
 """
+# Every share of their budgets is left to the defaults.
+PROGRAMME = """
+dataset = "{dataset}"
+input = {{ persons = "{dataset}.csv", areas = "areas.csv", names = "streets.csv" }}
+budget.rho = 1
+geography.levels = [{{ name = "region" }}, {{ name = "town" }}, {{ name = "street" }}]
+
+[persons]
+measure = "tables"
+invariant_total = "nation"
+attributes.age = {{ bands = [0, 18, 40, 65], maximum = 120 }}
+attributes.sex.values = ["f", "m"]
+
+[tables]
+ages = {{ by = ["age"] }}
+adults = {{ by = ["sex"], where = {{ age = "18+" }}, down_to = "town" }}
+"""
+HOUSEHOLDS = """sizes = { universe = "households", by = ["size"] }
+tenures = { universe = "households", by = ["tenure", "size"], down_to = "town" }
+mean_size = { universe = "households", mean = "size" }
+
+[households]
+id = "household"
+attributes.size = { members = {}, bands = [1, 2, 3, 4] }
+attributes.tenure.values = ["owner", "tenant"]
+"""
+EXTENSION = """
+dataset = "waves"
+extends = "{earlier}"
+input = {{ persons = "waves.csv", areas = "areas.csv" }}
+budget.rho = 0.25
+geography.levels = [{{ name = "region" }}, {{ name = "town" }}, {{ name = "street" }}]
+persons.attributes.{attribute}.values = ["no", "yes"]
+tables.{attribute}.by = ["sex", "{attribute}"]
+"""
 SURVEY = """
 title = "Travel"
 period = "2025"
@@ -137,6 +177,39 @@ def release_series(home):
     assert load_config("register.toml", "2027").period in series.due()
 
 
+def write_programmes(random):
+    streets = pd.read_csv("areas.csv")[["street"]]
+    streets.assign(name=streets.street.str.title()).to_csv("streets.csv", index=False)
+    for dataset in ("census", "unpublished", "halted", "waves"):
+        homes = pd.DataFrame({"street": random.choice(streets.street, 400), "household": range(400)})
+        people = homes.assign(tenure=random.choice(["owner", "tenant"], 400))
+        people = people.loc[people.index.repeat(random.integers(1, 6, 400))]
+        drawn = {"age": range(95), "sex": ["f", "m"], "works": ["no", "yes"], "drives": ["no", "yes"]}
+        people = people.assign(**{name: random.choice(values, len(people)) for name, values in drawn.items()})
+        people.to_csv(f"{dataset}.csv", index=False)
+        text = PROGRAMME.format(dataset=dataset) + HOUSEHOLDS * (dataset != "waves")
+        Path(f"{dataset}.toml").write_text(text.lstrip())
+    for name, earlier, attribute in (("wave-2", "wave-1", "works"), ("wave-3", "wave-2", "drives")):
+        Path(f"{name}.toml").write_text(EXTENSION.format(earlier=earlier, attribute=attribute).lstrip())
+
+
+def release_programmes(home):
+    """`unpublished` and the third wave are measured and no more. `halted` is charged, and lacks its lower levels."""
+    tallyveil.release("census.toml", "census", replicates=5)
+    tallyveil.release("waves.toml", "wave-1")
+    Ledger(home / "ledger.sqlite").set_limit("waves", Fraction(2), "commissioned tables")
+    tallyveil.release("wave-2.toml", "wave-2")
+    for name in ("unpublished", "wave-3"):
+        with tallyveil.open_release(f"{name}.toml", name) as steps:
+            steps.prepare()
+            steps.measure()
+    with open_run(load_config("halted.toml"), Path("halted")) as run:
+        prepare(run)
+        charge(run, Workers())
+        for level in ("nation", "region"):
+            measure(run, level, Workers())
+
+
 def collect_reports(home):
     survey = load_survey("survey.toml")
     perturb_file(survey, Path("answers.csv"), Path("perturbed.csv"), scratch=home)
@@ -154,6 +227,8 @@ def main(folder, archive):
     write_input(np.random.default_rng(1))
     release_series(home)
     tallyveil.release("workers.toml", "workers")
+    write_programmes(np.random.default_rng(2))
+    release_programmes(home)
     collect_reports(home)
     with tarfile.open(archive, "w:xz") as file:
         file.add(folder, "office")

@@ -22,6 +22,9 @@ from tallyveil.steps.run import measurement_key
 from tallyveil.survey.spec import load_survey
 from tallyveil.survey.store import CheckedReport, open_store
 
+BOTH = pytest.mark.parametrize("office", [1, 2], indirect=True)
+SECOND = pytest.mark.parametrize("office", [2], indirect=True)
+
 
 def account():
     return Ledger(Path("workspace/ledger.sqlite")).account("register")
@@ -36,11 +39,13 @@ def people(release, level="street"):
 
 
 @pytest.mark.parametrize("release", ["releases/2024", "releases/2025"])
+@BOTH
 def test_a_release_verifies(office, command, release):
     status, said = command("verify", release, "--workers", 1)
     assert status == 0, said
 
 
+@BOTH
 def test_a_release_is_read_with_its_intervals(office):
     truth = pd.read_csv("incoming/2025.csv").street.str.split("-").str[0].value_counts()
     assert people("releases/2025", "region").iloc[:, 0].to_dict() == truth.to_dict()
@@ -67,6 +72,7 @@ def test_a_release_that_its_tie_break_dragged_off_is_caught_and_can_be_made_agai
     assert miners("again") < 30
 
 
+@BOTH
 def test_the_ledger_keeps_its_history(office):
     assert [(charge.period, charge.rho) for charge in account().charges] == [("2024", 1), ("2025", 1), ("2026", 1)]
     assert account().left == Fraction(1, 2)
@@ -82,6 +88,7 @@ def test_damage_is_seen_in_a_ledger_with_no_seal(office, damage):
         tallyveil.release("register.toml", "releases/2027", period="2027")
 
 
+@BOTH
 def test_the_ledger_is_sealed_when_it_is_next_written(office):
     before = account()
     Ledger(Path("workspace/ledger.sqlite")).set_limit("register", Fraction(4), "a fourth year")
@@ -92,6 +99,7 @@ def test_the_ledger_is_sealed_when_it_is_next_written(office):
 
 
 @pytest.mark.parametrize("input_kept", [True, False])
+@BOTH
 def test_a_rerun_is_no_new_charge(office, input_kept):
     before = account()
     if not input_kept:
@@ -100,6 +108,37 @@ def test_a_rerun_is_no_new_charge(office, input_kept):
     tallyveil.release("register.toml", "unfinished", period="2026")
     assert measurements("again") == measurements("releases/2025")
     assert account() == before
+
+
+@SECOND
+@pytest.mark.parametrize("release", ["census", "wave-1", "wave-2"])
+def test_a_programme_verifies_and_is_exported(office, command, release):
+    status, said = command("verify", release, "--workers", 1)
+    assert status == 0, said
+    for form in ("csv", "long", "xlsx", "jsonstat", "sdmx", "px"):
+        assert command("export", release, "--format", form)[0] == 0
+    exported = pd.read_csv(f"{release}-csv/ages.csv").query("level == 'street'").set_index("geoid")
+    stored = pd.read_parquet(f"{release}/tables/ages").query("level == 'street'").set_index("geoid")
+    assert exported["ages_0002"].to_dict() == stored["ages_0002"].to_dict()
+    assert "North-0-1" in set(exported.get("name", ())) or release == "wave-2"
+
+
+@SECOND
+@pytest.mark.parametrize("input_kept", [True, False])
+@pytest.mark.parametrize("name", ["unpublished", "halted", "wave-3"])
+def test_what_was_charged_finishes_with_no_new_charge(office, name, input_kept):
+    ledger, records = Ledger(Path("workspace/ledger.sqlite")), Path("waves.csv" if name == "wave-3" else f"{name}.csv")
+    before, people = ledger.accounts(), pd.read_csv(records)
+    key = ledger.account(records.stem).charges[-1].key
+    drawn = ledger.commits(key)
+    if not input_kept:
+        records.unlink()
+    tallyveil.release(f"{name}.toml", name)
+    assert ledger.accounts() == before
+    assert drawn and drawn.items() <= measurements(name).items() == ledger.commits(key).items()
+    ages = tallyveil.read_tables(name, "ages", level="region", labels=True)["ages"].set_index("geoid")
+    children = people.query("age < 18").street.str.split("-").str[0].value_counts()
+    assert (ages["0-17"] - children).abs().max() < 30
 
 
 def test_configurations_keep_the_measurement_keys_that_version_1_gave_them():
@@ -112,6 +151,7 @@ def test_configurations_keep_the_measurement_keys_that_version_1_gave_them():
     assert measurement_key(config_from(preset, Path())) == "95884c108e78ce0c6864734e"
 
 
+@BOTH
 def test_the_series_goes_on(office):
     service = Service.load(office / "register.toml")
     stored, series = Series(replace(service, releases=Path("/srv/office/releases"))), Series(service)
@@ -128,6 +168,7 @@ def test_the_series_goes_on(office):
     assert (series.newest().name, series.due()) == ("2025", ["2027"])
 
 
+@BOTH
 def test_a_collector_adds_to_its_reports(office, tmp_path):
     before = Path("collected.csv").read_text()
     known, new = (CheckedReport("minutes", 1, 1, f"{number:032x}", ("north",)) for number in (1, 401))
