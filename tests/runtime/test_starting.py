@@ -12,6 +12,7 @@ from registers import write_register
 
 import tallyveil
 from tallyveil.cli import compiling as compiling_module
+from tallyveil.cli.server import ONE_COMMAND
 from tallyveil.estimate import rehearsals
 from tallyveil.runtime.prefect_settings import NO_TELEMETRY
 from tallyveil.runtime.workers import LocalWorkers
@@ -61,6 +62,12 @@ def test_the_database_is_the_one_that_prefect_would_make_and_is_made_once(migrat
     path.write_bytes(b"in use")
     python("-c", CREATE, PREFECT_HOME=str(tmp_path), **NO_TELEMETRY)
     assert path.read_bytes() == b"in use"
+
+
+def test_the_embedded_server_sleeps_between_flushes(tmp_path):
+    recorder = "from prefect.server.services.task_run_recorder import TaskRunRecorder"
+    asked = f"{recorder}; print(int(TaskRunRecorder.service_settings().flush_interval))"  # as Prefect rounds it
+    assert python("-c", asked, PREFECT_HOME=str(tmp_path), **NO_TELEMETRY, **ONE_COMMAND) == "1"
 
 
 def test_a_kernel_is_known_to_be_cached_until_its_file_changes(tmp_path):
