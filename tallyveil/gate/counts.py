@@ -33,7 +33,7 @@ EXAMPLES = 5
 
 
 @dataclass
-class Findings:
+class Breaches:
     """How often each rule is broken, and a few places. All of it is public, as the files are."""
 
     areas: int = 0
@@ -49,7 +49,7 @@ class Findings:
         rows = np.flatnonzero(broken)
         self.add(rule, len(rows), [f"{level} {geoid}" for geoid in ids.take(rows[:EXAMPLES]).to_pylist()])
 
-    def merge(self, other: "Findings") -> None:
+    def merge(self, other: "Breaches") -> None:
         self.areas += other.areas
         for rule, count in other.counts.items():
             self.add(rule, count, other.places[rule])
@@ -66,15 +66,15 @@ class PartInspection:
     units_bounded: bool
 
 
-def inspect_part(job: PartInspection) -> Findings:
+def inspect_part(job: PartInspection) -> Breaches:
     specification, release, name = job.specification, job.release, job.name
     leaf, areas = specification.hierarchy.leaf, read_file(release.areas / name)
     ids = areas[leaf].combine_chunks()
-    findings = Findings(len(ids))
-    records = {u.name: _check_microdata(job, u, areas, findings) for u in specification.universes}
+    breaches = Breaches(len(ids))
+    records = {u.name: _check_microdata(job, u, areas, breaches) for u in specification.universes}
     if specification.households:
         for rule, leaves in broken_links(specification, records, len(ids)).items():
-            findings.flag(rule, np.bincount(leaves, minlength=len(ids)) > 0, leaf, ids)
+            breaches.flag(rule, np.bincount(leaves, minlength=len(ids)) > 0, leaf, ids)
     if specification.members:
         records[specification.members.name] = members_of(records["persons"], records["households"])
     counts = {u.name: u.cells.tabulate(records[u.name], len(ids)) for u in specification.counted}
@@ -89,15 +89,15 @@ def inspect_part(job: PartInspection) -> Findings:
         rows = read_file(release.tables(table.name) / name)
         at = positions(rows["geoid"], ids)
         at[~_equal(rows["level"], leaf)] = -1
-        findings.flag("missing_areas", np.bincount(at[at >= 0], minlength=len(ids)) != 1, leaf, ids)
-        findings.flag("missing_areas", at < 0, leaf, rows["geoid"])
-        lines = indicator(at, len(ids)).T.tocsr() @ read_lines(rows, table.columns, findings, table.name)
-        findings.flag("microdata_agree", _rows_with(lines != counted), leaf, ids)
+        breaches.flag("missing_areas", np.bincount(at[at >= 0], minlength=len(ids)) != 1, leaf, ids)
+        breaches.flag("missing_areas", at < 0, leaf, rows["geoid"])
+        lines = indicator(at, len(ids)).T.tocsr() @ read_lines(rows, table.columns, breaches, table.name)
+        breaches.flag("microdata_agree", _rows_with(lines != counted), leaf, ids)
         blocks.append(lines)
     lines = sp.hstack(blocks, format="csr")
-    check_lines(specification, leaf, lines, leaf, ids, findings)
-    inhabitable = _check_residence(job, counts, ids, findings)
-    _check_spine(job, areas, inhabitable, findings)
+    check_lines(specification, leaf, lines, leaf, ids, breaches)
+    inhabitable = _check_residence(job, counts, ids, breaches)
+    _check_spine(job, areas, inhabitable, breaches)
     extra = sp.csr_array(np.column_stack([specification.persons.headcounts(counts["persons"]), inhabitable]))
     lines, sums = sp.hstack([lines, extra], format="csr"), []
     exact = specification.persons.invariant_depth
@@ -107,7 +107,7 @@ def inspect_part(job: PartInspection) -> Findings:
             summed = sum_rows(lines, group, len(area_ids)) @ sp.diags_array(published, dtype=np.int64)
             sums.append(as_entries(summed, pa.repeat(level, len(area_ids)), area_ids))
     write_file(pa.concat_tables(sums), job.sums / name)
-    return findings
+    return breaches
 
 
 def as_entries(lines: Sparse, levels: pa.Array, ids: pa.Array) -> pa.Table:
@@ -119,13 +119,13 @@ def as_entries(lines: Sparse, levels: pa.Array, ids: pa.Array) -> pa.Table:
     return pa.table({"level": levels.take(rows), "geoid": ids.take(rows), "line": line, "value": value})
 
 
-def read_lines(rows: pa.Table, columns: list[str], findings: Findings, table: str) -> Sparse:
+def read_lines(rows: pa.Table, columns: list[str], breaches: Breaches, table: str) -> Sparse:
     """A table's counts as a sparse matrix."""
     values, areas, starts = [], [], [0]
     for name in columns:
         column = rows[name]
         if not pa.types.is_integer(column.type) or column.null_count:
-            findings.add("whole_counts", 1, [f"table {table}, column {name}"])
+            breaches.add("whole_counts", 1, [f"table {table}, column {name}"])
             column = pc.floor(column.cast(pa.float64())).fill_null(0).cast(pa.int64())
         dense = column.to_numpy()
         areas.append(np.flatnonzero(dense != 0))
@@ -135,16 +135,16 @@ def read_lines(rows: pa.Table, columns: list[str], findings: Findings, table: st
 
 
 def check_lines(
-    specification: Specification, grouping: str, lines: Sparse, level: str, ids: pa.Array, findings: Findings
+    specification: Specification, grouping: str, lines: Sparse, level: str, ids: pa.Array, breaches: Breaches
 ) -> None:
     """The rules on each area's rows of all the tables that its level or kind has. `level` is for naming places."""
     relations = relations_of(specification).among(published_lines(specification, grouping))
-    findings.flag("negative_counts", _rows_with(lines < 0), level, ids)
-    findings.flag("margins", _rows_with(lines @ relations.margins.T != 0), level, ids)
+    breaches.flag("negative_counts", _rows_with(lines < 0), level, ids)
+    breaches.flag("margins", _rows_with(lines @ relations.margins.T != 0), level, ids)
     room = lines @ relations.within.T  # large and unsorted: comparing the matrix itself would sort it
     apart = _rows_with(lines @ relations.equal.T != 0)
     apart[np.searchsorted(room.indptr, np.flatnonzero(room.data < 0), side="right") - 1] = True
-    findings.flag("tables_agree", apart, level, ids)
+    breaches.flag("tables_agree", apart, level, ids)
 
 
 def tabulated_path(folder: Path, universe: str, part: str) -> Path:
@@ -152,18 +152,18 @@ def tabulated_path(folder: Path, universe: str, part: str) -> Path:
     return folder / f"{universe}-{Path(part).stem}.npz"
 
 
-def _check_microdata(job: PartInspection, universe: Universe, areas: pa.Table, findings: Findings) -> Records:
+def _check_microdata(job: PartInspection, universe: Universe, areas: pa.Table, breaches: Breaches) -> Records:
     hierarchy, path = job.specification.hierarchy, job.release.microdata(universe.name) / job.name
     records, strays = read_records(hierarchy, universe, path, areas, job.sums, id_columns(job.specification, universe))
-    findings.add("microdata_codes", strays, [job.release.name_of(path)])
+    breaches.add("microdata_codes", strays, [job.release.name_of(path)])
     ruled_out = records.area[within_any(universe.domain, universe.cells.zeros, records.values)]
-    findings.flag(
+    breaches.flag(
         "structural_zeros", np.bincount(ruled_out, minlength=len(areas)) > 0, hierarchy.leaf, areas[hierarchy.leaf]
     )
     return records
 
 
-def _check_residence(job: PartInspection, counts: dict[str, Sparse], ids: pa.Array, findings: Findings) -> Bools:
+def _check_residence(job: PartInspection, counts: dict[str, Sparse], ids: pa.Array, breaches: Breaches) -> Bools:
     """The rules between persons, units and the invariants. Returns which leaves have a unit."""
     specification, leaf = job.specification, job.specification.hierarchy.leaf
     residence = specification.residence
@@ -174,7 +174,7 @@ def _check_residence(job: PartInspection, counts: dict[str, Sparse], ids: pa.Arr
     stated = read_file(job.release.invariants / job.name)
     area, kind = positions(stated["geoid"], ids), positions(stated["residence"], pa.array(residence.codes))
     known = (area >= 0) & (kind >= 0) & _equal(stated["universe"], "units") & _equal(stated["level"], leaf)
-    findings.add("invariant_units", int((~known).sum()), [f"invariants/{job.name}"])
+    breaches.add("invariant_units", int((~known).sum()), [f"invariants/{job.name}"])
     invariant = np.zeros_like(units)
     np.add.at(invariant, (area[known], kind[known]), stated["count"].to_numpy()[known])
     broken = {
@@ -188,17 +188,17 @@ def _check_residence(job: PartInspection, counts: dict[str, Sparse], ids: pa.Arr
         occupied, residents = (counts["units"] @ residence.occupied)[:, None], persons[:, lived_in]
         broken["occupancy"] = (occupied > residents) | (residents > residence.capacity(occupied, lived_in[0]))
     for rule, mask in broken.items():
-        findings.flag(rule, mask.any(axis=1), leaf, ids)
+        breaches.flag(rule, mask.any(axis=1), leaf, ids)
     inhabitable: Bools = invariant.any(axis=1)
     return inhabitable
 
 
-def _check_spine(job: PartInspection, areas: pa.Table, inhabitable: Bools, findings: Findings) -> None:
+def _check_spine(job: PartInspection, areas: pa.Table, inhabitable: Bools, breaches: Breaches) -> None:
     """Each inhabitable leaf is there once, under its listed ancestors. Its parent may be a piece of the listed one."""
     *ancestors, leaf = job.specification.hierarchy.names
     spine, ids = read_file(job.release.spine / job.name), areas[leaf].combine_chunks()
     at = positions(spine[leaf], ids)
-    findings.flag("spine", np.bincount(at[at >= 0], minlength=len(ids)) != inhabitable, leaf, ids)
+    breaches.flag("spine", np.bincount(at[at >= 0], minlength=len(ids)) != inhabitable, leaf, ids)
     listed, placed = areas.take(pa.array(at, mask=at < 0)), at >= 0
     for level in ancestors:
         same = _equal(spine[level], listed[level])
@@ -206,7 +206,7 @@ def _check_spine(job: PartInspection, areas: pa.Table, inhabitable: Bools, findi
             pairs = zip(spine[level].to_pylist(), listed[level].to_pylist(), strict=True)
             same = same | np.array([str(piece).startswith(f"{whole}|") for piece, whole in pairs], bool)
         placed &= same
-    findings.flag("spine", ~placed, leaf, spine[leaf])
+    breaches.flag("spine", ~placed, leaf, spine[leaf])
 
 
 def _equal(values: pa.ChunkedArray, other: pa.ChunkedArray | str) -> Bools:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tallyveil import sql
-from tallyveil.gate.counts import EXAMPLES, Findings
+from tallyveil.gate.counts import EXAMPLES, Breaches
 from tallyveil.outputs.layout import EARLIER, MANIFEST, ReleaseFolder
 from tallyveil.published.manifest import Manifest
 from tallyveil.runtime.atomic import sha256
@@ -21,21 +21,21 @@ def carried_files(manifest: Manifest) -> dict[str, str]:
     }
 
 
-def inspect_earlier(job: tuple[Specification, ReleaseFolder, Path]) -> Findings:
+def inspect_earlier(job: tuple[Specification, ReleaseFolder, Path]) -> Breaches:
     specification, release, scratch = job
-    stated, copy, findings = specification.document.earlier, ReleaseFolder(release.path / EARLIER), Findings()
+    stated, copy, breaches = specification.document.earlier, ReleaseFolder(release.path / EARLIER), Breaches()
     assert stated and specification.earlier
     wanted = {MANIFEST: stated.manifest_sha256}
     found = {copy.name_of(path): sha256(path) for path in copy.path.rglob("*") if not path.is_dir()}
     if found.get(MANIFEST) == stated.manifest_sha256:
         wanted |= carried_files(Manifest.model_validate_json((copy.path / MANIFEST).read_bytes()))
     if changed := sorted({name for name, _ in wanted.items() ^ found.items()}):
-        findings.add(EARLIER_COUNTS, len(changed), [f"{EARLIER}/{name} is not as it was published" for name in changed])
-        return findings
+        breaches.add(EARLIER_COUNTS, len(changed), [f"{EARLIER}/{name} is not as it was published" for name in changed])
+        return breaches
     with sql.connect(scratch) as database:
         for table in specification.earlier.tables:
             before, now = (sorted(folder.tables(table.name).iterdir()) for folder in (copy, release))
             text = sql.query("gate_earlier", before=before, now=now, columns=table.columns, examples=EXAMPLES)
             count, places = database.execute(text).fetchall()[0]
-            findings.add(EARLIER_COUNTS, count, [f"{table.name} in {place}" for place in places or ()])
-    return findings
+            breaches.add(EARLIER_COUNTS, count, [f"{table.name} in {place}" for place in places or ()])
+    return breaches

@@ -12,7 +12,7 @@ from tallyveil.estimate.closeness import too_far_off
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.occupancy import write_occupancy_bounds
 from tallyveil.estimate.records.households import PERSONS_CHANGED
-from tallyveil.gate.counts import Findings, tabulated_path
+from tallyveil.gate.counts import Breaches, tabulated_path
 from tallyveil.geography.public import Part
 from tallyveil.geography.tree import build_tree
 from tallyveil.measure.files import planned_files
@@ -36,14 +36,14 @@ class NearnessInspection:
     units_bounded: bool
 
 
-def inspect_nearness(job: NearnessInspection, workers: Workers) -> Findings:
+def inspect_nearness(job: NearnessInspection, workers: Workers) -> Breaches:
     """The release must keep every other rule. Households are left out: the persons can force them any distance off."""
-    specification, folder, findings = job.specification, job.scratch / "nearness", Findings()
+    specification, folder, breaches = job.specification, job.scratch / "nearness", Breaches()
     with sql.connect(job.scratch) as database:
         tree = build_tree(database, specification, job.release.path, folder / "tree", job.cuts)
     if planned_files(specification, tree) != {path.name for path in job.release.measurements.iterdir()}:
-        findings.add("measurements", 1, ["the files of measurements are not those of the spine's partitions"])
-        return findings
+        breaches.add("measurements", 1, ["the files of measurements are not those of the spine's partitions"])
+        return breaches
     estimation = Estimation(specification, tree, job.release.measurements, folder, Options())
     leaves = [(part, tree.leaves_of(part.rows)) for part in job.release.parts]
     spans = [(part, numbers[numbers >= 0].min(), numbers.max()) for part, numbers in leaves if numbers.max() >= 0]
@@ -69,8 +69,8 @@ def inspect_nearness(job: NearnessInspection, workers: Workers) -> Findings:
         if not partition_job.universe.kind.made_of_persons
     ]
     for found in workers.each("check nearness", _inspect_partition, inspections):
-        findings.merge(found)
-    return findings
+        breaches.merge(found)
+    return breaches
 
 
 def _gather_leaves(gathering: tuple[PartitionJob, list[Part], Path]) -> None:
@@ -87,10 +87,10 @@ def _sum_children(job: PartitionJob) -> None:
     job.estimation.solution.write_sums(job.universe_name, job.partition)
 
 
-def _inspect_partition(inspection: tuple[PartitionJob, int]) -> Findings:
+def _inspect_partition(inspection: tuple[PartitionJob, int]) -> Breaches:
     job, changed = inspection
-    estimation, depth, areas, findings = job.estimation, job.partition.depth, job.partition.areas, Findings()
+    estimation, depth, areas, breaches = job.estimation, job.partition.depth, job.partition.areas, Breaches()
     too_far = too_far_off(job, estimation.solution.read(job.universe_name, depth, areas), changed)
     level = f"{job.universe_name}: {estimation.specification.hierarchy.names[depth]}"
-    findings.flag(NEARNESS, too_far, level, estimation.tree.ids(depth, areas))
-    return findings
+    breaches.flag(NEARNESS, too_far, level, estimation.tree.ids(depth, areas))
+    return breaches

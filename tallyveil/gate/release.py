@@ -1,4 +1,4 @@
-"""The gate: inspect the files that are about to be published, and let Great Expectations judge the findings."""
+"""The gate: inspect the files that are about to be published, and let Great Expectations judge their breaches."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ from tallyveil.errors import TallyveilError
 from tallyveil.expectations.suite import load_suite, run_suite
 from tallyveil.gate.applicability import SEARCH_AUDIT, SOLVER_AUDIT, idle_rules
 from tallyveil.gate.counts import (
-    Findings,
+    Breaches,
     PartInspection,
     inspect_part,
 )
@@ -69,19 +69,19 @@ def run_gate(
 
     `scratch` is an empty folder.
     """
-    findings, spent = Findings(), scratch / "spent"
+    breaches, spent = Breaches(), scratch / "spent"
     jobs = [(specification, release.measurements / name, digest, spent) for name, digest in measurements.items()]
     for found in workers.each("check measurements", _inspect_measurements, jobs):
-        findings.merge(found)
-    findings.merge(_guarded(_inspect_files, (specification, release, tuple(measurements)), "the files"))
-    findings.merge(_guarded(_inspect_audit, release, SOLVING))
+        breaches.merge(found)
+    breaches.merge(_guarded(_inspect_files, (specification, release, tuple(measurements)), "the files"))
+    breaches.merge(_guarded(_inspect_audit, release, SOLVING))
     extension, idle = bool(specification.earlier), idle_rules(specification, release)
-    inspected = not findings.counts["files"]
+    inspected = not breaches.counts["files"]
     if inspected:
         bounded = bool(json.loads((release.path / SOLVING).read_bytes()).get("units_bounded_by_persons"))
         parts = [PartInspection(specification, release, path.name, scratch, bounded) for path in release.paths]
         for found in workers.each("check tables and microdata", _inspect_part, parts):
-            findings.merge(found)
+            breaches.merge(found)
         of_files = [
             workers.later(label, partial(_inspect_file, inspect), [(specification, release, name) for name in files])
             for label, inspect, files in (
@@ -89,90 +89,90 @@ def run_gate(
                 ("check intervals", inspect_intervals, sorted({p.name for p in release.path.glob("intervals/*/*")})),
             )
         ]
-        if not findings.counts["spine"]:
-            findings.merge(_guarded(inspect_spending, (specification, release, spent), "measurements"))
-        findings.merge(_guarded(inspect_summary, (specification, release, scratch), f"tables/*/{SUMMARY}"))
+        if not breaches.counts["spine"]:
+            breaches.merge(_guarded(inspect_spending, (specification, release, spent), "measurements"))
+        breaches.merge(_guarded(inspect_summary, (specification, release, scratch), f"tables/*/{SUMMARY}"))
         for found in chain.from_iterable(finish() for finish in of_files):
-            findings.merge(found)
-        if estimate_names(release) and not findings.counts["spine"]:
-            findings.merge(_guarded(inspect_estimated_areas, (specification, release, scratch), "estimates"))
+            breaches.merge(found)
+        if estimate_names(release) and not breaches.counts["spine"]:
+            breaches.merge(_guarded(inspect_estimated_areas, (specification, release, scratch), "estimates"))
         if extension:
-            findings.merge(_guarded(inspect_earlier, (specification, release, scratch), EARLIER))
+            breaches.merge(_guarded(inspect_earlier, (specification, release, scratch), EARLIER))
         # A family is fitted again under the rules, so its parent must keep them.
-        if findings.counts:
+        if breaches.counts:
             idle.setdefault(NEARNESS, "It is checked only where every other rule holds.")
         elif NEARNESS not in idle:
             nearness = NearnessInspection(specification, release, cuts, scratch, bounded)
-            findings.merge(_guarded(partial(inspect_nearness, workers=workers), nearness, "nearness"))
-        inspected = not findings.counts["files"]
+            breaches.merge(_guarded(partial(inspect_nearness, workers=workers), nearness, "nearness"))
+        inspected = not breaches.counts["files"]
     suite = load_suite("release")
     names = [expectation["meta"]["name"] for expectation in suite]
     # A rule that could not be looked at everywhere has no value, and so cannot pass.
-    row = {name: findings.counts[name] or (0 if inspected else None) for name in names}
-    table = pd.DataFrame([row | {"areas_checked": findings.areas}], dtype=float)
+    row = {name: breaches.counts[name] or (0 if inspected else None) for name in names}
+    table = pd.DataFrame([row | {"areas_checked": breaches.areas}], dtype=float)
     checks = run_suite(suite, table)
-    idle = {rule: reason for rule, reason in idle.items() if not findings.counts[rule]}  # a breach always counts
+    idle = {rule: reason for rule, reason in idle.items() if not breaches.counts[rule]}  # a breach always counts
     verdicts = [
         Verdict(
             c.name,
             c.rule,
             c.passed,
-            findings.counts[c.name],
-            tuple(findings.places.get(c.name, [c.error] if c.error else [])),
+            breaches.counts[c.name],
+            tuple(breaches.places.get(c.name, [c.error] if c.error else [])),
         )
         for c in checks
         if c.name not in idle
     ]
     verdicts += [
         Verdict(rule, "The suite judges every rule that was inspected.", False, count, ())
-        for rule, count in findings.counts.items()
+        for rule, count in breaches.counts.items()
         if rule not in names
     ]
     passed = bool(verdicts) and all(verdict.passed for verdict in verdicts)
     left_out = tuple(IdleRule(c.name, c.rule, idle[c.name]) for c in checks if c.name in idle)
-    return GateResult(passed=passed, areas=findings.areas, checks=tuple(verdicts), not_applicable=left_out)
+    return GateResult(passed=passed, areas=breaches.areas, checks=tuple(verdicts), not_applicable=left_out)
 
 
-def _guarded(inspect: Callable[[Job], Findings], job: Job, place: str) -> Findings:
+def _guarded(inspect: Callable[[Job], Breaches], job: Job, place: str) -> Breaches:
     """An inspection that cannot finish is itself a finding."""
     try:
         return inspect(job)
     except Exception as error:
         if is_disk_full(error) or isinstance(error, TallyveilError):  # the machine's fault, not the release's
             raise
-        findings = Findings()
-        findings.add("files", 1, [f"{place} cannot be checked: {type(error).__name__}: {str(error)[:200]}"])
-        return findings
+        breaches = Breaches()
+        breaches.add("files", 1, [f"{place} cannot be checked: {type(error).__name__}: {str(error)[:200]}"])
+        return breaches
 
 
-def _inspect_part(job: PartInspection) -> Findings:
+def _inspect_part(job: PartInspection) -> Breaches:
     return _guarded(inspect_part, job, job.name)
 
 
-def _inspect_file(inspect: Callable[[FileJob], Findings], job: FileJob) -> Findings:
+def _inspect_file(inspect: Callable[[FileJob], Breaches], job: FileJob) -> Breaches:
     return _guarded(inspect, job, job[2])
 
 
-def _inspect_measurements(job: tuple[Specification, Path, str, Path]) -> Findings:
+def _inspect_measurements(job: tuple[Specification, Path, str, Path]) -> Breaches:
     specification, path, digest, spent = job
-    findings, place = Findings(), f"measurements/{path.name}"
+    breaches, place = Breaches(), f"measurements/{path.name}"
     if not path.is_file() or sha256(path) != digest:
-        findings.add("measurements", 1, [place])
-        return findings
+        breaches.add("measurements", 1, [place])
+        return breaches
     return _guarded(inspect_noise, (specification, path, spent), place)
 
 
-def _inspect_audit(release: ReleaseFolder) -> Findings:
-    findings = Findings()
+def _inspect_audit(release: ReleaseFolder) -> Breaches:
+    breaches = Breaches()
     solving = json.loads((release.path / SOLVING).read_bytes())
     for search in solving.get(SEARCH_AUDIT, ()):
-        findings.add(
+        breaches.add(
             SEARCH_AUDIT, (search["settled_excess"] or 0) > 1, [f"{search['universe']}: {search['attribute']}"]
         )
     for family in solving["audit"]:
         agree = family["fit_excess"] <= FIT_TOLERANCE and family["rounding_excess"] <= 0
-        findings.add(SOLVER_AUDIT, not agree, [f"{family['universe']}: a family of {family['level']} areas"])
-    return findings
+        breaches.add(SOLVER_AUDIT, not agree, [f"{family['universe']}: a family of {family['level']} areas"])
+    return breaches
 
 
 def _wanted_files(
@@ -211,7 +211,7 @@ def _wanted_files(
     return {f"{folder}/{name}": columns for folder, (names, columns) in folders.items() for name in names}
 
 
-def _inspect_files(job: tuple[Specification, ReleaseFolder, tuple[str, ...]]) -> Findings:
+def _inspect_files(job: tuple[Specification, ReleaseFolder, tuple[str, ...]]) -> Breaches:
     release, wanted = job[1], _wanted_files(*job)
     paths = [path for path in release.path.rglob("*") if path.is_symlink() or not path.is_dir()]
     present = {release.name_of(path) for path in paths} - {*OTHER_FILES}
@@ -226,6 +226,6 @@ def _inspect_files(job: tuple[Specification, ReleaseFolder, tuple[str, ...]]) ->
             faults.append(f"{name} has the wrong columns")
     if not faults and release.names.exists():
         faults += faulty_names(release)
-    findings = Findings()
-    findings.add("files", len(faults), faults)
-    return findings
+    breaches = Breaches()
+    breaches.add("files", len(faults), faults)
+    return breaches

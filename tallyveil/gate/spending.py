@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallyveil import sql
-from tallyveil.gate.counts import EXAMPLES, Findings
+from tallyveil.gate.counts import EXAMPLES, Breaches
 from tallyveil.outputs.layout import ReleaseFolder
 from tallyveil.runtime.parquet import write_file
 from tallyveil.spec.specification import Specification
@@ -16,28 +16,28 @@ from tallyveil.spec.specification import Specification
 KEYS = ["universe", "level", "query", "mechanism"]
 
 
-def inspect_noise(job: tuple[Specification, Path, Path]) -> Findings:
+def inspect_noise(job: tuple[Specification, Path, Path]) -> Breaches:
     """Each row's noise is one that the budget gives. The folder receives the share that each area spends."""
     specification, path, spent = job
-    findings = Findings()
+    breaches = Breaches()
     with pq.ParquetFile(path, read_dictionary=KEYS) as file:
         rows = file.read([*KEYS, "variance", "geoid"], use_threads=False).unify_dictionaries()
     shares, rows = np.zeros(len(rows)), rows.append_column("row", pa.array(np.arange(len(rows))))
     groups = rows.group_by([*KEYS, "variance"], use_threads=False).aggregate([("row", "list")])
     for noise, members in zip(groups.drop_columns("row_list").to_pylist(), groups["row_list"], strict=True):
         share = _share(specification, **noise)
-        findings.add("measurements", share is None, [f"{noise['query']} in {path.name} has other noise than is due"])
+        breaches.add("measurements", share is None, [f"{noise['query']} in {path.name} has other noise than is due"])
         shares[members.values.to_numpy()] = share or 0
     areas = ["universe", "level", "geoid"]
     sums = rows.select(areas).append_column("share", pa.array(shares)).group_by(areas, use_threads=False)
     write_file(sums.aggregate([("share", "sum")]), spent / path.name)
-    return findings
+    return breaches
 
 
-def inspect_spending(job: tuple[Specification, ReleaseFolder, Path]) -> Findings:
+def inspect_spending(job: tuple[Specification, ReleaseFolder, Path]) -> Breaches:
     """A record is counted in its leaf and each ancestor, so their shares may add to 1 at most."""
     specification, release, spent = job
-    findings, paths = Findings(), sorted(spent.glob("*.parquet"))
+    breaches, paths = Breaches(), sorted(spent.glob("*.parquet"))
     with sql.connect(spent) as database:
         for universe in specification.universes if paths else ():
             text = sql.query(
@@ -49,8 +49,8 @@ def inspect_spending(job: tuple[Specification, ReleaseFolder, Path]) -> Findings
                 examples=EXAMPLES,
             )
             count, places = database.execute(text).fetchall()[0]
-            findings.add("measurements", count, [f"{universe.name} in {place}" for place in places or ()])
-    return findings
+            breaches.add("measurements", count, [f"{universe.name} in {place}" for place in places or ()])
+    return breaches
 
 
 def _share(

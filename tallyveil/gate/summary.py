@@ -10,15 +10,15 @@ import pyarrow.parquet as pq
 import scipy.sparse as sp
 
 from tallyveil import sql
-from tallyveil.gate.counts import EXAMPLES, Findings, as_entries, check_lines, read_lines
+from tallyveil.gate.counts import EXAMPLES, Breaches, as_entries, check_lines, read_lines
 from tallyveil.geography.public import VALUES_PER_PART
 from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
 from tallyveil.spec.specification import Specification
 
 
-def inspect_summary(job: tuple[Specification, ReleaseFolder, Path]) -> Findings:
+def inspect_summary(job: tuple[Specification, ReleaseFolder, Path]) -> Breaches:
     specification, release, scratch = job
-    tables, hierarchy, findings = specification.tables, specification.hierarchy, Findings()
+    tables, hierarchy, breaches = specification.tables, specification.hierarchy, Breaches()
     width = sum(len(table.lines) for table in tables)
     published: list[Path] = []
     files = [pq.ParquetFile(release.tables(table.name) / SUMMARY) for table in tables]
@@ -35,7 +35,7 @@ def inspect_summary(job: tuple[Specification, ReleaseFolder, Path]) -> Findings:
         key.equals(longest.filter(rows)) and key.equals(longest[: len(key)])
         for key, rows in zip(keys, expected, strict=True)
     )
-    findings.add("missing_areas", not aligned, [f"the tables' {SUMMARY} do not list the same areas"])
+    breaches.add("missing_areas", not aligned, [f"the tables' {SUMMARY} do not list the same areas"])
     for batches in zip_longest(*readers) if aligned else ():
         levels, ids = max((batch for batch in batches if batch is not None), key=len).select(["level", "geoid"]).columns
         blocks = []
@@ -43,13 +43,13 @@ def inspect_summary(job: tuple[Specification, ReleaseFolder, Path]) -> Findings:
             blocks.append(
                 sp.csr_array((0, 0), dtype=int)
                 if batch is None
-                else read_lines(batch, table.columns, findings, table.name)
+                else read_lines(batch, table.columns, breaches, table.name)
             )
             blocks[-1].resize(len(ids), len(table.lines))
         lines, places = sp.hstack(blocks, format="csr"), pc.binary_join_element_wise(levels, ids, " ")
         for level in levels.unique().to_pylist():
             rows = np.flatnonzero(pc.equal(levels, level).fill_null(False))
-            check_lines(specification, level, lines[rows], "area", places.take(rows), findings)
+            check_lines(specification, level, lines[rows], "area", places.take(rows), breaches)
         published.append(scratch / f"published-{len(published)}.parquet")
         pq.write_table(as_entries(lines, levels, ids), published[-1])
     if not published:
@@ -70,5 +70,5 @@ def inspect_summary(job: tuple[Specification, ReleaseFolder, Path]) -> Findings:
     )
     with sql.connect(scratch) as database:
         for rule, count, places in database.execute(text).fetchall():
-            findings.add(rule, count, places)
-    return findings
+            breaches.add(rule, count, places)
+    return breaches

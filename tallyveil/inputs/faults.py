@@ -12,7 +12,7 @@ EXAMPLES = 5
 
 
 @dataclass
-class _Finding:
+class _Fault:
     count: int = 0
     lines: list[int] = field(default_factory=list)
     values: list[str] = field(default_factory=list)
@@ -31,36 +31,36 @@ class Faults:
 
     def __init__(self) -> None:
         self.rows: dict[str, int] = {}
-        self._findings: dict[tuple[str, str, str], _Finding] = defaultdict(_Finding)
+        self._faults: dict[tuple[str, str, str], _Fault] = defaultdict(_Fault)
 
     def add(self, rule: str, file: str, column: str, count: int, examples: Iterable[tuple[int, object]]) -> None:
-        finding = self._findings[rule, file, column]
-        finding.count += count
+        fault = self._faults[rule, file, column]
+        fault.count += count
         for line, value in examples:
-            if len(finding.lines) < EXAMPLES and line not in finding.lines:
-                finding.lines.append(int(line))
-                finding.values.append(repr(value))
+            if len(fault.lines) < EXAMPLES and line not in fault.lines:
+                fault.lines.append(int(line))
+                fault.values.append(repr(value))
 
     def __bool__(self) -> bool:
-        return bool(self._findings) or not all(self.rows.values())
+        return bool(self._faults) or not all(self.rows.values())
 
     def judge(self) -> None:
         """Raise `InputFaults` unless the suite passes."""
         suite = load_suite("input")
         counts = {expectation["kwargs"]["column"]: 0 for expectation in suite}
-        for (rule, _, _), finding in self._findings.items():
-            counts[rule] += finding.count
+        for (rule, _, _), fault in self._faults.items():
+            counts[rule] += fault.count
         table = pd.DataFrame([counts | {"rows": min(self.rows.values())}])
         reasons, values = [], []
         for check in run_suite(suite, table):
             if check.passed:
                 continue
-            found = [(key, finding) for key, finding in self._findings.items() if key[0] == check.name]
-            for (_, file, column), finding in found:
-                lines = ", ".join(map(str, finding.lines)) + (" and more" if finding.count > EXAMPLES else "")
+            found = [(key, fault) for key, fault in self._faults.items() if key[0] == check.name]
+            for (_, file, column), fault in found:
+                lines = ", ".join(map(str, fault.lines)) + (" and more" if fault.count > EXAMPLES else "")
                 place = f"{file}, {f'column {column}, ' if column else ''}line {lines}"
                 reasons.append(f"{place}: {check.rule}")
-                values.append(f"{place}: {', '.join(finding.values)}")
+                values.append(f"{place}: {', '.join(fault.values)}")
             if not found:
                 empty = ", ".join(name for name, rows in self.rows.items() if not rows)
                 reasons.append(f"{check.error or empty}: {check.rule}")

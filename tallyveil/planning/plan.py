@@ -16,7 +16,7 @@ from tallyveil.planning.proposal import BetterShares, Proposal, better_shares, p
 from tallyveil.planning.reading import public_spines
 from tallyveil.planning.subjects import tables_of, totals_of
 from tallyveil.planning.targets import read_target
-from tallyveil.planning.waste import Finding, waste_of
+from tallyveil.planning.waste import Waste, waste_of
 from tallyveil.privacy.accounting import Mechanism, rho_of_epsilon
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import Config
@@ -59,7 +59,7 @@ class Plan:
     scattered: tuple[str, ...]  # kinds of area that straddle too many families to predict
     grouped: bool  # whether areas that are only nearly alike were treated as alike
     forecasts: tuple[Forecast, ...]
-    waste: tuple[Finding, ...]
+    waste: tuple[Waste, ...]
     splits: tuple[Split, ...]
     proposal: Proposal | None
     proposed: Forecast | None

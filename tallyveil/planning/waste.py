@@ -27,7 +27,7 @@ Rule: TypeAlias = tuple[str, list[tuple[int, Query]], str, str]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Waste:
     """`share` is the part of the whole budget concerned, for a leaf drawn at random."""
 
     kind: str
@@ -58,7 +58,7 @@ class Spending:
     def places(self) -> list[tuple[int, Query]]:
         return [(depth, query) for depth, shares in enumerate(self.budget.query_shares) for query, _ in shares]
 
-    def finding(self, kind: str, places: Sequence[tuple[int, Query]], problem: str, fix: str) -> Finding:
+    def finding(self, kind: str, places: Sequence[tuple[int, Query]], problem: str, fix: str) -> Waste:
         names, share = self.specification.hierarchy.names, self.share(places)
         depths = sorted({depth for depth, _ in places})
         levels = "every level" if len(depths) == len(names) else ", ".join(names[depth] for depth in depths)
@@ -66,21 +66,19 @@ class Spending:
         cost = f"This takes {_percent(share)} of the budget."
         if not share:
             cost = "It costs nothing here, but only because every such area is an only child."
-        return Finding(
-            kind, share, f"{self.universe.name.capitalize()}, {queries} at {levels}: {problem}. {cost} {fix}."
-        )
+        return Waste(kind, share, f"{self.universe.name.capitalize()}, {queries} at {levels}: {problem}. {cost} {fix}.")
 
 
-def waste_of(specification: Specification, spine: Spine) -> list[Finding]:
+def waste_of(specification: Specification, spine: Spine) -> list[Waste]:
     """Find wasted budget. The costliest findings come first, and those on levels with many only children last."""
-    findings: list[Finding] = []
+    findings: list[Waste] = []
     for universe in specification.universes:
         if universe.budget:
             findings += _of_universe(Spending(specification, universe, universe.budget, spine))
     return [*sorted(findings, key=lambda finding: -finding.share), *_only_children(specification, spine)]
 
 
-def _of_universe(spending: Spending) -> Iterator[Finding]:
+def _of_universe(spending: Spending) -> Iterator[Waste]:
     """Each query at each level is named once, under the first rule that it breaks."""
     specification, universe, left = spending.specification, spending.universe, spending.places
     if not specification.tables_of(universe):
@@ -155,7 +153,7 @@ def _is_known(universe: Universe, spine: Spine, depth: int, query: Query) -> boo
     return len(np.unique([invariant, answer], axis=1).T) == len(np.unique(invariant))
 
 
-def _only_children(specification: Specification, spine: Spine) -> Iterator[Finding]:
+def _only_children(specification: Specification, spine: Spine) -> Iterator[Waste]:
     """In a programme their budget stays with its own queries, so only cubes are concerned."""
     names = specification.hierarchy.names
     budgets = [universe.budget for universe in specification.universes if universe.budget and not universe.programme]
@@ -167,7 +165,7 @@ def _only_children(specification: Specification, spine: Spine) -> Iterator[Findi
         level = sum((budget.amount * budget.level_shares[depth] for budget in budgets), Fraction(0))
         share = float(part * level / amount_of(specification))
         which = f"Every {name} is" if alone.all() else f"{alone.sum():,} of the {len(alone):,} {name} areas are each"
-        yield Finding(
+        yield Waste(
             "only_children",
             share,
             f"{which} the only one in its {names[depth - 1]}, and is not measured. Their {_percent(share)} of the "

@@ -28,7 +28,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Comparison:
     """`microdata` scores the release's own records, which need no rebuilding."""
 
     share_swapped: float
@@ -44,7 +44,7 @@ def compare_methods(
     swap_share: float,
     random: np.random.Generator,
     progress: Progress,
-) -> Findings:
+) -> Comparison:
     lines, ancestors, true = territory.lines, territory.ancestors, territory.true
     linker, exact = Linker(specification.persons.domain, question, true), lines.count(true, ancestors)
     moved, share_swapped = swapped(true, ancestors, specification.persons.types, swap_share, random)
@@ -66,7 +66,7 @@ def compare_methods(
             linker.score(found),
         )
     progress("rebuild the records", len(methods), len(methods))
-    return Findings(share_swapped, linker.guesses(), outcomes, linker.score(territory.released))
+    return Comparison(share_swapped, linker.guesses(), outcomes, linker.score(territory.released))
 
 
 def _misfit(counts: Counts, rebuilt: Counts) -> float:

@@ -14,7 +14,7 @@ from tallyveil.evaluation.subjects import open_subjects
 from tallyveil.inputs.reading import read_input
 from tallyveil.published.opening import Published
 from tallyveil.risk.cell_key import LARGEST_CHANGE, VARIANCE
-from tallyveil.risk.methods import Findings, compare_methods
+from tallyveil.risk.methods import Comparison, compare_methods
 from tallyveil.risk.page import risk_page
 from tallyveil.risk.question import Question
 from tallyveil.risk.territory import Territory, read_territory
@@ -69,7 +69,7 @@ class Study:
                 for path in folder.iterdir():
                     path.chmod(0o600)
 
-    def _figures(self, territory: Territory, findings: Findings) -> dict[str, Any]:
+    def _figures(self, territory: Territory, findings: Comparison) -> dict[str, Any]:
         """As `risk.json` holds them. `docs/risk.md` defines each."""
         manifest = self.release.manifest
         used = [table.name for table in territory.lines.cells]

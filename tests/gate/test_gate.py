@@ -13,7 +13,7 @@ import tallyveil
 from tallyveil.errors import GateFailed
 from tallyveil.expectations.suite import load_suite, run_suite
 from tallyveil.gate import release as gate
-from tallyveil.gate.counts import Findings, check_lines
+from tallyveil.gate.counts import Breaches, check_lines
 from tallyveil.gate.spending import inspect_noise, inspect_spending
 from tallyveil.geography.tree import Tree
 from tallyveil.runtime.workers import Workers
@@ -121,9 +121,9 @@ def test_more_adults_of_a_race_than_people_of_it_is_a_disagreement_between_table
     for table in specification.tables:
         cells = [one.cells[0], (other if table.name in ("P3", "P4") else one).cells[0], one.cells[0]]
         blocks.append(table.matrix[cells] if table.universe == "persons" else sp.csr_array((3, len(table.lines))))
-    findings = Findings()
-    check_lines(specification, "block", sp.hstack(blocks, format="csr"), "block", pa.array(["a", "b", "c"]), findings)
-    assert findings.places == {"tables_agree": ["block b"]}
+    breaches = Breaches()
+    check_lines(specification, "block", sp.hstack(blocks, format="csr"), "block", pa.array(["a", "b", "c"]), breaches)
+    assert breaches.places == {"tables_agree": ["block b"]}
 
 
 def test_a_root_that_spends_its_childrens_budget_too_is_stopped(tmp_path, monkeypatch):
@@ -139,6 +139,6 @@ def test_a_root_that_spends_its_childrens_budget_too_is_stopped(tmp_path, monkey
 def test_spending_is_checked_apart_from_the_hashes(change, candidate, tmp_path):
     path, spent = min(candidate.release.path.glob("measurements/persons-*")), tmp_path / "spent"
     edited(path.relative_to(candidate.release.path), {}, **change)(candidate.release.path)
-    findings = inspect_noise((candidate.specification, path, spent))
-    findings.merge(inspect_spending((candidate.specification, candidate.release, spent)))
-    assert findings.counts["measurements"] == len(change)
+    breaches = inspect_noise((candidate.specification, path, spent))
+    breaches.merge(inspect_spending((candidate.specification, candidate.release, spent)))
+    assert breaches.counts["measurements"] == len(change)

@@ -1,0 +1,78 @@
+"""What Tallyveil notices before it spends or publishes. Each finding is a note, or it stops the release.
+
+There is nothing in between, since nobody reads a warning in time. `docs/findings.md` explains each name.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Stop(Enum):
+    """Stops a release before its charge, unless `[accept]` gives its name and a reason. The value is for the report."""
+
+    # What would be published exactly, or with less protection than is stated.
+    units_match_persons = "The units, which are exact, match the number of persons in nearly every area."
+    kind_is_a_count = "A kind of area, which is published as it is written, looks like a count."
+    names_of_inhabited_areas = "The names of areas cover only those that are inhabited."
+    changed_invariants = "The exact figures differ from the last revision's, so the two can be subtracted."
+    weights = "The counts look like survey weights."
+    household_attribute = "The members of a household always share an attribute that is measured as a person's."
+    # What would spend more than is stated.
+    second_charge = "This period and revision were measured before, in another way."
+    same_people = "Another data set has the same number of people in most areas."
+    ledger_behind = "Published releases have charges that the ledger lacks."
+    # What would be published wrong.
+    unmeasured_attribute = "The microdata have an attribute that nothing measures, and its values there are arbitrary."
+    rows_of_totals = "Some rows look like totals of the others."
+    kind_in_two_areas = "A code of a kind of area lies in two larger areas, and is published as one area."
+    guessed_encoding = "Published names or codes were read in a code page that was guessed."
+    missing_counted = "A code that the file declares missing is counted as a number."
+    household_id_spellings = "Some households' ids differ only in case or leading zeros."
+    household_id_digits = "The households' ids look as if a spreadsheet had cut them."
+    households_of_one = "Every household has one member."
+
+
+class Note(Enum):
+    """Worth knowing, and no reason to stop."""
+
+    rows_read = auto()
+    count_by_name = auto()
+    codes_rewritten = auto()
+    code_page = auto()
+    missing_listed = auto()
+    columns_left_out = auto()
+    large_household = auto()
+    persons_contradict_units = auto()
+    untied_attribute = auto()
+    names_incomplete = auto()
+    published_exactly = auto()
+    weak_protection = auto()
+    new_ledger = auto()
+    ledger_damaged = auto()
+    earlier_defaults = auto()
+    little_space = auto()
+    accepted = auto()
+    needless_acceptance = auto()
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Unless it is `public`, a finding depends on the records: only a terminal, or a file in the workspace, may get it.
+
+    Its `text` names columns, lines and public areas, and quotes no record.
+    """
+
+    kind: Stop | Note
+    text: str
+    public: bool = False
+
+    @property
+    def stops(self) -> bool:
+        return isinstance(self.kind, Stop)
+
+    def __str__(self) -> str:
+        return f"{'Stop' if self.stops else 'Note'} ({self.kind.name}): {self.text}"
+
+
+Tell = Callable[[Finding], None]
