@@ -149,7 +149,12 @@ def _served(load: Callable[[Path], Served]) -> Iterator[Served]:
 
     follow_parent()
     try:
-        with setting(TERMINAL, Terminal(tell, lambda label, done, total: None)):
+        with setting(
+            TERMINAL,
+            Terminal(
+                tell, lambda finding: tell(str(finding)) if finding.public else None, lambda label, done, total: None
+            ),
+        ):
             yield load(Path(os.environ[CONFIG_VARIABLE]))
     except TallyveilError as error:
         tell(f"Error: {error}")

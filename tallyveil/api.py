@@ -11,10 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from tallyveil.errors import ConfigError, GateFailed
-from tallyveil.estimate.exact import HEADING
+from tallyveil.findings import Finding
 from tallyveil.geography.names import AreaNames
 from tallyveil.inputs.frames import as_arrow
-from tallyveil.privacy.ledger import NEW_LEDGER
 from tallyveil.published.figures import figures_of
 from tallyveil.published.opening import Published
 from tallyveil.published.tables import Selection
@@ -34,7 +33,7 @@ Configuration: TypeAlias = Path | str | Mapping[str, Any]
 class Settings(TypedDict, total=False):
     """`persons`, `households`, `units`, `areas` and `names` are tables that stand in for the input files.
 
-    `say` receives messages. Without it, those that matter go to standard error.
+    `say` receives messages. Without it, only the notes go to standard error.
     """
 
     persons: pd.DataFrame | pa.Table
@@ -110,8 +109,11 @@ def open_release(config: Configuration, out: Path | str, **settings: Unpack[Sett
         raise ConfigError("`workers` must be at least 1.")
     estimator, solver = settings.get("estimator", Options.estimator), settings.get("solver", Options.solver)
     options = Options(estimator, solver, settings.get("replicates", Options.replicates))
-    folder, loaded, say = Path(out).absolute(), _load(config, settings), settings.get("say", _show_warnings)
-    tell = settings.get("say", _show)
+    folder, loaded, say = Path(out).absolute(), _load(config, settings), settings.get("say", lambda message: None)
+
+    def tell(finding: Finding) -> None:
+        settings.get("say", _show)(str(finding))
+
     with (
         open_run(loaded, folder, settings.get("seed"), options, Workspace.open(settings.get("home")), say, tell) as run,
         LocalWorkers(count) as workers,
@@ -164,11 +166,6 @@ def read_tables(
 def _show(message: str) -> None:
     """Not through `print`, `warnings` or `logging`, whose handlers may store what depends on the records."""
     sys.stderr.write(message + "\n")
-
-
-def _show_warnings(message: str) -> None:
-    if message.startswith(("Warning", NEW_LEDGER, HEADING)):
-        _show(message)
 
 
 def _load(config: Configuration, settings: Settings) -> Config:

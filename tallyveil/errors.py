@@ -7,6 +7,7 @@ class TallyveilError(Exception):
     """A failure whose text gives the cause and the fix. The text holds nothing confidential."""
 
     exit_status = 1
+    findings: tuple[str, ...] = ()  # the names of those that stopped a release, which may depend on the records
 
 
 class ConfigError(TallyveilError):

@@ -3,9 +3,12 @@
 There is nothing in between, since nobody reads a warning in time. `docs/findings.md` explains each name.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+
+# Stands for the reason where a message shows how to accept a finding.
+REASON = "WHY"
 
 
 class Stop(Enum):
@@ -50,7 +53,7 @@ class Note(Enum):
     weak_protection = auto()
     new_ledger = auto()
     ledger_damaged = auto()
-    earlier_defaults = auto()
+    already_charged = auto()
     little_space = auto()
     accepted = auto()
     needless_acceptance = auto()
@@ -76,3 +79,12 @@ class Finding:
 
 
 Tell = Callable[[Finding], None]
+
+
+def unaccepted(findings: Iterable[Finding], accepted: Container[str]) -> list[Finding]:
+    """Those that stop a release which lets the names `accepted` through."""
+    return [finding for finding in findings if finding.stops and finding.kind.name not in accepted]
+
+
+def some(texts: Sequence[str], most: int = 10) -> str:
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")

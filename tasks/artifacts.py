@@ -37,7 +37,7 @@ def show_budget(run: Run) -> None:
         return {"Budget": what, "rho": f"{float(rho):.6g}", f"epsilon at delta {float(delta):g}": epsilon}
 
     rows = [
-        row("This release", run.charge.rho),
+        row("This release", run.config.specification.guarantee.rho),
         row(f'Spent on "{account.dataset}" in all', account.spent),
         row("Lifetime limit", account.limits[-1].rho),
         row("Left", account.left, as_epsilon=False),  # epsilons do not add, so the remainder has none

@@ -15,6 +15,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State, TaskRun
 
+from tallyveil.findings import Finding, Tell
 from tallyveil.runtime.workers import Progress
 from tallyveil.steps.order import Around
 
@@ -51,6 +52,7 @@ class Terminal:
     """Where messages and progress go besides Prefect, when a person started the flow from a command line."""
 
     say: Callable[[str], None]
+    tell: Tell
     progress: Progress
     step: Around = nullcontext
     ended: list[UUID] = field(default_factory=list)  # the steps' task runs
@@ -97,13 +99,16 @@ def _count(task: object, task_run: TaskRun, state: State) -> None:
 def say(message: str) -> None:
     """Prefect stores the message, so it must be public."""
     get_run_logger().info("%s", message)
-    tell(message)
-
-
-def tell(message: str) -> None:
-    """For what depends on the records: it reaches the operator's terminal, if there is one, and never Prefect."""
     if terminal := TERMINAL.get():
         terminal.say(message)
+
+
+def tell(finding: Finding) -> None:
+    """A finding that depends on the records reaches the operator's terminal, if there is one, and never Prefect."""
+    if finding.public:
+        get_run_logger().info("%s", finding)
+    if terminal := TERMINAL.get():
+        terminal.tell(finding)
 
 
 def progress(label: str, done: int, total: int) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from tallyveil.cli.terminal import say
+from tallyveil.cli.terminal import say, tell
 from tallyveil.errors import ConfigError
 
 FORMATS = "CSV with a row an area, or a row a count; a workbook; JSON-stat; SDMX; PX; or the US P.L. 94-171 layout."
@@ -28,11 +28,9 @@ def export(
     agency: Annotated[str | None, typer.Option(metavar="ID", help="For SDMX, your agency's id.")] = None,
 ) -> None:
     """Write a release's tables in another format."""
-    import tempfile
     from functools import partial
 
     from tallyveil.bureau import export_pl
-    from tallyveil.inputs.names import read_names
     from tallyveil.outputs.seeded import WARNING, destination
     from tallyveil.published.delimited import export_csv, export_long
     from tallyveil.published.figures import figures_of
@@ -43,6 +41,7 @@ def export(
     from tallyveil.published.tables import Selection
     from tallyveil.published.workbook import export_xlsx
     from tallyveil.runtime.atomic import new_folder
+    from tallyveil.steps.naming import names_for
 
     if form == "pl" and (table or level):
         raise ConfigError("The P.L. 94-171 layout holds every table and level. Remove --table and --level.")
@@ -51,8 +50,7 @@ def export(
     published, whole, named = Published.open(release), release.resolve(), None
     specification = published.manifest.specification
     if names:
-        with tempfile.TemporaryDirectory() as scratch:
-            named = read_names(names, specification.hierarchy, published, Path(scratch), say)
+        named = names_for(published, names, tell)
     selection = Selection.of(published, table or (), level or (), named)
     out = out or Path(f"{whole}.xlsx" if form == "xlsx" else f"{whole}-{form}")
     published.require_outside(out)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tallyveil.cli.terminal import console, say
+from tallyveil.cli.terminal import console, say, tell
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.workspace import Workspace
 
@@ -71,7 +71,7 @@ def limit(
     except ValueError:
         raise ConfigError("--rho must be a number, or a fraction such as 5/2.") from None
     if not ledger.accounts():
-        say(new_ledger_notice(ledger.path))
+        tell(new_ledger_notice(ledger.path))
     ledger.set_limit(dataset, amount, reason)
     left = ledger.account(dataset).left
     say(f'The lifetime limit of "{dataset}" is now rho {float(amount):.6g}, with {float(left):.6g} left.')

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from tallyveil.cli.connection import existing_api, given_password, require_answer, use_api
 from tallyveil.cli.server import Role, web_server
-from tallyveil.cli.terminal import display, say
+from tallyveil.cli.terminal import display, say, tell
 from tallyveil.runtime.network import LOOPBACK, listen, url_of
 from tallyveil.runtime.prefect_settings import configure_prefect
 from tallyveil.runtime.workers import Progress
@@ -56,7 +56,7 @@ def prefect_session(verbose: bool = False, wait: bool = True) -> Iterator[Sessio
         # Settings are read again, in case this process had imported Prefect before they were made.
         with (
             SettingsContext(profile=get_settings_context().profile, settings=Settings()),
-            setting(TERMINAL, terminal := Terminal(say, screen.progress, screen.step)),
+            setting(TERMINAL, terminal := Terminal(say, tell, screen.progress, screen.step)),
         ):
             if wait:
                 answered()

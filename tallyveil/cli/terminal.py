@@ -10,6 +10,8 @@ from rich.progress import BarColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 from rich.table import Column
 
+from tallyveil.findings import Finding
+
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
@@ -19,6 +21,10 @@ SECONDS_TO_FORECAST, SECONDS_BETWEEN_LINES = 2, 30
 
 def say(message: str) -> None:
     console.print(message)
+
+
+def tell(finding: Finding) -> None:
+    console.print(str(finding), style="red" if finding.stops else None)
 
 
 def duration(seconds: float) -> str:

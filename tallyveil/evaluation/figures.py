@@ -24,7 +24,8 @@ def figures_of(subject: Subject, levels: list[str], sums: Sums) -> Row:
     return {
         "name": subject.name,
         "folder": str(subject.release.path),
-        **{key: getattr(manifest, key) for key in ("private", "seed", "revision", "estimator", "rho", "epsilon")},
+        **{key: getattr(manifest, key) for key in ("private", "seed", "revision", "estimator")},
+        **manifest.budget,
         "measure": {u.name: "tables" if u.programme else "cells" for u in specification.universes},
         "tables": {u.name: [table.name for table in specification.tables_of(u)] for u in specification.counted},
         "keeps_invariants": _keeps_invariants(specification, sums),

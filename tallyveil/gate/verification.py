@@ -97,7 +97,8 @@ def _review_verdicts(release: Path, manifest: Manifest) -> list[Verdict]:
 
 
 def _false_claims(manifest: Manifest) -> list[str]:
-    guarantee, stated = manifest.specification.guarantee, manifest.as_json()
+    specification, stated = manifest.specification, manifest.as_json()
+    guarantee = (specification if manifest.format_version > 2 else replace(specification, earlier=None)).guarantee
     due = {"rho": float(guarantee.rho), "epsilon": guarantee.epsilon, "delta": float(guarantee.delta)}
     claims = [
         f"{key} is {value:.6g}, not {stated[key]:.6g}"
@@ -105,8 +106,8 @@ def _false_claims(manifest: Manifest) -> list[str]:
         if not math.isclose(value, stated[key])
     ]
     if lifetime := manifest.provenance.lifetime:
-        total, sums = stated["spent_in_all"], lifetime.as_json(manifest.specification)
-        if Spent(manifest.period, manifest.revision, guarantee.rho) not in lifetime.charges:
+        total, sums = stated["spent_in_all"], lifetime.as_json(specification)
+        if Spent(manifest.period, manifest.revision, specification.charge) not in lifetime.charges:
             claims.append("`spent_in_all` leaves out this release")
         close = all(isinstance(total.get(key), float) and math.isclose(total[key], sums[key]) for key in due)
         if total.get("rho_exact") != sums["rho_exact"] or not close:

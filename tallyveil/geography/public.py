@@ -90,6 +90,15 @@ class PublicFolder:
         """The levels, then the kinds of area: everything that tables are published for."""
         return list(pq.read_schema(self.paths[0]).names)
 
+    def kinds(self, hierarchy: Hierarchy) -> list[str]:
+        return self.groupings[len(hierarchy.names) :]
+
+    def is_split(self, hierarchy: Hierarchy) -> bool:
+        """Whether the leaves' parents are measured in pieces, whose ids are not those of the list of areas."""
+        level = hierarchy.names[-2]
+        listed, pieces = (pq.read_table(folder, columns=[level])[level] for folder in (self.areas, self.spine))
+        return not pc.all(pc.is_in(pieces.unique(), listed.unique())).as_py()
+
 
 def geography_columns(hierarchy: Hierarchy, areas: pa.Table) -> dict[str, pa.Array]:
     """The values that records in these leaves have in the geography columns."""

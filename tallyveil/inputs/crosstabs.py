@@ -1,8 +1,9 @@
 """The confidential cross-tabs: for each universe and level, the count in each area and non-empty cell."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -74,26 +75,27 @@ class Crosstabs:
         rows = slice(*np.searchsorted(area, [first, stop]))
         return sp.csr_array((n[rows], (area[rows] - first, cell[rows])), shape=(stop - first, universe.width))
 
-    def headcounts(self, tree: Tree, scratch: Path) -> Headcounts:
-        """Ledgers store these, so their recipe must never change."""
-        leaves, levels = [], []
-        with sql.connect(scratch) as database:
-            for depth in range(1, len(tree.cuts)):
-                for path in sorted(self.folder.glob(f"*-{depth}.parquet")):
-                    ids = tree.id_file(depth)
-                    counts = f"{sql.parquet(path)} JOIN {sql.parquet(ids)} USING (area)"
-                    texts = f"SELECT id || ':' || sum(n) FROM {counts} GROUP BY id HAVING sum(n) > 0"
-                    if digest := database.execute(sql.query("input_fingerprint", texts=texts)).fetchall()[0][0]:
-                        levels.append(digest)
-                        leaves += [digest] * (depth == len(tree.cuts) - 1)
-        return Headcounts(tuple(leaves), tuple(levels))
+    def leaf_counts(self, tree: Tree) -> dict[str, str]:
+        """For each universe, in SQL: the number `n` of its records in each `leaf`."""
+        depth = len(tree.cuts) - 1
+        placed = f"JOIN {sql.parquet(tree.id_file(depth))} USING (area)"
+        return {
+            path.name.partition("-")[0]: f"(SELECT id AS leaf, n FROM {sql.parquet(path)} {placed})"
+            for path in sorted(self.folder.glob(f"*-{depth}.parquet"))
+        }
 
-    def write_fingerprints(self, fingerprints: Fingerprints) -> None:
-        write_json(self.folder / "fingerprints.json", {"records": fingerprints.records, "whole": fingerprints.whole})
+    def write_fingerprints(self, fingerprints: Fingerprints, headcounts: Headcounts) -> None:
+        write_json(self.folder / "fingerprints.json", asdict(fingerprints) | {"headcounts": asdict(headcounts)})
 
     def fingerprints(self) -> Fingerprints:
-        stored = json.loads((self.folder / "fingerprints.json").read_text(encoding="utf-8"))
+        stored = self._stored()
         return Fingerprints(tuple(stored["records"]), stored["whole"])
+
+    def headcounts(self) -> Headcounts:
+        return Headcounts.from_json(self._stored()["headcounts"])
+
+    def _stored(self) -> Any:
+        return json.loads((self.folder / "fingerprints.json").read_text(encoding="utf-8"))
 
 
 def _cell_of(domain: Domain, marginal: Marginal) -> str:

@@ -1,18 +1,27 @@
-"""A number for each record that depends on its codes, and not on their order in the specification.
+"""Digests of the records, by which the ledger knows them again. It stores them, so these recipes must never change.
 
-Ledgers store their sums as fingerprints, so these recipes must never change.
+A record's digest depends on its codes, and not on their order in the specification.
 """
 
 import hashlib
 import itertools
+from collections.abc import Mapping
 from functools import lru_cache
 
+import duckdb
 import numpy as np
+import pyarrow.parquet as pq
 
+from tallyveil import sql
+from tallyveil.geography.public import PublicFolder
+from tallyveil.privacy.ledger import Headcounts
 from tallyveil.readers import fold
 from tallyveil.runtime.arrays import Ints
 from tallyveil.spec.cells import Values
 from tallyveil.spec.domain import MAX_CELLS, Domain
+
+# The leaves are dealt into this many groups, so that a few corrected records leave most groups as they were.
+GROUPS = 16
 
 
 @lru_cache(maxsize=2)
@@ -31,6 +40,22 @@ def record_digests(domain: Domain, values: Values) -> Ints:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
     return ((mixed ^ mixed >> np.uint64(31)) >> np.uint64(1)).astype(np.int64)
+
+
+def headcounts(database: duckdb.DuckDBPyConnection, relations: Mapping[str, str], public: PublicFolder) -> Headcounts:
+    """`relations` has, for each measured universe, one with the number `n` of its records in each `leaf`."""
+    spine = sorted(public.spine.iterdir())
+    *above, leaf = pq.read_schema(spine[0]).names[1:]
+
+    def digests(relation: str, level: str, groups: int = 0) -> list[str]:
+        texts = sql.query("input_headcounts", relation=relation, level=level, leaf=leaf, spine=spine, groups=groups)
+        rows = database.execute(sql.query("input_fingerprint", texts=texts, grouped=groups)).fetchall()
+        return sorted(digest for (digest,) in rows if digest)
+
+    leaves = [digest for relation in relations.values() for digest in digests(relation, leaf)]
+    larger = [digest for relation in relations.values() for level in above for digest in digests(relation, level)]
+    groups = digests(relations["persons"], leaf, GROUPS) if "persons" in relations else []
+    return Headcounts(tuple(leaves), (*larger, *leaves), tuple(groups))
 
 
 def _named(domain: Domain) -> list[list[str]]:

@@ -1,59 +1,44 @@
-"""The kinds of area: the further columns of the list of areas, and what the configuration says of them."""
-
-import re
-from pathlib import Path
-
-import duckdb
+"""The kinds of area: those further columns of the list of areas that the configuration names."""
 
 from tallyveil.errors import ConfigError
-from tallyveil.inputs.vintages import read_header
+from tallyveil.geography.public import PublicFolder
 from tallyveil.readers import fold
 from tallyveil.spec.config import Config
 from tallyveil.spec.domain import unknown_name
 
-# The names that R and pandas give to a column of row numbers.
-UNNAMED = re.compile(r"|unnamed: \d+|__index_level_\d+__|\.\.\.\d+")
 
-
-def kinds_of(config: Config, scratch: Path) -> tuple[dict[str, int | None], list[str]]:
+def kinds_of(config: Config) -> tuple[dict[str, int | None], list[str]]:
     """The kinds of area to tabulate, each with any declared width, and those of them that split the spine.
 
-    The columns of `cut_by` are always among them.
+    A column is published as it stands, so it is a kind only if the configuration names it, or if the release that
+    this one extends has published it.
     """
     if config.inputs.areas is None:
         return {}, []
     specification, document = config.specification, config.document
-    hierarchy = specification.hierarchy
+    hierarchy, kinds, split_by = specification.hierarchy, document.area_kinds, document.split_by
+    if config.inputs.earlier:
+        earlier = PublicFolder(config.inputs.earlier)
+        kinds = earlier.kinds(hierarchy) if kinds is None else kinds
+        split_by = earlier.kinds(hierarchy)[: earlier.is_split(hierarchy)] if split_by is None else split_by
+    named = (split_by or []) if kinds is None else kinds
+    kinds = [kind for kind in named if fold(kind) not in map(fold, hierarchy.cut_by)]
     geography = [*hierarchy.columns, *([hierarchy.code] if hierarchy.code else [])]
-    kinds = document.area_kinds
-    if kinds is None:
-        header = read_header(config.inputs.areas, geography, scratch=scratch, encoding=config.inputs.encoding)
-        kinds = [name for name in map(fold, header) if not UNNAMED.fullmatch(name) and name not in map(fold, geography)]
-    kinds = [kind for kind in kinds if fold(kind) not in map(fold, hierarchy.cut_by)]
     for kind in kinds:
         if [*map(fold, (*hierarchy.names, *geography, *kinds))].count(fold(kind)) > 1:
             raise ConfigError(
-                f'input.areas: the kind of area "{kind}" has the name of a level or of another kind. '
-                "Rename the column, or list the kinds to keep as `area_kinds`."
+                f'area_kinds: the kind of area "{kind}" has the name of a level or of another kind. '
+                "Rename the column, or leave it out."
             )
-    # Splitting the parents of pieces would leave the smallest areas themselves unmeasured.
-    by_default = [] if hierarchy.cut_by else kinds[:1]
     kinds = [*hierarchy.cut_by, *kinds]
-    named = {fold(kind): kind for kind in kinds}
-    for key, given in (("split_by", document.split_by or ()), ("area_widths", document.area_widths)):
-        for kind in given:
-            if fold(kind) not in named:
-                raise unknown_name(key, kind, kinds)
-    widths = {named[fold(kind)]: width for kind, width in document.area_widths.items()}
-    split_by = by_default if document.split_by is None else [named[fold(kind)] for kind in document.split_by]
+    widths = {_named("area_widths", kind, kinds): width for kind, width in document.area_widths.items()}
+    split_by = [_named("split_by", kind, kinds) for kind in split_by or ()]
     # The pieces replace the leaves' parents, which can be neither the root nor an area with an exact total.
-    if hierarchy.leaf_depth - 1 in (0, specification.persons.invariant_depth):
-        if document.split_by:
-            raise ConfigError(
-                f"split_by: {hierarchy.names[-2]} is the root or has invariant totals, so it cannot be split. "
-                "Remove `split_by`; the kinds of area are still tabulated."
-            )
-        split_by = []
+    if split_by and hierarchy.leaf_depth - 1 in (0, specification.persons.invariant_depth):
+        raise ConfigError(
+            f"split_by: {hierarchy.names[-2]} is the root or has invariant totals, so it cannot be split. "
+            "Remove `split_by`; the kinds of area in `area_kinds` are still tabulated."
+        )
     return {kind: widths.get(kind) for kind in kinds}, split_by
 
 
@@ -62,22 +47,24 @@ def within_levels(config: Config, kinds: list[str]) -> dict[str, int]:
 
     A grid is meant to cross every level, so its codes are those of the root.
     """
-    hierarchy, named = config.specification.hierarchy, {fold(kind): kind for kind in kinds}
+    hierarchy = config.specification.hierarchy
     levels, within = hierarchy.names[:-1], dict.fromkeys(hierarchy.cut_by, 0)
-    for kind, level in config.document.area_within.items():
-        if fold(kind) not in named:
-            raise unknown_name("area_within", kind, kinds)
+    for written, level in config.document.area_within.items():
+        kind = _named("area_within", written, kinds)
         if level not in levels:
             raise unknown_name(f"area_within.{kind}", level, levels)
-        if named[fold(kind)] in hierarchy.cut_by and level != hierarchy.root:
+        if kind in hierarchy.cut_by and level != hierarchy.root:
             raise ConfigError(
                 f"area_within: {kind} is in `geography.cut_by`, where one code is one area. "
                 "Give its areas codes that do not repeat, and remove it here."
             )
-        within[named[fold(kind)]] = levels.index(level)
+        within[kind] = levels.index(level)
     return within
 
 
-def names_the_leaves(database: duckdb.DuckDBPyConnection) -> bool:
-    """Whether the first kind is a name or a note for each leaf. Splitting by it would leave no parents to measure."""
-    return bool(database.execute("SELECT count(DISTINCT kind0) > 0.9 * count(*) FROM leaves").fetchall()[0][0])
+def _named(key: str, kind: str, kinds: list[str]) -> str:
+    """The kind as `area_kinds` spells it."""
+    for known in kinds:
+        if fold(known) == fold(kind):
+            return known
+    raise ConfigError(f'{key}: "{kind}" is no kind of area. If that column is public, name it in `area_kinds`.')

@@ -2,7 +2,7 @@
 
 import filecmp
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallyveil.errors import ConfigError
+from tallyveil.findings import Finding, Note, Stop, Tell
 from tallyveil.geography.names import SCHEMA, AreaNames
 from tallyveil.geography.public import PublicFolder, geography_columns
 from tallyveil.inputs.codes import tidy_id
@@ -20,7 +21,6 @@ from tallyveil.runtime.parquet import read_file
 from tallyveil.spec.config import Config
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
 
-Say = Callable[[str], None]
 LONGEST = 200
 LINE = " line"
 
@@ -35,7 +35,7 @@ class Found:
     lines: pa.Array
 
 
-def configured_names(config: Config, geography: PublicFolder, scratch: Path, say: Say) -> AreaNames:
+def configured_names(config: Config, geography: PublicFolder, scratch: Path, tell: Tell) -> AreaNames:
     """Names from the records would show, by which areas have one, where people live."""
     inputs = config.inputs
     for records in (inputs.persons, inputs.units, inputs.households):
@@ -47,11 +47,16 @@ def configured_names(config: Config, geography: PublicFolder, scratch: Path, say
             same = isinstance(inputs.names, pa.Table) and isinstance(records, pa.Table) and records.equals(inputs.names)
         if same:
             raise ConfigError("input.names is the confidential file, and names are published. Give a public list.")
-    return read_names(inputs.names, config.specification.hierarchy, geography, scratch, say, inputs.encoding)
+    return read_names(inputs.names, config.specification.hierarchy, geography, scratch, tell, inputs.encoding)
 
 
 def read_names(
-    source: Source, hierarchy: Hierarchy, geography: PublicFolder, scratch: Path, say: Say, encoding: str | None = None
+    source: Source,
+    hierarchy: Hierarchy,
+    geography: PublicFolder,
+    scratch: Path,
+    tell: Tell,
+    encoding: str | None = None,
 ) -> AreaNames:
     """The file has `LEVEL_name` beside the geography's columns, or `name` beside `geoid` and perhaps `level`."""
     file, groupings = str(source) if isinstance(source, Path) else "The table of names", geography.groupings
@@ -67,9 +72,9 @@ def read_names(
             "columns level, geoid and name."
         )
     named = list(naming or ["name"])
-    rows = _rows(source, [name for name in placing if name in header], named, scratch, say, encoding)
+    rows = _rows(source, [name for name in placing if name in header], named, scratch, tell, encoding)
     for column in (column for column in named if len(named) > 1 and rows[column].unique().to_pylist() == [""]):
-        say(f"Warning: the column {column} of {file} is empty.")
+        tell(Finding(Note.names_incomplete, f"The column {column} of {file} is empty."))
     areas = pa.concat_tables(map(read_file, geography.paths)).combine_chunks()
     if not naming and "geoid" in header:
         found = list(_by_id(file, rows, areas))
@@ -78,11 +83,46 @@ def read_names(
         lowest = [name for name in groupings if any(stems.get(column) == name for column in codes)]
         naming = naming or {"name": lowest[-1] if lowest else hierarchy.smallest}
         found = [_by_columns(file, rows, column, level, areas[level], codes) for column, level in naming.items()]
-    return _checked(file, found, areas, say)
+    return _checked(file, found, areas, tell)
+
+
+def inhabited_only(
+    names: AreaNames, geography: PublicFolder, leaf: str, people: pa.Table | None, doubt: float = 0
+) -> Iterator[Finding]:
+    """Find names that would show where nobody lives: most people are in a named area, and most other areas are empty.
+
+    `people` has the number `n` in each area of the level `leaf`. One with no more than `doubt` may be empty.
+    """
+    areas = pa.concat_tables(map(read_file, geography.paths))
+    counts = pa.repeat(0, len(areas))
+    if people:
+        counts = people["n"].take(pc.index_in(areas[leaf], people["leaf"].combine_chunks())).fill_null(0)
+    for level in names.rows["level"].unique().to_pylist():
+        leaves = pa.table({"id": areas[level], "n": counts}).drop_null()
+        totals = leaves.group_by("id").aggregate([("n", "sum"), ("n", "max")])
+        listed = names.rows.filter(pc.equal(names.rows["level"], level))["geoid"].combine_chunks()
+        named = pc.is_in(totals["id"], listed).to_numpy()
+        held, empty = totals["n_sum"].to_numpy(), totals["n_max"].to_numpy() <= doubt
+        if not named.all() and 2 * held[named].sum() >= held.sum() and empty[~named].mean() >= 0.5:
+            yield Finding(
+                Stop.names_of_inhabited_areas,
+                f"The areas of {level} that have no name may be just those where nobody lives, as when names are taken "
+                "from the records. That would be published with no noise. Give a public list that names every area.",
+            )
+
+
+def read_in_code_page(file: str, encoding: str, published: Iterable[str]) -> Finding:
+    """No library can tell code pages apart, so a guess stops a release if it decides how `published` text reads."""
+    shown = next((f' A name reads "{text}".' for text in published if not text.isascii()), "")
+    return Finding(
+        Stop.guessed_encoding if shown else Note.code_page,
+        f"{file} is not Unicode, and was read as {encoding}.{shown} Save it as UTF-8, or name its code page as "
+        f'`input.encoding`, such as "{encoding}" or "cp1250".',
+    )
 
 
 def _rows(
-    source: Source, placing: list[str], named: list[str], scratch: Path, say: Say, encoding: str | None
+    source: Source, placing: list[str], named: list[str], scratch: Path, tell: Tell, encoding: str | None
 ) -> pa.Table:
     """Codes come as their spelling keys, and names on one line."""
     tables, guessed = [], None
@@ -97,9 +137,8 @@ def _rows(
         raise ConfigError(f"{source if isinstance(source, Path) else 'The table of names'} has no rows. Add names.")
     rows = pa.concat_tables(tables).combine_chunks()
     if guessed:
-        accented = [text for name in named for text in rows[name].unique().to_pylist() if not text.isascii()]
-        shown = f' A name reads "{accented[0]}".' if accented else ""
-        say(f"Warning: {source} is not Unicode, and was read as {guessed}.{shown} If that is wrong, save it as UTF-8.")
+        texts = (text for name in named for text in rows[name].unique().to_pylist())
+        tell(read_in_code_page(str(source), guessed, texts))
     return rows
 
 
@@ -171,7 +210,7 @@ def _by_id(file: str, rows: pa.Table, areas: pa.Table) -> Iterator[Found]:
     yield Found("", pa.nulls(int((matches == 0).sum()), pa.string()), *(c.filter(matches == 0) for c in (names, lines)))
 
 
-def _checked(file: str, found: Sequence[Found], areas: pa.Table, say: Say) -> AreaNames:
+def _checked(file: str, found: Sequence[Found], areas: pa.Table, tell: Tell) -> AreaNames:
     """Only listed areas keep a name, so a file may cover more than the release does."""
     names: dict[str, dict[str, tuple[str, int]]] = {level: {} for level in areas.column_names}
     unknown = set()
@@ -186,9 +225,11 @@ def _checked(file: str, found: Sequence[Found], areas: pa.Table, say: Say) -> Ar
     if not any(names.values()):
         raise ConfigError(f"{file} names none of the listed areas. Give it the codes that the list of areas has.")
     if unknown:
-        say(f"Warning: {file} names areas that are not listed, on {len(unknown):,} lines, such as {min(unknown)}.")
+        text = f"{file} names areas that are not listed, on {len(unknown):,} lines, such as {min(unknown)}."
+        tell(Finding(Note.names_incomplete, text))
     for level in (level for level in names if names[level]):
         if unnamed := [geoid for geoid in areas[level].unique().drop_null().to_pylist() if geoid not in names[level]]:
-            say(f"Warning: {file} has no name for {len(unnamed):,} areas of {level}, such as {unnamed[0]}.")
+            text = f"{file} has no name for {len(unnamed):,} areas of {level}, such as {unnamed[0]}."
+            tell(Finding(Note.names_incomplete, text))
     rows = [(level, geoid, name) for level in names for geoid, (name, _) in sorted(names[level].items())]
     return AreaNames(pa.table(list(map(list, zip(*rows, strict=True))), schema=SCHEMA))

@@ -1,5 +1,6 @@
-"""Statistics of one file's columns, from which a configuration is drafted. All of them are confidential."""
+"""Statistics of one file's columns, by which a configuration is drafted or doubted. All of them are confidential."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,11 @@ from tallyveil.inputs.codes import MISSING, folded, number, tidy_id, unpadded
 from tallyveil.readers import Batch, Column
 from tallyveil.runtime.arrays import Ints
 
-MOST_VALUES, MOST_SAMPLED = 5_000, 50_000
+MOST_COLUMNS, MOST_VALUES, MOST_SAMPLED = 500, 5_000, 50_000
+# A column with more values than these is no attribute, if it holds words and if it holds numbers.
+MOST_CATEGORIES, MOST_NUMERIC_CODES = 60, 20
+# The names that R and pandas give to a column of row numbers.
+UNNAMED = re.compile(r"|unnamed: \d+|__index_level_\d+__|\.\.\.\d+")
 NO_ID = f"^$|{MISSING}"
 
 
@@ -116,6 +121,16 @@ class Profile:
         """How many pairs of the first `sampled` rows agree on all of these columns."""
         text = sql.query("profile_pairs", columns=[self._at[name] for name in names])
         return int(self._database.execute(text).fetchall()[0][0])
+
+    def agreement(self, names: Sequence[str]) -> float:
+        """The chance that two rows, drawn from the first `sampled`, agree on all of these columns."""
+        return (2 * self.pairs(names) + self.sampled) / self.sampled**2
+
+    def members(self, name: str, leaf: Sequence[str], others: Sequence[str]) -> pa.Table:
+        """The rows that have an id in `name`, as pieces of persons: a hash of each of the `others` is its value."""
+        places = {"leaf": [self._at[n] for n in leaf], "others": [self._at[n] for n in others]}
+        text = sql.query("profile_members", column=self._at[name], blank=NO_ID, **places)
+        return self._database.sql(text).to_arrow_table()
 
     def tally(self, names: Sequence[str]) -> tuple[list[pa.Array], Ints]:
         """Each combination of these columns' texts, and how many rows have it."""

@@ -1,6 +1,5 @@
 """Read and check all of a configuration's input, and turn it into public geography and cross-tabs."""
 
-import filecmp
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,20 +15,23 @@ from tallyveil.errors import ConfigError, UnreadableFile
 from tallyveil.geography.public import PublicFolder, write_public
 from tallyveil.geography.tree import Tree, build_tree
 from tallyveil.inputs.crosstabs import Crosstabs
-from tallyveil.inputs.digests import cell_digests
+from tallyveil.inputs.digests import cell_digests, headcounts, record_digests
 from tallyveil.inputs.faults import EXAMPLES, InputFaults
 from tallyveil.inputs.households import group_households, own_attributes
-from tallyveil.inputs.kinds import kinds_of, names_the_leaves, within_levels
+from tallyveil.inputs.kinds import kinds_of, within_levels
 from tallyveil.inputs.rows import LINES_PER_FILE, Reading
 from tallyveil.inputs.tally import Tallier
 from tallyveil.inputs.totals import Total, find_totals
-from tallyveil.privacy.ledger import Fingerprints
-from tallyveil.readers import exists, paths_of
+from tallyveil.inputs.vintages import read_header
+from tallyveil.privacy.ledger import Fingerprints, Headcounts
+from tallyveil.readers import exists, fold
+from tallyveil.runtime.parquet import read_file
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import Config
 from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR
 from tallyveil.spec.limits import most_records
+from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
 RELATIONS = {"persons": "person_types", "households": "household_types", "units": "unit_types"}
@@ -45,6 +47,7 @@ class CheckedInput:
 
     config: Config
     database: duckdb.DuckDBPyConnection
+    scratch: Path
     pieces: dict[str, list[Path]]
     kinds: list[str]
     split_by: list[str]
@@ -59,10 +62,12 @@ class CheckedInput:
         write_public(self.database, specification, self.kinds, self.split_by, PublicFolder(folder))
         return build_tree(self.database, specification, folder, folder / "tree", cuts)
 
-    def fingerprints(self, public: Path) -> Fingerprints:
-        specification = self.config.specification
+    def fingerprints(self, public: Path, earlier: Specification | None = None) -> Fingerprints:
+        """Given an `earlier` release, those of the records with only the attributes that it had."""
+        specification = earlier or self.config.specification
+        relations = RELATIONS | ({"persons": self._projected(earlier.persons)} if earlier else {})
         records = {
-            universe: self._digest(f"SELECT leaf || ':' || sum(digest) FROM {RELATIONS[universe.name]} GROUP BY leaf")
+            universe: self._digest(f"SELECT leaf || ':' || sum(digest) FROM {relations[universe.name]} GROUP BY leaf")
             for universe in specification.universes
         }
         levels = ", ".join(map(sql.identifier, specification.hierarchy.names))
@@ -72,34 +77,57 @@ class CheckedInput:
         measured = tuple(digest for universe, digest in records.items() if universe.budget)
         return Fingerprints(measured, hashlib.sha256(" ".join([*records.values(), spine]).encode()).hexdigest())
 
+    def _projected(self, persons: Universe) -> str:
+        """The name of a new relation with each leaf's digest over the attributes of `persons`, which come first."""
+        self.database.execute("CREATE TABLE projected (leaf VARCHAR, digest HUGEINT)")
+        for piece in map(read_file, self.pieces["persons"]):
+            values = np.empty((len(piece), len(persons.domain.attributes)), np.int32)
+            for at in range(values.shape[1]):
+                values[:, at] = piece[f"value{at}"]
+            rows = piece.select(["leaf", "n"]).append_column("digest", [record_digests(persons.domain, values)])
+            self.database.from_arrow(rows).aggregate("leaf, sum(n::HUGEINT * digest)").insert_into("projected")
+        return "projected"
+
+    def headcounts(self, public: Path) -> Headcounts:
+        measured = (universe.name for universe in self.config.specification.universes if universe.budget)
+        return headcounts(self.database, {name: RELATIONS[name] for name in measured}, PublicFolder(public))
+
+    def unused_columns(self, name: str) -> list[str]:
+        inputs, used = self.config.inputs, self.readings[name].columns
+        header = read_header(getattr(inputs, name), used, scratch=self.scratch, encoding=inputs.encoding)
+        return [column for column in header if column and fold(column) not in map(fold, used)]
+
+    def people(self) -> pa.Table:
+        """The number `n` of persons in each `leaf` that has any."""
+        return self.database.sql("SELECT leaf, sum(n)::BIGINT AS n FROM person_types GROUP BY leaf").to_arrow_table()
+
     def write_crosstabs(self, crosstabs: Crosstabs, tree: Tree) -> None:
         for universe in self.config.specification.universes:
             if universe.budget:
                 crosstabs.write(self.database, universe, self.pieces[universe.name], tree)
 
     def _digest(self, texts: str) -> str:
-        return str(self.database.execute(sql.query("input_fingerprint", texts=texts)).fetchall()[0][0])
+        return str(self.database.execute(sql.query("input_fingerprint", texts=texts, grouped=False)).fetchall()[0][0])
 
 
 def missing_inputs(config: Config) -> list[str]:
     return [f"input.{name} ({path})" for name, path in config.inputs.sources.items() if not exists(path)]
 
 
+def not_found(missing: list[str]) -> ConfigError:
+    return ConfigError(f"Not found: {', '.join(missing)}. Paths are relative to the configuration file.")
+
+
 @contextmanager
 def read_input(
-    config: Config,
-    workspace: Workspace,
-    scratch: Path,
-    public: bool = False,
-    measured: bool = False,
-    as_in_version_1: bool = False,
+    config: Config, workspace: Workspace, scratch: Path, public: bool = False, measured: bool = False
 ) -> Iterator[CheckedInput]:
     """Raises `InputRefused` for any fault. With `public`, the person file is not opened.
 
     Input that was `measured` already is not refused for what only arithmetic suggests: its release must finish.
     """
     with refusing(workspace), sql.connect(scratch) as database:
-        yield _check(config, database, scratch, public, measured, as_in_version_1)
+        yield _check(config, database, scratch, public, measured)
 
 
 @contextmanager
@@ -115,12 +143,7 @@ def refusing(workspace: Workspace) -> Iterator[None]:
 
 
 def _check(
-    config: Config,
-    database: duckdb.DuckDBPyConnection,
-    scratch: Path,
-    public: bool,
-    measured: bool,
-    as_in_version_1: bool,
+    config: Config, database: duckdb.DuckDBPyConnection, scratch: Path, public: bool, measured: bool
 ) -> CheckedInput:
     specification, inputs = config.specification, config.inputs
     universes = [
@@ -129,9 +152,9 @@ def _check(
     households = None if public else specification.households
     shared, of_file = own_attributes(config, scratch) if households else ([], [])
     hierarchy, listed = specification.hierarchy, inputs.areas is not None
-    kinds, split_by = kinds_of(config, scratch)
+    kinds, split_by = kinds_of(config)
     within, totals = within_levels(config, list(kinds)), list[Total]()
-    tallier = Tallier(database, hierarchy, scratch, inputs.encoding, as_in_version_1, kinds)
+    tallier = Tallier(database, hierarchy, scratch, inputs.encoding, kinds)
     pieces = {"areas": tallier.areas(inputs.areas)} if listed else {}
     for universe in reversed(universes):
         source, defines = getattr(inputs, universe.name), universe.counts_by_type_are_invariant and not listed
@@ -139,8 +162,6 @@ def _check(
         pieces[universe.name] = tallier.records(source, universe, inputs.count, defines, linkage, shared)
     if households and specification.linkage and inputs.households is not None:
         pieces["households"] = tallier.households(inputs.households, specification.linkage, of_file)
-    if "persons" in pieces and "units" in pieces:
-        _require_own_files(config, tallier.readings["persons"], tallier.readings["units"])
     # Rows that cannot be read would make the checks between rows report faults that are not there.
     if not tallier.faults:
         for universe in universes:
@@ -183,27 +204,20 @@ def _check(
             _create_types(database, households, pieces["households"])
     if tallier.faults or not public:  # a plan with nothing to report need not wait for Great Expectations to load
         tallier.faults.judge()
-    if split_by and config.document.split_by is None and names_the_leaves(database):
-        split_by = []
     declared = {kind for kind, width in kinds.items() if width or kind in within}
     return CheckedInput(
-        config, database, pieces, list(kinds), split_by, tallier.readings, tallier.files, within, declared, totals
+        config,
+        database,
+        scratch,
+        pieces,
+        list(kinds),
+        split_by,
+        tallier.readings,
+        tallier.files,
+        within,
+        declared,
+        totals,
     )
-
-
-def _require_own_files(config: Config, of_persons: Reading, of_units: Reading) -> None:
-    """One workbook or zip may hold both, as two tables."""
-    persons, units = config.inputs.persons, config.inputs.units
-    if isinstance(persons, Path) and isinstance(units, Path):
-        same = any(filecmp.cmp(a, b, shallow=False) for a in paths_of(persons) for b in paths_of(units))
-    else:
-        same = isinstance(persons, pa.Table) and isinstance(units, pa.Table) and persons.equals(units)
-    if same and (of_persons.rows, of_persons.records) == (of_units.rows, of_units.records):
-        raise ConfigError(
-            "input.units is the person file, or a copy of it. The units of every area are published exactly, so its "
-            "population would be too, with no protection. Give a file of dwellings, or remove [units] and give a "
-            "public list of areas as input.areas."
-        )
 
 
 def _no_totals(config: Config) -> list[str]:

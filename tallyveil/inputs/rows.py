@@ -36,9 +36,9 @@ LINES_PER_FILE = 1 << 40
 class Reading:
     """What was read of one input: its files, the columns used, its rows, and the records that they stand for.
 
-    `factor` divides every count, and `filled_rows` have one above 0. `encoding` is a code page that was not declared.
-    The last three name columns: whose codes were padded, and to what; whose codes lost decimals; and where a code that
-    the file declares missing was counted as a value.
+    `factor` divides every count, `filled_rows` have one above 0, and `single_rows` have 1. `encoding` is a code page
+    that was not declared. The last three name columns: whose codes were padded, and to what; whose codes lost decimals;
+    and where a code that the file declares missing was counted as a value, with whether the configuration lists it.
     """
 
     files: list[str] = field(default_factory=list)
@@ -48,21 +48,19 @@ class Reading:
     count_column: str | None = None
     factor: int = 0
     filled_rows: int = 0
+    single_rows: int = 0
     encoding: str | None = None
     padded: dict[str, str] = field(default_factory=dict)
     shortened: set[str] = field(default_factory=set)
-    missing_counted: set[str] = field(default_factory=set)
+    missing_counted: dict[str, bool] = field(default_factory=dict)
 
 
 @dataclass
 class RowReader:
-    """With `as_in_version_1`, ids lose decimals of zero and declared missing codes count as values, as they did."""
-
     database: duckdb.DuckDBPyConnection
     hierarchy: Hierarchy
     scratch: Path
     encoding: str | None = None
-    as_in_version_1: bool = False
     kinds: Mapping[str, int | None] = field(default_factory=dict)  # of area, each with any declared width
     faults: Faults = field(default_factory=Faults)
     files: list[str] = field(default_factory=list)
@@ -95,9 +93,6 @@ class RowReader:
         ):
             if not isinstance(source, Path):
                 batch = replace(batch, file=f"the table of {name}")
-            if self.as_in_version_1:
-                reading.missing_counted.update(batch.missing)
-                batch = replace(batch, missing={})
             if reading.files[-1:] != [batch.file]:
                 reading.files.append(batch.file)
             reading.encoding = reading.encoding or batch.encoding
@@ -145,12 +140,10 @@ class RowReader:
             self.hierarchy.digits_only and name not in self.kinds,
         )
         written = texts = blank_missing(column.texts) if is_kind else column.texts
-        if self.as_in_version_1:
-            texts = tidy(texts)
         if not defines and len(self.spellings[name].codes):  # the list settles how an area is spelt
             texts = pc.coalesce(self.spellings[name].listed(tidy_id(written)), tidy(written))
         texts, broken = read_area_codes(texts, width, may_lose, digits_only)
-        if defines and name == self.hierarchy.code and not self.as_in_version_1:
+        if defines and name == self.hierarchy.code:
             broken["short_code"] = invents_area(written, texts, [level.prefix or 0 for level in self.hierarchy.levels])
         if is_kind:  # a leaf may lie in no area of a kind
             broken = {rule: which for rule, which in broken.items() if rule not in ("blank_area", "total_row")}

@@ -1,40 +1,31 @@
-"""Check a configuration's input and say what was understood, for the operator's terminal alone."""
+"""What was understood of a configuration and its input, for the operator's terminal alone."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from tallyveil import sql
-from tallyveil.errors import ConfigError
 from tallyveil.estimate.exact import announcement, published_exactly
-from tallyveil.geography.public import PublicFolder
-from tallyveil.inputs.cautions import accented_area, cautions, describe_rows, some
-from tallyveil.inputs.names import configured_names
-from tallyveil.inputs.reading import CheckedInput, missing_inputs, read_input
-from tallyveil.inputs.vintages import read_header
-from tallyveil.readers import fold
-from tallyveil.runtime.workspace import Workspace
-from tallyveil.spec.config import Config
-from tallyveil.spec.protection import FALSE_POSITIVES, in_hundred, strength_of, weakness_warnings
+from tallyveil.findings import some
+from tallyveil.geography.names import AreaNames
+from tallyveil.geography.tree import Tree
+from tallyveil.inputs.cautions import accented_area, describe_rows
+from tallyveil.inputs.reading import CheckedInput
+from tallyveil.spec.protection import FALSE_POSITIVES, in_hundred, strength_of, unprotected
 from tallyveil.spec.specification import Specification
 
 
-def check_input(config: Config, workspace: Workspace) -> list[str]:
-    """Runs every check that a release would, and keeps nothing."""
-    if missing := missing_inputs(config):
-        raise ConfigError(f"Not found: {', '.join(missing)}. Paths are relative to the configuration file.")
-    with workspace.scratch() as scratch, read_input(config, workspace, scratch) as checked:
-        lines = [f'Data set "{config.dataset}"' + (f", period {config.period}" if config.period else "")]
-        for name, reading in reversed(checked.readings.items()):
-            lines.append(describe_rows(checked, name))
-            header = read_header(
-                getattr(config.inputs, name), reading.columns, scratch=scratch, encoding=config.inputs.encoding
-            )
-            if unused := [column for column in header if column and fold(column) not in map(fold, reading.columns)]:
-                lines.append(f"  columns not used: {some(unused)}")
-        specification, tree = config.specification, checked.write_geography(scratch / "geography")
-        exact = published_exactly(specification, tree, [*specification.hierarchy.names, *checked.kinds])
-        lines += [*_geography(checked), *_names(config, PublicFolder(scratch / "geography"), scratch)]
-        return [*lines, *_specification(specification), announcement(exact), *cautions(checked)]
+def summary(checked: CheckedInput, tree: Tree, names: AreaNames) -> Iterator[str]:
+    config, specification = checked.config, checked.config.specification
+    yield f'Data set "{config.dataset}"' + (f", period {config.period}" if config.period else "")
+    for name in reversed(checked.readings):
+        yield describe_rows(checked, name)
+        if unused := checked.unused_columns(name):
+            yield f"  columns not used: {some(unused)}"
+    yield from _geography(checked)
+    if names:
+        counts = [f"{each['values']} ({each['counts']:,})" for each in names.rows["level"].value_counts().to_pylist()]
+        yield f'Names of areas: {", ".join(counts)}, such as "{names.rows["name"][0]}"'
+    yield from _specification(specification)
+    yield announcement(published_exactly(specification, tree, [*specification.hierarchy.names, *checked.kinds]))
 
 
 def _geography(checked: CheckedInput) -> Iterator[str]:
@@ -50,17 +41,8 @@ def _geography(checked: CheckedInput) -> Iterator[str]:
     if split:
         yield (
             f"  {names[-2]} is measured in {pieces:,} pieces, split by {', '.join(checked.split_by)}. "
-            "`tallyveil plan` shows the cost; `split_by = []` turns it off."
+            "`tallyveil plan` shows the cost."
         )
-
-
-def _names(config: Config, geography: PublicFolder, scratch: Path) -> list[str]:
-    if config.inputs.names is None:
-        return []
-    warnings: list[str] = []
-    rows = configured_names(config, geography, scratch, warnings.append).rows
-    counts = [f"{each['values']} ({each['counts']:,})" for each in rows["level"].value_counts().to_pylist()]
-    return [f'Names of areas: {", ".join(counts)}, such as "{rows["name"][0]}"', *warnings]
 
 
 def _specification(specification: Specification) -> Iterator[str]:
@@ -69,9 +51,6 @@ def _specification(specification: Specification) -> Iterator[str]:
         if programme := universe.programme:
             measured = programme.measured(0)
             yield f"  measured by tables: {len(measured)} marginals with {programme.width_at(0):,} cells"
-            counted = {axis.attribute for marginal in (*measured, *universe.held) for axis in marginal.axes}
-            if unused := [axis.name for axis in universe.domain.attributes if axis.name not in counted]:
-                yield f"  Warning: no table counts {some(unused)}, so the microdata will have arbitrary values there."
         for axis in universe.domain.attributes:
             blanks = "" if axis.unknown is None else f' (a blank is "{axis.unknown}")'
             counts = (
@@ -79,12 +58,6 @@ def _specification(specification: Specification) -> Iterator[str]:
             )
             origin = "a number of members" if counts else f'from the column "{axis.column}"'
             yield f"  {axis.name}, {origin}: {some(axis.values)}{blanks}"
-    if untied := specification.untied:
-        yield (
-            f"Warning: {some(untied)} is an attribute of units, and of the people in them too. Nothing ties the two, "
-            "so their tables may disagree. Make it an attribute of [households] alone, which are made of the "
-            "published persons (docs/households.md)."
-        )
     yield f"Tables: {some([table.name for table in specification.tables])}"
     for table in specification.derived:
         lowest, sources = specification.hierarchy.names[table.depth], some([source.name for source in table.sources])
@@ -95,6 +68,5 @@ def _specification(specification: Specification) -> Iterator[str]:
     strength = strength_of(specification)
     yield (
         f"Protection: {strength.word}. A test for one person's record that raises {FALSE_POSITIVES * 100:g} false "
-        f"alarm in 100 can succeed {in_hundred(strength.power)} times in 100."
+        f"alarm in 100 can succeed {in_hundred(strength.power)} times in 100. {unprotected(specification)}"
     )
-    yield from weakness_warnings(specification)

@@ -72,6 +72,7 @@ class Tallier(RowReader):
                 reading.count_column, reading.factor = counted, int(np.gcd.reduce(rows["n"], initial=reading.factor))
                 rows["blanks"] = _blanks(batch, universe)
                 reading.filled_rows += int(np.count_nonzero(rows["n"]))
+                reading.single_rows += int(np.count_nonzero(rows["n"] == 1))
             if universe.cells.zeros:
                 ruled_out = within_any(universe.domain, universe.cells.zeros, values)
                 self._note("structural_zero", batch, "", ruled_out & ~unread & (rows.get("n", 1) != 0))
@@ -176,7 +177,7 @@ class Tallier(RowReader):
         found = read_values(axis, texts)
         kept = names_value(axis, texts) if axis.unknown is not None else found >= 0
         if any(axis.values[at] != axis.unknown for at in found[kept]):
-            self._reading.missing_counted.add(str(axis.column))
+            self._reading.missing_counted[str(axis.column)] = bool(names_value(axis, texts)[kept].all())
         return list(texts.filter(kept).to_pylist())
 
 

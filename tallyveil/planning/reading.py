@@ -3,10 +3,9 @@
 from collections.abc import Generator
 from dataclasses import replace
 
-from tallyveil.errors import ConfigError
 from tallyveil.geography.public import PublicFolder, write_public
 from tallyveil.geography.tree import build_tree
-from tallyveil.inputs.reading import missing_inputs, read_input
+from tallyveil.inputs.reading import missing_inputs, not_found, read_input
 from tallyveil.planning.spine import Spine, spine_of
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import Config
@@ -19,7 +18,7 @@ def public_spines(config: Config, workspace: Workspace) -> Generator[Spine, None
     """
     config = replace(config, inputs=replace(config.inputs, persons=None, households=None))
     if missing := missing_inputs(config):
-        raise ConfigError(f"Not found: {', '.join(missing)}. Paths are relative to the configuration file.")
+        raise not_found(missing)
     persons, hierarchy = config.specification.persons, config.specification.hierarchy
     # Errors depend on which totals are invariant, and not on their values, which come from the person file.
     without_totals = replace(config.specification, persons=replace(persons, invariant_depth=None))

@@ -15,14 +15,18 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
+from functools import reduce
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from tallyveil.errors import BudgetRefused, ConfigError, LedgerDamaged, TallyveilError
+from tallyveil.findings import Finding, Note
 
-# Version 2 adds the seal. A ledger of version 1 gets it with its next charge or limit.
-FORMAT_VERSION = 2
+# Version 2 adds the seal, and version 3 the chained tables. An earlier ledger gets them when it is next written.
+FORMAT_VERSION = 3
+# Tables that say what has been drawn. Each has a running hash of its rows, which a new row extends at once.
+CHAINED = ("terms", "cuts", "commits")
 SCHEMA = (
     """CREATE TABLE charges (key TEXT PRIMARY KEY, dataset TEXT NOT NULL, period TEXT NOT NULL,
        revision INTEGER NOT NULL, rho TEXT NOT NULL, fingerprints TEXT NOT NULL, at TEXT NOT NULL)""",
@@ -32,7 +36,6 @@ SCHEMA = (
        PRIMARY KEY (key, name))""",
     "PRAGMA user_version = 1",
 )
-NEW_LEDGER = "Starting a new ledger"
 
 
 @dataclass(frozen=True)
@@ -64,17 +67,25 @@ class Fingerprints:
 
 @dataclass(frozen=True)
 class Headcounts:
-    """Confidential digests, used only to warn, of how many records each area has, whatever their attributes.
+    """Confidential digests, used only to refuse, of how many records each area has, whatever their attributes.
 
-    `leaves` has one for each measured universe, and `levels` one for each of its levels below the root.
+    `leaves` has one for each measured universe, and `levels` one for each of its levels below the root. `groups` has
+    one for the persons in each of several fixed groups of leaves.
     """
 
     leaves: tuple[str, ...] = ()
     levels: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, list[str]]) -> "Headcounts":
+        return cls(tuple(stored["leaves"]), tuple(stored["levels"]), tuple(stored.get("groups", ())))
 
     def match(self, other: "Headcounts") -> bool:
-        """Whether they agree in every area of the lowest level that either one has."""
-        return bool({*self.leaves} & {*other.levels} or {*other.leaves} & {*self.levels})
+        """Whether they agree in every area of the lowest level that either one has, or in most groups of leaves."""
+        shared = len({*self.groups} & {*other.groups})
+        nearly = shared > max(len(self.groups) / 2, len(other.groups) / 2, 2)
+        return nearly or bool({*self.leaves} & {*other.levels} or {*other.leaves} & {*self.levels})
 
 
 @dataclass(frozen=True)
@@ -114,16 +125,20 @@ class Ledger:
         with self._transaction() as database:
             return self._admit(database, charge, fingerprints)
 
-    def charge(self, charge: Charge, fingerprints: Fingerprints, headcounts: Headcounts | None = None) -> bool:
-        """Record the charge durably, unless its key is charged already. True if it is new."""
+    def charge(
+        self, charge: Charge, fingerprints: Fingerprints, headcounts: Headcounts | None = None, terms: str = ""
+    ) -> bool:
+        """Record the charge durably, with its public `terms`, unless its key is charged already. True if it is new."""
         with self._transaction() as database:
             if not self._admit(database, charge, fingerprints):
                 return False
+            self._upgrade(database)
             if not self._account(database, charge.dataset).limits:
                 self._add_limit(database, charge.dataset, charge.rho, "the default: one release")
             stored = json.dumps(asdict(fingerprints) | ({"headcounts": asdict(headcounts)} if headcounts else {}))
             row = (charge.key, charge.dataset, charge.period, charge.revision, str(charge.rho), stored, _now())
             database.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            self._append(database, "terms", charge.key, terms)
             self._seal(database)
             return True
 
@@ -131,12 +146,26 @@ class Ledger:
         with self._transaction() as database:
             return database.execute("SELECT 1 FROM charges WHERE key = ?", (key,)).fetchone() is not None
 
+    def terms(self, dataset: str, period: str, revision: int) -> dict[str, str]:
+        """By key, for each charge of this subject. They are blank where a charge is older than the table of terms.
+
+        Damage elsewhere is not looked for, so that what was charged can finish.
+        """
+        with self._transaction() as database:
+            asked = "SELECT key FROM charges WHERE (dataset, period, revision) = (?, ?, ?) ORDER BY rowid"
+            keys = [key for (key,) in database.execute(asked, (dataset, period, revision))]
+            stored = dict(database.execute("SELECT key, terms FROM terms")) if _version(database) > 2 else {}
+            return {key: stored.get(key, "") for key in keys}
+
+    def fingerprints(self, key: str) -> Fingerprints:
+        with self._transaction() as database:
+            return self._fingerprints(self._stored(database, key))
+
     def headcounts(self, key: str) -> Headcounts | None:
         """None for a charge that was made without them."""
         with self._transaction() as database, self._reading("a fingerprint"):
-            (stored,) = database.execute("SELECT fingerprints FROM charges WHERE key = ?", (key,)).fetchone()
-            kept = json.loads(stored).get("headcounts")
-            return Headcounts(tuple(kept["leaves"]), tuple(kept["levels"])) if kept else None
+            kept = json.loads(self._stored(database, key)).get("headcounts")
+            return Headcounts.from_json(kept) if kept else None
 
     def set_limit(self, dataset: str, rho: Fraction, reason: str) -> None:
         with self._transaction() as database:
@@ -144,6 +173,7 @@ class Ledger:
             spent = self._account(database, dataset).spent
             if rho <= 0 or rho < spent:
                 raise ConfigError(f"A limit must be positive, and at least the rho {float(spent):.6g} spent.")
+            self._upgrade(database)
             self._add_limit(database, dataset, rho, reason)
             self._seal(database)
 
@@ -163,8 +193,10 @@ class Ledger:
         """
         with self._transaction() as database:
             self._require_sound_file(database)
-            self._rows(database, "commits")
-            database.execute("INSERT OR IGNORE INTO cuts VALUES (?, ?)", (key, json.dumps(cuts)))
+            self._upgrade(database)
+            self._require_chains(database)
+            if not database.execute("SELECT 1 FROM cuts WHERE key = ?", (key,)).fetchone():
+                self._append(database, "cuts", key, json.dumps(cuts))
 
     def cuts(self, key: str) -> list[list[int]] | None:
         with self._transaction() as database:
@@ -175,11 +207,22 @@ class Ledger:
     def commit(self, key: str, name: str, sha256: str) -> None:
         """Make one file of measurements final. A second commit of the same name fails."""
         with self._transaction() as database:
-            database.execute("INSERT INTO commits VALUES (?, ?, ?)", (key, name, sha256))
+            self._upgrade(database)
+            self._append(database, "commits", key, name, sha256)
 
     def commits(self, key: str) -> Mapping[str, str]:
         with self._transaction() as database:
             return dict(database.execute("SELECT name, sha256 FROM commits WHERE key = ?", (key,)))
+
+    def key_of(self, measurements: Mapping[str, str]) -> str | None:
+        """The key of the charge that committed exactly these files, given with their hashes."""
+        with self._transaction() as database:
+            asked = "SELECT DISTINCT key FROM commits WHERE (name, sha256) = (?, ?)"
+            keys = database.execute(asked, min(measurements.items(), default=("", ""))).fetchall()
+        return next((key for (key,) in keys if self.commits(key) == measurements), None)
+
+    def _stored(self, database: sqlite3.Connection, key: str) -> str:
+        return str(database.execute("SELECT fingerprints FROM charges WHERE key = ?", (key,)).fetchone()[0])
 
     def _admit(self, database: sqlite3.Connection, charge: Charge, fingerprints: Fingerprints) -> bool:
         """What is charged already is admitted whatever else is damaged, so that its release can finish."""
@@ -252,10 +295,36 @@ class Ledger:
                 raise self._damaged(f'"{name}" has been charged, and its limit is missing')
             if account.left < 0:
                 raise self._damaged(f'"{name}" has been charged more than its limit')
-        sealed = database.execute("PRAGMA user_version").fetchone()[0] > 1
+        sealed = _version(database) > 1
         if sealed and database.execute("SELECT sha256 FROM seal").fetchall() != [(self._digest(database),)]:
             raise self._damaged("a charge or a limit has been changed or removed")
+        self._require_chains(database)
         return accounts
+
+    def _require_chains(self, database: sqlite3.Connection) -> None:
+        if _version(database) > 2 and dict(database.execute("SELECT name, sha256 FROM chains")) != self._chains(
+            database
+        ):
+            raise self._damaged("its record of what was measured has been changed, or a part of it removed")
+
+    def _chains(self, database: sqlite3.Connection) -> dict[str, str]:
+        return {table: reduce(_linked, self._rows(database, table), "") for table in CHAINED}
+
+    def _append(self, database: sqlite3.Connection, table: str, *row: str) -> None:
+        """The stored hash is extended and never worked out anew, so that no write can hide earlier damage."""
+        database.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+        for (head,) in database.execute("SELECT sha256 FROM chains WHERE name = ?", (table,)).fetchall():
+            database.execute("UPDATE chains SET sha256 = ? WHERE name = ?", (_linked(str(head), row), table))
+
+    def _upgrade(self, database: sqlite3.Connection) -> None:
+        if (version := _version(database)) < 2:
+            database.execute("CREATE TABLE seal (sha256 TEXT NOT NULL)")
+            self._seal(database)
+        if version < 3:
+            database.execute("CREATE TABLE terms (key TEXT PRIMARY KEY REFERENCES charges, terms TEXT NOT NULL)")
+            database.execute("CREATE TABLE chains (name TEXT PRIMARY KEY, sha256 TEXT NOT NULL)")
+            database.executemany("INSERT INTO chains VALUES (?, ?)", self._chains(database).items())
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def _require_sound_file(self, database: sqlite3.Connection) -> None:
         if database.execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
@@ -269,10 +338,8 @@ class Ledger:
 
     def _seal(self, database: sqlite3.Connection) -> None:
         """Record a checksum of the charges and limits, so that damage which still reads well is noticed too."""
-        database.execute("CREATE TABLE IF NOT EXISTS seal (sha256 TEXT NOT NULL)")
         database.execute("DELETE FROM seal")
         database.execute("INSERT INTO seal VALUES (?)", (self._digest(database),))
-        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def _rows(self, database: sqlite3.Connection, table: str) -> list[tuple[Any, ...]]:
         """A table's rows in order. None is ever deleted, so their numbers have no gap."""
@@ -325,8 +392,7 @@ class Ledger:
                 database.execute("PRAGMA synchronous = EXTRA")
                 database.execute("PRAGMA foreign_keys = ON")
                 database.execute("BEGIN IMMEDIATE")
-                (version,) = database.execute("PRAGMA user_version").fetchone()
-                if version > FORMAT_VERSION:
+                if (version := _version(database)) > FORMAT_VERSION:
                     raise ConfigError(f"{self.path} was written by a newer Tallyveil. Upgrade to use it.")
                 for statement in SCHEMA if version == 0 else ():
                     database.execute(statement)
@@ -341,11 +407,20 @@ class Ledger:
             ) from None
 
 
-def new_ledger_notice(path: Path) -> str:
-    return (
-        f"{NEW_LEDGER} at {path}. It knows of no earlier charge: if these people were in a release before, "
+def new_ledger_notice(path: Path) -> Finding:
+    text = (
+        f"Starting a new ledger at {path}. It knows of no earlier charge: if these people were in a release before, "
         "set TALLYVEIL_HOME to the workspace that made it."
     )
+    return Finding(Note.new_ledger, text, public=True)
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _linked(head: str, row: tuple[str, ...]) -> str:
+    return hashlib.sha256(json.dumps([head, *row]).encode()).hexdigest()
 
 
 def _folded(name: str) -> str:

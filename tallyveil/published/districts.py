@@ -1,6 +1,6 @@
 """Read lists of the smallest areas, or of a grid's squares or pieces, and match them to a release's ids."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallyveil.errors import ConfigError
+from tallyveil.findings import Finding, Note, Tell
 from tallyveil.geography.names import AreaNames
 from tallyveil.inputs.codes import read_area_codes, tidy
 from tallyveil.inputs.spellings import spelling_keys
@@ -38,7 +39,7 @@ class Members:
 
 
 def read_list(
-    hierarchy: Hierarchy, path: Path, column: str | None, by: str | None, scratch: Path, say: Callable[[str], None]
+    hierarchy: Hierarchy, path: Path, column: str | None, by: str | None, scratch: Path, tell: Tell
 ) -> Listed:
     """A file of one column of ids needs no header."""
     names = [column] if column else [name for name in (hierarchy.code, "geoid", *_levels(hierarchy)) if name]
@@ -67,7 +68,8 @@ def read_list(
     if encoding:
         names = [name for column in listed.columns for name in column.unique().to_pylist() if not name.isascii()]
         shown = f' A name reads "{names[0]}".' if names else ""
-        say(f"Warning: {path} is not Unicode, and was read as {encoding}.{shown} If that is wrong, save it as UTF-8.")
+        text = f"{path} is not Unicode, and was read as {encoding}.{shown} If that is wrong, save it as UTF-8."
+        tell(Finding(Note.code_page, text))
     spelt: dict[str, str] = {}
     for name in listed["district"].unique().to_pylist():
         if (other := spelt.setdefault(name.casefold().rstrip("."), name)) != name:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from itertools import pairwise
@@ -19,7 +19,8 @@ from tallyveil.runtime.workers import Workers
 from tallyveil.spec.options import Options
 from tallyveil.spec.specification import Specification, specification_from_json
 
-FORMAT_VERSION = 2
+# Before version 3, an extension stated only its own rho and epsilon.
+FORMAT_VERSION = 3
 Size = Annotated[float, Field(ge=0, lt=1e15)]
 
 
@@ -37,6 +38,7 @@ class Provenance:
     seed: int | None
     lifetime: Lifetime | None = None
     measured_on: str | None = None
+    accepted: dict[str, str] = field(default_factory=dict)  # the configuration's `[accept]`, whatever was found
 
     @property
     def private(self) -> bool:
@@ -114,6 +116,7 @@ class Manifest(Stored):
     period: str
     revision: int
     measured_on: str | None = None
+    accepted: dict[str, str] = {}
     review: Approval | None = None
     seed: int | None
     mechanism: str
@@ -147,13 +150,20 @@ class Manifest(Stored):
         return specification_from_json(json.dumps(self.document))
 
     @property
+    def budget(self) -> dict[str, float]:
+        """The rho and epsilon of the whole guarantee, whatever its format version states."""
+        return {"rho": float(self.specification.guarantee.rho), "epsilon": self.specification.guarantee.epsilon}
+
+    @property
     def options(self) -> Options:
         return Options(self.estimator, self.solver, self.margins_of_error.replicates if self.margins_of_error else 0)
 
     @property
     def provenance(self) -> Provenance:
         lifetime = None if self.spent_in_all is None else Lifetime.from_json(self.spent_in_all)
-        return Provenance(self.dataset, self.period, self.revision, self.seed, lifetime, self.measured_on)
+        return Provenance(
+            self.dataset, self.period, self.revision, self.seed, lifetime, self.measured_on, self.accepted
+        )
 
     @property
     def measurements(self) -> dict[str, str]:
@@ -168,12 +178,12 @@ class Manifest(Stored):
 
 
 def describe(
-    specification: Specification, provenance: Provenance, options: Options, gate: GateResult, named: bool, **method: Any
+    specification: Specification, provenance: Provenance, options: Options, gate: GateResult, **method: Any
 ) -> Manifest:
-    """The manifest, as yet without the files' hashes. `named` says whether its areas have names."""
+    """The manifest, as yet without the files' hashes."""
     guarantee = specification.guarantee
     return Manifest(
-        format_version=1 if _fits_version_1(specification) and not named else FORMAT_VERSION,
+        format_version=FORMAT_VERSION,
         software=f"tallyveil {version('tallyveil')}",
         private=provenance.private,
         warning=None if provenance.private else f"{NOT_PRIVATE}: the noise follows from the seed",
@@ -191,14 +201,6 @@ def describe(
         specification=specification.as_json(),
         files={},
     )
-
-
-def _fits_version_1(specification: Specification) -> bool:
-    """Whether its specification has none of the keys that version 2 added."""
-    document = specification.document
-    recodes = [recode for u in specification.universes for recode in getattr(document, u.name).recodes.values()]
-    added = [document.persons.measure, *(t.down_to for t in document.tables.values()), *(r.bands for r in recodes)]
-    return not (any(added) or document.geography.cut_by or document.quality or specification.derived)
 
 
 def hash_files(release: Path, workers: Workers, known: Mapping[str, str] | None = None) -> dict[str, str]:

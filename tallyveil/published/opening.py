@@ -1,6 +1,7 @@
 """The one way to read a finished release. No folder of it is handed out until its hashes have been checked."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,3 +65,11 @@ class Published(ReleaseFolder):
             raise ConfigError(
                 f"{out} is inside the release, which must stay as it was published. Choose another --out."
             )
+
+
+def releases_within(folder: Path) -> Iterator[Published]:
+    """Those that lie directly in the folder and can be opened."""
+    with suppress(OSError):
+        for path in sorted(folder.iterdir()):
+            with suppress(ConfigError):
+                yield Published.open(path)

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from tallyveil.errors import ConfigError
 from tallyveil.estimate.exact import published_exactly
 from tallyveil.estimate.solution import Solution
+from tallyveil.findings import Stop
 from tallyveil.geography.names import AreaNames
 from tallyveil.geography.tree import Tree
 from tallyveil.outputs.layout import ReleaseFolder
@@ -50,6 +51,10 @@ def facts_of(manifest: Manifest, subject: Subject, cores: int = 1) -> dict[str, 
     stated = manifest.as_json()
     facts |= {key: stated[key] for key in FROM_MANIFEST}
     facts |= {"levels": _levels(specification, solution.tree), "budget": _budget(specification), "omitted": []}
+    facts["accepted"] = [
+        {"name": name, "finding": Stop[name].value if name in Stop.__members__ else name, "reason": reason}
+        for name, reason in manifest.accepted.items()
+    ]
     facts["protection"] = protection_of(manifest)
     if specification.persons.programme:
         facts["programme"] = _programme(specification)
@@ -103,7 +108,7 @@ def _names_shown(facts: dict[str, Any], names: AreaNames) -> dict[str, dict[str,
 
 
 def _programme(specification: Specification) -> dict[str, Any]:
-    """`earlier_rho` is what the releases that this one extends have spent."""
+    """`earlier_rho` is the part of the release's rho that those which it extends have spent."""
     names, earlier = specification.hierarchy.names, specification.earlier
     kept = {table.name: names[table.depth] for table in earlier.tables} if earlier else {}
     tables = [

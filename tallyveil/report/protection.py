@@ -6,7 +6,7 @@ from typing import Any
 
 from tallyveil.privacy.accounting import Mechanism, guarantee_of
 from tallyveil.published.manifest import Manifest
-from tallyveil.spec.protection import FALSE_POSITIVES, WORDS, Strength, strength_of
+from tallyveil.spec.protection import FALSE_POSITIVES, WORDS, Strength, strength_of, unprotected
 from tallyveil.spec.schema import BudgetSection
 
 HOUSEHOLD_SIZES = (2, 4, 6)
@@ -25,6 +25,7 @@ def protection_of(manifest: Manifest) -> dict[str, Any]:
     return {
         "false_positives": FALSE_POSITIVES,
         "words": WORDS,
+        "unprotected": unprotected(specification),
         "release": asdict(strength_of(specification)),
         "in_all": asdict(strength_of(specification, spent=lifetime.rho)) if lifetime else None,
         "households": [{"size": size, **asdict(strength_of(specification, size))} for size in sizes],

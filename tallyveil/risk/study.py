@@ -81,7 +81,8 @@ class Study:
             "dataset": self.config.dataset,
             "period": self.config.period,
             "release": {"folder": str(self.release.path)}
-            | {key: getattr(manifest, key) for key in ("private", "seed", "revision", "rho", "epsilon")},
+            | {key: getattr(manifest, key) for key in ("private", "seed", "revision")}
+            | manifest.budget,
             "leaf": manifest.specification.hierarchy.leaf,
             "known": [axis.name for axis in self.question.known],
             "secret": [axis.name for axis in self.question.secret],

@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from tallyveil.errors import ConfigError
+from tallyveil.findings import REASON, Stop
 from tallyveil.readers.decoding import check_encoding
 from tallyveil.readers.toml import parse_toml, read_toml
 from tallyveil.spec.domain import unknown_name
@@ -26,6 +27,7 @@ from tallyveil.spec.universe import KINDS
 Source = Any
 Tables = Mapping[str, Source]
 NO_TABLES: Tables = MappingProxyType({})
+LONGEST_REASON = 500
 # Tables of shares and groups mean something only as a whole, so the user's replaces the preset's.
 REPLACED_WHOLE = {"levels", "queries", "groups", "where", "occupied", "children", "members", "outside"}
 
@@ -51,6 +53,7 @@ class Config:
     specification: Specification
     inputs: Inputs
     document: ConfigDocument
+    folder: Path  # which its paths are relative to
 
     @property
     def dataset(self) -> str:
@@ -59,10 +62,6 @@ class Config:
     @property
     def period(self) -> str:
         return self.document.period
-
-    @property
-    def unconfirmed(self) -> list[str]:
-        return _unconfirmed(self.document)
 
     @property
     def needs_period(self) -> bool:
@@ -102,20 +101,15 @@ def config_from(
         document = _merge(_preset(str(document["preset"])), document)
     parsed = with_period(validated(ConfigDocument, document))
     parsed = parsed.model_copy(update={"revision": parsed.revisions.get(parsed.period, parsed.revision)})
-    if not unconfirmed and (marks := _unconfirmed(parsed)):
-        raise ConfigError(
-            "Some values were taken from the confidential data, and a release would publish them without noise. "
-            "Check each against a public source, add any that the data lack, then delete its mark: "
-            f"{', '.join(marks)}."
-        )
+    if not unconfirmed:
+        require_confirmed(parsed)
     if parsed.earlier:
         raise ConfigError("`earlier` belongs in a manifest. Name the earlier release's folder as `extends`.")
     earlier = _path(folder, "extends", parsed.extends) if parsed.extends else None
     if earlier:
         parsed = extending(parsed, earlier)
-    parts = {name: getattr(parsed, name) for name in SpecificationDocument.model_fields}
-    specification = resolve(SpecificationDocument(**parts))
-    given = parsed.input
+    specification, given = specification_of(parsed), parsed.input
+    _check_acceptances(parsed.accept)
     check_encoding("input.encoding", given.encoding)
     if specification.units and given.units is None:
         raise ConfigError(
@@ -145,7 +139,21 @@ def config_from(
     }
     persons, households, units, areas, names = map((sources | dict(tables)).get, INPUTS)
     inputs = Inputs(persons, units, areas, given.count, given.encoding, earlier, households, names)
-    return Config(specification, inputs, parsed)
+    return Config(specification, inputs, parsed, folder)
+
+
+def specification_of(document: ConfigDocument) -> Specification:
+    return resolve(SpecificationDocument(**{key: getattr(document, key) for key in SpecificationDocument.model_fields}))
+
+
+def _check_acceptances(accept: Mapping[str, str]) -> None:
+    for name, reason in accept.items():
+        if name not in Stop.__members__:
+            raise unknown_name("accept", name, Stop.__members__)
+        if not any(map(str.isalpha, reason)) or reason.strip() == REASON or len(reason) > LONGEST_REASON:
+            raise ConfigError(
+                f"accept.{name}: say why this case is sound, in up to {LONGEST_REASON} characters. It is published."
+            )
 
 
 def _path(folder: Path, key: str, path: str) -> Path:
@@ -154,8 +162,8 @@ def _path(folder: Path, key: str, path: str) -> Path:
     return folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser fails on a name such as ~old.csv)
 
 
-def _unconfirmed(document: ConfigDocument) -> list[str]:
-    """The marks that `tallyveil init` left on what it took from the data."""
+def require_confirmed(document: ConfigDocument) -> None:
+    """Refuse the marks that `tallyveil init` left on what it took from the data."""
     keys = ("areas_from_data", "count_guessed", "geography_guessed", "household_guessed")
     marks = [f"input.{key}" for key in keys if getattr(document.input, key)]
     for universe in KINDS:
@@ -163,7 +171,12 @@ def _unconfirmed(document: ConfigDocument) -> list[str]:
         marks += [
             f"{universe}.attributes.{name}.from_data" for name, attribute in attributes.items() if attribute.from_data
         ]
-    return marks
+    if marks:
+        raise ConfigError(
+            "Some values were taken from the confidential data, and a release would publish them without noise. "
+            "Check each against a public source, add any that the data lack, then delete its mark: "
+            f"{', '.join(marks)}."
+        )
 
 
 Model = typing.TypeVar("Model", bound=BaseModel)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
+from tallyveil.findings import Finding, Note
 from tallyveil.privacy.accounting import Guarantee, Mechanism, guarantee_of
 from tallyveil.privacy.power import most_power
 from tallyveil.spec.schema import BudgetSection
@@ -38,15 +39,10 @@ def delta_for_totals(specification: Specification) -> Fraction:
 
 
 def strength_of(specification: Specification, persons: int = 1, spent: Fraction = Fraction(0)) -> Strength:
-    """For so many changed persons. An extension repeats the earlier counts, so their rho is part of its own.
-
-    Given what the data set has `spent`, this release included, it is that of the total, which is never less.
-    """
-    own = specification.guarantee.rho
-    rho = max(own + specification.earlier_rho, spent)
-    if rho == own:
+    """For so many changed persons. Given what the data set has `spent`, this release included, that of the total."""
+    if spent <= specification.guarantee.rho:
         return Strength.of(specification.group_guarantee(persons))
-    return Strength.of(guarantee_of(Mechanism.GAUSSIAN, persons**2 * rho, delta_for_totals(specification)))
+    return Strength.of(guarantee_of(Mechanism.GAUSSIAN, persons**2 * spent, delta_for_totals(specification)))
 
 
 def in_hundred(power: float) -> str:
@@ -54,14 +50,26 @@ def in_hundred(power: float) -> str:
     return f"up to {math.ceil(power * 100)}" if power <= 0.99 else f"up to {math.ceil(power * 1000) / 10:g}"
 
 
-def weakness_warnings(specification: Specification, spent: Fraction = Fraction(0)) -> list[str]:
-    """One warning where the release, or else the data set's total, gives next to no protection."""
+def unprotected(specification: Specification) -> str:
+    """What the exact figures give away, whatever the strength. The test's bound holds only where they are equal."""
+    names, depth = specification.hierarchy.names, specification.persons.invariant_depth
+    known = "that a person was counted" + (f", and in which {names[depth]} they live" if depth else "")
+    units = f" Nor does it cover the units (such as homes) in each {names[-1]}, or what they show of who lives there."
+    return (
+        f"That does not cover the exact figures: someone who knows all other records can tell {known}."
+        + units * bool(specification.residence)
+    )
+
+
+def weakness(specification: Specification, spent: Fraction) -> list[Finding]:
+    """A note where the release, or else the data set's total, gives next to no protection."""
     subjects = {"this release": Fraction(0), "this release and the data set's earlier ones together": spent}
     for subject, rho in subjects.items():
         if (strength := strength_of(specification, spent=rho)).word == NEXT_TO_NONE:
-            return [
-                f"Warning: the protection of {subject} is {NEXT_TO_NONE}. At rho {strength.rho:.4g} (epsilon "
+            text = (
+                f"The protection of {subject} is {NEXT_TO_NONE}. At rho {strength.rho:.4g} (epsilon "
                 f"{strength.epsilon:.4g}), the guarantee allows a test for one person's record that is almost never "
                 "wrong. Lower the budget: `tallyveil plan` shows what that costs in accuracy."
-            ]
+            )
+            return [Finding(Note.weak_protection, text, public=True)]
     return []

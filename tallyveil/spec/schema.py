@@ -242,6 +242,7 @@ class ConfigDocument(SpecificationDocument):
     period: Annotated[str, BeforeValidator(_code), Field(max_length=100)] = ""
     revision: Annotated[int, Field(ge=1, strict=True)] = 1
     revisions: dict[str, Annotated[int, Field(ge=1, strict=True)]] = {}
+    accept: dict[str, str] = {}
     input: InputSection
     area_kinds: list[str] | None = None
     area_widths: dict[str, Width] = {}

@@ -102,15 +102,35 @@ class Specification:
         return self.group_guarantee(1)
 
     def group_guarantee(self, size: int) -> Guarantee:
-        """For so many changed persons: size^2 times rho (Bun and Steinke 2016), or size times a pure epsilon."""
-        amount = sum((universe.budget.amount for universe in self.universes if universe.budget), Fraction(0))
-        factor = size**2 if self.mechanism is Mechanism.GAUSSIAN else size
-        return guarantee_of(self.mechanism, amount * factor, self.document.budget.delta)
+        """For so many changed persons: size^2 times rho (Bun and Steinke 2016), or size times a pure epsilon.
+
+        An extension repeats the counts of the releases that it extends, so its guarantee is the sum of all charges.
+        """
+        rho, delta = size**2 * (self.charge + self.earlier_rho), self.document.budget.delta
+        if all(each.mechanism is Mechanism.LAPLACE for each in self.chain):
+            pure = guarantee_of(
+                Mechanism.LAPLACE, size * sum((each._amount for each in self.chain), Fraction(0)), delta
+            )
+            return replace(pure, rho=rho)
+        return guarantee_of(Mechanism.GAUSSIAN, rho, delta)
+
+    @property
+    def chain(self) -> tuple["Specification", ...]:
+        """The releases that this one extends, and then itself."""
+        return (*self.earlier.chain, self) if self.earlier else (self,)
+
+    @property
+    def charge(self) -> Fraction:
+        """The rho of this release's own measurements."""
+        return guarantee_of(self.mechanism, self._amount, self.document.budget.delta).rho
 
     @property
     def earlier_rho(self) -> Fraction:
-        """What the releases that this one extends have spent. Its counts carry theirs, so it leaks that much more."""
-        return self.earlier.guarantee.rho + self.earlier.earlier_rho if self.earlier else Fraction(0)
+        return sum((each.charge for each in self.chain[:-1]), Fraction(0))
+
+    @property
+    def _amount(self) -> Fraction:
+        return sum((universe.budget.amount for universe in self.universes if universe.budget), Fraction(0))
 
     @property
     def untied(self) -> list[str]:
@@ -260,7 +280,7 @@ def _with_households(specification: Specification, households: Universe) -> Spec
 
 
 def _as_resolved(section: UniverseSection, universe: Universe) -> UniverseSection:
-    """With the recodes that the tables imply. Only a programme states `measure`, so version 1 can read any other."""
+    """With the recodes that the tables imply, and the way of measuring."""
     implied = {}
     for axis in universe.domain.recodes[len(section.recodes) :]:
         codes = universe.domain.axes[axis.attribute].values
@@ -268,5 +288,5 @@ def _as_resolved(section: UniverseSection, universe: Universe) -> UniverseSectio
             name: [codes[at] for at in sorted(part)] for name, part in zip(axis.values, axis.members, strict=True)
         }
         implied[axis.name] = RecodeSection(of=axis.attribute, groups=groups)
-    measure = {"measure": "tables" if universe.programme else None} if isinstance(section, PersonsSection) else {}
+    measure = {"measure": "tables" if universe.programme else "cells"} if isinstance(section, PersonsSection) else {}
     return section.model_copy(update={"recodes": section.recodes | implied, **measure})

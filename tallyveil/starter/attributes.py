@@ -6,12 +6,11 @@ import re
 import pyarrow as pa
 
 from tallyveil.inputs.codes import TOTAL_WORDS, folded, number, tidy
-from tallyveil.inputs.profile import ColumnProfile
+from tallyveil.inputs.profile import MOST_CATEGORIES, MOST_NUMERIC_CODES, ColumnProfile
+from tallyveil.inputs.words import ID_WORDS, is_age, is_household, words
 from tallyveil.spec.ranges import closed, number_range
 from tallyveil.spec.schema import AttributeSection
-from tallyveil.starter.names import ID_WORDS, is_age, is_household, words
 
-MOST_CATEGORIES, MOST_NUMERIC_CODES = 60, 20
 AGE_BANDS, SINGLE_YEARS, OLDEST = [0, 15, 25, 45, 65], list(range(91)), 120
 
 

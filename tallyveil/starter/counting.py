@@ -9,10 +9,11 @@ import pyarrow as pa
 from tallyveil.errors import ConfigError
 from tallyveil.inputs.codes import read_counts
 from tallyveil.inputs.profile import Profile
+from tallyveil.inputs.tabulation import could_count, dimensions, has_repeats, is_whole, tabulation
 from tallyveil.inputs.tally import COUNT_COLUMN
+from tallyveil.inputs.words import is_age
 from tallyveil.readers import Column, fold
-from tallyveil.starter.names import is_age, listed
-from tallyveil.starter.tabulation import could_count, dimensions, has_repeats, is_whole, tabulation
+from tallyveil.starter.names import listed
 
 COUNT_WORDS = {COUNT_COLUMN, "n", "freq", "frequency", "persons", "people", "population"}
 LARGEST_HOUSEHOLD = 30

@@ -9,7 +9,7 @@ import shlex
 
 from tallyveil.errors import ConfigError
 from tallyveil.inputs.profile import Profile
-from tallyveil.starter.names import is_age, words
+from tallyveil.inputs.words import is_age, words
 
 AREA_WORDS = re.compile(
     r"(sub)?(region|regione|province|provincia|county|district|distrito|canton|"

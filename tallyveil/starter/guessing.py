@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tallyveil.errors import ConfigError
+from tallyveil.inputs.household_ids import guess_id
 from tallyveil.inputs.profile import Profile
 from tallyveil.inputs.tally import COUNT_COLUMN
 from tallyveil.readers import fold
@@ -16,7 +17,7 @@ from tallyveil.starter.areas import Areas, draft_areas
 from tallyveil.starter.attributes import AGE_BANDS, SINGLE_YEARS, draft_attribute, size_of
 from tallyveil.starter.counting import Counting, given_count, guess_count, people, total_notes
 from tallyveil.starter.geography import guess_geography
-from tallyveil.starter.households import DraftHouseholds, draft_households, guess_id, split_attributes
+from tallyveil.starter.households import DraftHouseholds, draft_households, split_attributes
 from tallyveil.starter.names import as_in_header, identifier
 from tallyveil.starter.programme import DraftProgramme, draft_programme
 

@@ -1,19 +1,17 @@
-"""Find the column that says who lives with whom, and draft the households that it makes."""
+"""Draft the households that a column of ids makes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tallyveil.errors import ConfigError
+from tallyveil.inputs.household_ids import ids_repeat
 from tallyveil.inputs.profile import Grouping, Profile
+from tallyveil.inputs.words import is_age, is_sex
 from tallyveil.spec.programme import MAX_ATTRIBUTES
 from tallyveil.spec.schema import AttributeSection, HouseholdAttributeSection
-from tallyveil.starter.attributes import MOST_CATEGORIES, MOST_NUMERIC_CODES, draft_attribute
-from tallyveil.starter.names import identifier, is_age, is_household, is_sex
+from tallyveil.starter.attributes import draft_attribute
+from tallyveil.starter.names import identifier
 
-# The mean size of households, where their column's name says nothing, and the most where it does.
-USUAL_SIZES, LARGEST_MEAN = (1.3, 8), 12
-# A larger share of the ids in several leaves is no slip: each leaf numbers its own.
-MOST_SLIPS = 0.05
 # With fewer households of several members, those could agree on a column by chance.
 FEWEST_SHARED = 10
 SIZE_BANDS = [1, 2, 3, 4, 5, 6]
@@ -32,32 +30,6 @@ class DraftHouseholds:
     outside: dict[str, list[str]]
     attributes: dict[str, HouseholdAttributeSection]
     is_guess: bool
-
-
-def guess_id(profile: Profile, geography: Sequence[str], free: Sequence[str]) -> str | None:
-    """A column that is named like a household's id and has a few rows to a value.
-
-    Failing that, the only one whose values lie in one leaf each and have as many rows as households do.
-    """
-    columns, (low, high) = profile.columns, USUAL_SIZES
-    for name in free:
-        if is_household(name) and columns[name].distinct > MOST_NUMERIC_CODES:
-            found = profile.grouping(name, geography)
-            # Ids that are scattered over the leaves by chance seem to repeat too, but make mostly households of one.
-            if (low if _repeats(profile, found) else 1) * found.count < found.rows <= LARGEST_MEAN * found.count:
-                return name
-    if all(columns[name].distinct < 2 for name in geography):
-        return None  # anything lies within a country's one leaf
-    many = [
-        n for n in free if max(MOST_CATEGORIES, profile.rows / high / 2) < columns[n].distinct <= profile.rows / low
-    ]
-    nested = [
-        name
-        for name in many
-        if not _repeats(profile, found := profile.grouping(name, geography))
-        and low * found.count <= found.rows <= high * found.count
-    ]
-    return nested[0] if len(nested) == 1 else None
 
 
 def split_attributes(
@@ -93,14 +65,10 @@ def draft_households(
         for name, (start, ages, bands) in BY_AGE.items():
             if start in (persons[age].bands or ()):
                 attributes[identifier(name, taken)] = HouseholdAttributeSection(members={age: [ages]}, bands=bands)
-    blanks, repeats = profile.rows - found.rows, _repeats(profile, found)
+    blanks, repeats = profile.rows - found.rows, ids_repeat(profile, found)
     outside = _outside(profile, found.column, persons) if blanks else {}
     from_data = is_guess or repeats or bool(outside)
     return DraftHouseholds(found.column, repeats, found.count, blanks, outside, attributes | owned, from_data)
-
-
-def _repeats(profile: Profile, found: Grouping) -> bool:
-    return found.repeated > MOST_SLIPS * profile.columns[found.column].distinct
 
 
 def _outside(profile: Profile, column: str, persons: Mapping[str, AttributeSection]) -> dict[str, list[str]]:

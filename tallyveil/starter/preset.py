@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from tallyveil.inputs.profile import Profile
+from tallyveil.inputs.tabulation import could_count
 from tallyveil.inputs.tally import COUNT_COLUMN
 from tallyveil.readers import fold
 from tallyveil.spec.config import config_from
 from tallyveil.spec.specification import Specification
 from tallyveil.starter.counting import Counting, one_a_row
 from tallyveil.starter.guessing import Given, refuse_unused_count
-from tallyveil.starter.tabulation import could_count
 
 PRESET = "us-2020-redistricting"
 

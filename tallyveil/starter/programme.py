@@ -5,9 +5,10 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tallyveil.inputs.words import is_age, is_sex
 from tallyveil.spec.schema import AttributeSection, RecodeSection
 from tallyveil.starter.attributes import AGE_BANDS, size_of
-from tallyveil.starter.names import identifier, is_age, is_sex
+from tallyveil.starter.names import identifier
 
 # A table stops one level higher for each of these that its cells exceed. No cross has more cells than the last.
 CELLS_BY_HEIGHT = (40, 200, 1_000)

@@ -14,8 +14,7 @@ import jinja2
 
 from tallyveil import sql
 from tallyveil.errors import ConfigError
-from tallyveil.inputs.kinds import UNNAMED
-from tallyveil.inputs.profile import Profile
+from tallyveil.inputs.profile import MOST_COLUMNS, UNNAMED, Profile
 from tallyveil.inputs.reading import refusing
 from tallyveil.inputs.vintages import read_batches, read_header
 from tallyveil.readers import exists, fold
@@ -25,7 +24,7 @@ from tallyveil.starter.counting import Counting
 from tallyveil.starter.guessing import Given, Guess, guess
 from tallyveil.starter.preset import PRESET, is_preset, preset_count
 
-MOST_COLUMNS, BATCH_ROWS = 500, 500_000
+BATCH_ROWS = 500_000
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tallyveil.errors import MeasurementsLost, RecordsRefused
+import filelock
+
+from tallyveil.errors import MeasurementsLost
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.measure.files import file_name, measured_partitions
@@ -20,9 +22,11 @@ from tallyveil.runtime.atomic import PARTIAL, final_name, partial_path, sha256, 
 from tallyveil.runtime.workers import Workers
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.specification import Specification
-from tallyveil.steps.notices import give_notice
 from tallyveil.steps.run import Run
+from tallyveil.steps.screening import require_admitted, require_clear
 from tallyveil.steps.space import require_space
+from tallyveil.steps.spending import of_earlier_charges, of_ledger
+from tallyveil.steps.terms import terms_of
 
 
 @dataclass(frozen=True)
@@ -40,32 +44,28 @@ class DrawJob:
 
 def charge(run: Run, workers: Workers) -> None:
     """Charge the ledger if this is a new release, and make sure that what was committed before is intact."""
-    ledger, key = run.ledger, run.charge.key
     committed = _verify(run, workers)
-    require_space(run, workers.count)
+    require_space(run, run.geography, workers.count)
     if run.seed is not None:
         run.say("Seeded, so not private: the ledger is not charged, and the release must not be published.")
-    if ledger.is_charged(key):
+    if run.ledger.is_charged(run.key):
         run.say(f'Reusing the measurements of "{run.charge.dataset}" ({len(committed)} files). There is no new charge.')
-        if run.seed is None and run.lifetime() is None:
-            run.say(f"Warning: the ledger {ledger.path} is damaged, so this release cannot give the total spent.")
         return
-    crosstabs, headcounts = Crosstabs(run.crosstabs), None
-    try:
-        if run.seed is None and ledger.check(run.charge, crosstabs.fingerprints()):
-            with run.workspace.confidential(), run.workspace.scratch() as scratch:
-                headcounts = crosstabs.headcounts(run.tree, scratch)
-            give_notice(run, headcounts)
-        ledger.charge(run.charge, crosstabs.fingerprints(), headcounts)
-    except FingerprintConflict as conflict:
-        raise run.workspace.refusal(str(conflict), kind=RecordsRefused) from None
+    crosstabs = Crosstabs(run.crosstabs)
+    fingerprints, headcounts = crosstabs.fingerprints(), crosstabs.headcounts()
+    # Another release may have been charged since this one was prepared. None can be between this look and the charge.
+    with filelock.FileLock(run.workspace.folder("locks") / "charging.lock"):
+        if run.seed is None:
+            require_clear(run, [*of_ledger(run), *of_earlier_charges(run, headcounts, run.geography)])
+            require_admitted(run, fingerprints)
+        run.ledger.charge(run.charge, fingerprints, headcounts, terms_of(run.config))
     if run.seed is None:
         run.say(f'Charged "{run.charge.dataset}" rho {float(run.charge.rho):.6g}.')
 
 
 def measure(run: Run, level: str, workers: Workers) -> None:
     """Draw and commit whatever one level still lacks. `charge` comes first."""
-    specification, ledger, key = run.config.specification, run.ledger, run.charge.key
+    specification, ledger, key = run.config.specification, run.ledger, run.key
     if not ledger.is_charged(key):
         raise RuntimeError("measure() was called before charge()")
     committed, tree = _finish_commits(run), run.tree
@@ -111,7 +111,7 @@ def draw(job: DrawJob) -> tuple[Path, str]:
 
 def _require_frozen(run: Run) -> None:
     """Draw only from the records that were charged for, on the partitions of the earlier draws."""
-    ledger, key, cuts = run.ledger, run.charge.key, run.tree.cuts
+    ledger, key, cuts = run.ledger, run.key, run.tree.cuts
     with suppress(OSError, FingerprintConflict):
         ledger.check(run.charge, Crosstabs(run.crosstabs).fingerprints())
         ledger.fix_cuts(key, cuts)
@@ -125,7 +125,7 @@ def _require_frozen(run: Run) -> None:
 
 def _finish_commits(run: Run) -> Mapping[str, str]:
     """Give committed draws their real names, delete every other draw, and return the commits."""
-    committed = run.ledger.commits(run.charge.key)
+    committed = run.ledger.commits(run.key)
     for partial in list(run.measurements.glob(f".*{PARTIAL}")):
         name = final_name(partial)
         if name in committed and sha256(partial) == committed[name]:

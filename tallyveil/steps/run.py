@@ -1,8 +1,8 @@
 """One release in the making: its options, and its place in the workspace."""
 
-import hashlib
 import json
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,20 +13,20 @@ from pathlib import Path
 import filelock
 
 from tallyveil.errors import ConfigError, DiskFull, LedgerDamaged
+from tallyveil.findings import Tell
 from tallyveil.geography.public import PublicFolder
 from tallyveil.geography.tree import Tree
 from tallyveil.measure.files import planned_files
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.published.lifetime import Lifetime, Spent
 from tallyveil.published.manifest import Provenance
+from tallyveil.published.opening import Published, releases_within
 from tallyveil.runtime.atomic import remove_partials, require_new, restore_folder, sha256, sync, write_json
 from tallyveil.runtime.workspace import Workspace, is_disk_full
-from tallyveil.spec.budget import ProgrammeBudget
 from tallyveil.spec.config import Config
-from tallyveil.spec.households import Linkage
 from tallyveil.spec.options import Options
-from tallyveil.spec.universe import Universe
 from tallyveil.steps.candidate import Candidate
+from tallyveil.steps.terms import as_charged, digest, measurement_key
 
 FORMAT_VERSION = 1
 FEW_LEAVES, FEW_COUNTS = 2_000, 4_000_000
@@ -35,26 +35,45 @@ Say = Callable[[str], None]
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """`say` receives public messages. `tell` receives those that depend on the records, for the terminal alone."""
+    """`say` receives public messages. `tell` receives findings, some of which are for the terminal alone."""
 
     config: Config
+    key: str
     out: Path
     workspace: Workspace
     seed: int | None
     options: Options
     say: Say
-    tell: Say
+    tell: Tell
+
+    @classmethod
+    def of(
+        cls, config: Config, out: Path, workspace: Workspace, seed: int | None, options: Options, say: Say, tell: Tell
+    ) -> "Run":
+        """A configuration that was charged before is taken under the terms of that charge."""
+        config, key = as_charged(config, workspace) if seed is None else (config, measurement_key(config))
+        return cls(config, key, out, workspace, seed, options, say, tell)
 
     @cached_property
     def charge(self) -> Charge:
-        document, rho = self.config.document, self.config.specification.guarantee.rho
-        return Charge(measurement_key(self.config), document.dataset, document.period, document.revision, rho)
+        document, rho = self.config.document, self.config.specification.charge
+        return Charge(self.key, document.dataset, document.period, document.revision, rho)
+
+    @property
+    def is_charged(self) -> bool:
+        """Whether the workspace's ledger has its charge. It never has a seeded run's."""
+        return self.seed is None and self.ledger.is_charged(self.key)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it would be a new charge."""
+        return self.seed is None and not self.is_charged
 
     @property
     def folder(self) -> Path:
         if self.seed is None:
-            return self.workspace.home / "runs" / self.charge.key
-        return self.workspace.home / "seeded" / f"{self.charge.key}-{self.seed}"
+            return self.workspace.home / "runs" / self.key
+        return self.workspace.home / "seeded" / f"{self.key}-{self.seed}"
 
     @property
     def ledger(self) -> Ledger:
@@ -92,27 +111,52 @@ class Run:
         if self.seed is not None:
             return None
         try:
-            charges = self.ledger.account(self.charge.dataset).charges
+            return Lifetime((*self.unknown_charges.elements(), *self._known_charges()))
         except LedgerDamaged:
             return None
-        return Lifetime(tuple(Spent(charge.period, charge.revision, charge.rho) for charge in charges))
+
+    def _known_charges(self) -> list[Spent]:
+        charges = self.ledger.account(self.charge.dataset).charges
+        return [Spent(charge.period, charge.revision, charge.rho) for charge in charges]
+
+    @cached_property
+    def beside(self) -> list[Published]:
+        """The data set's private releases that lie beside this one, beside its configuration, or with its service's."""
+        folder = self.config.folder
+        places = {self.out.parent, folder, folder / Path(self.config.document.service.releases).expanduser()}
+        releases = (release for place in sorted(places) for release in releases_within(place))
+        return [release for release in releases if release.private and release.manifest.dataset == self.config.dataset]
+
+    @cached_property
+    def unknown_charges(self) -> Counter[Spent]:
+        """Those that the releases `beside` were made by or list, and that the ledger lacks."""
+        manifests = [release.manifest for release in self.beside]  # first, as a charge is older than its release
+        known, drawn_elsewhere = Counter(self._known_charges()), dict[frozenset[str], Spent]()
+        lacking = Counter[Spent]()
+        for manifest in manifests:
+            if lifetime := manifest.provenance.lifetime:
+                lacking |= Counter(lifetime.charges) - known
+            if not self.ledger.key_of(manifest.measurements):
+                own = Spent(manifest.period, manifest.revision, manifest.specification.charge)
+                drawn_elsewhere[frozenset(manifest.measurements.values())] = own
+        return lacking | Counter(drawn_elsewhere.values())
 
     def measured_on(self) -> str | None:
         """The day of the charge, in UTC. A seeded run has none, as its files must be the same on any day."""
         with suppress(LedgerDamaged):
             charges = self.ledger.account(self.charge.dataset).charges if self.seed is None else ()
-            return next((charge.at[:10] for charge in charges if charge.key == self.charge.key), None)
+            return next((charge.at[:10] for charge in charges if charge.key == self.key), None)
         return None
 
     def candidate(self) -> Candidate:
         """The public side of the run. An interrupted candidate is taken up only if nothing about it has changed."""
-        specification, committed = self.config.specification, dict(self.ledger.commits(self.charge.key))
+        specification, committed = self.config.specification, dict(self.ledger.commits(self.key))
         public = PublicFolder(self.geography)
         areas = [sha256(path) for path in (*public.paths, public.names) if path.exists()]
         if committed.keys() != self.planned(self.tree):
             raise RuntimeError("candidate() was called before every level was measured")
         software, options = version("tallyveil"), repr(self.options)
-        name = _digest([software, specification.as_json(), options, areas, sorted(committed.items())])
+        name = digest([software, specification.as_json(), options, areas, sorted(committed.items())])
         provenance = Provenance(
             self.charge.dataset,
             self.charge.period,
@@ -120,6 +164,7 @@ class Run:
             self.seed,
             self.lifetime(),
             self.measured_on(),
+            self.config.document.accept,
         )
         folder = self.folder / "drafts" / name
         return Candidate(
@@ -143,11 +188,11 @@ def open_run(
     options: Options | None = None,
     workspace: Workspace | None = None,
     say: Say = lambda message: None,
-    tell: Say = lambda message: None,
+    tell: Tell = lambda finding: None,
 ) -> Iterator[Run]:
     """Hold a run for this process alone. A second process with the same measurements waits its turn."""
     require_new(out)
-    run = Run(config, out, workspace or Workspace.open(), seed, options or Options(), say, tell)
+    run = Run.of(config, out, workspace or Workspace.open(), seed, options or Options(), say, tell)
     lock = filelock.FileLock(run.workspace.folder("locks") / f"{run.folder.name}.lock")
     try:
         lock.acquire(timeout=0)
@@ -169,49 +214,6 @@ def open_run(
         raise
     finally:
         lock.release()
-
-
-def measurement_key(config: Config) -> str:
-    """Names a set of measurements, by public facts alone. Ledgers store it, so its recipe must never change."""
-    specification, document = config.specification, config.document
-    hierarchy = specification.hierarchy
-    identity = [document.dataset, document.period, document.revision]
-    levels = [[level.name, level.prefix, level.within_parent] for level in hierarchy.levels]
-    split = document.split_by if document.split_by is not None else config.inputs.areas is not None
-    geography = [hierarchy.root, hierarchy.root_id, levels, split or False, *map(str.casefold, hierarchy.cut_by)]
-    measured = [_measured(universe) for universe in specification.universes]
-    linked = [_linked(specification.linkage)] if specification.linkage else []
-    return _digest([identity, geography, specification.mechanism, measured, *linked])
-
-
-def _linked(linkage: Linkage) -> list[object]:
-    """Who makes up a household, and whom each of its attributes counts."""
-    boxes = [linkage.outside or {}, *linkage.counted.values()]
-    listed = [sorted([name, sorted(values)] for name, values in box.items()) for box in boxes]
-    return [linkage.id.casefold(), linkage.id_repeats, list(linkage.counted), listed]
-
-
-def _measured(universe: Universe) -> list[object]:
-    """A universe's cells and invariants, and at each level what every query counts and spends."""
-    domain, budget = universe.domain, universe.budget
-    cells = [[axis.name, str(axis.column).casefold(), axis.values] for axis in domain.attributes]
-    counted = {name: [axis.attribute, axis.group] for name, axis in domain.axes.items()}
-    spending = [
-        sorted([query.name, [counted[name] for name in query.axes], str(amount)] for query, amount in of_level)
-        for of_level in ([budget.spending(depth, 1) for depth in range(len(budget.level_shares))] if budget else [])
-    ]
-    way: list[object] = []
-    if isinstance(budget, ProgrammeBudget):  # a chain of only children spends the shares of public totals too
-        stated = zip(budget.level_shares, budget.query_shares, strict=True)
-        amounts = [
-            sorted([q.name, str(budget.amount * level * share)] for q, share in shares) for level, shares in stated
-        ]
-        way = ["tables", budget.public_depth, amounts]
-    return [universe.name, cells, universe.types, universe.invariant_depth, spending, *way]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
 
 
 def _check_format(run: Run) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from tallyveil.errors import ConfigError
 from tallyveil.estimate.estimators import estimator_of
 from tallyveil.estimate.pool.covariance import basis_of
+from tallyveil.findings import Finding, Note
 from tallyveil.geography.public import PublicFolder
 from tallyveil.geography.tree import Tree
 from tallyveil.spec.options import Options
@@ -20,7 +21,7 @@ from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 from tallyveil.steps.run import Run
 
-# With less than the first share of the estimate free, a new run is refused. With less than the second, it warns.
+# With less than the first share of the estimate free, a new run is refused. With less than the second, it gets a note.
 HOPELESS, TIGHT = 0.6, 1.3
 # Where no invariant gives the population, it is guessed from the units, or else from the leaves.
 PEOPLE_PER_UNIT, PEOPLE_PER_LEAF = 3, 200
@@ -96,22 +97,23 @@ def space_needed(specification: Specification, geography: Path, options: Options
     )
 
 
-def require_space(run: Run, workers: int) -> None:
+def require_space(run: Run, geography: Path, workers: int) -> None:
     """Refuses only a run that has not been charged. One that has can go on as far as the disk allows."""
-    space = space_needed(run.config.specification, run.geography, run.options, workers)
+    space = space_needed(run.config.specification, geography, run.options, workers)
     # The size of the cross-tabs depends on the records. Counting what the run holds as free keeps it out of the
     # decision, and no message says how much is free.
     held = sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file())
     disks = [(run.workspace.home, space.workspace, held, "set TALLYVEIL_HOME to a folder on a larger disk")]
     parent = next(folder for folder in run.out.absolute().parents if folder.exists())
-    if parent.stat().st_dev != run.folder.stat().st_dev:
+    if parent.stat().st_dev != run.workspace.home.stat().st_dev:
         disks.append((parent, space.release, 0, "publish on another disk"))
     for folder, needed, in_use, otherwise in disks:
         room, need = shutil.disk_usage(folder).free + in_use, f"This release needs about {_size(needed)} in {folder}"
-        if room < HOPELESS * needed and not run.ledger.is_charged(run.charge.key):
+        if room < HOPELESS * needed and not run.ledger.is_charged(run.key):
             raise ConfigError(f"{need}, and far less is free. Nothing was spent. Free some space, or {otherwise}.")
         if room < TIGHT * needed:
-            run.say(f"Warning: {need}, which may not fit. If the disk fills, free some space and run it again.")
+            text = f"{need}, which may not fit. If the disk fills, free some space and run it again."
+            run.tell(Finding(Note.little_space, text, public=True))
 
 
 def _people(specification: Specification, tree: Tree) -> int:

@@ -37,7 +37,6 @@ def validate(candidate: Candidate, workers: Workers, previous: Path | None = Non
         candidate.provenance,
         candidate.options,
         gate,
-        candidate.release.names.exists(),
         solving=_read_json(stage / SOLVING),
         margins_of_error=_read_json(candidate.folder / MARGINS),
         partitions=candidate.tree.cuts,

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tallyveil.inputs.codes import folded, number
 from tallyveil.inputs.profile import ColumnProfile, Profile
-from tallyveil.starter.names import is_age
+from tallyveil.inputs.words import is_age
 
 # The repeats that chance would give a list of people, where the file has next to none. A list has none with
 # a probability of about exp(-expected).
@@ -24,6 +25,15 @@ class Tabulation:
 
     figures: list[str]
     is_firm: bool = False
+
+
+class CellKey(NamedTuple):
+    """Of the `columns`, the `finer` ones divide the areas. People would repeat on the `axes` in `expected` pairs."""
+
+    columns: list[str]
+    finer: list[str]
+    axes: list[list[str]]
+    expected: float
 
 
 def could_count(column: ColumnProfile, rows: int) -> bool:
@@ -53,25 +63,31 @@ def has_repeats(profile: Profile, key: list[str]) -> bool:
     return profile.pairs(key) > profile.sampled / ROWS_PER_SLIP
 
 
-def tabulation(profile: Profile, geography: list[str], others: list[str], candidates: list[str]) -> Tabulation:
-    """Find the fewest of the dimensions `others` that tell an area's rows apart. The `candidates` left are figures."""
-    if not candidates or has_repeats(profile, geography + others):
-        return Tabulation([])
+def cell_key(profile: Profile, geography: list[str], others: list[str], figures: list[str]) -> CellKey | None:
+    """The fewest of the dimensions `others` that tell an area's rows apart, unless the rows may be people.
 
-    def agreement(names: list[str]) -> float:
-        return (2 * profile.pairs(names) + profile.sampled) / profile.sampled**2
-
+    Possible `figures` are the first to be left out.
+    """
+    if has_repeats(profile, geography + others):
+        return None
     key = list(others)
-    for name in sorted(others, key=lambda name: (name not in candidates, agreement([name]))):
+    for name in sorted(others, key=lambda name: (name not in figures, profile.agreement([name]))):
         if not has_repeats(profile, geography + (fewer := [other for other in key if other != name])):
             key = fewer
     # A column that divides the areas may hold smaller areas, or households.
     several = profile.columns[geography[-1]].distinct > 1
     finer = [name for name in key if several and profile.determines(name, geography[-1])]
     axes = [geography + finer, *([name] for name in key if name not in finer)]
-    expected = profile.sampled**2 / 2 * math.prod(map(agreement, axes))
-    if expected < max(SOME_EVIDENCE, 20 * profile.pairs(geography + key)):
+    expected = profile.sampled**2 / 2 * math.prod(map(profile.agreement, axes))
+    evident = expected >= max(SOME_EVIDENCE, 20 * profile.pairs(geography + key))
+    return CellKey(key, finer, axes, expected) if evident else None
+
+
+def tabulation(profile: Profile, geography: list[str], others: list[str], candidates: list[str]) -> Tabulation:
+    """Where the rows are a table's cells, the `candidates` that its key does not need are its figures."""
+    if not candidates or not (found := cell_key(profile, geography, others, candidates)):
         return Tabulation([])
+    key, finer, axes, expected = found
     pairs = [profile.pairs(axis) for axis in axes]
 
     def varies(name: str) -> bool:
@@ -84,7 +100,7 @@ def tabulation(profile: Profile, geography: list[str], others: list[str], candid
     traits = [name for name in others if name not in (*key, *candidates)]
     if len(figures) > 1:
         traits += [name for name in figures if profile.columns[name].distinct <= FEW_CODES < profile.rows / 10]
-    if key and any(agreement([name]) < MOSTLY_CONSTANT and varies(name) for name in traits):
+    if key and any(profile.agreement([name]) < MOSTLY_CONSTANT and varies(name) for name in traits):
         return Tabulation([])
     # Small counts would sometimes be equal within an area. The numbers of a household's members never are.
     small = [name for name in figures if profile.columns[name].distinct < profile.rows / 10]

@@ -1,0 +1,115 @@
+"""Signs that one person stands behind more than one record. The noise hides only one."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from functools import cached_property
+
+from tallyveil import sql
+from tallyveil.errors import UnreadableFile
+from tallyveil.findings import Finding, Stop, some
+from tallyveil.inputs.household_ids import guess_id
+from tallyveil.inputs.profile import MOST_COLUMNS, MOST_SAMPLED, UNNAMED, Profile
+from tallyveil.inputs.reading import CheckedInput
+from tallyveil.inputs.tabulation import cell_key, dimensions, has_repeats
+from tallyveil.inputs.vintages import read_batches
+from tallyveil.inputs.words import is_household
+from tallyveil.readers import Batch, fold
+
+# Counts share a factor by chance less often than once in so many.
+LEAST_ODDS = 100
+# Fewer rows may well be a table's cells, and too few to prove it.
+ENOUGH_ROWS = 50
+# Members could agree by chance in fewer households of several, or in fewer that differ from the rest. They may
+# disagree in this share of as many as differ, by a slip.
+FEWEST_HOUSEHOLDS, FEWEST_UNUSUAL, SLIPS = 20, 3, 0.02
+
+
+def of_respondents(checked: CheckedInput) -> list[Finding]:
+    with ExitStack() as cleanup:
+        file = _PersonFile(checked, cleanup)
+        return [*_weights(file), *_household_attributes(file)]
+
+
+class _PersonFile:
+    """The columns of the person file by their role. Names are folded."""
+
+    def __init__(self, checked: CheckedInput, cleanup: ExitStack) -> None:
+        self.checked, self.reading, self._cleanup = checked, checked.readings["persons"], cleanup
+        hierarchy = checked.config.specification.hierarchy
+        self.used = [fold(name) for name in self.reading.columns]
+        self.geography = [name for name in map(fold, (*hierarchy.columns, hierarchy.code or "")) if name in self.used]
+        unused = [fold(name) for name in checked.unused_columns("persons")][:MOST_COLUMNS]
+        self.unused = [name for name in unused if unused.count(name) == 1 and not UNNAMED.fullmatch(name)]
+
+    @cached_property
+    def profile(self) -> Profile:
+        """The first rows, with those unused columns that can be read."""
+        batches = self._first_rows(self.unused)
+        if not batches:
+            self.unused = [name for name in self.unused if self._first_rows([name])]
+            batches = self._first_rows(self.unused)
+        database = self._cleanup.enter_context(sql.connect(self.checked.scratch))
+        return Profile(batches, [*self.used, *self.unused], database, self.checked.scratch)
+
+    def _first_rows(self, unused: list[str]) -> list[Batch]:
+        inputs, names, batches = self.checked.config.inputs, [*self.used, *unused], list[Batch]()
+        with suppress(UnreadableFile):
+            for batch in read_batches(
+                inputs.persons, names, batch_rows=MOST_SAMPLED, scratch=self.checked.scratch, encoding=inputs.encoding
+            ):
+                batches.append(batch)
+                if sum(len(each.lines) for each in batches) >= MOST_SAMPLED:
+                    break
+        return batches
+
+
+def _weights(file: _PersonFile) -> Iterator[Finding]:
+    """A table has one row for each cell. Respondents repeat each other, or differ in more than a table has."""
+    reading = file.reading
+    if not reading.count_column or 2 * reading.single_rows >= reading.filled_rows:
+        return
+    if reading.factor > 1 and (reading.filled_rows - 1) * math.log(reading.factor) >= math.log(LEAST_ODDS):
+        sign = f"every count is a multiple of {reading.factor:,}"
+    else:
+        profile, count = file.profile, fold(reading.count_column)
+        columns = dict.fromkeys([*file.used, *dimensions(profile, file.geography)])
+        others = [name for name in columns if name != count and name not in file.geography]
+        if has_repeats(profile, file.geography + others):
+            sign = "rows repeat each other in all but their count"
+        elif profile.sampled >= ENOUGH_ROWS and not cell_key(profile, file.geography, others, file.unused):
+            sign = "the rows differ as people do, and not as a table's cells do"
+        else:
+            return
+    yield Finding(
+        Stop.weights,
+        f'The column "{reading.count_column}" may hold survey weights: {sign}. The noise hides one person, and one '
+        "respondent moves a count by a whole weight, so true cells could be read off the release. Give a row for each "
+        "respondent, with no weight. If the counts are of people, give each cell one row.",
+    )
+
+
+def _household_attributes(file: _PersonFile) -> Iterator[Finding]:
+    """With no [households], any unused column that looks like their id shows who lives with whom."""
+    specification, database = file.checked.config.specification, file.checked.database
+    attributes = specification.persons.domain.attributes
+    members = {}
+    if attributes and specification.linkage:
+        members[specification.linkage.id] = sql.parquet(file.checked.pieces["persons"])
+    elif attributes and file.unused:
+        profile, columns = file.profile, [fold(str(axis.column)) for axis in attributes]
+        ids = [*filter(is_household, file.unused), guess_id(profile, file.geography, file.unused)]
+        for at, name in enumerate(dict.fromkeys(filter(None, ids))):
+            members[name] = f"members{at}"
+            database.register(members[name], profile.members(name, file.geography, columns))
+    for column, persons in members.items():
+        limits = {"fewest": FEWEST_HOUSEHOLDS, "fewest_unusual": FEWEST_UNUSUAL, "slips": SLIPS, "rows": 10**5}
+        text = sql.query("input_shared_values", persons=persons, attributes=range(len(attributes)), **limits)
+        if names := [attributes[at].name for (at,) in database.execute(text).fetchall()]:
+            section = "" if specification.linkage else f', with `id = "{column}"` under [households]'
+            yield Finding(
+                Stop.household_attribute,
+                f'Persons with the same "{column}" always share {some(names)}. If that describes their household, one '
+                "person's move can change it for all, and the noise hides only one changed record. Declare it under "
+                f"[households.attributes] instead{section}. Tables of persons can still use it.",
+            )

@@ -1,0 +1,62 @@
+"""Names for the areas of a release that is published already. Only its own counts can show where nobody lives."""
+
+import math
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from tallyveil.errors import ConfigError
+from tallyveil.findings import Finding, Note, Tell, unaccepted
+from tallyveil.geography.names import AreaNames
+from tallyveil.inputs.names import inhabited_only, read_names
+from tallyveil.published.opening import Published
+from tallyveil.published.records import read_records
+from tallyveil.runtime.parquet import read_file
+from tallyveil.spec.specification import Specification
+
+# A leaf may be empty if it is published with no more people than this many standard deviations of its noise.
+DEVIATIONS = 4
+
+
+def names_for(release: Published, source: Path, tell: Tell) -> AreaNames:
+    specification, found = release.manifest.specification, list[Finding]()
+    with tempfile.TemporaryDirectory() as scratch:
+        names = read_names(source, specification.hierarchy, release, Path(scratch), found.append)
+        if any(finding.kind is Note.names_incomplete for finding in found):
+            people, doubt = _people(release, Path(scratch)), DEVIATIONS * _noise_of_a_leaf(specification.chain[0])
+            found += inhabited_only(names, release, specification.hierarchy.leaf, people, doubt)
+    if stops := unaccepted(found, release.manifest.accepted):
+        error = ConfigError("\n".join([*map(str, stops), "Nothing was exported."]))
+        error.findings = tuple(finding.kind.name for finding in stops)
+        raise error
+    for finding in found:
+        if not finding.stops:
+            tell(finding)
+    return names
+
+
+def _people(release: Published, scratch: Path) -> pa.Table:
+    hierarchy, persons, parts = release.manifest.specification.hierarchy, release.manifest.specification.persons, []
+    for path in release.paths:
+        areas = read_file(path)
+        records = read_records(hierarchy, persons, release.microdata(persons.name) / path.name, areas, scratch)[0]
+        parts.append(
+            pa.table({"leaf": areas[hierarchy.leaf], "n": np.bincount(records.area, records.counts, len(areas))})
+        )
+    return pa.concat_tables(parts)
+
+
+def _noise_of_a_leaf(specification: Specification) -> float:
+    """The standard deviation of a leaf's population, from the one query that gives it best."""
+    persons, depth = specification.persons, specification.hierarchy.leaf_depth
+    if not persons.budget or persons.invariant_depth == depth:
+        return 0
+    variances = [math.inf]
+    for query, amount in persons.budget.spending(depth, 1):
+        axes = [persons.domain.axes[name] for name in query.axes]
+        if not any(-1 in axis.group for axis in axes):  # or it would leave some people out
+            cells = math.prod(len(axis.values) for axis in axes)
+            variances.append(cells * specification.noise(persons, amount).variance)
+    return math.sqrt(min(variances))

@@ -1,0 +1,148 @@
+"""All that can stop a release before its charge. `tallyveil check` and a release go through the same functions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from tallyveil.errors import BudgetRefused, ConfigError, InputRefused, MeasurementsLost, RecordsRefused, TallyveilError
+from tallyveil.estimate.solve.models import require_solver
+from tallyveil.findings import REASON, Finding, Note, Stop, unaccepted
+from tallyveil.geography.names import AreaNames
+from tallyveil.geography.public import PublicFolder
+from tallyveil.inputs.cautions import of_kinds, of_records
+from tallyveil.inputs.names import configured_names, inhabited_only
+from tallyveil.inputs.reading import CheckedInput, refusing
+from tallyveil.privacy.ledger import FingerprintConflict, Fingerprints, Headcounts
+from tallyveil.spec.cautions import of_specification
+from tallyveil.spec.limits import require_computable_noise
+from tallyveil.steps.extending import open_earlier, require_extensible, require_same_geography
+from tallyveil.steps.run import Run
+from tallyveil.steps.spending import of_earlier_charges, of_ledger
+
+OF_SPENDING = {Stop.second_charge, Stop.same_people, Stop.ledger_behind, Stop.changed_invariants}
+
+
+def before_reading(run: Run) -> list[Finding]:
+    """What can be found with no record read."""
+    specification, earlier = run.config.specification, run.config.inputs.earlier
+    require_solver(specification.document.solver.name)
+    if not run.is_charged:
+        require_computable_noise(specification)
+    if run.is_new:
+        _require_whole_ledger(run)
+    if earlier:
+        with run.workspace.scratch() as scratch:
+            require_extensible(specification, open_earlier(specification, earlier), run.seed is None, scratch)
+        if run.is_new:
+            _earlier_key(run)
+    return [*_unless_charged(run, [*of_specification(specification)]), *(of_ledger(run) if run.seed is None else ())]
+
+
+def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: Headcounts) -> list[Finding]:
+    """What the records show. A kind of area that splits nothing is not measured, so it can stop a charged release."""
+    specification, earlier = run.config.specification, run.config.inputs.earlier
+    if earlier:
+        require_same_geography(open_earlier(specification, earlier), PublicFolder(geography), checked.scratch)
+    if earlier and run.is_new:
+        _require_same_records(run, checked.fingerprints(geography, specification.earlier))
+    return [
+        *_unless_charged(run, of_records(checked)),
+        *of_kinds(checked, [kind for kind in checked.kinds if kind not in checked.split_by]),
+        *(of_earlier_charges(run, headcounts, geography) if run.is_new else ()),
+    ]
+
+
+def named_areas(run: Run, geography: Path, people: pa.Table | None) -> tuple[AreaNames, list[Finding]]:
+    """Without the `people` in each leaf, any area that new names leave out may be empty."""
+    found, public = list[Finding](), PublicFolder(geography)
+    with run.workspace.scratch() as scratch, refusing(run.workspace):
+        names = configured_names(run.config, public, scratch, found.append)
+        if people is None and names.rows.equals(AreaNames.read(public).rows):
+            return names, _unless_charged(run, found)
+        return names, [*found, *inhabited_only(names, public, run.config.specification.hierarchy.leaf, people)]
+
+
+def judge(run: Run, findings: Sequence[Finding]) -> None:
+    """Tell the notes of a whole screening, and raise if anything stops the release."""
+    accept = run.config.document.accept
+    for finding in findings:
+        if not finding.stops:
+            run.tell(finding)
+        elif finding.kind.name in accept:
+            run.tell(Finding(Note.accepted, f"[accept] lets {finding.kind.name} through. {finding.text}"))
+    if run.is_new and (idle := accept.keys() - {finding.kind.name for finding in findings}):
+        text = f"[accept] names {', '.join(sorted(idle))}, which was not found. Remove it, or it hides a later case."
+        run.tell(Finding(Note.needless_acceptance, text))
+    require_clear(run, findings)
+
+
+def require_clear(run: Run, findings: Sequence[Finding]) -> None:
+    """The error's own text has the findings only if all are public, because Prefect stores it."""
+    if not (stops := unaccepted(findings, run.config.document.accept)):
+        return
+    names = tuple(dict.fromkeys(finding.kind.name for finding in stops))
+    advice = "Nothing was spent. If a case is sound all the same, say why under [accept], which is published:"
+    text = "\n".join([*map(str, stops), advice, *(f'  {name} = "{REASON}"' for name in names)])
+    spending = any(finding.kind in OF_SPENDING for finding in stops)
+    error: TallyveilError
+    if all(finding.public for finding in stops):
+        error = BudgetRefused(text) if spending else ConfigError(text)
+    else:
+        error = run.workspace.refusal(text, kind=RecordsRefused if spending else InputRefused)
+    error.findings = names
+    raise error
+
+
+def require_admitted(run: Run, fingerprints: Fingerprints) -> None:
+    """Raise whatever the ledger would at the charge."""
+    try:
+        run.ledger.check(run.charge, fingerprints)
+    except FingerprintConflict as conflict:
+        raise run.workspace.refusal(str(conflict), kind=RecordsRefused) from None
+
+
+def _unless_charged(run: Run, findings: list[Finding]) -> list[Finding]:
+    """What was charged must finish, so a finding on what it measured is only a note."""
+    if not run.is_charged:
+        return findings
+    text = "This release is charged already, so {} does not stop it. {}"
+    return [
+        Finding(Note.already_charged, text.format(each.kind.name, each.text), each.public)
+        if each.stops and each.kind.name not in run.config.document.accept
+        else each
+        for each in findings
+    ]
+
+
+def _require_whole_ledger(run: Run) -> None:
+    """Measurements with no charge show that the ledger was lost or rolled back, and would give budget anew."""
+    for folder in sorted(run.workspace.home.glob("runs/*")):
+        if any(folder.glob("measurements/*.parquet")) and not run.ledger.is_charged(folder.name):
+            raise MeasurementsLost(
+                f"{folder} holds measurements of which the ledger {run.ledger.path} has no record, so it no longer "
+                "knows what has been spent. Nothing new is charged until the ledger is restored from a backup. "
+                "If there is none, moving that folder out of the workspace forgets its charge for good."
+            )
+
+
+def _earlier_key(run: Run) -> str:
+    """The key of the charge that measured the release which this one extends."""
+    folder = run.config.inputs.earlier
+    assert folder
+    if key := run.ledger.key_of(open_earlier(run.config.specification, folder).manifest.measurements):
+        return key
+    raise BudgetRefused(
+        f"extends: the ledger {run.ledger.path} has no charge for the measurements of {folder}, so it can neither add "
+        "up the loss nor know the records again. Nothing was spent. Set TALLYVEIL_HOME to the workspace that made it."
+    )
+
+
+def _require_same_records(run: Run, fingerprints: Fingerprints) -> None:
+    if fingerprints.whole != run.ledger.fingerprints(_earlier_key(run)).whole:
+        raise run.workspace.refusal(
+            f"extends: these records are not those that {run.config.inputs.earlier} was measured from. An extension "
+            "keeps that release's counts, so its new tables would fit neither. Give it the earlier records, with any "
+            "new columns added. Corrected records need a whole release of their own, as a new revision.",
+            kind=RecordsRefused,
+        )

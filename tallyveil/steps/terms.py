@@ -1,0 +1,144 @@
+"""Which charge a configuration belongs to. What was charged keeps its terms, whatever the defaults have become."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from tallyveil.errors import ConfigError
+from tallyveil.geography.public import PublicFolder
+from tallyveil.privacy.ledger import Ledger
+from tallyveil.readers import fold
+from tallyveil.runtime.workspace import Workspace
+from tallyveil.spec.budget import ProgrammeBudget
+from tallyveil.spec.config import Config, specification_of
+from tallyveil.spec.households import Linkage
+from tallyveil.spec.schema import PersonsSection, SpecificationDocument, UniverseSection
+from tallyveil.spec.specification import resolve
+from tallyveil.spec.universe import KINDS, Universe
+
+
+class Terms(BaseModel):
+    """What the ledger stores with a charge. The specification has every default written out."""
+
+    specification: SpecificationDocument
+    split_by: list[str]
+    accept: dict[str, str]
+
+
+def terms_of(config: Config) -> str:
+    document = config.document
+    resolved = SpecificationDocument.model_validate(config.specification.as_json())
+    terms = Terms(specification=resolved, split_by=document.split_by or [], accept=document.accept)
+    return terms.model_dump_json(exclude_none=True)
+
+
+def as_charged(config: Config, workspace: Workspace) -> tuple[Config, str]:
+    """The configuration under the terms of the charge that it was measured by, and that charge's key.
+
+    With no such charge it stays as it is, and has a key of its own. Only public facts decide.
+    """
+    document = config.document
+    charges = Ledger(workspace.ledger).terms(document.dataset, document.period, document.revision)
+    for key, stored in charges.items():
+        if kept := _under(stored, config) if stored else _without_terms(config, key, workspace.home / "runs" / key):
+            return kept, key
+    return config, measurement_key(config)
+
+
+def _under(stored: str, config: Config) -> Config | None:
+    """The configuration with the charge's choices for whatever it leaves open, if it then measures the same."""
+    with suppress(ConfigError, ValidationError):
+        terms, document = Terms.model_validate_json(stored), config.document
+        sections = {name: (getattr(document, name), getattr(terms.specification, name)) for name in KINDS}
+        filled = {name: _filled(*both) for name, both in sections.items() if all(both)}
+        document = document.model_copy(update=filled | {"accept": terms.accept | document.accept})
+        kept = replace(config, document=document, specification=specification_of(document))
+        charged = replace(config, specification=resolve(terms.specification))
+        if measurement_key(kept) == measurement_key(charged, terms.split_by):
+            return kept
+    return None
+
+
+def _filled(section: UniverseSection, charged: UniverseSection) -> UniverseSection:
+    """These are all the keys whose defaults decide what is measured. A new one belongs here too."""
+    own, theirs = section.budget, charged.budget
+    budget: dict[str, object] = {"levels": own.levels or theirs.levels}
+    if own.queries is None:
+        budget["queries_at"] = theirs.queries_at | own.queries_at
+    if own.rho is None and own.epsilon is None:  # they then weigh the universes' parts of the total
+        budget |= {"rho": theirs.rho, "epsilon": theirs.epsilon}
+    asked = {name for queries in theirs.queries_at.values() for query in queries for name in query.split("*")}
+    recodes = {name: recode for name, recode in charged.recodes.items() if name in asked and not recode.column}
+    filled: dict[str, object] = {"budget": own.model_copy(update=budget), "recodes": recodes | section.recodes}
+    if isinstance(section, PersonsSection) and isinstance(charged, PersonsSection):
+        filled["measure"] = section.measure or charged.measure
+    return section.model_copy(update=filled)
+
+
+def _without_terms(config: Config, key: str, folder: Path) -> Config | None:
+    """For a charge of ledger format 1 or 2, which only its key describes. A default that changes is undone here.
+
+    Their spine was split by the first further column of the list of areas, unless `split_by` said otherwise.
+    """
+    document, hierarchy, frozen = config.document, config.specification.hierarchy, PublicFolder(folder / "geography")
+    if key == measurement_key(config):
+        return config
+    if config.inputs.areas is None or key != measurement_key(config, True):
+        return None
+    if document.earlier or not frozen.paths:
+        return config
+    split_by = frozen.kinds(hierarchy)[: frozen.is_split(hierarchy)]
+    named = document.split_by if document.split_by is not None else split_by
+    kinds = document.area_kinds if document.area_kinds is not None else split_by
+    if [*map(fold, named)] != [*map(fold, split_by)] or not {*map(fold, split_by)} <= {*map(fold, kinds)}:
+        return None
+    return replace(config, document=document.model_copy(update={"split_by": split_by}))
+
+
+def measurement_key(config: Config, split: list[str] | bool | None = None) -> str:
+    """Names a set of measurements, by public facts alone. `split` stands in for the configuration's `split_by`.
+
+    Charges that have no terms are known by it alone, so the recipe must keep giving theirs.
+    """
+    specification, document = config.specification, config.document
+    hierarchy, split = specification.hierarchy, document.split_by if split is None else split
+    identity = [document.dataset, document.period, document.revision]
+    levels = [[level.name, level.prefix, level.within_parent] for level in hierarchy.levels]
+    geography = [hierarchy.root, hierarchy.root_id, levels, split or False, *map(str.casefold, hierarchy.cut_by)]
+    measured = [_measured(universe) for universe in specification.universes]
+    linked = [_linked(specification.linkage)] if specification.linkage else []
+    return digest([identity, geography, specification.mechanism, measured, *linked])
+
+
+def _linked(linkage: Linkage) -> list[object]:
+    """Who makes up a household, and whom each of its attributes counts."""
+    boxes = [linkage.outside or {}, *linkage.counted.values()]
+    listed = [sorted([name, sorted(values)] for name, values in box.items()) for box in boxes]
+    return [linkage.id.casefold(), linkage.id_repeats, list(linkage.counted), listed]
+
+
+def _measured(universe: Universe) -> list[object]:
+    """A universe's cells and invariants, and at each level what every query counts and spends."""
+    domain, budget = universe.domain, universe.budget
+    cells = [[axis.name, str(axis.column).casefold(), axis.values] for axis in domain.attributes]
+    counted = {name: [axis.attribute, axis.group] for name, axis in domain.axes.items()}
+    spending = [
+        sorted([query.name, [counted[name] for name in query.axes], str(amount)] for query, amount in of_level)
+        for of_level in ([budget.spending(depth, 1) for depth in range(len(budget.level_shares))] if budget else [])
+    ]
+    way: list[object] = []
+    if isinstance(budget, ProgrammeBudget):  # a chain of only children spends the shares of public totals too
+        stated = zip(budget.level_shares, budget.query_shares, strict=True)
+        amounts = [
+            sorted([q.name, str(budget.amount * level * share)] for q, share in shares) for level, shares in stated
+        ]
+        way = ["tables", budget.public_depth, amounts]
+    return [universe.name, cells, universe.types, universe.invariant_depth, spending, *way]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
