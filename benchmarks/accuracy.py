@@ -29,7 +29,6 @@ from tallyveil.synth import synthesize_census
 
 NO_UNITS = """
 dataset = "no-units"
-area_kinds = []
 budget.epsilon = 4
 input = { persons = "persons.parquet", areas = "areas.csv" }
 
@@ -78,7 +77,8 @@ def census_of(folder: Path, people: int) -> Path:
 
 def preset(folder: Path) -> list[Method]:
     split = country_of(folder, 600_000) / "release.toml"
-    whole = variant(split, "whole.toml", before="split_by = []")
+    whole = split.with_name("whole.toml")
+    whole.write_text(split.read_text(encoding="utf-8").replace('split_by = ["place"]', ""), encoding="utf-8")
     smooth = variant(split, "smooth.toml", "[persons]\nkeep_spread = []")
     return [
         Method("bureau", whole, "bureau"),

@@ -54,6 +54,7 @@ class Note(Enum):
     new_ledger = auto()
     ledger_damaged = auto()
     already_charged = auto()
+    only_seeded = auto()
     little_space = auto()
     accepted = auto()
     needless_acceptance = auto()

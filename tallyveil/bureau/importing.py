@@ -17,6 +17,8 @@ _CONFIG = """\
 {notes}
 dataset = "{dataset}"
 preset = "us-2020-redistricting"
+area_kinds = ["place", "town"]
+split_by = ["place"]
 area_widths = {{ place = {width}, town = {width} }}
 
 [input]

@@ -25,7 +25,8 @@ def init(
     """Draft a configuration from a file of records. What is not given is guessed, and marked."""
     from tallyveil.readers.decoding import check_encoding
     from tallyveil.runtime.workspace import Workspace
-    from tallyveil.starter import Given, draft_config
+    from tallyveil.starter.guessing import Given
+    from tallyveil.starter.writing import draft_config
 
     if not all(length.isdecimal() for length in _split(prefixes)):
         raise ConfigError("--prefixes takes lengths with commas between, such as 2,5.")

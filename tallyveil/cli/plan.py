@@ -62,9 +62,9 @@ def _show(section: "Section") -> None:
         elif part.kind == "code":
             say("\n" + part.text.rstrip())
         else:
-            first, rest = {"item": ("- ", "  "), "warning": ("Warning: ", "")}.get(part.kind, ("", ""))
+            first, rest = {"item": ("- ", "  "), "note": ("Note: ", "")}.get(part.kind, ("", ""))
             text = textwrap.fill(part.text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
-            console.print(text, style="yellow" if part.kind == "warning" else None)
+            console.print(text, style="yellow" if part.kind == "note" else None)
 
 
 def _aligned(grid: "Grid") -> str:

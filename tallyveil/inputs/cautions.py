@@ -118,8 +118,10 @@ def _units(checked: CheckedInput) -> Iterator[Finding]:
     specification = checked.config.specification
     if not (residence := specification.residence):
         return
-    if types := checked.database.execute(sql.query("input_units_like_persons", **MATCHING)).fetchall():
-        which = f" of the type {some([residence.labels[at] for (at,) in types])}" * (len(residence.codes) > 1)
+    alike = checked.database.execute(sql.query("input_units_like_persons", **MATCHING)).fetchall()
+    # Where units are declared to hold exactly one, their people are exact on purpose, and are announced as such.
+    if types := [at for (at,) in alike if not residence.least[at] == residence.most[at] == 1]:
+        which = f" of the type {some([residence.labels[at] for at in types])}" * (len(residence.codes) > 1)
         yield Finding(
             Stop.units_match_persons,
             f"Nearly every {specification.hierarchy.leaf} has as many units{which} as people. Units are published "

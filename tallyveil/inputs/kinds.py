@@ -10,7 +10,7 @@ from tallyveil.spec.domain import unknown_name
 def kinds_of(config: Config) -> tuple[dict[str, int | None], list[str]]:
     """The kinds of area to tabulate, each with any declared width, and those of them that split the spine.
 
-    A column is published as it stands, so it is a kind only if the configuration names it, or if the release that
+    A column is published as it stands, so it is a kind only if the configuration names it as one, or if the release that
     this one extends has published it.
     """
     if config.inputs.areas is None:
@@ -21,8 +21,11 @@ def kinds_of(config: Config) -> tuple[dict[str, int | None], list[str]]:
         earlier = PublicFolder(config.inputs.earlier)
         kinds = earlier.kinds(hierarchy) if kinds is None else kinds
         split_by = earlier.kinds(hierarchy)[: earlier.is_split(hierarchy)] if split_by is None else split_by
-    named = (split_by or []) if kinds is None else kinds
-    kinds = [kind for kind in named if fold(kind) not in map(fold, hierarchy.cut_by)]
+    if kinds is None:
+        kinds = list(
+            {fold(kind): kind for kind in (*(split_by or ()), *document.area_widths, *document.area_within)}.values()
+        )
+    kinds = [kind for kind in kinds if fold(kind) not in map(fold, hierarchy.cut_by)]
     geography = [*hierarchy.columns, *([hierarchy.code] if hierarchy.code else [])]
     for kind in kinds:
         if [*map(fold, (*hierarchy.names, *geography, *kinds))].count(fold(kind)) > 1:

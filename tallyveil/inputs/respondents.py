@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
+import numpy as np
+
 from tallyveil import sql
 from tallyveil.errors import UnreadableFile
 from tallyveil.findings import Finding, Stop, some
+from tallyveil.inputs.codes import read_counts
 from tallyveil.inputs.household_ids import guess_id
 from tallyveil.inputs.profile import MOST_COLUMNS, MOST_SAMPLED, UNNAMED, Profile
 from tallyveil.inputs.reading import CheckedInput
@@ -17,9 +20,11 @@ from tallyveil.inputs.words import is_household
 from tallyveil.readers import Batch, fold
 
 # Counts share a factor by chance less often than once in so many.
-LEAST_ODDS = 100
+LEAST_ODDS = 10_000
 # Fewer rows may well be a table's cells, and too few to prove it.
 ENOUGH_ROWS = 50
+# The ninth decile of weights over the first. Lognormal weights with a design effect of 3 have 15.
+WIDEST_WEIGHTS, WIDEST_FROM_ONE = 100, 30
 # Members could agree by chance in fewer households of several, or in fewer that differ from the rest. They may
 # disagree in this share of as many as differ, by a slip.
 FEWEST_HOUSEHOLDS, FEWEST_UNUSUAL, SLIPS = 20, 3, 0.02
@@ -67,12 +72,14 @@ class _PersonFile:
 def _weights(file: _PersonFile) -> Iterator[Finding]:
     """A table has one row for each cell. Respondents repeat each other, or differ in more than a table has."""
     reading = file.reading
-    if not reading.count_column or 2 * reading.single_rows >= reading.filled_rows:
+    if not reading.count_column:
         return
     if reading.factor > 1 and (reading.filled_rows - 1) * math.log(reading.factor) >= math.log(LEAST_ODDS):
         sign = f"every count is a multiple of {reading.factor:,}"
     else:
         profile, count = file.profile, fold(reading.count_column)
+        if not _vary_like_weights(profile, count):
+            return
         columns = dict.fromkeys([*file.used, *dimensions(profile, file.geography)])
         others = [name for name in columns if name != count and name not in file.geography]
         if has_repeats(profile, file.geography + others):
@@ -87,6 +94,16 @@ def _weights(file: _PersonFile) -> Iterator[Finding]:
         "respondent moves a count by a whole weight, so true cells could be read off the release. Give a row for each "
         "respondent, with no weight. If the counts are of people, give each cell one row.",
     )
+
+
+def _vary_like_weights(profile: Profile, column: str) -> bool:
+    """Weights are mostly over 1, and near each other. The counts of cells run from single people to crowds."""
+    (texts,), rows = profile.tally([column])
+    counts = np.repeat(read_counts(texts), rows)
+    if not (counts > 0).any():
+        return False
+    low, middle, high = np.quantile(counts[counts > 0], [0.1, 0.5, 0.9])
+    return bool(middle > 1 and high <= low * (WIDEST_WEIGHTS if low > 1 else WIDEST_FROM_ONE))
 
 
 def _household_attributes(file: _PersonFile) -> Iterator[Finding]:

@@ -36,9 +36,9 @@ LINES_PER_FILE = 1 << 40
 class Reading:
     """What was read of one input: its files, the columns used, its rows, and the records that they stand for.
 
-    `factor` divides every count, `filled_rows` have one above 0, and `single_rows` have 1. `encoding` is a code page
-    that was not declared. The last three name columns: whose codes were padded, and to what; whose codes lost decimals;
-    and where a code that the file declares missing was counted as a value, with whether the configuration lists it.
+    `factor` divides every count, and `filled_rows` have one above 0. `encoding` is a code page that was not declared.
+    The last three name columns: whose codes were padded, and to what; whose codes lost decimals; and where a code that
+    the file declares missing was counted as a value, with whether the configuration lists it.
     """
 
     files: list[str] = field(default_factory=list)
@@ -48,7 +48,6 @@ class Reading:
     count_column: str | None = None
     factor: int = 0
     filled_rows: int = 0
-    single_rows: int = 0
     encoding: str | None = None
     padded: dict[str, str] = field(default_factory=dict)
     shortened: set[str] = field(default_factory=set)

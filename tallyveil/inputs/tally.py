@@ -72,7 +72,6 @@ class Tallier(RowReader):
                 reading.count_column, reading.factor = counted, int(np.gcd.reduce(rows["n"], initial=reading.factor))
                 rows["blanks"] = _blanks(batch, universe)
                 reading.filled_rows += int(np.count_nonzero(rows["n"]))
-                reading.single_rows += int(np.count_nonzero(rows["n"] == 1))
             if universe.cells.zeros:
                 ruled_out = within_any(universe.domain, universe.cells.zeros, values)
                 self._note("structural_zero", batch, "", ruled_out & ~unread & (rows.get("n", 1) != 0))

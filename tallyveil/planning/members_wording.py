@@ -6,7 +6,7 @@ from tallyveil.planning.members import Informed
 from tallyveil.planning.parts import Grid, Text
 from tallyveil.planning.plan import Plan
 
-WARNINGS = {
+NOTES = {
     "uninformed": "No measured query informs {}. Who lives with whom is left to chance there, at any budget, and a "
     "margin of error does not show it.",
     "partly": "Only partly informed: {}. What the measured tables do not tell apart is left to chance.",
@@ -22,9 +22,9 @@ def members_parts(plan: Plan) -> Iterator[Text | Grid]:
         "the members of its groups of persons.",
     )
     yield Grid(["table", *levels], [[name, *(at.get(n, "-") for n in levels)] for name, at in plan.informed.items()])
-    for status, warning in WARNINGS.items():
+    for status, note in NOTES.items():
         if places := _places(plan.informed, status):
-            yield Text("warning", warning.format(places))
+            yield Text("note", note.format(places))
     additions = plan.additions
     if additions:
         delete = " Delete `levels`, `queries` and `queries_at` from [households.budget], as they leave those out."

@@ -7,7 +7,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Text:
-    kind: Literal["paragraph", "warning", "item", "code"]
+    kind: Literal["paragraph", "note", "item", "code"]
     text: str
 
 

@@ -200,7 +200,7 @@ def _proposal(plan: Plan, proposal: Proposal, proposed: Forecast) -> Iterator[Te
         name: 0 for (name, at), accuracy in proposed.accuracy.items() if accuracy.within > 2 * now[name, at].within
     }:
         yield Text(
-            "warning",
+            "note",
             f"At some levels the error more than doubles in: {', '.join(worse)}. The smallest budget serves only the "
             "targets. Add a target for everything that matters, or raise --reserve.",
         )
@@ -210,7 +210,7 @@ def _proposal(plan: Plan, proposal: Proposal, proposed: Forecast) -> Iterator[Te
         bound = "equal the published households" if households else "are bounded by the published population"
         if households or totals in worse:
             yield Text(
-                "warning",
+                "note",
                 f"Occupied units {bound}, so poor totals can make the published units miss a target that their "
                 f"unbiased estimates meet. Add a target for {plan.specification.hierarchy.leaf} {totals}.",
             )
@@ -221,7 +221,7 @@ def _proposal(plan: Plan, proposal: Proposal, proposed: Forecast) -> Iterator[Te
 def _unmeasured(plan: Plan, forecast: Forecast) -> Iterator[Text]:
     if tables := {name: 0 for (name, _), accuracy in forecast.accuracy.items() if math.isinf(accuracy.within)}:
         yield Text(
-            "warning",
+            "note",
             f"No query at or below some levels determines every count of: {', '.join(tables)}. Those counts would be "
             "guesses at any budget. Add `detailed`, or the table's own marginal, to the queries.",
         )

@@ -53,12 +53,10 @@ def in_hundred(power: float) -> str:
 def unprotected(specification: Specification) -> str:
     """What the exact figures give away, whatever the strength. The test's bound holds only where they are equal."""
     names, depth = specification.hierarchy.names, specification.persons.invariant_depth
-    known = "that a person was counted" + (f", and in which {names[depth]} they live" if depth else "")
-    units = f" Nor does it cover the units (such as homes) in each {names[-1]}, or what they show of who lives there."
-    return (
-        f"That does not cover the exact figures: someone who knows all other records can tell {known}."
-        + units * bool(specification.residence)
-    )
+    shown = ["that a person was counted", *([f"in which {names[depth]}"] if depth else [])]
+    shown += [f"what each {names[-1]}'s units imply"] * bool(specification.residence)
+    listed = " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    return f"That leaves out what exact figures can show: {listed.replace('_', ' ')}."
 
 
 def weakness(specification: Specification, spent: Fraction) -> list[Finding]:

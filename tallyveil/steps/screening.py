@@ -21,6 +21,8 @@ from tallyveil.steps.run import Run
 from tallyveil.steps.spending import of_earlier_charges, of_ledger
 
 OF_SPENDING = {Stop.second_charge, Stop.same_people, Stop.ledger_behind, Stop.changed_invariants}
+# A seeded study is never published. It may let a weighted sample stand in for a census, and leave out its tables.
+STUDIED = {Stop.weights, Stop.unmeasured_attribute}
 
 
 def before_reading(run: Run) -> list[Finding]:
@@ -36,7 +38,7 @@ def before_reading(run: Run) -> list[Finding]:
             require_extensible(specification, open_earlier(specification, earlier), run.seed is None, scratch)
         if run.is_new:
             _earlier_key(run)
-    return [*_unless_charged(run, [*of_specification(specification)]), *(of_ledger(run) if run.seed is None else ())]
+    return [*_where_mendable(run, [*of_specification(specification)]), *(of_ledger(run) if run.seed is None else ())]
 
 
 def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: Headcounts) -> list[Finding]:
@@ -47,7 +49,7 @@ def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: 
     if earlier and run.is_new:
         _require_same_records(run, checked.fingerprints(geography, specification.earlier))
     return [
-        *_unless_charged(run, of_records(checked)),
+        *_where_mendable(run, of_records(checked)),
         *of_kinds(checked, [kind for kind in checked.kinds if kind not in checked.split_by]),
         *(of_earlier_charges(run, headcounts, geography) if run.is_new else ()),
     ]
@@ -59,7 +61,7 @@ def named_areas(run: Run, geography: Path, people: pa.Table | None) -> tuple[Are
     with run.workspace.scratch() as scratch, refusing(run.workspace):
         names = configured_names(run.config, public, scratch, found.append)
         if people is None and names.rows.equals(AreaNames.read(public).rows):
-            return names, _unless_charged(run, found)
+            return names, _where_mendable(run, found)
         return names, [*found, *inhabited_only(names, public, run.config.specification.hierarchy.leaf, people)]
 
 
@@ -102,17 +104,21 @@ def require_admitted(run: Run, fingerprints: Fingerprints) -> None:
         raise run.workspace.refusal(str(conflict), kind=RecordsRefused) from None
 
 
-def _unless_charged(run: Run, findings: list[Finding]) -> list[Finding]:
-    """What was charged must finish, so a finding on what it measured is only a note."""
-    if not run.is_charged:
-        return findings
-    text = "This release is charged already, so {} does not stop it. {}"
-    return [
-        Finding(Note.already_charged, text.format(each.kind.name, each.text), each.public)
-        if each.stops and each.kind.name not in run.config.document.accept
-        else each
-        for each in findings
-    ]
+def _where_mendable(run: Run, findings: list[Finding]) -> list[Finding]:
+    """Findings on what is measured. They are only notes once it is charged, as it must finish, and some in a study."""
+
+    def of_run(finding: Finding) -> Finding:
+        name = finding.kind.name
+        if not finding.stops or name in run.config.document.accept:
+            return finding
+        if run.seed is not None and finding.kind in STUDIED:
+            return Finding(Note.only_seeded, f"Without a seed, {name} would stop this. {finding.text}", finding.public)
+        if run.is_charged:
+            text = f"This release is charged already, so {name} does not stop it. {finding.text}"
+            return Finding(Note.already_charged, text, finding.public)
+        return finding
+
+    return [*map(of_run, findings)]
 
 
 def _require_whole_ledger(run: Run) -> None:

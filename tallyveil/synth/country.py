@@ -19,6 +19,8 @@ BATCH_PEOPLE = 500_000
 CONFIG = """\
 dataset = "synthetic-{people}-seed-{seed}"
 preset = "us-2020-redistricting"
+area_kinds = ["place"]
+split_by = ["place"]
 
 [input]
 persons = "persons.parquet"
