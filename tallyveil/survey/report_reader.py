@@ -94,7 +94,8 @@ class ReportReader:
         if "fingerprint" in batch.table.column_names:
             column = BatchColumn(batch, "fingerprint")
             found = [text.lower() for text in column.texts.to_pylist()]
-            foreign = [text for text in found if text not in self.survey.fingerprints]
+            known = (*self.survey.fingerprints, self.survey.design)
+            foreign = [text for text in found if text not in known]
             if foreign and re.fullmatch(FINGERPRINT, foreign[0]) and foreign[0].startswith(self.survey.design):
                 column.refuse(
                     [text == foreign[0] for text in found],
@@ -103,7 +104,7 @@ class ReportReader:
                     f"same_as = {json.dumps([*self.survey.same_as, foreign[0]])}. If not, keep the reports apart.",
                 )
             column.refuse(
-                [text not in self.survey.fingerprints for text in found],
+                [text not in known for text in found],
                 f"is not this survey's ({self.survey.fingerprint}), so the report was made with other "
                 "questions, ranges, epsilons, mechanisms or period. Use the configuration that made it.",
             )

@@ -108,7 +108,7 @@ class Survey:
 
     @cached_property
     def design(self) -> str:
-        """Covers all that decides how answers become reports. Tallyveil 0.1 had no other fingerprint."""
+        """Covers all that decides how answers become reports. It is the whole fingerprint of the oldest stored ones."""
         questions = sorted(question.design for question in self.questions)
         return "f" + digest([self.period, self.ask_one, questions])[:11]  # with a letter, no spreadsheet's number
 
@@ -120,8 +120,8 @@ class Survey:
 
     @property
     def fingerprints(self) -> tuple[str, ...]:
-        """Those that a report of this survey may bear. `same_as` can vouch for wording, but not for a design."""
-        return self.fingerprint, self.design, *(other for other in self.same_as if other.startswith(self.design))
+        """Those that a client may send. `same_as` can vouch for wording, but not for a design."""
+        return self.fingerprint, *(other for other in self.same_as if other.startswith(self.design))
 
 
 def digest(facts: object) -> str:
