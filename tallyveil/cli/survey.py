@@ -78,7 +78,7 @@ def collect(
     require_labels(survey)
     scratch = Workspace.open().folder("scratch")
     with listen(host, port) as listener, open_store(survey, out, scratch=scratch) as store:
-        server = collector_server(collector_app(survey, store, [url.rstrip("/") for url in allow_origin or ()]))
+        server = collector_server(collector_app(survey, store, allow_origin or ()))
         address = url_of(host, listener.getsockname()[1]) + "/"
         typer.echo(f"The form is at {address} and reports go to {out}. {_cost(survey)} Stop with Ctrl+C.")
         _warn_of_english(survey)

@@ -44,7 +44,9 @@ def collector_app(survey: Survey, store: ReportStore, origins: Sequence[str] = (
     page, limit = render_form(survey), size_limit(survey)
     app = FastAPI(openapi_url=None)
     if origins:
-        app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["POST"])
+        # A browser names only the origin, so a page's whole address would match nothing.
+        allowed = ["/".join(url.split("/")[:3]) for url in origins]
+        app.add_middleware(CORSMiddleware, allow_origins=allowed, allow_methods=["POST"])
 
     @app.get("/")
     def form() -> HTMLResponse:

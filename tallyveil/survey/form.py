@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from tallyveil.errors import ConfigError
 from tallyveil.survey.report_format import FORMAT_VERSION
 from tallyveil.survey.schema import UNTITLED
-from tallyveil.survey.spec import Survey, digest
+from tallyveil.survey.spec import Grouping, Survey, digest
 from tallyveil.survey.wording import PLACEHOLDER
 
 SCRIPTS = ("form_draw.js", "form_numbers.js", "form_saved.js", "form_fields.js", "form.js")
@@ -50,7 +50,10 @@ def render_form(survey: Survey, collector: str | None = None) -> str:
         "texts": texts,
         "totalEpsilon": float(survey.total_epsilon),
         "askOne": survey.ask_one,
-        "groups": [{"name": grouping.name, "labels": grouping.labels} for grouping in survey.groupings],
+        "groups": [
+            {"name": grouping.name, "labels": grouping.labels, "texts": _label_texts(grouping)}
+            for grouping in survey.groupings
+        ],
         "questions": [
             {
                 "name": question.name,
@@ -91,6 +94,12 @@ def require_labels(survey: Survey) -> None:
                 f"The form must offer the labels of {grouping.name}. List them under [groups]: "
                 f'{grouping.name} = ["a", "b"].'
             )
+
+
+def _label_texts(grouping: Grouping) -> list[tuple[str, str]]:
+    """Each label that a saved report may bear, present or renamed, with the words that the form has for it."""
+    texts = dict(zip(grouping.labels, grouping.label_texts, strict=True))
+    return [*texts.items(), *((old, texts[new]) for old, new in grouping.renamed)]
 
 
 def _filled(texts: Mapping[str, str], name: str, **values: float | str) -> Markup:

@@ -8,6 +8,17 @@ function words(name, values = {}) {
   return survey.texts[name].replace(/\{(\w+)\}/g, (_, key) => values[key]);
 }
 
+// Show only these questions and groups. `continued` is whether a saved report will be sent with them.
+function showFields(questions, groups, continued) {
+  for (const question of survey.questions) questionBox(question).hidden = !questions.includes(question);
+  for (const group of survey.groups) groupBox(group).hidden = !groups.includes(group);
+  if (!element("limit-box")) return;
+  element("limit-box").hidden = !questions.length;
+  element("limit").toggleAttribute("data-continued", continued);
+  const epsilon = writeNumber(survey.totalEpsilon);
+  if (continued) element("limit-note").textContent = words("limit_note_continued", { epsilon });
+}
+
 // Each reader gives { value, note, problem }. A problem stops the form from being sent.
 function readNumberField(text, rules, unit = "") {
   const [value, larger] = readNumber(text, rules);
@@ -23,7 +34,10 @@ function readLimit() {
   const text = element("limit")?.value.trim();
   if (!text) return { value: Infinity };
   const found = readNumberField(text, { plausible: () => true, trustThousands: false });
-  return found.value < 0 ? { problem: words("negative_limit") } : found;
+  if (found.value < 0) return { problem: words("negative_limit") };
+  // A saved report cannot become "no answer" without a second draw, so only sending nothing honours the limit.
+  const blocked = found.value < survey.totalEpsilon && element("limit").hasAttribute("data-continued");
+  return blocked ? { problem: words("over_limit_continued") } : found;
 }
 
 const overLimit = () => readLimit().value < survey.totalEpsilon;
@@ -72,9 +86,4 @@ function review(pressed) {
     box.querySelector("[type=text], select")?.setAttribute("aria-invalid", wrong);
   }
   return fields.filter(([, found]) => found.problem).map(([box]) => box);
-}
-
-function clearFields() {
-  element("form").reset();
-  for (const reading of document.querySelectorAll(".reading")) reading.textContent = "";
 }

@@ -6,7 +6,10 @@
 
 const RESPONSE = "tallyveil/response/";
 const BARE_SUBMISSION = /^tallyveil\/f[0-9a-f]{11}\/submission$/;
-const ADDRESS = new URL(survey.endpoint, location.href).href;
+// A link to a folder often lacks its last slash, so any path but an HTML file's is taken for a folder's.
+const PAGE = new URL(location.href);
+if (!/(\/|\.html?)$/i.test(PAGE.pathname)) PAGE.pathname += "/";
+const ADDRESS = new URL(survey.endpoint, PAGE).href;
 
 // Every survey's responses on this site, oldest first.
 function savedResponses() {
@@ -30,8 +33,15 @@ function isCurrent(response) {
 
 // Whether the response may be to this survey, before it was changed, retitled or moved.
 function isRelated(response) {
-  const known = [...survey.fingerprints, ...survey.sameAs].includes(response.fingerprint);
+  const known = [survey.fingerprint, survey.design, ...survey.sameAs].includes(response.fingerprint);
   return known || response.address === ADDRESS || response.title === survey.title;
+}
+
+// A function that gives the related responses which have been saved since this call.
+function watchOtherTabs() {
+  const stamp = ({ person, id, groups }) => JSON.stringify([person, id, groups]);
+  const seen = savedResponses().map(stamp);
+  return () => savedResponses().filter((response) => isRelated(response) && !seen.includes(stamp(response)));
 }
 
 // The response's draw for the question as it is asked now, if it has one.
@@ -76,7 +86,7 @@ function questionsFor(started) {
   return [named(held.length && !held.includes(drawn) ? held[0] : drawn)];
 }
 
-// Save the whole response. `answerTo` is called only for a question that has no draw yet.
+// Save the whole response, and return its id. `answerTo` is called only for a question that has no draw yet.
 function complete(started, questions, groups, answerTo) {
   const draws = questions.map((question) => {
     const { name, design, wording } = question;
@@ -87,6 +97,7 @@ function complete(started, questions, groups, answerTo) {
   const { id = randomId(), person = id, order = savedResponses().length } = started;
   const { fingerprint, title } = survey;
   save({ id, person, order, fingerprint, title, address: ADDRESS, groups, draws, received: false });
+  return id;
 }
 
 // All that leaves the page.

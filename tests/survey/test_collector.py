@@ -74,7 +74,7 @@ def test_repeats_are_ignored_even_at_once(running):
         (submission(99, reports=[]), 422),
         (submission(99, groups={"region": "72.5"}), 422),
         (submission(99, groups={"region": "North", "name": "Ada"}), 422),
-        (submission(99, fingerprint="f0"), 409),
+        (submission(99, fingerprint=SURVEY.design), 409),
         (submission(99, fingerprint=REWORDED.fingerprint), 409),
         (submission(99, fingerprint=parse_survey(KEYS | {"title": "Parcels"}).fingerprint), 409),
         (submission(99, format_version="2"), 409),
@@ -190,9 +190,15 @@ def test_a_page_from_before_a_correction_or_a_renaming_can_still_send(tmp_path):
     region = {"labels": ["North", "South"], "renamed": {"=South": "South"}}
     survey = parse_survey(KEYS | {"title": "Health", "same_as": [SURVEY.fingerprint], "groups": {"region": region}})
     with collecting(survey, tmp_path / "reports.csv") as address, httpx.Client(trust_env=False) as client:
-        for number, fingerprint in enumerate((SURVEY.fingerprint, SURVEY.design)):
-            assert client.post(f"{address}/reports", json=submission(number, fingerprint=fingerprint)).is_success
-    assert [row["region"] for row in rows_of(tmp_path / "reports.csv")] == ["South"] * 4
+        assert client.post(f"{address}/reports", json=submission(1)).is_success
+    assert [row["region"] for row in rows_of(tmp_path / "reports.csv")] == ["South"] * 2
+
+
+def test_a_hosted_pages_whole_address_allows_its_origin_alone(tmp_path):
+    with collecting(SURVEY, tmp_path / "reports.csv", ("http://127.0.0.1:1/health",)) as address:
+        asked = ({"Origin": f"http://127.0.0.1:{port}", "Access-Control-Request-Method": "POST"} for port in (1, 2))
+        replies = [httpx.options(f"{address}/reports", headers=headers, trust_env=False) for headers in asked]
+    assert [reply.status_code for reply in replies] == [200, 400]
 
 
 def test_a_file_in_use_or_of_another_kind_is_left_alone(tmp_path):
