@@ -1,6 +1,6 @@
 """The readers and writers of the US Census Bureau's own file formats."""
 
-from tallyveil.bureau.exporting import ExportSummary, export_pl
-from tallyveil.bureau.importing import ImportSummary, import_pl
+from tallyveil.bureau.exporting import export_pl
+from tallyveil.bureau.importing import import_pl
 
-__all__ = ["ExportSummary", "ImportSummary", "export_pl", "import_pl"]
+__all__ = ["export_pl", "import_pl"]

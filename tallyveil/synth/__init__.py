@@ -1,6 +1,6 @@
 """Invented countries for demos and benchmarks: one for the preset `us-2020-redistricting`, one for a programme."""
 
-from tallyveil.synth.census.country import CensusSummary, synthesize_census
-from tallyveil.synth.country import Summary, synthesize
+from tallyveil.synth.census.country import synthesize_census
+from tallyveil.synth.country import synthesize
 
-__all__ = ["CensusSummary", "Summary", "synthesize", "synthesize_census"]
+__all__ = ["synthesize", "synthesize_census"]

@@ -161,7 +161,7 @@ def use_flows():
 
     here = Path.cwd()
     survey(config=here / "survey.toml", reports=here / "perturbed.csv", out=here / "travel-2")
-    evaluate(config=here / "register.toml", releases=[here / "releases/2024"], out=here / "evaluation-2", processes=1)
+    evaluate(config=here / "register.toml", releases=[here / "releases/2024"], out=here / "evaluation-2")
     risk(config=here / "register.toml", release=here / "releases/2024", known=["age"], secret=["home"], out=here / "r")
 
 
