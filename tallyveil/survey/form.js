@@ -36,6 +36,9 @@ function focusStatus(action) {
 // A click's handler that moves the page on.
 const step = (action) => () => withStorage(() => focusStatus(action));
 
+// For a button that appears under the pointer, and must not take the second half of a double click.
+const deliberate = (handler) => (event) => event.detail > 1 || handler();
+
 // The collector's status, or 0 if it gave none in time.
 function post(response) {
   return new Promise((resolve) => {
@@ -101,7 +104,7 @@ function ask(started, status, ...parts) {
     event.preventDefault();
     withStorage(() => submit(false));
   };
-  element("send-anyway").onclick = () => withStorage(() => submit(true));
+  element("send-anyway").onclick = deliberate(() => withStorage(() => submit(true)));
 }
 
 // Another tab has saved a response, perhaps this person's. What was typed stays, and is drawn only if they say that
@@ -110,8 +113,9 @@ function holdBack(completed) {
   element("send").hidden = true;
   element("overtaken").hidden = false;
   element("someone-else").hidden = completed;
-  element("discard").onclick = step(show);
+  element("discard").onclick = deliberate(step(show));
   element("not-sent").focus();
+  element("overtaken").scrollIntoView({ block: "center" });
 }
 
 // A button for each response that may be continued. Only the respondent can tell whether it is theirs.

@@ -163,6 +163,8 @@ def test_answers_in_a_second_tab_wait_until_the_respondent_says_whose_they_are(s
         site.answer("North")
     site.answer("South", said=None)
     site.page.press(".answer", "Enter")
+    for beneath in ("#discard", "#send-anyway"):
+        site.page.dispatch_event(beneath, "click", {"detail": 2})  # the end of a double click on Send
     expect(site.page.locator("#not-sent")).to_be_focused()
     assert (site.page.input_value(".answer"), len(site.posts)) == ("70", 1)
     site.press(button, said)
