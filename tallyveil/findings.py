@@ -54,6 +54,14 @@ class Note(Enum):
     little_space = auto()
     accepted = auto()
     needless_acceptance = auto()
+    # Surveys.
+    untranslated_texts = auto()
+    unfinished_line = auto()
+    no_fingerprint = auto()
+    no_report_id = auto()
+    totals_left_out = auto()
+    reports_misfit = auto()
+    not_estimated = auto()
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ def tally(config: Path, reports: Path, run: Path) -> None:
         counted = steps.tally(config, reports, run)
     read = f"{counted.lines - counted.repeats:,} reports from {counted.respondents:,} respondents"
     say(f"Counted {read}, and ignored {counted.repeats:,} repeats.")
-    for warning in counted.warnings:
-        say(f"Warning: {warning}")
+    for note in counted.notes:
+        say(str(note))
 
 
 @step("estimate survey")
 def estimate(run: Path) -> None:
-    for note, rows in steps.estimate(run).items():
-        say(f"Warning: {note} ({rows:,} in {steps.ESTIMATES}).")
+    for note in steps.estimate(run):
+        say(str(note))
 
 
 validate = step("validate survey")(steps.validate)

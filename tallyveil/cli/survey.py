@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tallyveil.errors import ConfigError
+from tallyveil.findings import Finding, Note
 from tallyveil.runtime.atomic import atomic_file, require_new
 from tallyveil.runtime.network import LOOPBACK, listen, url_of
 from tallyveil.runtime.workspace import Workspace
@@ -33,7 +34,7 @@ def perturb(
 
     survey, workspace = load_survey(config), Workspace.open()
     with workspace.confidential(), workspace.scratch() as scratch:
-        respondents = perturb_file(survey, answers, out, scratch=scratch, tell=typer.echo)
+        respondents = perturb_file(survey, answers, out, scratch=scratch, tell=_tell)
     typer.echo(f"Wrote the reports of {respondents:,} respondents to {out}. {_cost(survey)}")
 
 
@@ -52,7 +53,7 @@ def form(
     survey = load_survey(config)
     page = render_form(survey, collector)
     require_new(out)
-    _warn_of_english(survey)
+    _note_english(survey)
     with atomic_file(out) as partial:
         partial.write_text(page, encoding="utf-8")
     typer.echo(f"Wrote {out}. {_cost(survey)} `tallyveil survey collect` receives its reports.")
@@ -77,11 +78,11 @@ def collect(
     survey = load_survey(config)
     require_labels(survey)
     scratch = Workspace.open().folder("scratch")
-    with listen(host, port) as listener, open_store(survey, out, scratch=scratch) as store:
+    with listen(host, port) as listener, open_store(survey, out, scratch=scratch, tell=_tell) as store:
         server = collector_server(collector_app(survey, store, allow_origin or ()))
         address = url_of(host, listener.getsockname()[1]) + "/"
         typer.echo(f"The form is at {address} and reports go to {out}. {_cost(survey)} Stop with Ctrl+C.")
-        _warn_of_english(survey)
+        _note_english(survey)
         with suppress(KeyboardInterrupt):
             server.run([listener])
 
@@ -167,12 +168,14 @@ def _cost(survey: "Survey") -> str:
     return f"A respondent's total epsilon is {float(survey.total_epsilon):.15g}."
 
 
-def _warn_of_english(survey: "Survey") -> None:
-    if names := survey.wording.untranslated:
-        typer.echo(
-            f"Warning: Tallyveil has no texts in {survey.wording.language}, so these are in English. "
-            f"Give them under [texts]: {', '.join(names)}."
-        )
+def _note_english(survey: "Survey") -> None:
+    if names := ", ".join(survey.wording.untranslated):
+        text = f"Tallyveil has no texts in {survey.wording.language}, so these are in English. Give them under [texts]"
+        _tell(Finding(Note.untranslated_texts, f"{text}: {names}.", public=True))
+
+
+def _tell(finding: Finding) -> None:
+    typer.echo(str(finding))
 
 
 def _people(respondents: float) -> str:

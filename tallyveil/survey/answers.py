@@ -1,7 +1,7 @@
 """Read raw answers and personal limits from a batch of text. Confidential: no value is ever quoted."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallyveil.errors import UnreadableFile
+from tallyveil.findings import Finding, Note, Tell
 from tallyveil.inputs.codes import TOTAL_WORDS
 from tallyveil.readers import Batch, fold, read_batches, read_header
 from tallyveil.readers.column import matching
@@ -35,7 +36,7 @@ def read_answers(survey: Survey, batch: Batch) -> list[Floats]:
     return answers
 
 
-def obey_missing(survey: Survey, batch: Batch, warn: Callable[[str], None]) -> Batch:
+def obey_missing(survey: Survey, batch: Batch, tell: Tell) -> Batch:
     """Blank the batch's declared missing codes, except those that the survey lists as values."""
     table = batch.table
     for name, codes in batch.missing.items():
@@ -44,10 +45,11 @@ def obey_missing(survey: Survey, batch: Batch, warn: Callable[[str], None]) -> B
         named = _named_codes(survey, name)
         blanks = [code for code in codes if code_key(code) not in named]
         if len(blanks) < len(codes):
-            warn(
+            text = (
                 f"{batch.file} declares a code of {name} missing, but the survey's configuration lists it, so it is "
                 "read as a value. To read it as a blank, take it out of the list."
             )
+            tell(Finding(Note.missing_listed, text))
         table = table.set_column(table.column_names.index(name), name, batch.text(name, blanks))
     return replace(batch, table=table, missing={})
 

@@ -80,14 +80,18 @@ def _key(label: str) -> str:
     return fold(as_text(label))
 
 
-def code_page_warning(file: str, encoding: str, labels: Iterable[str]) -> str:
-    """Says how text that was not Unicode was read. The example is a group's label, as those are public."""
-    accented = [label for label in labels if not label.isascii()]
-    example = f', which gives labels such as "{accented[0]}"' if accented else ""
-    return (
-        f"{file} is not Unicode, and was read as {encoding}{example}. If that is wrong, set `encoding` in the "
-        'survey\'s configuration, such as encoding = "cp1250".'
-    )
+def check_code_page(file: str, encoding: str, unlisted: Iterable[str]) -> str:
+    """Say which code page was guessed, or refuse if the guess decides how one of the `unlisted` labels is spelt.
+
+    A listed label has matched its list, and so was read rightly.
+    """
+    if not all(label.isascii() for label in unlisted):
+        raise UnreadableFile(
+            f"{file} is not Unicode, so the spelling of its groups' labels would be a guess. Name its encoding in the "
+            f'survey\'s configuration, such as encoding = "{encoding}" for Western text, or list the labels under '
+            "[groups]."
+        )
+    return f"{file} is not Unicode, and was read as {encoding}. To name another code page, set `encoding`."
 
 
 def refuse_rows(batch: Batch, faulty: NDArray[np.bool_], problem: str) -> None:

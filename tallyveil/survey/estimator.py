@@ -13,8 +13,9 @@ from tallyveil.survey.spec import Question
 
 STATISTICS = ("mean", "missing_rate", "sum")
 CANNOT = "cannot be estimated"
-MISFIT = "the reports do not fit the mechanism: check the epsilon and the client that made them"
-MISFIT_ERRORS = 6  # standard errors beyond the possible; honest reports go so far once in a thousand million
+MISFIT = "the reports do not fit the mechanism"
+MISFIT_CHANCE = 1e-9  # the most that honest reports risk being called a misfit
+STAKES = 0.99 / 2.0 ** np.arange(16)  # the best is about 7 / sqrt(reports) or more, so these serve up to 10^10
 # Imaginary reports, added for the variance alone, as Agresti and Coull do. Without them a report that has not
 # occurred yet would look impossible, and the interval would have no width.
 STEADYING_REPORTS = 4
@@ -69,9 +70,11 @@ def estimate(
     scored = scores(question.mechanism, question.epsilon, question.compulsory)
     reports = int(tally.sum())
     if reports < min_reports:
-        return _none(f"fewer than {min_reports} reports")
+        return unestimated(f"fewer than {min_reports} reports")
     if not all(tally[direction].any() for direction in scored.directions):
-        return _none("all reports have the same direction s")
+        return unestimated("all reports have the same direction s")
+    if _misfit(scored.values, tally):
+        return unestimated(MISFIT)
     people = reports if respondents is None else respondents
     average = scored.average(tally)
     covariance = scored.covariance(tally + STEADYING_REPORTS / len(tally))
@@ -89,9 +92,8 @@ def estimate(
         "missing_rate": Interval(0.0, 0.0, 0.0) if question.compulsory else linear(1, 0, -1),
         "sum": linear(0, people * half, people * middle),
     }
-    note = MISFIT if _misfit(average, covariance) else ""
     estimates = {
-        name: Estimate(name, interval.clipped(*possible(question, name, people)), interval, note)
+        name: Estimate(name, interval.clipped(*possible(question, name, people)), interval)
         for name, interval in unclipped.items()
     }
     mean = unclipped["mean"]
@@ -103,7 +105,8 @@ def estimate(
     return estimates
 
 
-def _none(reason: str) -> dict[str, Estimate]:
+def unestimated(reason: str) -> dict[str, Estimate]:
+    """Each statistic by name, with the reason in place of a figure."""
     return {name: Estimate(name, None, None, f"{CANNOT}: {reason}") for name in STATISTICS}
 
 
@@ -118,9 +121,14 @@ def _fieller(average: Floats, covariance: Floats, z: float) -> Interval:
     return Interval(point, min((b - root) / c, point), max((b + root) / c, point))
 
 
-def _misfit(average: Floats, covariance: Floats) -> bool:
-    """Whether the averages are far outside what any population gives: |value| <= answered <= 1."""
-    edges = np.array([[1.0, -1.0], [-1.0, -1.0], [0.0, 1.0]])
-    excess = edges @ average - (0, 0, 1)
-    errors = np.sqrt(np.maximum(np.diag(edges @ covariance @ edges.T), 0))
-    return bool((excess > MISFIT_ERRORS * errors + 1e-9).any())
+def _misfit(values: Floats, counts: Floats) -> bool:
+    """Whether the reports' scores rule out what holds in any population: |value| <= answered <= 1.
+
+    Let x be a report's excess over one of those three bounds. If it is honest, E[x] <= 0. So for a stake t that keeps
+    every 1 + t x positive, the product of 1 + t x over the reports has an expectation of at most 1, and by Markov's
+    inequality exceeds K with a chance of at most 1 / K. Unlike a normal approximation, that holds in a small group.
+    """
+    excess = values @ np.array([[1.0, -1.0], [-1.0, -1.0], [0.0, 1.0]]).T - (0, 0, 1)
+    greatest_loss = np.maximum(-excess.min(axis=0), 1)
+    log_products = counts @ np.log1p(STAKES[:, None, None] * excess / greatest_loss)
+    return bool(log_products.max() > math.log(log_products.size / MISFIT_CHANCE))

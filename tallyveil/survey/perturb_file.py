@@ -1,7 +1,7 @@
 """Turn a file of raw answers into a file of reports."""
 
 import binascii
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallyveil.errors import ConfigError, UnreadableFile
+from tallyveil.findings import Finding, Note, Tell
 from tallyveil.privacy.bits import RandomBits
 from tallyveil.readers import read_batches
 from tallyveil.readers.column import bytes_of
 from tallyveil.runtime.arrays import Ints
 from tallyveil.runtime.atomic import atomic_file, require_new
 from tallyveil.survey.answers import obey_missing, read_answers, refuse_total_rows
-from tallyveil.survey.columns import Labels, code_page_warning, refuse_rows
+from tallyveil.survey.columns import Labels, check_code_page, refuse_rows
 from tallyveil.survey.report_format import FORMAT_VERSION, ID_DIGITS, csv_fields
 from tallyveil.survey.spec import Survey
 from tallyveil.survey.vectorised import perturb_many
@@ -31,12 +32,12 @@ def perturb_file(
     *,
     scratch: Path,
     bits: RandomBits | None = None,
-    tell: Callable[[str], None] = lambda message: None,
+    tell: Tell = lambda finding: None,
 ) -> int:
     """Write a report for each answer asked, in random order, and return the number of respondents.
 
     `out` appears whole or not at all. It is never overwritten, since a second draw costs epsilon again.
-    `tell` gets warnings about how the answers were read, which are for the operator alone.
+    `tell` gets notes on how the answers were read, which are for the operator alone.
     """
     if out.suffix.lower() in OTHER_FORMATS:
         raise ConfigError(f"Reports are written as plain CSV. Give --out a name such as {out.stem}.csv.")
@@ -54,9 +55,7 @@ def perturb_file(
     return respondents
 
 
-def _count_lines(
-    survey: Survey, answers: Path, scratch: Path, bits: RandomBits, tell: Callable[[str], None]
-) -> tuple[pa.Table, int]:
+def _count_lines(survey: Survey, answers: Path, scratch: Path, bits: RandomBits, tell: Tell) -> tuple[pa.Table, int]:
     """Each distinct line, as its `start` and `end` around the id and its count `n`; and the respondents.
 
     Only counts leave here. The rows' order must not: in a file sorted by answer, the place of someone with a
@@ -68,7 +67,7 @@ def _count_lines(
     # Dropping a row of blanks would show, by the number of reports, that someone declined. Where labels
     # are listed every respondent has one, so there such a row is nobody.
     keep = not any(grouping.labels for grouping in survey.groupings)
-    warnings: set[str] = set()
+    notes: set[Finding] = set()
     encodings: dict[str, str] = {}
     for coded in read_batches(
         answers,
@@ -79,7 +78,7 @@ def _count_lines(
         encoding=survey.encoding,
         keep_missing=True,
     ):
-        batch = obey_missing(survey, coded, warnings.add)
+        batch = obey_missing(survey, coded, notes.add)
         if batch.encoding:
             encodings[batch.file] = batch.encoding
         people, first = len(batch.lines), 0
@@ -104,10 +103,10 @@ def _count_lines(
         respondents += people
     if not respondents:
         raise UnreadableFile(f"{answers} has no rows. Give one row for each respondent, below the header.")
-    known = [label for grouping in groupings for label in grouping.known]
-    warnings.update(code_page_warning(file, encoding, known) for file, encoding in encodings.items())
-    for warning in sorted(warnings):
-        tell(warning)
+    unlisted = [label for labels in groupings if not labels.grouping.labels for label in labels.known]
+    notes.update(Finding(Note.code_page, check_code_page(*guess, unlisted)) for guess in encodings.items())
+    for note in sorted(notes, key=str):
+        tell(note)
     starts = pa.array(
         csv_fields((question.name, s, b, FORMAT_VERSION, survey.fingerprint, ""))
         for question in survey.questions

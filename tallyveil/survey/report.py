@@ -13,9 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from tallyveil.expectations.suite import Check
+from tallyveil.findings import Finding, Note
 from tallyveil.report.charts import COLOURS, figure, svg
 from tallyveil.report.page import render
-from tallyveil.survey.estimator import CANNOT, MISFIT, Estimate
+from tallyveil.survey.estimator import CANNOT, Estimate
 from tallyveil.survey.results import Result
 from tallyveil.survey.spec import Question, Survey
 from tallyveil.survey.tally import POOL, Tally
@@ -25,13 +26,14 @@ LINE_INCHES = 0.16  # the height of a line of a chart's text
 ROW_LINES = 1.5  # what an interval takes, with the space below it
 
 
-def render_report(survey: Survey, tally: Tally, results: tuple[Result, ...], checks: list[Check]) -> str:
-    misfits = [f"For {r.question.name} ({r.group}), {MISFIT}." for r in results if r.estimates["sum"].note == MISFIT]
+def render_report(
+    survey: Survey, tally: Tally, results: tuple[Result, ...], notes: list[Finding], checks: list[Check]
+) -> str:
     return render(
         "survey.html",
         survey=survey,
         tally=tally,
-        warnings=[*tally.warnings, *misfits[: len(survey.questions) + 2]],
+        notes=[note for note in notes if note.kind is not Note.not_estimated],  # the tables say that in place
         results=results,
         checks=checks,
         headings_of=_headings,

@@ -1,10 +1,12 @@
 """Every estimate of a survey, overall and by group, and `estimates.csv`."""
 
 import math
-from dataclasses import astuple, dataclass
+from collections import Counter
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from tallyveil.survey.estimator import Estimate, Interval, estimate
+from tallyveil.findings import Finding, Note
+from tallyveil.survey.estimator import MISFIT, Estimate, Interval, estimate, unestimated
 from tallyveil.survey.report_format import csv_fields
 from tallyveil.survey.spec import Question, Survey
 from tallyveil.survey.tally import Group, Tally
@@ -26,7 +28,12 @@ class Result:
     estimates: dict[str, Estimate]
 
 
-def estimate_survey(survey: Survey, tally: Tally) -> tuple[Result, ...]:
+def estimate_survey(survey: Survey, tally: Tally) -> tuple[tuple[Result, ...], list[Finding]]:
+    """The results, and the notes on them.
+
+    A question whose reports misfit in one group has no estimate in any. Those reports count toward other groups too,
+    and a group may be too small to show the same fault.
+    """
     results = []
     for group in tally.groups:
         for number, question in enumerate(survey.questions):
@@ -35,7 +42,19 @@ def estimate_survey(survey: Survey, tally: Tally) -> tuple[Result, ...]:
                 question, counts, respondents=respondents, confidence=survey.confidence, min_reports=survey.min_reports
             )
             results.append(Result(question, group, sum(counts), respondents, estimates))
-    return tuple(results)
+    misfits: dict[str, Group] = {}
+    for result in results:
+        if result.estimates == unestimated(MISFIT):
+            misfits.setdefault(result.question.name, result.group)
+    sound = (found for r in results if r.question.name not in misfits for found in r.estimates.values())
+    reasons = Counter(found.note for found in sound if found.note)
+    fix = "Check the epsilon, and the client that made them."
+    notes = [
+        Finding(Note.reports_misfit, f"{name} is not estimated, as {MISFIT} ({group}). {fix}", public=True)
+        for name, group in misfits.items()
+    ]
+    notes += [Finding(Note.not_estimated, f"{n:,} figure(s) {reason}.", public=True) for reason, n in reasons.items()]
+    return tuple(replace(r, estimates=unestimated(MISFIT)) if r.question.name in misfits else r for r in results), notes
 
 
 def write_estimates(results: tuple[Result, ...], path: Path) -> None:

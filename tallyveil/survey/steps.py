@@ -1,7 +1,6 @@
 """The steps from reports to published estimates. They meet in a run's folder, so a flow passes only paths."""
 
 import shutil
-from collections import Counter
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from pydantic import TypeAdapter
 from tallyveil import sql
 from tallyveil.errors import GateFailed
 from tallyveil.expectations.suite import Check, load_suite, run_suite
+from tallyveil.findings import Finding
 from tallyveil.runtime.atomic import new_folder, sha256, write_json
 from tallyveil.survey.estimator import CANNOT, STATISTICS, possible
 from tallyveil.survey.report import render_report
@@ -35,11 +35,11 @@ def tally(config: Path, reports: Path, run: Path) -> Tally:
     return counted
 
 
-def estimate(run: Path) -> Counter[str]:
-    """Write the estimates, and return how many rows carry each note."""
-    results = estimate_survey(*_counted(run))
+def estimate(run: Path) -> list[Finding]:
+    """Write the estimates, and return the notes on them."""
+    results, notes = estimate_survey(*_counted(run))
     write_estimates(results, run / ESTIMATES)
-    return Counter(found.note for result in results for found in result.estimates.values() if found.note)
+    return notes
 
 
 def validate(run: Path) -> None:
@@ -81,12 +81,16 @@ def publish(run: Path, out: Path) -> None:
     """Publish the estimates. This needs the gate's verdicts, which are written only if it passes."""
     survey, counted = _counted(run)
     checks = _CHECKS.validate_json((run / CHECKS).read_bytes())
-    page = render_report(survey, counted, estimate_survey(survey, counted), checks)
+    results, on_results = estimate_survey(survey, counted)
+    notes = [*counted.notes, *on_results]
+    page = render_report(survey, counted, results, notes, checks)
     with new_folder(out) as folder:
         shutil.copyfile(run / ESTIMATES, folder / ESTIMATES)
         (folder / REPORT).write_text(page, encoding="utf-8")
         files = {name: sha256(folder / name) for name in (ESTIMATES, REPORT)}
-        write_json(folder / MANIFEST, {**_described(survey, counted), "files": files})
+        write_json(
+            folder / MANIFEST, {**_described(survey, counted), "warnings": list(map(str, notes)), "files": files}
+        )
 
 
 def _counted(run: Path) -> tuple[Survey, Tally]:
@@ -107,5 +111,4 @@ def _described(survey: Survey, counted: Tally) -> dict[str, Any]:
         "respondents": counted.respondents,
         "reports": counted.lines - counted.repeats,
         "repeats": counted.repeats,
-        "warnings": counted.warnings,
     }

@@ -2,7 +2,6 @@
 
 import csv
 import errno
-import logging
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from tallyveil.errors import ConfigError
+from tallyveil.findings import Finding, Note, Tell
 from tallyveil.runtime.atomic import sync
 from tallyveil.survey.report_format import FORMAT_VERSION, ID_DIGITS, as_text, csv_fields
 from tallyveil.survey.report_reader import ReportReader
@@ -99,7 +99,9 @@ class ReportStore:
 
 
 @contextmanager
-def open_store(survey: Survey, path: Path, *, scratch: Path) -> Iterator[ReportStore]:
+def open_store(
+    survey: Survey, path: Path, *, scratch: Path, tell: Tell = lambda finding: None
+) -> Iterator[ReportStore]:
     """Start the file, or carry on with one of the same survey. Only one collector can hold it."""
     header = (csv_fields(survey.report_columns) + "\n").encode()
     with ExitStack() as stack:
@@ -117,7 +119,7 @@ def open_store(survey: Survey, path: Path, *, scratch: Path) -> Iterator[ReportS
             store.write(header)
             sync(path.absolute().parent)
         elif start == header:
-            _settle_last_line(survey, path)
+            _settle_last_line(survey, path, tell)
             store = ReportStore(survey, path, descriptor, scratch)
         else:
             raise ConfigError(f"{path} does not have the columns of this survey's reports. Give another --out.")
@@ -143,7 +145,7 @@ def _is_whole(survey: Survey, line: bytes) -> bool:
     return [label for label in map(as_text, survey.groupings[-1].labels) if label.startswith(fields[-1])] == fields[-1:]
 
 
-def _settle_last_line(survey: Survey, path: Path) -> None:
+def _settle_last_line(survey: Survey, path: Path, tell: Tell) -> None:
     """A line that a crash cut short was never acknowledged, so its sender will send it again."""
     with path.open("r+b") as file:
         file.seek(max(path.stat().st_size - LONGEST_LINE, 0))
@@ -156,5 +158,6 @@ def _settle_last_line(survey: Survey, path: Path) -> None:
             with aside.open("ab") as kept:
                 kept.write(unfinished + b"\n")
             file.truncate(file.tell() - len(unfinished))
-            logging.getLogger(__name__).warning("The last line of %s was unfinished. It is now in %s.", path, aside)
+            text = f"The last line of {path} was unfinished. It is now in {aside}."
+            tell(Finding(Note.unfinished_line, text, public=True))
         os.fsync(file.fileno())  # a report that was written but not synced will be acknowledged as a repeat

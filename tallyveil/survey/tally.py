@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 
 from tallyveil import sql
 from tallyveil.errors import UnreadableFile
+from tallyveil.findings import Finding, Note
 from tallyveil.readers import fold
 from tallyveil.runtime.arrays import Ints
-from tallyveil.survey.columns import code_page_warning
+from tallyveil.survey.columns import check_code_page
 from tallyveil.survey.report_reader import ReportReader
 from tallyveil.survey.spec import Survey
 
@@ -29,9 +30,9 @@ BYTES_AT_ONCE = 8_000_000  # smaller piles are counted together
 MEMORY_LIMIT = "400MB"
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # spreads ids that count up, as well as random ones
 POOL = "(small groups)"
-RISKS = {
-    "fingerprint": "nothing shows that they were made with this survey's ranges, epsilons and mechanisms",
-    "report_id": "a report that was sent twice counts twice",
+LACKS = {
+    "fingerprint": (Note.no_fingerprint, "nothing shows that they were made with this survey's ranges and epsilons"),
+    "report_id": (Note.no_report_id, "a report that was sent twice counts twice"),
 }
 
 
@@ -64,7 +65,7 @@ class Tally:
     respondents: int
     lines: int
     repeats: int
-    warnings: tuple[str, ...]
+    notes: tuple[Finding, ...]
 
 
 def tally_reports(survey: Survey, source: Path, *, scratch: Path) -> Tally:
@@ -102,7 +103,6 @@ def tally_reports(survey: Survey, source: Path, *, scratch: Path) -> Tally:
         return Group(grouping, label, tuple(tuple(row[:n].tolist()) for row, n in zip(counts, sizes, strict=True)))
 
     groups, withheld = [group("", "", everyone)], []
-    warnings = [f"The reports have no {name}, so {risk}." for name, risk in RISKS.items() if name in reader.absent]
     for labels, counts in zip(reader.labels, grouped, strict=True):
         name = labels.grouping.name
         named = [group(name, label, counts[number]) for number, label in enumerate(labels.known)]
@@ -117,14 +117,22 @@ def tally_reports(survey: Survey, source: Path, *, scratch: Path) -> Tally:
             groups.append(pool)
         elif pool.people(survey):
             withheld.append(pool)
+    notes = tuple(Finding(kind, text, public=True) for kind, text in _noticed(reader, groups, totals))
+    return Tally(tuple(groups), tuple(withheld), groups[0].people(survey), lines - totals, repeats, notes)
+
+
+def _noticed(reader: ReportReader, groups: list[Group], totals: int) -> Iterator[tuple[Note, str]]:
+    """How the reports were read. They are perturbed already, so all of this is public."""
+    for name, (kind, risk) in LACKS.items():
+        if name in reader.absent:
+            yield kind, f"The reports have no {name}, so {risk}."
     if totals:
-        warnings.append(
-            f"{totals:,} report(s) were left out, as their label names a total and not a respondent. "
-            "If it is a real group, list the labels under [groups]."
-        )
+        text = f"{totals:,} report(s) were left out, as their label names a total and not a respondent."
+        yield Note.totals_left_out, f"{text} If it is a real group, list the labels under [groups]."
     if reader.encoding:
-        warnings.append(code_page_warning("The file of reports", reader.encoding, (each.label for each in groups)))
-    return Tally(tuple(groups), tuple(withheld), groups[0].people(survey), lines - totals, repeats, tuple(warnings))
+        free = [grouping.name for grouping in reader.survey.groupings if not grouping.labels]
+        unlisted = (group.label for group in groups if group.grouping in free)
+        yield Note.code_page, check_code_page("The file of reports", reader.encoding, unlisted)
 
 
 def _total_labels(survey: Survey, reader: ReportReader) -> dict[str, list[int]]:

@@ -85,7 +85,7 @@ def test_texts_left_in_english_are_named(tmp_path):
     config = 'language = "de"\ntexts.send = "Senden"\nquestions.a = { type = "yes_no", epsilon = 1 }'
     (tmp_path / "s.toml").write_text(config)
     said = invoke("form", tmp_path / "s.toml", "--out", tmp_path / "form.html")
-    assert "no texts in de" in said and " decline," in said and " send," not in said
+    assert "(untranslated_texts)" in said and " decline," in said and " send," not in said
 
 
 def test_the_documented_plan_is_what_the_command_prints():

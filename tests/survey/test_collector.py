@@ -10,6 +10,7 @@ import pytest
 from survey.surveys import SMOKES, WEIGHT, collecting, rows_of, survey_of
 
 from tallyveil.errors import ConfigError, UnreadableFile
+from tallyveil.findings import Note
 from tallyveil.runtime.network import listen
 from tallyveil.survey.spec import parse_survey
 from tallyveil.survey.store import CheckedReport, open_store
@@ -113,9 +114,10 @@ def test_a_restart_remembers_ids_and_sets_aside_a_torn_line(tmp_path):
         store.append(report(1) + report(2))
     whole = path.read_bytes()
     path.write_bytes(whole[:-9])
-    with open_store(SURVEY, path, scratch=tmp_path) as store:
+    told = []
+    with open_store(SURVEY, path, scratch=tmp_path, tell=told.append) as store:
         store.append(report(1) + report(2))
-    assert path.read_bytes() == whole
+    assert (path.read_bytes(), [note.kind for note in told]) == (whole, [Note.unfinished_line])
     assert (tmp_path / "reports.csv.unfinished").read_text().startswith("weight,1,0")
 
 

@@ -2,9 +2,10 @@ import math
 
 import numpy as np
 import pytest
+from scipy.stats import multinomial
 from survey.surveys import chances, question_of
 
-from tallyveil.survey.estimator import MISFIT, STATISTICS, estimate
+from tallyveil.survey.estimator import MISFIT, STATISTICS, estimate, unestimated
 from tallyveil.survey.respondent import MECHANISMS
 
 RESPONDENTS = 20_000
@@ -82,7 +83,7 @@ def test_what_is_published_is_clipped_and_what_is_unclipped_is_kept():
         ([7, 7, 7, 8], "fewer than 30", STATISTICS),
         ([0, 0, 400, 300], "same direction", STATISTICS),
         ([8800, 1200, 8790, 1210], "cannot be told from 1", ("mean",)),
-        ([500, 0, 500, 0], "cannot be told from 1", ("mean",)),
+        ([500, 0, 500, 0], MISFIT, STATISTICS),
         ([12, 4, 11, 5], "too few reports for this epsilon", ("mean",)),
     ],
 )
@@ -92,10 +93,18 @@ def test_what_cannot_be_estimated_says_so(counts, reason, statistics):
     assert all(found[name].note.startswith("cannot be estimated") and reason in found[name].note for name in statistics)
 
 
-def test_reports_from_another_epsilon_are_flagged():
+def test_reports_from_another_epsilon_give_no_estimate():
     counts = RESPONDENTS * chances(question_of(epsilon=4), 200)
-    assert estimate(question_of(epsilon=1), counts)["mean"].note == MISFIT
+    assert estimate(question_of(epsilon=1), counts) == unestimated(MISFIT)
     assert estimate(question_of(epsilon=4), counts)["mean"].note == ""
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 1, 3])
+def test_a_small_honest_group_is_all_but_never_a_misfit(epsilon):
+    question = question_of("three_way", epsilon)
+    outcomes = [(a, b, 30 - a - b) for a in range(31) for b in range(31 - a)]
+    misfits = np.array([estimate(question, counts) == unestimated(MISFIT) for counts in outcomes])
+    assert all(multinomial.pmf(outcomes, 30, chances(question, value)) @ misfits < 1e-9 for value in (20, 200, None))
 
 
 def test_an_interval_has_width_though_all_reports_agree():

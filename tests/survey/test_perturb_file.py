@@ -166,7 +166,7 @@ def test_one_question_each_still_sums_over_everyone(tmp_path):
     reports = perturbed(survey, tmp_path, "weight,smokes,sex\n" + "60,no,f\n90,yes,m\n" * 20_000)
     asked = Counter(row["question"] for row in rows_of(reports))
     assert asked.total() == 40_000 and abs(asked["weight"] - 20_000) < 400
-    results = estimate_survey(survey, tally_reports(survey, reports, scratch=tmp_path))
+    results, _ = estimate_survey(survey, tally_reports(survey, reports, scratch=tmp_path))
     sums = {(r.question.name, r.group.label): r.estimates["sum"].published.point for r in results}
     assert [sums["weight", label] for label in ("", "f", "m")] == pytest.approx([3e6, 1.2e6, 1.8e6], rel=0.08)
     assert sums["smokes", ""] == pytest.approx(20_000, rel=0.08)
@@ -177,7 +177,7 @@ def test_real_weights(tmp_path, shared_data):
     perturb_file(
         survey, shared_data / "surveys/youth-risk.csv", tmp_path / "r.csv", scratch=tmp_path, bits=RandomBits(0)
     )
-    (result,) = estimate_survey(survey, tally_reports(survey, tmp_path / "r.csv", scratch=tmp_path))
+    (result,), _ = estimate_survey(survey, tally_reports(survey, tmp_path / "r.csv", scratch=tmp_path))
     assert result.reports == 13_583
     for statistic, truth in {"mean": 67.907, "missing_rate": 1004 / 13_583, "sum": 67.907 * 12_579}.items():
         assert result.estimates[statistic].published.low < truth < result.estimates[statistic].published.high

@@ -4,7 +4,8 @@ import pyreadstat
 import pytest
 from survey.surveys import SMOKES, rows_of, survey_of
 
-from tallyveil.errors import ConfigError
+from tallyveil.errors import ConfigError, UnreadableFile
+from tallyveil.findings import Note
 from tallyveil.readers import read_batches
 from tallyveil.survey.answers import obey_missing, read_answers
 from tallyveil.survey.perturb_file import perturb_file
@@ -14,8 +15,8 @@ from tallyveil.survey.tally import tally_reports
 
 def answers_in(tmp_path, survey, missing, **columns):
     pyreadstat.write_sav(pd.DataFrame(columns), tmp_path / "a.sav", missing_ranges=missing)
-    (batch,), warnings = read_batches(tmp_path / "a.sav", list(columns), scratch=tmp_path, keep_missing=True), []
-    return read_answers(survey, obey_missing(survey, batch, warnings.append))[0], warnings
+    (batch,), notes = read_batches(tmp_path / "a.sav", list(columns), scratch=tmp_path, keep_missing=True), []
+    return read_answers(survey, obey_missing(survey, batch, notes.append))[0], notes
 
 
 def perturbed(tmp_path, survey, answers):
@@ -31,9 +32,10 @@ def test_a_declared_missing_code_is_no_answer(tmp_path):
 
 def test_a_code_that_the_survey_names_keeps_its_meaning(tmp_path):
     survey = parse_survey({"questions": {"smokes": SMOKES | {"no_codes": [2, 8]}}})
-    values, (warning,) = answers_in(tmp_path, survey, {"smokes": [8, 9]}, smokes=[1, 2, 8, 9])
+    values, (note,) = answers_in(tmp_path, survey, {"smokes": [8, 9]}, smokes=[1, 2, 8, 9])
     np.testing.assert_equal(values, [1, 0, 0, np.nan])
-    assert "smokes" in warning and "8" not in warning
+    assert (note.kind, note.public) == (Note.missing_listed, False)
+    assert "smokes" in note.text and "8" not in note.text
 
 
 def test_a_limit_is_never_relaxed(tmp_path):
@@ -41,14 +43,12 @@ def test_a_limit_is_never_relaxed(tmp_path):
     np.testing.assert_equal(values, [np.nan, 80])
 
 
-@pytest.mark.parametrize(
-    ("groups", "labels", "warnings"), [({"town": [1, 9]}, ["1", "9"], 1), (["town"], ["", "1"], 0)]
-)
-def test_declared_missing_labels(tmp_path, groups, labels, warnings):
+@pytest.mark.parametrize(("groups", "labels", "notes"), [({"town": [1, 9]}, ["1", "9"], 1), (["town"], ["", "1"], 0)])
+def test_declared_missing_labels(tmp_path, groups, labels, notes):
     frame = pd.DataFrame({"weight": [70, 80], "town": [1, 9]})
     pyreadstat.write_sav(frame, tmp_path / "a.sav", missing_ranges={"town": [9]})
     found, told = perturbed(tmp_path, survey_of(groups=groups), "a.sav")
-    assert (found, len(told)) == (labels, warnings)
+    assert (found, len(told)) == (labels, notes)
 
 
 def test_a_named_encoding(tmp_path):
@@ -60,15 +60,25 @@ def test_a_named_encoding(tmp_path):
         survey_of(encoding="klingon")
 
 
-def test_an_assumed_encoding_is_announced(tmp_path):
+def test_a_guessed_encoding_never_spells_a_label(tmp_path):
     (tmp_path / "a.csv").write_bytes("weight,town\n70,Besançon\n70,Besançon\n".encode("cp1252"))
-    survey = survey_of(groups=["town"], min_reports=2)
-    _, told = perturbed(tmp_path, survey, "a.csv")
-    (tmp_path / "saved.csv").write_bytes((tmp_path / "r.csv").read_text(encoding="utf-8").encode("cp1252"))
-    for (warning,) in told, tally_reports(survey, tmp_path / "saved.csv", scratch=tmp_path).warnings:
-        assert all(part in warning for part in ("Windows-1252", "Besançon", "`encoding`"))
-    (warning,) = tally_reports(survey_of(groups=["town"]), tmp_path / "saved.csv", scratch=tmp_path).warnings
-    assert "Besançon" not in warning  # too small a group to be named
+    unlisted, listed = survey_of(groups=["town"], min_reports=2), survey_of(groups={"town": ["Besançon"]})
+    with pytest.raises(UnreadableFile, match='encoding = "Windows-1252"'):
+        perturbed(tmp_path, unlisted, "a.csv")
+    assert not (tmp_path / "r.csv").exists()
+    _, (note,) = perturbed(tmp_path, listed, "a.csv")
+    assert (note.kind, note.public) == (Note.code_page, False)
+
+    saved = tmp_path / "saved.csv"
+    saved.write_bytes((tmp_path / "r.csv").read_text(encoding="utf-8").encode("cp1252"))
+    with pytest.raises(UnreadableFile, match="encoding"):
+        tally_reports(unlisted, saved, scratch=tmp_path)
+    for survey, kinds in (
+        (listed, [Note.code_page]),
+        (survey_of(groups=["town"]), [Note.code_page]),  # too small a group to be named
+        (survey_of(groups=["town"], min_reports=2, encoding="Windows-1252"), []),
+    ):
+        assert [note.kind for note in tally_reports(survey, saved, scratch=tmp_path).notes] == kinds
 
 
 def test_a_configuration_in_utf16(tmp_path):

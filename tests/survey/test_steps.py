@@ -11,6 +11,7 @@ from survey.surveys import rows_of
 from tallyveil.errors import GateFailed
 from tallyveil.runtime.atomic import sha256
 from tallyveil.survey import steps
+from tallyveil.survey.estimator import MISFIT
 
 CONFIG = """
 title = "<script>alert(1)</script>"
@@ -26,6 +27,7 @@ mechanism = "harmony"
 """
 ODD = "=<img src=x>$\\frac{,"
 COUNTS = {"": (700, 300, 880, 220), ODD: (20, 10, 0, 0), "Ada's farm": (0, 0, 1, 0), "東京": (880, 120, 880, 120)}
+COUNTS["Eager"] = (220, 280, 220, 280)  # a missing rate well below 0, though within chance
 
 
 @pytest.fixture
@@ -49,37 +51,41 @@ def test_the_published_folder(run, tmp_path):
     steps.publish(run, tmp_path / "out")
     rows = rows_of(tmp_path / "out/estimates.csv")
     weight = {(row["group"], row["statistic"]): row for row in rows if row["question"] == "weight" and row["grouping"]}
-    assert len(rows) == 2 * 4 * 3
+    assert len(rows) == 2 * 5 * 3
     assert float(weight["", "missing_rate"]["estimate"]) == pytest.approx(0.6565, abs=1e-4)
     for key in [("'" + ODD, "sum"), ("東京", "mean")]:
         assert weight[key]["estimate"] == weight[key]["unclipped"] == ""
         assert weight[key]["note"].startswith("cannot be estimated")
 
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
-    assert page.count("<svg") == 3
+    assert page.count("<svg") == 2
     assert "Ada" not in page + (tmp_path / "out/estimates.csv").read_text(encoding="utf-8")
     assert not re.search(r"<script|<img|https?:", page)
     for words in (
         "65.7%",
         "100.0%\N{DAGGER}",
-        "from 4,131 respondents",
+        "from 5,131 respondents",
         "whole interval clipped",
         "cannot be told from 1",
-        "no fingerprint",
-        "do not fit the mechanism",
+        "(no_fingerprint)",
+        "(reports_misfit)",
         "&lt;img src=x",
     ):
         assert words in page
     manifest = json.loads((tmp_path / "out/manifest.json").read_text())
     assert (manifest["total_epsilon"], manifest["reports"]) == (3, 2 * sum(map(sum, COUNTS.values())))
+    names = [re.match(r"Note \((\w+)\)", note)[1] for note in manifest["warnings"]]
+    assert set(names) == {"no_fingerprint", "no_report_id", "reports_misfit", "not_estimated"}
+    assert {(row["estimate"], MISFIT in row["note"]) for row in rows if row["question"] == "smokes"} == {("", True)}
     assert manifest["files"]["estimates.csv"] == sha256(tmp_path / "out/estimates.csv")
 
 
-def test_the_report_fits_a_phone_and_names_each_group_whole(browser, run, tmp_path):
+def test_the_report_fits_a_phone_with_each_name_and_figure_whole(browser, run, tmp_path):
     labels = [f"The northern district of the old county of Farfield, {part}" for part in ("east", "west")]
     text = (tmp_path / "reports.csv").read_text(encoding="utf-8")
     text = text.replace(",東京\n", f',"{labels[0]}"\n').replace(",\n", f',"{labels[1]}"\n')
     (tmp_path / "reports.csv").write_text(text, encoding="utf-8")
+    (tmp_path / "survey.toml").write_text(CONFIG.replace("[20, 200]", "[-2e12, 2e11]"))
     steps.tally(tmp_path / "survey.toml", tmp_path / "reports.csv", run)
     steps.estimate(run)
     steps.validate(run)
@@ -90,6 +96,15 @@ def test_the_report_fits_a_phone_and_names_each_group_whole(browser, run, tmp_pa
     texts = page.locator("svg").first.locator("text")
     assert all(label in " ".join(texts.all_text_contents()) for label in labels)
     assert min(texts.evaluate_all("texts => texts.map(text => text.getBoundingClientRect().height)")) >= 10
+    lines_of_figures = r"""cells => cells
+        .flatMap(cell => [cell.firstChild, cell.lastChild.firstChild ?? cell.firstChild])
+        .flatMap(text => [...text.data.matchAll(/\S*\d\S*/g)].map(found => {
+            const range = new Range();
+            range.setStart(text, found.index);
+            range.setEnd(text, found.index + found[0].length);
+            return range.getClientRects().length;
+        }))"""
+    assert set(page.locator("td.number").evaluate_all(lines_of_figures)) == {1}
     results = Axe().run(page)
     assert results.violations_count == 0, results.generate_report()
 

@@ -5,6 +5,7 @@ import pytest
 from survey.surveys import survey_of
 
 from tallyveil.errors import UnreadableFile
+from tallyveil.findings import Note
 from tallyveil.survey import report_reader, tally
 from tallyveil.survey.tally import tally_reports
 
@@ -31,7 +32,7 @@ def test_counts_match_a_plain_count_across_piles_and_batches(tmp_path, monkeypat
     text = "".join(line(i, s=reports[i][0], b=reports[i][1], region=reports[i][2]) for i in sent)
     found = tallied(tmp_path, HEADER + text)
     plain = Counter(reports[i] for i in set(sent))
-    assert (found.lines, found.repeats, found.warnings) == (2500, 2500 - len(set(sent)), ())
+    assert (found.lines, found.repeats, found.notes) == (2500, 2500 - len(set(sent)), ())
     assert [group.label for group in found.groups] == ["", "North", "South", "'=Empty"]
     for group in found.groups:
         labels = [group.label] if group.grouping else ["North", "South"]
@@ -64,10 +65,10 @@ def test_a_malformed_report_is_refused_with_its_line(tmp_path, fields, words):
     assert "72.5" not in str(refusal.value)
 
 
-def test_another_clients_three_columns_are_read_with_a_warning(tmp_path):
+def test_another_clients_three_columns_are_read_with_notes(tmp_path):
     found = tallied(tmp_path, "Question;S;B\nweight;1;0\nWeight;1;0\nweight;0,0;1.00E+00\n", survey_of())
     assert found.groups[0].counts == ((0, 1, 2, 0),)
-    assert "no fingerprint" in found.warnings[0]
+    assert [note.kind for note in found.notes] == [Note.no_fingerprint, Note.no_report_id]
 
 
 def test_a_file_of_no_reports_is_an_empty_tally(tmp_path):
@@ -112,7 +113,10 @@ def test_labels_that_are_not_listed(tmp_path, labels, rows):
     survey = survey_of(groups=["region"], min_reports=3)
     found = tallied(tmp_path, HEADER + "".join(line(n, region=label) for n, label in enumerate(labels)), survey)
     assert {group.label: group.people(survey) for group in found.groups} == rows
-    assert (found.lines, bool(found.warnings)) == (rows[""], "Total" in labels)
+    assert (found.lines, [note.kind for note in found.notes]) == (
+        rows[""],
+        [Note.totals_left_out] * ("Total" in labels),
+    )
 
 
 def test_a_grouping_of_individuals_is_refused(tmp_path):
