@@ -7,23 +7,9 @@ from tallyveil.errors import ConfigError
 from tallyveil.runtime.network import is_loopback
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.service.address import running_server
+from tallyveil.service.password import CLIENT_VARIABLE, PASSWORD_VARIABLE, given_password, workspace_password
 
-PASSWORD_VARIABLE = "TALLYVEIL_PASSWORD"
-CLIENT_VARIABLE = "PREFECT_API_AUTH_STRING"
-LOG_IN = "In the log-in box, type the password alone, with no user name."
 STARTUP_SECONDS = 300
-
-
-def given_password() -> str | None:
-    names = (PASSWORD_VARIABLE, CLIENT_VARIABLE, "PREFECT_SERVER_API_AUTH_STRING")
-    given = {name: password for name in names if (password := os.environ.get(name))}
-    for name, password in given.items():
-        if not (password.isascii() and password.isprintable() and password.strip()):
-            raise ConfigError(
-                f"Prefect cannot take the password in {name}. Use only the letters A to Z in either case, digits, "
-                f"spaces and the punctuation of ASCII, and not spaces alone. {LOG_IN}"
-            )
-    return next(iter(given.values()), None)
 
 
 def existing_api(workspace: Workspace) -> str | None:
@@ -34,12 +20,20 @@ def existing_api(workspace: Workspace) -> str | None:
     return url and f"{url}/api"
 
 
-def use_api(url: str, password: str | None) -> None:
-    """A server that the user names may have a password of its own. Any other has `password`."""
-    if password and not (os.environ.get("PREFECT_API_URL") and os.environ.get(CLIENT_VARIABLE)):
+def join(url: str, workspace: Workspace) -> None:
+    """Use a server that is running. Only the workspace's own is ever sent the workspace's password."""
+    ours, password = _is_served_by(workspace, url), given_password()
+    if os.environ.get("PREFECT_API_URL"):  # a server that the user names may have a password of its own
+        password = os.environ.get(CLIENT_VARIABLE) or password
+    use_api(url, password or (workspace_password(workspace) if ours else None), ours)
+
+
+def use_api(url: str, password: str | None, ours: bool = True) -> None:
+    """Requests to a server of `ours`, or on loopback, go past any proxy, which would see the password."""
+    if password:
         os.environ[CLIENT_VARIABLE] = password
     os.environ["PREFECT_API_URL"] = url
-    if is_loopback(host := urlsplit(url).hostname or ""):
+    if is_loopback(host := urlsplit(url).hostname or "") or ours:
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), f"{direct},{host}" if direct else host))
 
@@ -49,21 +43,28 @@ def require_answer(just_started: bool) -> None:
     import httpx
     from prefect.client.orchestration import get_client
 
-    url = os.environ["PREFECT_API_URL"]
+    url, workspace = os.environ["PREFECT_API_URL"], Workspace.open()
     try:
         with get_client({"timeout": STARTUP_SECONDS}, sync_client=True) as client:
             client.hello()
     except (httpx.HTTPError, httpx.InvalidURL, RuntimeError) as error:
         cause = error.__cause__ if isinstance(error, RuntimeError) else error
         if isinstance(cause, httpx.HTTPStatusError) and cause.response.status_code == 401:
-            apart = os.environ.get(CLIENT_VARIABLE) != os.environ.get(PASSWORD_VARIABLE)
-            advice = f"Set {CLIENT_VARIABLE if apart else PASSWORD_VARIABLE} to that server's."
+            if _is_served_by(workspace, url):
+                advice = f"Set {PASSWORD_VARIABLE} as it was for `tallyveil serve`, or unset it if that had none."
+            else:
+                advice = f"Set {CLIENT_VARIABLE} to that server's."
             raise ConfigError(f"The Prefect server at {url} refused the password. {advice}") from None
         if just_started:
             raise ConfigError(
                 f"Prefect's server did not start. If its database is damaged, move {os.environ['PREFECT_HOME']} "
                 "aside: it holds the history of runs, and nothing that a release or the ledger needs."
             ) from None
-        ours = url == f"{running_server(Workspace.open())}/api"
+        ours = _is_served_by(workspace, url)
         advice = "Restart this workspace's `tallyveil serve`" if ours else "Start it, or unset PREFECT_API_URL"
         raise ConfigError(f"No Prefect server answers at {url}. {advice}.") from None
+
+
+def _is_served_by(workspace: Workspace, url: str) -> bool:
+    """Whether this is the very address that the workspace's service holds. Another name could lead elsewhere."""
+    return url.rstrip("/") == f"{running_server(workspace)}/api"

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from uuid import UUID
 
-from tallyveil.cli.connection import existing_api, given_password, require_answer, use_api
+from tallyveil.cli.connection import existing_api, join, require_answer, use_api
 from tallyveil.cli.server import Role, web_server
 from tallyveil.cli.terminal import display, say, tell
 from tallyveil.runtime.network import LOOPBACK, listen, url_of
@@ -43,7 +43,7 @@ def prefect_session(verbose: bool = False, wait: bool = True) -> Iterator[Sessio
         if api is None:
             _embed()
         elif not embedded:
-            use_api(api, given_password())
+            join(api, workspace)
         from prefect.context import SettingsContext, get_settings_context
         from prefect.settings import Settings
 

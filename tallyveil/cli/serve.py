@@ -22,37 +22,38 @@ def serve(
         int | None, typer.Option(min=0, max=65535, metavar="N", help=f"Default: {PORT}. 0 takes any free port.")
     ] = None,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a password in TALLYVEIL_PASSWORD.")
+        str, typer.Option(metavar="ADDRESS", help="It speaks plain HTTP, so put TLS before any but loopback.")
     ] = LOOPBACK,
 ) -> None:
-    """Run Prefect's UI, with deployments to release, follow a schedule, verify and evaluate."""
-    from tallyveil.cli.connection import PASSWORD_VARIABLE, given_password
+    """Run Prefect's UI, with deployments to release, follow a schedule, verify and evaluate.
 
-    password = given_password()
-    if not password and not is_loopback(host):
-        raise ConfigError(f"Other machines can reach {host}, so it needs a password. Set {PASSWORD_VARIABLE}.")
+    Its password is TALLYVEIL_PASSWORD, or else the one in the workspace's file `password`.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        _serve(config.absolute(), host, port, password)
+        _serve(config.absolute(), host, port)
     typer.echo("Stopped.")
 
 
-def _serve(config: Path, host: str, port: int | None, password: str | None) -> None:
+def _serve(config: Path, host: str, port: int | None) -> None:
     import asyncio
 
     import filelock
 
-    from tallyveil.cli.connection import LOG_IN, existing_api, require_answer, use_api
+    from tallyveil.cli.connection import existing_api, join, require_answer, use_api
     from tallyveil.cli.server import Role, web_server
     from tallyveil.cli.terminal import say
     from tallyveil.runtime.prefect_settings import configure_prefect
     from tallyveil.runtime.workspace import Workspace
     from tallyveil.service import address, reports
+    from tallyveil.service.password import LOG_IN, given_password, password_file, workspace_password
     from tallyveil.service.settings import CONFIG_VARIABLE, Service, SurveyService
     from tallyveil.survey.spec import is_survey
 
     service = SurveyService.load(config) if is_survey(config) else Service.load(config)
     workspace = Workspace.open()
+    given = given_password()
+    password = given or workspace_password(workspace)
     configure_prefect(workspace)
     os.environ[CONFIG_VARIABLE] = str(config)
     api = existing_api(workspace)
@@ -67,10 +68,11 @@ def _serve(config: Path, host: str, port: int | None, password: str | None) -> N
         public = url_of(socket.gethostname(), port) if host in EVERY_ADDRESS else local
         if api:
             os.environ.setdefault(reports.URL_VARIABLE, public)
+            join(api, workspace)
         else:
             stack.enter_context(address.announced(workspace, local))
+            use_api(f"{local}/api", password)
         say(f"Joining Prefect at {api}" if api else "Starting Prefect...")
-        use_api(api or f"{local}/api", password)
         server = stack.enter_context(web_server(listener, Role.REPORTS if api else Role.STANDING, password))
         from tallyveil.flows.deployments import deployments_for
         from tallyveil.flows.runner import run_deployments
@@ -78,5 +80,11 @@ def _serve(config: Path, host: str, port: int | None, password: str | None) -> N
         deployments = deployments_for(service)
         require_answer(just_started=not api)
         where = f"Reports are served at {public}" if api else f"The UI is at {public}/v2/deployments"
-        ready = f"Ready. {where} (stop with Ctrl-C)" + (f"\n{LOG_IN}" if password and not api else "")
-        asyncio.run(run_deployments(service.name, deployments, server.is_alive, say, ready))
+        ready = [f"Ready. {where} (stop with Ctrl-C)"]
+        if not given:
+            ready.append(f"The password is in the file {password_file(workspace)}")
+        if not api:
+            ready.append(LOG_IN)
+        if not is_loopback(host):
+            ready.append("Other machines can reach this address, and HTTP does not hide the password. Add TLS.")
+        asyncio.run(run_deployments(service.name, deployments, server.is_alive, say, "\n".join(ready)))

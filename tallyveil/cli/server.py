@@ -39,9 +39,7 @@ class Role(Enum):
 
 
 @contextmanager
-def web_server(
-    listener: socket.socket, role: Role, password: str | None
-) -> Iterator[multiprocessing.process.BaseProcess]:
+def web_server(listener: socket.socket, role: Role, password: str) -> Iterator[multiprocessing.process.BaseProcess]:
     """Start the server on `listener`, without waiting for it: requests queue in the socket until it is ready."""
     context = multiprocessing.get_context("spawn")
     lifeline, held = context.Pipe(duplex=False)
@@ -55,7 +53,7 @@ def web_server(
         process.join()
 
 
-def _serve(listener: socket.socket, lifeline: Connection, role: Role, password: str | None) -> None:
+def _serve(listener: socket.socket, lifeline: Connection, role: Role, password: str) -> None:
     # Ctrl-C reaches the whole process group, and the command needs its server to record how runs ended.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -97,13 +95,12 @@ def _is_cut(lifeline: Connection, seconds: float) -> bool:
         return True
 
 
-def _inner(role: Role, password: str | None) -> "ASGIApp":
+def _inner(role: Role, password: str) -> "ASGIApp":
     if role is Role.REPORTS:
         from starlette.routing import Router
 
         return Router()
-    if password:
-        os.environ["PREFECT_SERVER_API_AUTH_STRING"] = password
+    os.environ["PREFECT_SERVER_API_AUTH_STRING"] = password
     if role is Role.EMBEDDED:
         os.environ.update(ONE_COMMAND | os.environ)
     from prefect.server.api.server import create_app

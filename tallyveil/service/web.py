@@ -3,14 +3,11 @@
 import base64
 import hmac
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.responses import FileResponse, PlainTextResponse, Response
+from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
-from starlette.websockets import WebSocketClose
 
-from tallyveil.runtime.network import is_loopback
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.service.reports import ROUTE, shared
 
@@ -25,42 +22,29 @@ class Front:
 
     inner: ASGIApp
     workspace: Workspace
-    password: str | None
+    password: str
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._handler(scope)(scope, receive, send)
 
     def _handler(self, scope: Scope) -> ASGIApp:
-        if scope["type"] == "lifespan":
+        if scope["type"] != "http":
             return self.inner
-        headers, path = Headers(scope=scope), scope["path"]
-        if not self.password and not _from_this_machine(headers):
-            refusal = "With no password, the service answers only its own pages, at a loopback address."
-            return PlainTextResponse(refusal, 403) if scope["type"] == "http" else WebSocketClose()
-        if scope["type"] == "http" and path.startswith(f"{ROUTE}/"):
-            return self._report(path.removeprefix(f"{ROUTE}/"), headers)
-        if scope["type"] == "http" and path.startswith("/api/collections/views/"):
+        path, authorization = scope["path"], Headers(scope=scope).get("authorization", "")
+        if path.startswith(f"{ROUTE}/"):
+            return self._report(path.removeprefix(f"{ROUTE}/"), authorization)
+        if path.startswith("/api/") and authorization and not _knows(self.password, authorization):
+            return JSONResponse({"exception_message": "Unauthorized"}, 401)  # Prefect crashes on one beyond ASCII
+        if path.startswith("/api/collections/views/"):
             return PlainTextResponse(NOT_FOUND, 404)  # Prefect would fetch these from GitHub
         return self.inner
 
-    def _report(self, name: str, headers: Headers) -> Response:
-        if self.password and not _knows(self.password, headers.get("authorization", "")):
+    def _report(self, name: str, authorization: str) -> Response:
+        if not _knows(self.password, authorization):
             challenge = {"WWW-Authenticate": 'Basic realm="Tallyveil", charset="UTF-8"'}
             return PlainTextResponse("Give the service's password, with any user name.", 401, challenge)
         path = shared(self.workspace, name)
         return FileResponse(path, headers=REPORT_HEADERS) if path else PlainTextResponse(NOT_FOUND, 404)
-
-
-def _from_this_machine(headers: Headers) -> bool:
-    """Whether the request's Host is loopback, and its Origin, if any, is that host.
-
-    Any web site can make the operator's browser send requests to loopback, under its own name or origin.
-    """
-    host, origin = headers.get("host", ""), headers.get("origin")
-    try:
-        return is_loopback(urlsplit(f"//{host}").hostname or "") and (not origin or urlsplit(origin).netloc == host)
-    except ValueError:
-        return False
 
 
 def _knows(password: str, authorization: str) -> bool:

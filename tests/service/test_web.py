@@ -6,50 +6,39 @@ import subprocess
 
 import psutil
 import pytest
-from service.office import COMMAND, PASSWORD, ended, logged_in, until
+from service.office import COMMAND, ended, logged_in, until
 from service.series import deliver, write_register
 from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 from starlette.testclient import TestClient
 
-from tallyveil.cli.connection import use_api
+from tallyveil.cli.connection import join
 from tallyveil.cli.serve import serve
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.workspace import Workspace
+from tallyveil.service.address import announced
+from tallyveil.service.password import password_file, workspace_password
 from tallyveil.service.reports import share
 from tallyveil.service.retrying import Retrying
 from tallyveil.service.web import Front
 
+PASSWORD = "correct horse"
 
-def client(password=None):
+
+def client():
     """In this process: no socket is opened."""
-    return TestClient(Front(PlainTextResponse("Prefect"), Workspace.open(), password), "http://127.0.0.1:4200")
+    return TestClient(Front(PlainTextResponse("Prefect"), Workspace.open(), PASSWORD), "http://127.0.0.1:4200")
 
 
 def test_only_shared_reports_are_served_and_only_with_the_password(tmp_path, home):
     (tmp_path / "report.html").write_text("public")
-    link, guarded = share(Workspace.open(), tmp_path / "report.html"), client(PASSWORD)
+    link, guarded = share(Workspace.open(), tmp_path / "report.html"), client()
     (home / "secret.html").write_text("confidential")
     assert guarded.get(link).status_code == guarded.get(link, headers=logged_in("wrong")).status_code == 401
     for given in (PASSWORD, f"anyone:{PASSWORD}"):
         assert guarded.get(link, headers=logged_in(given)).text == "public"
-    assert client().get("/reports/..%2Fsecret.html").status_code == 404
-
-
-@pytest.mark.parametrize(
-    ("headers", "status"),
-    [
-        ({"Origin": "http://127.0.0.1:4200"}, 200),
-        ({"Host": "localhost:9000"}, 200),
-        ({"Host": "[::1]:4200"}, 200),
-        ({"Host": "site.example"}, 403),
-        ({"Origin": "http://site.example"}, 403),
-        ({"Origin": "null"}, 403),
-    ],
-)
-def test_with_no_password_only_the_services_own_pages_are_answered(headers, status):
-    assert client().post("/api/deployments/", headers=headers).status_code == status
+    assert guarded.get("/reports/..%2Fsecret.html", headers=logged_in(PASSWORD)).status_code == 404
 
 
 def test_prefect_is_not_asked_for_what_it_would_download():
@@ -66,12 +55,15 @@ def test_a_form_that_meets_a_busy_database_is_sent_again():
     assert (answer.status_code, answer.text) == (201, "form")
 
 
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "office.example"])
-def test_an_address_that_others_can_reach_needs_a_password(tmp_path, monkeypatch, host):
-    monkeypatch.delenv("TALLYVEIL_PASSWORD", raising=False)
-    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it would have listened"))
-    with pytest.raises(ConfigError, match="needs a password"):
-        serve(write_register(tmp_path), 0, host)
+def test_each_workspace_has_a_lasting_password_that_only_its_owner_can_read(tmp_path):
+    workspace = Workspace.open()
+    password, path = workspace_password(workspace), password_file(workspace)
+    assert len(password) >= 32 and password != workspace_password(Workspace.open(tmp_path / "another"))
+    path.chmod(0o644)
+    assert workspace_password(workspace) == password and path.stat().st_mode & 0o777 == 0o600
+    path.write_text("\n")
+    with pytest.raises(ConfigError):
+        workspace_password(workspace)
 
 
 @pytest.mark.parametrize("password", ["blåbær", "two\nlines", "  "])
@@ -85,11 +77,27 @@ def test_a_password_that_prefect_cannot_take_is_refused_at_the_start(tmp_path, m
     assert password not in str(refusal.value)
 
 
-@pytest.mark.parametrize(("named", "sent"), [({}, PASSWORD), ({"PREFECT_API_URL": "http://127.0.0.1/api"}, "theirs")])
-def test_only_an_outside_server_is_sent_a_password_of_its_own(monkeypatch, named, sent):
-    monkeypatch.setattr(os, "environ", named | {"PREFECT_API_AUTH_STRING": "theirs"})
-    use_api("http://127.0.0.1/api", PASSWORD)
-    assert os.environ["PREFECT_API_AUTH_STRING"] == sent
+OURS, OUTSIDE = "http://127.0.0.1:4200/api", "http://127.0.0.1:4300/api"
+
+
+@pytest.mark.parametrize(
+    ("environment", "sent"),
+    [
+        ({}, "generated"),
+        ({"PREFECT_API_URL": OURS + "/"}, "generated"),
+        ({"TALLYVEIL_PASSWORD": "given", "PREFECT_API_AUTH_STRING": "theirs"}, "given"),
+        ({"PREFECT_API_URL": OUTSIDE}, None),
+        ({"PREFECT_API_URL": OUTSIDE, "TALLYVEIL_PASSWORD": "given"}, "given"),
+        ({"PREFECT_API_URL": OUTSIDE, "TALLYVEIL_PASSWORD": "given", "PREFECT_API_AUTH_STRING": "theirs"}, "theirs"),
+    ],
+)
+def test_which_password_a_server_is_sent(monkeypatch, environment, sent):
+    workspace = Workspace.open()
+    password_file(workspace).write_text("generated\n")
+    monkeypatch.setattr(os, "environ", dict(environment))
+    with announced(workspace, OURS.removesuffix("/api")):
+        join(environment.get("PREFECT_API_URL", OURS), workspace)
+    assert os.environ.get("PREFECT_API_AUTH_STRING") == sent
 
 
 def test_the_embedded_server_ends_with_a_release_that_is_killed(tmp_path, home, migrate):
