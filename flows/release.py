@@ -61,7 +61,7 @@ class _Tasks:
             self.workers.spare()
 
     def measure(self) -> None:
-        self.oversight.before_charge()
+        self.oversight.before_charge(self.run)
         charge(self.run, self.workers)
         for level in self.run.config.specification.hierarchy.names:
             measure(self.run, level, self.workers)

@@ -16,7 +16,7 @@ from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
-from prefect.states import Crashed
+from prefect.states import AwaitingRetry, Crashed
 from prefect.types.entrypoint import EntrypointType
 
 from tallyveil.errors import TallyveilError
@@ -97,17 +97,21 @@ def _private_runner(name: str) -> Runner:
 
 
 async def _take_up(client: PrefectClient, deployment: UUID, say: Say) -> None:
-    """Run again whatever was killed. It resumes from the workspace, so nothing is charged or drawn twice."""
+    """Retry whatever was killed. It resumes from the workspace, so nothing is charged or drawn twice."""
     for run in await _runs(client, {"deployment_id": {"any_": [deployment]}}, UNDER_WAY):
         await _mark_crashed(client, run)
         if run.state_type is not StateType.CANCELLING:
-            await client.create_flow_run_from_deployment(deployment, parameters=run.parameters)
+            await client.set_flow_run_state(run.id, AwaitingRetry(message=KILLED), force=True)
             say(f'Taking up "{run.name}", which was interrupted.')
 
 
 async def _drop_missed_ticks(client: PrefectClient, deployment: UUID) -> None:
     """Delete all overdue scheduled runs but one, which is enough, since a tick releases every new period."""
-    late = {"deployment_id": {"any_": [deployment]}, "expected_start_time": {"before_": datetime.now(UTC)}}
+    late: dict[str, Any] = {
+        "deployment_id": {"any_": [deployment]},
+        "expected_start_time": {"before_": datetime.now(UTC)},
+    }
+    late["start_time"] = {"is_null_": True}  # one that awaits a retry has a history to keep
     while surplus := (await _runs(client, late, [StateType.SCHEDULED]))[1:]:
         for run in surplus:
             with suppress(ObjectNotFound):

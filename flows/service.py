@@ -27,6 +27,7 @@ from tallyveil.service.folders import LATEST, new_in, point_latest
 from tallyveil.service.series import Series
 from tallyveil.service.settings import CONFIG_VARIABLE, Service, SurveyService
 from tallyveil.service.tick import Tick
+from tallyveil.tasks.attempt import Attempt
 from tallyveil.tasks.oversight import ServiceOversight
 from tallyveil.tasks.published import compare
 from tallyveil.tasks.published import verify as verify_task
@@ -39,7 +40,7 @@ UNDER_WAY = "Another release is under way, or waits for review as a paused run."
 
 def _release_name() -> str:
     given = flow_run.parameters
-    return f"release {given.get('folder') or given.get('period') or _stamp()}"
+    return f"release {given.get('folder') or given.get('period') or _stamp(flow_run.scheduled_start_time)}"
 
 
 def _plainly(function: Callable[Form, State[Any]]) -> Callable[Form, State[Any]]:
@@ -59,12 +60,27 @@ def _plainly(function: Callable[Form, State[Any]]) -> Callable[Form, State[Any]]
     return run
 
 
+def _once(function: Callable[Form, State[Any]]) -> Callable[Form, State[Any]]:
+    """Leave a run that has done its work as it was, however often it is retried."""
+
+    @wraps(function)
+    def run(*args: Form.args, **kwargs: Form.kwargs) -> State[Any]:
+        if (verdict := Attempt.current().finished()) is None:
+            return function(*args, **kwargs)
+        say("This run has done its work already, so nothing was changed or spent. To publish again, start a new run.")
+        return Completed(message=verdict)
+
+    return run
+
+
 @flow(name="release", flow_run_name=_release_name, persist_result=False)
 @_plainly
+@_once
 def release(period: str = "", folder: str = "", estimator: str = "", replicates: int | None = None) -> State[Any]:
     """Release one period, or a configuration that has no periods."""
     with _served(Service.load) as service:
-        series, config = Series(service), service.config(period)
+        series, config, attempt = Series(service), service.config(period), Attempt.current()
+        attempt.require_same_release(config)
         series.require_known(config)
         options = replace(service.options, estimator=estimator or service.options.estimator)
         if replicates is not None:
@@ -72,7 +88,7 @@ def release(period: str = "", folder: str = "", estimator: str = "", replicates:
         with _turn(series):
             series.catch_up()
             out = new_in(service.releases, folder or period or _stamp())
-            oversight = ServiceOversight(series, config, out)
+            oversight = ServiceOversight(series, config, out, attempt)
             release_steps(config, out, options, oversight, processes=config.document.service.workers)
             try:
                 series.catch_up(out)
@@ -83,6 +99,7 @@ def release(period: str = "", folder: str = "", estimator: str = "", replicates:
 
 @flow(name="scheduled-release", flow_run_name="look for new periods", persist_result=False)
 @_plainly
+@_once
 def scheduled_release() -> State[Any]:
     """Release each new period, in order. A period that is not ready, or fails, holds back the later ones."""
     with _served(Service.load) as service:
@@ -130,9 +147,11 @@ def evaluate(release: str = LATEST) -> State[Any]:
 
 @flow(name="survey", flow_run_name="estimate the survey", persist_result=False)
 @_plainly
+@_once
 def survey(folder: str = "") -> State[Any]:
     with _served(SurveyService.load) as service:
         out = new_in(service.releases, folder or _stamp())
+        Attempt.publishing(out)
         survey_flow.fn(service.path, service.reports, out)
         point_latest(out)
         return Completed(message=f"Published {out}")
@@ -183,5 +202,5 @@ def _turn(series: Series) -> AbstractContextManager[object]:
         return series.lock.acquire(poll_interval=1)
 
 
-def _stamp() -> str:
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}"
+def _stamp(moment: datetime | None = None) -> str:
+    return f"{moment or datetime.now(UTC):%Y%m%d-%H%M%S}"

@@ -17,6 +17,8 @@ from tallyveil.service.series import Event, Series
 from tallyveil.spec.config import Config
 from tallyveil.steps.candidate import Candidate
 from tallyveil.steps.review import record_approval
+from tallyveil.steps.run import Run
+from tallyveil.tasks.attempt import Attempt
 from tallyveil.tasks.step import say
 from tallyveil.tasks.waiting import answer_to, require_wanted, shown_in_parent
 
@@ -55,7 +57,7 @@ class Oversight:
 
     previous: Path | None = None
 
-    def before_charge(self) -> None:
+    def before_charge(self, run: Run) -> None:
         """Raise to spend nothing."""
 
     def before_publish(self, candidate: Candidate) -> None:
@@ -63,21 +65,26 @@ class Oversight:
 
 
 class ServiceOversight(Oversight):
-    def __init__(self, series: Series, config: Config, out: Path) -> None:
-        self.series, self.config, self.out = series, config, out
+    def __init__(self, series: Series, config: Config, out: Path, attempt: Attempt) -> None:
+        self.series, self.config, self.out, self.attempt = series, config, out, attempt
         self.previous = series.newest(before=config.period)
         self._files = snapshot(config)
 
-    def before_charge(self) -> None:
+    def before_charge(self, run: Run) -> None:
         require_wanted()
         if snapshot(self.config) != self._files:
             raise ConfigError("The input changed while it was read, so nothing was spent. Run again once it is whole.")
+        if not run.ledger.is_charged(run.charge.key):
+            self.attempt.require_charge_asked_for(self.series, self.config)
 
     def before_publish(self, candidate: Candidate) -> None:
         require_wanted()
+        if self.config.document.service.approval:
+            self._review(candidate)
+        self.attempt.publishing(self.out)
+
+    def _review(self, candidate: Candidate) -> None:
         keys = self.config.document.service
-        if not keys.approval:
-            return
         seen = sha256(candidate.release.path / MANIFEST)
         review = ask_for_review(seen, share(candidate.workspace, candidate.release.path / REPORT), keys.review_days)
         reviewer = review.reviewer.strip()

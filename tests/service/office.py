@@ -17,7 +17,6 @@ import psutil
 from tallyveil.privacy.ledger import Ledger
 
 COMMAND = [sys.executable, "-m", "tallyveil"]
-PASSWORD = "correct horse"
 PATIENCE = 400
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 # Making a client takes longer than a request. It keeps no connection, as a test may restart the server.
@@ -67,8 +66,13 @@ class Office:
         self.config, self.home, self.name, self.process = config, home, name, None
         self.log = config.with_suffix(".log")
         self.environment = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")}
-        self.environment |= {"TALLYVEIL_HOME": str(home), "TALLYVEIL_PASSWORD": PASSWORD}
-        self.environment["PREFECT_RUNNER_POLL_FREQUENCY"] = "1"
+        self.environment |= {"TALLYVEIL_HOME": str(home), "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+        self.environment.pop("TALLYVEIL_PASSWORD", None)
+
+    @property
+    def password(self):
+        """That of Prefect's server."""
+        return self.environment.get("PREFECT_API_AUTH_STRING") or (self.home / "password").read_text().strip()
 
     def start(self, api=None):
         """`api` is the address of a Prefect server that the service is expected to join."""
@@ -104,7 +108,7 @@ class Office:
         )
 
     def send(self, path, body=None, method="POST"):
-        return CLIENT.request(method, f"{self.api}/{path}", json=body, headers=logged_in(PASSWORD))
+        return CLIENT.request(method, f"{self.api}/{path}", json=body, headers=logged_in(self.password))
 
     def get(self, path):
         return self.send(path, method="GET").raise_for_status().json()
@@ -117,6 +121,12 @@ class Office:
 
     def trigger(self, flow, **form):
         return self.submit(flow, {"parameters": form}).raise_for_status().json()["id"]
+
+    def retry(self, run):
+        """What the UI's Retry sends."""
+        state = {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}, "force": True}
+        self.send(f"flow_runs/{run}/set_state", state).raise_for_status()
+        return run
 
     def settled(self, run, states=FINAL):
         """The run's state, once it is final or one of `states`."""

@@ -3,11 +3,14 @@
 import os
 import shutil
 import time
+from contextlib import nullcontext
+from fractions import Fraction
 
 import pytest
 from service.series import deliver, write_register
 
 from tallyveil.errors import ConfigError
+from tallyveil.privacy.ledger import Charge, Fingerprints, Ledger
 from tallyveil.published.manifest import GateResult, Provenance, describe
 from tallyveil.service.folders import existing_in, new_in
 from tallyveil.service.periods import delivered, not_ready
@@ -15,6 +18,7 @@ from tallyveil.service.series import Event, Series, record_by_hand
 from tallyveil.service.settings import Service
 from tallyveil.service.tick import Tick
 from tallyveil.spec.options import Options
+from tallyveil.steps.run import open_run
 
 
 @pytest.fixture
@@ -136,15 +140,68 @@ def test_a_period_waits_until_every_file_is_there_and_quiet(series):
 
 
 def test_an_input_that_changes_while_it_is_read_is_not_charged(series):
+    from tallyveil.tasks.attempt import Attempt
     from tallyveil.tasks.oversight import ServiceOversight
 
-    config = series.service.config("q1")
+    config, out = series.service.config("q1"), series.service.releases / "q1"
     deliver(config.inputs.persons, 10)
-    oversight = ServiceOversight(series, config, series.service.releases / "q1")
-    oversight.before_charge()
-    deliver(config.inputs.persons, 11)
-    with pytest.raises(ConfigError, match="changed while it was read"):
-        oversight.before_charge()
+    oversight = ServiceOversight(series, config, out, Attempt())
+    with open_run(config, out) as run:
+        oversight.before_charge(run)
+        deliver(config.inputs.persons, 11)
+        with pytest.raises(ConfigError, match="changed while it was read"):
+            oversight.before_charge(run)
+
+
+@pytest.mark.parametrize(
+    ("who", "charged", "edit", "allowed"),
+    [
+        ("a new run", True, "revision", True),
+        ("a tick", False, "revision", True),
+        ("a tick", True, "revision", False),
+        ("a retry that names no revision", False, None, True),
+        ("a retry that names no revision", False, "revision", False),
+        ("a retry that names no revision", True, "budget", False),
+        ("a retry", False, "budget", True),
+        ("a retry", True, None, True),  # as of an extension that the limit stopped
+        ("a retry", True, "budget", False),
+        ("a retry", False, "revision", False),
+        ("a retry", False, "data set", False),
+    ],
+)
+def test_who_may_make_a_new_charge(series, monkeypatch, who, charged, edit, allowed):
+    from tallyveil.tasks import attempt as attempts
+
+    labels, path = {}, series.service.path
+    monkeypatch.setattr(attempts, "_label", labels.update)
+    attempts.Attempt().require_same_release(series.service.config("q1"))
+    if charged:
+        Ledger(series.service.workspace.ledger).charge(
+            Charge("key", "register", "q1", 1, Fraction(1)), Fingerprints((), "")
+        )
+    edits = {
+        "revision": ("[input]", "revisions.q1 = 2\n[input]"),
+        "budget": ("rho = 1", "rho = 2"),
+        "data set": ('"register"', '"other"'),
+    }
+    path.write_text(path.read_text().replace(*edits.get(edit, ("", ""))))
+    attempt = attempts.Attempt("retry" in who, who == "a tick", labels=labels if who == "a retry" else {})
+    config = series.service.config("q1")
+    with nullcontext() if allowed else pytest.raises(ConfigError):
+        attempt.require_same_release(config)
+        attempt.require_charge_asked_for(series, config)
+
+
+def test_a_run_that_was_killed_as_it_published_has_finished_if_its_folder_is_there(tmp_path):
+    from prefect.states import Completed, Crashed, Failed, Running
+
+    from tallyveil.tasks.attempt import FOLDER, Attempt
+
+    def finished(folder, *states):
+        return Attempt(True, states=[Running(), *states], labels={FOLDER: str(folder)}).finished() is not None
+
+    assert finished(tmp_path, Crashed()) and not finished(tmp_path / "absent", Crashed())
+    assert not finished(tmp_path, Failed()) and not finished(tmp_path / "absent", Failed(), Completed())
 
 
 def test_a_period_is_due_until_it_is_released_or_rejected(series):

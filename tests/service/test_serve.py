@@ -18,9 +18,11 @@ from pathlib import Path
 import httpx
 import pytest
 from playwright.sync_api import expect
-from service.office import FINAL, PASSWORD, PATIENCE, Office, logged_in, proxy_to, until
+from service.office import CLIENT, FINAL, PATIENCE, Office, logged_in, proxy_to, until
 from service.series import deliver, write_register
 from survey.surveys import REPOSITORY
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
 
 from tallyveil.published.opening import Published
 from tallyveil.runtime.workspace import Workspace
@@ -70,7 +72,7 @@ def office(service):
 @pytest.fixture
 def page(browser, office):
     """A page that may ask for nothing from elsewhere. The browser gives the password when a report asks for it."""
-    outside, login = [], {"username": "board", "password": PASSWORD}
+    outside, login = [], {"username": "board", "password": office.password}
     with browser.new_context(http_credentials=login) as context:
         context.set_default_timeout(PATIENCE * 200)
         expect.set_options(timeout=PATIENCE * 200)
@@ -82,6 +84,11 @@ def page(browser, office):
 def log_in(page, password):
     page.locator("input[type=password]").fill(password)
     page.get_by_role("button", name="Login").click()
+
+
+def revise(office, period, revision):
+    rest = re.sub(r"^revisions = .*\n", "", office.config.read_text())
+    office.config.write_text(f'revisions = {{ "{period}" = {revision} }}\n{rest}')
 
 
 def names_in(folder):
@@ -117,7 +124,7 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     page.goto(f"{office.url}/v2/deployments")
     log_in(page, "wrong")
     expect(page.get_by_text(re.compile("Invalid credentials|Authentication failed"))).to_be_visible()
-    log_in(page, PASSWORD)
+    log_in(page, office.password)
     expect(page.get_by_text("register-scheduled-release")).to_be_visible()
     page.goto(f"{office.url}/v2/deployments/deployment/{office.deployment('release')['id']}/run")
     expect(page.get_by_text("A new period spends budget")).to_be_visible()
@@ -133,9 +140,7 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     page.get_by_role("button", name="Open menu").first.click()
     page.get_by_role("menuitem", name="Resume").click()
     reviewed = page.get_by_role("dialog").get_by_role("link", name="Read its report").get_attribute("href")
-    assert (
-        "Data quality: by-form" in httpx.get(office.url + reviewed, headers=logged_in(PASSWORD), trust_env=False).text
-    )
+    assert "Data quality: by-form" in CLIENT.get(office.url + reviewed, headers=logged_in(office.password)).text
     page.get_by_role("button", name="Select Decision").click()
     page.get_by_role("option", name="approve").click()
     page.get_by_role("textbox", name="Reviewer").fill("The board")
@@ -152,7 +157,7 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     expect(page.get_by_role("heading", name="Data quality: by-form, 2026-01")).to_be_visible()
     expect(page.get_by_text("Passed.", exact=True)).to_be_visible()
 
-    report = httpx.get(office.url + address, headers=logged_in(PASSWORD), trust_env=False)
+    report = CLIENT.get(office.url + address, headers=logged_in(office.password))
     review = Published.open(releases / "latest").manifest.review
     assert hashlib.sha256(report.content).hexdigest() == review.pages["report.html"]
     assert "<strong>Approved</strong> by The board" in (releases / "latest/report.html").read_text()
@@ -166,20 +171,36 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     assert {row["Result"] for row in json.loads(artifacts["gate"])} == {"passed"}
     assert [row["rho"] for row in json.loads(artifacts["budget"])] == ["1", "1", "1", "0"]
 
-    # Retry, on corrected records. Neither the approval nor a form that was opened for it holds for them.
-    first = review.manifest_sha256
+    # Retry leaves a published run as it is, though its folder is free and a correction is ready.
+    first, published = review.manifest_sha256, office.settled(run)
     shutil.move(releases / "2026-01", releases.with_name("archived"))
-    office.config.write_text('revisions = { "2026-01" = 2 }\n' + office.config.read_text())
-    office.ledger.set_limit("by-form", Fraction(2), "a correction")
+    revise(office, "2026-01", 2)
     deliver(incoming / "2026-01.csv", 309)
-    retry = {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}}
-    office.send(f"flow_runs/{run}/set_state", retry).raise_for_status()
+    page.goto(f"{office.url}/v2/runs/flow-run/{run}?tab=Artifacts")
+    page.get_by_role("button", name="Open menu").first.click()
+    page.get_by_role("menuitem", name="Retry").click()
+    with page.expect_response("**/set_state"):
+        page.get_by_role("button", name="Retry").click()
+    page.goto("about:blank")
+    again = office.settled(run)
+    assert (again["name"], again["message"]) == ("Completed", published["message"]) and again["id"] != published["id"]
+    assert not (releases / "2026-01").exists()
+
+    # The correction fails on the limit, and its Retry charges. A form that was opened for the first does not hold.
+    run = office.trigger("release", period="2026-01")
+    assert office.settled(run)["name"] == "Failed" and office.charged("by-form") == ["2026-01"]
+    office.ledger.set_limit("by-form", Fraction(3), "corrections")
+    office.retry(run)
     assert answer(office, run, decision="approve", reviewer="The board", release=first) == "REJECT"
     assert answer(office, run, decision="reject", reviewer="李") == "ACCEPT"
     assert office.settled(run)["name"] == "Rejected" and not (releases / "2026-01").exists()
 
-    # A rejection is not replayed either, though the release is the same.
-    office.send(f"flow_runs/{run}/set_state", retry).raise_for_status()
+    # Retry charges for no other revision than the run's own. For that one, it does not replay the rejection.
+    revise(office, "2026-01", 3)
+    assert office.settled(office.retry(run), ["PAUSED"])["name"] == "Failed"
+    assert [charge.revision for charge in office.ledger.account("by-form").charges] == [1, 2]
+    revise(office, "2026-01", 2)
+    office.retry(run)
     assert answer(office, run, decision="approve", reviewer="The chair") == "ACCEPT"
     assert office.settled(run)["name"] == "Completed"
     second = Published.open(releases / "2026-01").manifest.review.manifest_sha256
@@ -187,10 +208,32 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     assert decisions == [("The board", first), ("李", second), ("The chair", second)] and first != second
 
 
-@pytest.mark.parametrize("headers", [{}, logged_in("wrong"), logged_in("admin:wrong")])
-def test_a_wrong_password_is_refused(office, headers):
-    for method, path in (("POST", "/api/flow_runs/filter"), ("GET", f"/reports/{'0' * 32}.html")):
-        assert httpx.request(method, office.url + path, headers=headers, trust_env=False).status_code == 401
+@pytest.mark.parametrize("password", [None, "wrong", "admin:wrong", "blåbær"])
+def test_without_the_password_only_the_log_in_page_and_the_health_checks_answer(office, password):
+    headers = logged_in(password) if password else {}
+    routes = until(lambda: CLIENT.get(f"{office.url}/openapi.json").json())["paths"]
+    asked = [(verb, "/api" + re.sub("{.*?}", "0", path)) for path, verbs in routes.items() for verb in verbs]
+    assert len(asked) > 100
+    answered = {
+        path
+        for verb, path in [*asked, ("get", f"/reports/{'0' * 32}.html")]
+        if CLIENT.request(verb, office.url + path, headers=headers).status_code != 401
+    }
+    assert answered <= {"/api/health", "/api/ready", "/api/collections/views/0"}
+    for path in ("events/in", "events/out", "logs/out", "task_runs/subscriptions/scheduled"):
+        for protocols in (None, ["prefect"]):
+            address = f"{office.api.replace('http', 'ws')}/{path}"
+            with (
+                pytest.raises((ConnectionClosed, InvalidStatus)),
+                connect(address, subprotocols=protocols, proxy=None) as link,
+            ):
+                link.send(json.dumps({"type": "auth", "token": password}))
+                link.recv(PATIENCE)
+    assert "Traceback" not in office.log.read_text()
+
+
+def test_the_log_says_where_the_password_is_and_does_not_hold_it(office):
+    assert str(office.home / "password") in office.log.read_text() and office.password not in office.log.read_text()
 
 
 @pytest.mark.parametrize(
@@ -257,7 +300,7 @@ def test_the_schedule_goes_on_after_a_rejection_a_cancellation_and_a_time_out(of
     configure(office.config.parent, "reviewed", "review", approval=True, replicates=REPLICATES[0])
     deliver(incoming / "r9.csv", 310, age_seconds=0)
     deliver(incoming / "r11.csv", 311)
-    tick, run = office.trigger("scheduled-release"), waiting("r10")
+    run = office.retry(tick) and waiting("r10")
     configure(office.config.parent, "reviewed", "review", approval=True, days=1e-6)
     assert answer(office, run, decision="approve", reviewer="The board") == "ACCEPT"
     failed = office.settled(tick)
@@ -266,6 +309,9 @@ def test_the_schedule_goes_on_after_a_rejection_a_cancellation_and_a_time_out(of
     assert late.startswith("r11 was not released. Nobody reviewed it") and corrected.startswith("Passed over 'r9'")
     assert series_of(office).due() == ["r11"] and names_in(releases) == ["latest", "r10"]
     assert f"{REPLICATES[0]} replicates" in (releases / "r10/report.html").read_text()
+    office.ledger.set_limit("reviewed", Fraction(4), "room for a charge that nobody asks for")
+    revise(office, "r11", 2)
+    assert office.settled(office.retry(tick))["name"] == "Failed" and series_of(office).due() == ["r11"]
     assert office.charged("reviewed") == ["r9", "r10", "r11"]
 
 
@@ -302,17 +348,22 @@ def test_a_survey_joins_an_outside_server_and_its_reports_are_behind_a_proxy(off
     config.with_name("reports.csv").write_text("question,s,b,region\n" + "".join(rows))
     survey = Office(config, tmp_path / "its-own-workspace", "health-survey")
     with proxy_to(survey) as proxy, closing(survey):
-        survey.environment |= {"PREFECT_API_URL": office.api, "PREFECT_API_AUTH_STRING": PASSWORD}
+        # The server would take the password of the survey's workspace, if it were ever sent.
+        shutil.copy(office.home / "password", Workspace.open(survey.home).home)
+        assert survey.command("serve", config, "--port", "0", PREFECT_API_URL=office.api).returncode == 2
+        survey.environment |= {"PREFECT_API_URL": office.api, "PREFECT_API_AUTH_STRING": office.password}
         survey.environment |= {"TALLYVEIL_REPORTS_URL": f"{proxy}/", "TALLYVEIL_PASSWORD": "for reports"}
         survey.start(api=office.api)
         assert survey.submit("survey", {"parameters": {"reports": "other.csv"}}).status_code == 409
-        run = survey.trigger("survey", folder="first")
+        run = survey.trigger("survey")
         state = survey.settled(run)
         assert state["name"] == "Completed", state["message"]
         link = re.search(r"\((.*)\)", survey.artifacts(run)["report"])[1]
         assert link.startswith(f"{proxy}/reports/") and httpx.get(link, trust_env=False).status_code == 401
         report = httpx.get(link, headers=logged_in("board:for reports"), trust_env=False)
         assert report.content == (config.parent / "releases/latest/report.html").read_bytes()
+        assert survey.settled(survey.retry(run))["message"] == state["message"]
+        assert len(names_in(config.parent / "releases")) == 2
         assert survey.stop() == 0
     assert not list(survey.home.rglob("prefect.db"))
 
@@ -329,6 +380,9 @@ def test_killed_in_mid_run_and_restarted_it_charges_and_releases_once(office):
     deliver(incoming / "k1.csv", 306)
     killed = office.trigger("release", period="k1", folder="once")
     until(lambda: "k1" in office.charged("register"), pause=0.05)
+    deliver(incoming / "k2.csv", 313)
+    revised = office.trigger("release", period="k2")
+    until(lambda: office.messages(revised))  # it waits for its turn
     due = datetime.now(UTC) + timedelta(seconds=10)
     later = {"state": {"type": "SCHEDULED", "state_details": {"scheduled_time": due.isoformat()}}}
     missed = {office.submit("scheduled-release", later).json()["id"] for _ in range(3)}
@@ -336,13 +390,16 @@ def test_killed_in_mid_run_and_restarted_it_charges_and_releases_once(office):
     assert not releases.exists()
 
     configure(office.config.parent, case="killed")
+    revise(office, "k2", 2)
     (incoming / "k1.csv").unlink()
+    os.utime(incoming / "k2.csv")  # too new for the schedule
+    password = office.password
     time.sleep(max(0, (due - datetime.now(UTC)).total_seconds()))
     office.start()
-    first, second = [run["id"] for run in office.runs("release") if run["parameters"]["period"] == "k1"]
-    assert first == killed and office.settled(first)["name"] == "Crashed"
-    assert office.settled(second)["name"] == "Completed"
-    assert office.charged("register").count("k1") == 1
+    assert office.password == password
+    assert (office.settled(killed)["name"], office.settled(revised)["name"]) == ("Completed", "Failed")
+    assert "Crashed" in [state["name"] for state in office.get(f"flow_run_states/?flow_run_id={killed}")]
+    assert office.charged("register") == ["k1"]
     assert names_in(releases) == ["latest", "once"]
     assert len(missed & {run["id"] for run in office.runs("scheduled-release")}) == 1
 
@@ -373,7 +430,8 @@ def test_stopped_and_restored_from_a_backup_the_schedule_releases_up_to_the_limi
 
         return until(found, pause=1)[0]
 
-    assert tick_that_says("Released 2026-01. This run spent nothing.")["auto_scheduled"]
+    tick = tick_that_says("Released 2026-01. This run spent nothing.")
+    assert tick["auto_scheduled"]
     office.send(pause).raise_for_status()
     until(lambda: all(run["state_type"] in (*FINAL, "SCHEDULED") for run in office.runs("scheduled-release")))
     deliver(incoming / "2026-02.csv", 308, age_seconds=0)
@@ -382,6 +440,7 @@ def test_stopped_and_restored_from_a_backup_the_schedule_releases_up_to_the_limi
     deliver(incoming / "2026-02.csv", 308)
     deliver(incoming / "2026-03.csv", 312)
     office.ledger.set_limit("register!", Fraction(2), "a second period")
+    assert office.settled(office.retry(tick["id"]))["message"] == tick["state"]["message"]
     refused = office.settled(office.trigger("scheduled-release"))
     assert refused["message"].startswith("Released 2026-02. This run spent rho 1 on 2026-02.\n2026-03 was not released")
     assert refused["name"] == "Failed" and "lifetime limit" in refused["message"]
