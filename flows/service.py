@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -20,10 +19,12 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
 from tallyveil.errors import GateFailed, Rejected, TallyveilError, Withdrawn
+from tallyveil.findings import Finding
 from tallyveil.flows.release import release_steps
 from tallyveil.flows.survey import survey as survey_flow
 from tallyveil.runtime.workers import follow_parent
 from tallyveil.service.folders import LATEST, new_in, point_latest
+from tallyveil.service.output import Notes, service_log
 from tallyveil.service.series import Series
 from tallyveil.service.settings import CONFIG_VARIABLE, Service, SurveyService
 from tallyveil.service.tick import Tick
@@ -88,8 +89,11 @@ def release(period: str = "", folder: str = "", estimator: str = "", replicates:
         with _turn(series):
             series.catch_up()
             out = new_in(service.releases, folder or period or _stamp())
-            oversight = ServiceOversight(series, config, out, attempt)
-            release_steps(config, out, options, oversight, processes=config.document.service.workers)
+            notes = Notes.begin(service.workspace, config, flow_run.name)
+            say(f"The notes on this release are confidential, and are in {notes.path}")
+            oversight = ServiceOversight(series, config, out, attempt, notes.path)
+            with _logging(notes):
+                release_steps(config, out, options, oversight, processes=config.document.service.workers)
             try:
                 series.catch_up(out)
             except TallyveilError as error:  # it is published all the same
@@ -152,32 +156,44 @@ def survey(folder: str = "") -> State[Any]:
     with _served(SurveyService.load) as service:
         out = new_in(service.releases, folder or _stamp())
         Attempt.publishing(out)
-        survey_flow.fn(service.path, service.reports, out)
+        with _unlogged():  # its steps count respondents
+            survey_flow.fn(service.path, service.reports, out)
         point_latest(out)
-        return Completed(message=f"Published {out}")
+        return Completed(message=_said(f"Published {out}"))
 
 
 @contextmanager
 def _served(load: Callable[[Path], Served]) -> Iterator[Served]:
-    """The configuration, for a run that ends with the service and tells the service's terminal what it does."""
-
-    def tell(message: str) -> None:
-        # Not `print`, which Prefect stores where `log_prints` is set.
-        sys.stdout.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {flow_run.name}: {message}\n")
-        sys.stdout.flush()
-
+    """The configuration, for a run that ends with the service and writes what it does in the service's log."""
     follow_parent()
+    service_log()
     try:
-        with setting(
-            TERMINAL,
-            Terminal(
-                tell, lambda finding: tell(str(finding)) if finding.public else None, lambda label, done, total: None
-            ),
-        ):
+        with _logging():
             yield load(Path(os.environ[CONFIG_VARIABLE]))
     except TallyveilError as error:
-        tell(f"Error: {error}")
+        _log(f"Error: {error}")
         raise
+
+
+# The runner pickles each flow with the globals that it names, so no flow may name the context variable itself.
+def _logging(notes: Notes | None = None) -> AbstractContextManager[None]:
+    """A block in which the service's log gets what is public, and `notes` get every finding."""
+
+    def tell(finding: Finding) -> None:
+        if notes:
+            notes.add(finding)
+        if finding.public:
+            _log(str(finding))
+
+    return setting(TERMINAL, Terminal(_log, tell, lambda label, done, total: None))
+
+
+def _unlogged() -> AbstractContextManager[None]:
+    return setting(TERMINAL, None)
+
+
+def _log(message: str) -> None:
+    service_log().write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {flow_run.name}: {message}\n")
 
 
 def _take(service: Service, release: str, verb: str) -> Path:

@@ -1,6 +1,7 @@
 """What the service adds to a release: a watch on the input, the period before, and a reviewer's decision."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,7 +11,7 @@ from pydantic import Field, WithJsonSchema
 from tallyveil.errors import ConfigError, Rejected
 from tallyveil.outputs.layout import MANIFEST, REPORT
 from tallyveil.runtime.atomic import sha256
-from tallyveil.service.forms import worded
+from tallyveil.service.forms import verbatim, worded
 from tallyveil.service.periods import snapshot
 from tallyveil.service.reports import share
 from tallyveil.service.series import Event, Series
@@ -35,7 +36,7 @@ class Review(RunInput):
     note: str = Field("", max_length=2000, description="Why, for the record. It is not published.")
 
 
-def ask_for_review(digest: str, report: str, days: float) -> Review:
+def ask_for_review(digest: str, report: str, notes: Path, accepted: Mapping[str, str], days: float) -> Review:
     """Pause for a decision on the release whose manifest has this hash. A form opened for another is refused."""
     words = "The hash of the release that waits now, as a newly opened form gives it"
     this = WithJsonSchema({"type": "string", **worded({"const": digest}, words)})
@@ -45,7 +46,13 @@ def ask_for_review(digest: str, report: str, days: float) -> Review:
             digest, pattern=f"^{digest}$", description="The hash that is shown with its report."
         )
 
-    about = f"Release `{digest[:12]}` has passed the gate. **[Read its report]({report})** before you decide."
+    about = (
+        f"Release `{digest[:12]}` has passed the gate. **[Read its report]({report})** before you decide, and the "
+        f"confidential notes on its input, in this file on the service's machine: {verbatim(str(notes))}"
+    )
+    if accepted:
+        about += "\n\nIts `[accept]` lets these findings through, should they occur:\n"
+        about += "".join(f"\n- **{verbatim(name)}**: {verbatim(reason)}" for name, reason in accepted.items())
     message = "Waiting for review. Choose Resume in the run's menu: the form links to the report."
     say(message)
     with shown_in_parent(report):
@@ -65,8 +72,8 @@ class Oversight:
 
 
 class ServiceOversight(Oversight):
-    def __init__(self, series: Series, config: Config, out: Path, attempt: Attempt) -> None:
-        self.series, self.config, self.out, self.attempt = series, config, out, attempt
+    def __init__(self, series: Series, config: Config, out: Path, attempt: Attempt, notes: Path) -> None:
+        self.series, self.config, self.out, self.attempt, self.notes = series, config, out, attempt, notes
         self.previous = series.newest(before=config.period)
         self._files = snapshot(config)
 
@@ -74,7 +81,7 @@ class ServiceOversight(Oversight):
         require_wanted()
         if snapshot(self.config) != self._files:
             raise ConfigError("The input changed while it was read, so nothing was spent. Run again once it is whole.")
-        if not run.ledger.is_charged(run.charge.key):
+        if run.is_new:
             self.attempt.require_charge_asked_for(self.series, self.config)
 
     def before_publish(self, candidate: Candidate) -> None:
@@ -86,7 +93,8 @@ class ServiceOversight(Oversight):
     def _review(self, candidate: Candidate) -> None:
         keys = self.config.document.service
         seen = sha256(candidate.release.path / MANIFEST)
-        review = ask_for_review(seen, share(candidate.workspace, candidate.release.path / REPORT), keys.review_days)
+        report = share(candidate.workspace, candidate.release.path / REPORT)
+        review = ask_for_review(seen, report, self.notes, candidate.provenance.accepted, keys.review_days)
         reviewer = review.reviewer.strip()
         outcome: Literal["approved", "rejected"] = "approved" if review.decision == "approve" else "rejected"
         event = Event(outcome, self.config.period, self.out.name, reviewer, review.note, seen)

@@ -1,5 +1,6 @@
-"""Rules for a form's fields, as JSON schemas whose refusals are in words."""
+"""What forms are made of: rules for fields, as JSON schemas whose refusals are in words, and quoted text."""
 
+import re
 from typing import Any
 
 Schema = dict[str, Any]
@@ -17,3 +18,9 @@ def worded(rule: Schema, words: str) -> Schema:
 def whole(pattern: str) -> Schema:
     """The rule that all of a text matches. In Python, `$` alone would let a last line break by."""
     return {"pattern": f"^(?:{pattern})$(?!\\n)"}
+
+
+def verbatim(text: str) -> str:
+    """Markdown that shows a text as it is, on one line. Only a code span does: escaped text still gets links."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {' '.join(text.splitlines())} {fence}"

@@ -51,7 +51,7 @@ class Service:
 
     @property
     def name(self) -> str:
-        return _slug(self.dataset.replace(PERIOD, ""))
+        return slug(self.dataset.replace(PERIOD, ""))
 
     def config(self, period: str) -> Config:
         if self.template.needs_period != bool(period):
@@ -74,13 +74,13 @@ class SurveyService:
 
     @property
     def name(self) -> str:
-        return _slug(f"{self.path.parent.name} {self.path.stem}")
+        return slug(f"{self.path.parent.name} {self.path.stem}")
 
 
 def _folder(config: Path, name: str) -> Path:
     return (config.parent / Path(name).expanduser()).resolve()
 
 
-def _slug(text: str) -> str:
-    """The text without the characters that Prefect refuses in a deployment's name."""
+def slug(text: str) -> str:
+    """The text without the characters that Prefect refuses in a deployment's name, or a disk in a file's."""
     return re.sub(r"\W+", "-", text).strip("-")[:80] or "tallyveil"

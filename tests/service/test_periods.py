@@ -145,7 +145,7 @@ def test_an_input_that_changes_while_it_is_read_is_not_charged(series):
 
     config, out = series.service.config("q1"), series.service.releases / "q1"
     deliver(config.inputs.persons, 10)
-    oversight = ServiceOversight(series, config, out, Attempt())
+    oversight = ServiceOversight(series, config, out, Attempt(), out.with_name("notes"))
     with open_run(config, out) as run:
         oversight.before_charge(run)
         deliver(config.inputs.persons, 11)

@@ -24,6 +24,7 @@ from survey.surveys import REPOSITORY
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from tallyveil.findings import Note
 from tallyveil.published.opening import Published
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.service.series import Series
@@ -31,6 +32,7 @@ from tallyveil.service.settings import Service
 from tallyveil.spec.options import REPLICATES
 
 NEVER_SOON, OFTEN = "0 0 29 2 *", "* * * * * */20"
+REASON = "See `minute` 7 at www.office.example:\n\n# **agreed** [here](/v2) <b>by</b> ![all](/x.png) ``"
 
 
 def configure(folder, dataset="register", case="register", approval=False, cron=NEVER_SOON, replicates=0, days=90):
@@ -120,6 +122,7 @@ def as_documented(office, heading):
 
 def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(office, page):
     incoming, releases = configure(office.config.parent, "by-form", "form", approval=True)
+    office.config.write_text(f"accept.changed_invariants = {json.dumps(REASON)}\n{office.config.read_text()}")
     deliver(incoming / "2026-01.csv", 301)
     page.goto(f"{office.url}/v2/deployments")
     log_in(page, "wrong")
@@ -141,6 +144,10 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     page.get_by_role("menuitem", name="Resume").click()
     reviewed = page.get_by_role("dialog").get_by_role("link", name="Read its report").get_attribute("href")
     assert "Data quality: by-form" in CLIENT.get(office.url + reviewed, headers=logged_in(office.password)).text
+    (notes,) = office.home.glob("notes/by-form-*")
+    expect(page.get_by_role("dialog")).to_contain_text(str(notes))
+    expect(page.get_by_role("dialog").get_by_role("listitem")).to_have_text(f"changed_invariants: {REASON}")
+    expect(page.get_by_role("dialog").get_by_role("link")).to_have_count(1)
     page.get_by_role("button", name="Select Decision").click()
     page.get_by_role("option", name="approve").click()
     page.get_by_role("textbox", name="Reviewer").fill("The board")
@@ -166,6 +173,7 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     until(lambda: steps <= office.tasks(run))
     log = until(lambda: (lines := office.messages(run)) and "Approved by The board" in lines and lines)
     assert len(log) < 16 and any(line.startswith("Waiting for review") for line in log), log
+    assert any(line.endswith(str(notes)) for line in log)
     artifacts = office.artifacts(run)
     assert artifacts["progress"] == 100
     assert {row["Result"] for row in json.loads(artifacts["gate"])} == {"passed"}
@@ -206,6 +214,13 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     second = Published.open(releases / "2026-01").manifest.review.manifest_sha256
     decisions = [(event.reviewer, event.sha256) for event in series_of(office).events() if event.reviewer]
     assert decisions == [("The board", first), ("李", second), ("The chair", second)] and first != second
+
+    # The revision's notes keep what only its charging attempt found. No log has those that depend on the records.
+    (revised,) = set(office.home.glob("notes/by-form-*")) - {notes}
+    assert re.search(r"\b301\b", notes.read_text()) and f"({Note.accepted.name})" in revised.read_text()
+    logs = "\n".join([office.log.read_text(), *log, *office.messages(run)])
+    assert f"({Note.published_exactly.name})" in office.log.read_text()
+    assert not re.search(r"\s30[19]\s|\((rows_read|accepted|needless_acceptance)\)", logs)
 
 
 @pytest.mark.parametrize("password", [None, "wrong", "admin:wrong", "blåbær"])
@@ -364,7 +379,7 @@ def test_a_survey_joins_an_outside_server_and_its_reports_are_behind_a_proxy(off
         assert report.content == (config.parent / "releases/latest/report.html").read_bytes()
         assert survey.settled(survey.retry(run))["message"] == state["message"]
         assert len(names_in(config.parent / "releases")) == 2
-        assert survey.stop() == 0
+        assert survey.stop() == 0 and not re.search(r"\s80\s", survey.log.read_text())
     assert not list(survey.home.rglob("prefect.db"))
 
 

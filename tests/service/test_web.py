@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -98,6 +99,17 @@ def test_which_password_a_server_is_sent(monkeypatch, environment, sent):
     with announced(workspace, OURS.removesuffix("/api")):
         join(environment.get("PREFECT_API_URL", OURS), workspace)
     assert os.environ.get("PREFECT_API_AUTH_STRING") == sent
+
+
+def test_what_a_library_prints_in_a_served_run_stays_in_the_workspace(home):
+    script = """if True:
+        import os, warnings
+        from tallyveil.service.output import service_log
+        service_log().write("public\\n")
+        print("a record"), warnings.warn("a record"), os.write(2, b"a record"), os.system("echo a record")"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (run.returncode, run.stdout, run.stderr) == (0, "public\n", "")
+    assert (home / "errors/output.txt").read_text().count("a record") >= 4
 
 
 def test_the_embedded_server_ends_with_a_release_that_is_killed(tmp_path, home, migrate):
