@@ -115,8 +115,9 @@ def test_clean_removes_only_the_crosstabs_of_a_finished_run(command, made, home)
     assert all(sha256(path) == digest for path, digest in others.items() if path.suffix != ".lock")
 
 
-def test_clean_keeps_what_an_interrupted_run_needs(command, made, tmp_path):
-    with open_run(load_config(made / "register.toml"), tmp_path / "out") as run:
+def test_clean_keeps_what_an_interrupted_run_needs(command, tmp_path):
+    deliver(tmp_path / "persons.csv", 300)
+    with open_run(load_config(write_register(tmp_path, persons="persons.csv")), tmp_path / "out") as run:
         prepare(run)
         charge(run, Workers())
     assert "has not finished measuring" in command("clean")[1]
