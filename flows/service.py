@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -20,13 +19,16 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
 from tallyveil.errors import GateFailed, Rejected, TallyveilError, Withdrawn
+from tallyveil.findings import Finding
 from tallyveil.flows.release import release_steps
 from tallyveil.flows.survey import survey as survey_flow
 from tallyveil.runtime.workers import follow_parent
 from tallyveil.service.folders import LATEST, new_in, point_latest
+from tallyveil.service.output import Notes, service_log
 from tallyveil.service.series import Series
 from tallyveil.service.settings import CONFIG_VARIABLE, Service, SurveyService
 from tallyveil.service.tick import Tick
+from tallyveil.tasks.attempt import Attempt
 from tallyveil.tasks.oversight import ServiceOversight
 from tallyveil.tasks.published import compare
 from tallyveil.tasks.published import verify as verify_task
@@ -39,7 +41,7 @@ UNDER_WAY = "Another release is under way, or waits for review as a paused run."
 
 def _release_name() -> str:
     given = flow_run.parameters
-    return f"release {given.get('folder') or given.get('period') or _stamp()}"
+    return f"release {given.get('folder') or given.get('period') or _stamp(flow_run.scheduled_start_time)}"
 
 
 def _plainly(function: Callable[Form, State[Any]]) -> Callable[Form, State[Any]]:
@@ -59,12 +61,27 @@ def _plainly(function: Callable[Form, State[Any]]) -> Callable[Form, State[Any]]
     return run
 
 
+def _once(function: Callable[Form, State[Any]]) -> Callable[Form, State[Any]]:
+    """Leave a run that has done its work as it was, however often it is retried."""
+
+    @wraps(function)
+    def run(*args: Form.args, **kwargs: Form.kwargs) -> State[Any]:
+        if (verdict := Attempt.current().finished()) is None:
+            return function(*args, **kwargs)
+        say("This run has done its work already, so nothing was changed or spent. To publish again, start a new run.")
+        return Completed(message=verdict)
+
+    return run
+
+
 @flow(name="release", flow_run_name=_release_name, persist_result=False)
 @_plainly
+@_once
 def release(period: str = "", folder: str = "", estimator: str = "", replicates: int | None = None) -> State[Any]:
     """Release one period, or a configuration that has no periods."""
     with _served(Service.load) as service:
-        series, config = Series(service), service.config(period)
+        series, config, attempt = Series(service), service.config(period), Attempt.current()
+        attempt.require_same_release(config)
         series.require_known(config)
         options = replace(service.options, estimator=estimator or service.options.estimator)
         if replicates is not None:
@@ -72,8 +89,11 @@ def release(period: str = "", folder: str = "", estimator: str = "", replicates:
         with _turn(series):
             series.catch_up()
             out = new_in(service.releases, folder or period or _stamp())
-            oversight = ServiceOversight(series, config, out)
-            release_steps(config, out, options, oversight, processes=config.document.service.workers)
+            notes = Notes.begin(service.workspace, config, flow_run.name)
+            say(f"The notes on this release are confidential, and are in {notes.path}")
+            oversight = ServiceOversight(series, config, out, attempt, notes.path)
+            with _logging(notes):
+                release_steps(config, out, options, oversight, processes=config.document.service.workers)
             try:
                 series.catch_up(out)
             except TallyveilError as error:  # it is published all the same
@@ -83,6 +103,7 @@ def release(period: str = "", folder: str = "", estimator: str = "", replicates:
 
 @flow(name="scheduled-release", flow_run_name="look for new periods", persist_result=False)
 @_plainly
+@_once
 def scheduled_release() -> State[Any]:
     """Release each new period, in order. A period that is not ready, or fails, holds back the later ones."""
     with _served(Service.load) as service:
@@ -130,35 +151,49 @@ def evaluate(release: str = LATEST) -> State[Any]:
 
 @flow(name="survey", flow_run_name="estimate the survey", persist_result=False)
 @_plainly
+@_once
 def survey(folder: str = "") -> State[Any]:
     with _served(SurveyService.load) as service:
         out = new_in(service.releases, folder or _stamp())
-        survey_flow.fn(service.path, service.reports, out)
+        Attempt.publishing(out)
+        with _unlogged():  # its steps count respondents
+            survey_flow.fn(service.path, service.reports, out)
         point_latest(out)
-        return Completed(message=f"Published {out}")
+        return Completed(message=_said(f"Published {out}"))
 
 
 @contextmanager
 def _served(load: Callable[[Path], Served]) -> Iterator[Served]:
-    """The configuration, for a run that ends with the service and tells the service's terminal what it does."""
-
-    def tell(message: str) -> None:
-        # Not `print`, which Prefect stores where `log_prints` is set.
-        sys.stdout.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {flow_run.name}: {message}\n")
-        sys.stdout.flush()
-
+    """The configuration, for a run that ends with the service and writes what it does in the service's log."""
     follow_parent()
+    service_log()
     try:
-        with setting(
-            TERMINAL,
-            Terminal(
-                tell, lambda finding: tell(str(finding)) if finding.public else None, lambda label, done, total: None
-            ),
-        ):
+        with _logging():
             yield load(Path(os.environ[CONFIG_VARIABLE]))
     except TallyveilError as error:
-        tell(f"Error: {error}")
+        _log(f"Error: {error}")
         raise
+
+
+# The runner pickles each flow with the globals that it names, so no flow may name the context variable itself.
+def _logging(notes: Notes | None = None) -> AbstractContextManager[None]:
+    """A block in which the service's log gets what is public, and `notes` get every finding."""
+
+    def tell(finding: Finding) -> None:
+        if notes:
+            notes.add(finding)
+        if finding.public:
+            _log(str(finding))
+
+    return setting(TERMINAL, Terminal(_log, tell, lambda label, done, total: None))
+
+
+def _unlogged() -> AbstractContextManager[None]:
+    return setting(TERMINAL, None)
+
+
+def _log(message: str) -> None:
+    service_log().write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {flow_run.name}: {message}\n")
 
 
 def _take(service: Service, release: str, verb: str) -> Path:
@@ -183,5 +218,5 @@ def _turn(series: Series) -> AbstractContextManager[object]:
         return series.lock.acquire(poll_interval=1)
 
 
-def _stamp() -> str:
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}"
+def _stamp(moment: datetime | None = None) -> str:
+    return f"{moment or datetime.now(UTC):%Y%m%d-%H%M%S}"
