@@ -71,6 +71,7 @@ def generate(number, people=None):
         "dataset": f"case-{number}",
         "budget": {"mechanism": mechanism, BUDGETS[mechanism][0]: one(BUDGETS[mechanism][1])},
         "geography": {"levels": [{"name": name} for name in areas.columns]},
+        "accept": {"units_match_persons": "Random bounds can make it so"},
         "persons": persons,
         "tables": {"all": {"by": list(sizes)}},
     }

@@ -5,6 +5,7 @@ import pandas as pd
 
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.runtime.workspace import Workspace
+from tallyveil.steps.check import check
 
 CONFIG = """
 dataset = "register"
@@ -60,3 +61,10 @@ def contents(release):
     files = {path.relative_to(release): path.read_bytes() for path in release.rglob("*.parquet")}
     assert {"tables", "microdata", "measurements"} <= {path.parts[0] for path in files}
     return files
+
+
+def checked(config, home=None):
+    """All that `check` says of a configuration that nothing stops."""
+    said = []
+    check(config, Workspace.open(home), said.append, said.append)
+    return "\n".join(map(str, said))

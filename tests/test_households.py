@@ -151,7 +151,7 @@ def test_batches_resume_and_give_the_same_records_on_two_workers(tmp_path, monke
     assert all(one.equals(other) for one, other in zip(found, expected, strict=True))
 
 
-def test_an_attribute_of_both_persons_and_units_is_warned_of(command, tmp_path):
+def test_an_attribute_of_both_persons_and_units_gets_a_note(command, tmp_path):
     INPUTS["persons"].to_csv(tmp_path / "persons.csv")
     units_of(INPUTS["persons"]).assign(sex="f").to_csv(tmp_path / "units.csv")
     (tmp_path / "release.toml").write_text(
@@ -160,6 +160,6 @@ def test_an_attribute_of_both_persons_and_units_is_warned_of(command, tmp_path):
         'units.attributes.sex.values = ["f", "m"]\n'
     )
     said = " ".join(command("check", tmp_path / "release.toml")[1].split())
-    assert "sex is an attribute of units" in said and "may disagree" in said and "[households]" in said
+    assert "Note (untied_attribute): sex " in said
     page = (release(tmp_path / "release.toml", {}, tmp_path / "out") / "report.html").read_text()
     assert "both have <strong>sex</strong>" in page

@@ -11,6 +11,7 @@ import tomllib
 from pathlib import Path
 
 import tallyveil
+from tallyveil.findings import Note, Stop
 from tallyveil.spec.config import config_from
 
 ROOT = Path(__file__).parents[1]
@@ -55,3 +56,15 @@ def test_the_public_names():
 def test_the_readmes_programme_loads():
     specification = config_from(tomllib.loads(blocks("../README.md", "toml")[0]), ROOT).specification
     assert [universe.name for universe in specification.universes] == ["persons", "households"]
+
+
+def test_every_finding_is_explained():
+    pages = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("findings.md", "surveys.md"))
+    assert [kind.name for kind in (*Stop, *Note) if f"`{kind.name}`" not in pages] == []
+
+
+def test_no_finding_stops_the_real_data(shared_data, command):
+    periods = {"norway": ["--period", "2020"], "yilan": ["--period", "2014-04"]}
+    for config in [*shared_data.glob("*/release*.toml"), *shared_data.glob("*/households.toml")]:
+        status, said = command("check", config, *periods.get(config.parent.name, ()))
+        assert status == 0, said

@@ -31,7 +31,7 @@ def test_tables_are_the_microdatas_down_to_their_own_levels(made):
     assert records.region.value_counts().to_dict() == INPUTS["persons"].region.value_counts().to_dict()
     assert set(records[records.age == "0-9"].work) == {"none"}
     assert "The microdata mean\nnothing beyond these crossings and levels" in (made / "report.html").read_text()
-    assert Published.open(made).manifest.format_version == 2
+    assert Published.open(made).manifest.format_version == 3
 
 
 def test_it_verifies_and_is_reconciled_again_to_the_same_files(made, command, tmp_path):

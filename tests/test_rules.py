@@ -189,7 +189,7 @@ def test_a_block_is_held_at_99_999_people_a_unit(method, tmp_path):
     )
 
 
-def test_the_spine_is_split_by_the_first_kind_of_area(tmp_path):
+def test_the_spine_is_split_by_a_kind_of_area(tmp_path):
     release = checked_release(Census(TOWN, has_areas=True), tmp_path, METHODS[0])
     parent = {row["block"]: row["county"] for row in rows_of(release / "spine")}
     assert "122" not in parent

@@ -15,7 +15,7 @@ from tallyveil.inputs.rows import LINES_PER_FILE, Reading
 
 LARGE_HOUSEHOLD = 40
 # Units match the persons where they are this near them in this share of the leaves, which hold at least so many.
-MATCHING = {"near": 0.05, "share": 0.8, "fewest": 5}
+MATCHING = {"near": 0.1, "share": 0.8, "fewest": 5}
 ID_SIGNS: dict[str, tuple[Stop | Note, str]] = {
     "spellings": (
         Stop.household_id_spellings,

@@ -10,8 +10,8 @@ from tallyveil.spec.domain import unknown_name
 def kinds_of(config: Config) -> tuple[dict[str, int | None], list[str]]:
     """The kinds of area to tabulate, each with any declared width, and those of them that split the spine.
 
-    A column is published as it stands, so it is a kind only if the configuration names it as one, or if the release that
-    this one extends has published it.
+    A column is published as it stands, so it is a kind only if the configuration names it as one, or if the release
+    that this one extends has published it.
     """
     if config.inputs.areas is None:
         return {}, []

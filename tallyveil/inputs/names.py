@@ -87,13 +87,14 @@ def read_names(
 
 
 def inhabited_only(
-    names: AreaNames, geography: PublicFolder, leaf: str, people: pa.Table | None, doubt: float = 0
+    names: AreaNames, geography: PublicFolder, people: pa.Table | None, doubts: Mapping[str, float]
 ) -> Iterator[Finding]:
     """Find names that would show where nobody lives: most people are in a named area, and most other areas are empty.
 
-    `people` has the number `n` in each area of the level `leaf`. One with no more than `doubt` may be empty.
+    `people` has the number `n` in each `leaf`. An area may be empty if it has no more than its level's `doubts`,
+    which come in the order of the levels. One of another kind may be if all its leaves may.
     """
-    areas = pa.concat_tables(map(read_file, geography.paths))
+    areas, leaf = pa.concat_tables(map(read_file, geography.paths)), [*doubts][-1]
     counts = pa.repeat(0, len(areas))
     if people:
         counts = people["n"].take(pc.index_in(areas[leaf], people["leaf"].combine_chunks())).fill_null(0)
@@ -102,7 +103,8 @@ def inhabited_only(
         totals = leaves.group_by("id").aggregate([("n", "sum"), ("n", "max")])
         listed = names.rows.filter(pc.equal(names.rows["level"], level))["geoid"].combine_chunks()
         named = pc.is_in(totals["id"], listed).to_numpy()
-        held, empty = totals["n_sum"].to_numpy(), totals["n_max"].to_numpy() <= doubt
+        held = totals["n_sum"].to_numpy()
+        empty = held <= doubts[level] if level in doubts else totals["n_max"].to_numpy() <= doubts[leaf]
         if not named.all() and 2 * held[named].sum() >= held.sum() and empty[~named].mean() >= 0.5:
             yield Finding(
                 Stop.names_of_inhabited_areas,

@@ -98,8 +98,7 @@ class CheckedInput:
         return [column for column in header if column and fold(column) not in map(fold, used)]
 
     def people(self) -> pa.Table:
-        """The number `n` of persons in each `leaf` that has any."""
-        return self.database.sql("SELECT leaf, sum(n)::BIGINT AS n FROM person_types GROUP BY leaf").to_arrow_table()
+        return people_in(self.database, RELATIONS["persons"])
 
     def write_crosstabs(self, crosstabs: Crosstabs, tree: Tree) -> None:
         for universe in self.config.specification.universes:
@@ -108,6 +107,11 @@ class CheckedInput:
 
     def _digest(self, texts: str) -> str:
         return str(self.database.execute(sql.query("input_fingerprint", texts=texts, grouped=False)).fetchall()[0][0])
+
+
+def people_in(database: duckdb.DuckDBPyConnection, relation: str) -> pa.Table:
+    """The number `n` of persons in each `leaf` that has any."""
+    return database.sql(f"SELECT leaf, sum(n)::BIGINT AS n FROM {relation} GROUP BY leaf").to_arrow_table()
 
 
 def missing_inputs(config: Config) -> list[str]:

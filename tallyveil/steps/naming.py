@@ -16,8 +16,8 @@ from tallyveil.published.records import read_records
 from tallyveil.runtime.parquet import read_file
 from tallyveil.spec.specification import Specification
 
-# A leaf may be empty if it is published with no more people than this many standard deviations of its noise.
-DEVIATIONS = 4
+# An area may be empty if it is published with no more people than this many standard deviations of its noise.
+DEVIATIONS = 3
 
 
 def names_for(release: Published, source: Path, tell: Tell) -> AreaNames:
@@ -25,8 +25,9 @@ def names_for(release: Published, source: Path, tell: Tell) -> AreaNames:
     with tempfile.TemporaryDirectory() as scratch:
         names = read_names(source, specification.hierarchy, release, Path(scratch), found.append)
         if any(finding.kind is Note.names_incomplete for finding in found):
-            people, doubt = _people(release, Path(scratch)), DEVIATIONS * _noise_of_a_leaf(specification.chain[0])
-            found += inhabited_only(names, release, specification.hierarchy.leaf, people, doubt)
+            levels, first = specification.hierarchy.names, specification.chain[0]
+            doubts = {level: DEVIATIONS * _noise_of_a_total(first, depth) for depth, level in enumerate(levels)}
+            found += inhabited_only(names, release, _people(release, Path(scratch)), doubts)
     if stops := unaccepted(found, release.manifest.accepted):
         error = ConfigError("\n".join([*map(str, stops), "Nothing was exported."]))
         error.findings = tuple(finding.kind.name for finding in stops)
@@ -48,10 +49,10 @@ def _people(release: Published, scratch: Path) -> pa.Table:
     return pa.concat_tables(parts)
 
 
-def _noise_of_a_leaf(specification: Specification) -> float:
-    """The standard deviation of a leaf's population, from the one query that gives it best."""
-    persons, depth = specification.persons, specification.hierarchy.leaf_depth
-    if not persons.budget or persons.invariant_depth == depth:
+def _noise_of_a_total(specification: Specification, depth: int) -> float:
+    """The standard deviation of an area's population, from the one query that gives it best."""
+    persons = specification.persons
+    if not persons.budget or (persons.invariant_depth is not None and depth <= persons.invariant_depth):
         return 0
     variances = [math.inf]
     for query, amount in persons.budget.spending(depth, 1):

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tallyveil import sql
 from tallyveil.estimate.exact import announcement, published_exactly
 from tallyveil.findings import Finding, Note
 from tallyveil.geography.names import AreaNames
 from tallyveil.geography.public import PublicFolder
-from tallyveil.inputs.cautions import columns_left_out, describe_rows
+from tallyveil.inputs.cautions import describe_rows
 from tallyveil.inputs.crosstabs import Crosstabs
-from tallyveil.inputs.reading import missing_inputs, not_found, read_input
+from tallyveil.inputs.reading import missing_inputs, not_found, people_in, read_input
 from tallyveil.privacy.ledger import Fingerprints
 from tallyveil.readers import exists
 from tallyveil.runtime.atomic import replace_folder
@@ -48,7 +49,7 @@ def _freeze(run: Run, scratch: Path, findings: list[Finding]) -> None:
             for name in (universe.name for universe in run.config.specification.universes):
                 if name in checked.readings:
                     run.tell(Finding(Note.rows_read, describe_rows(checked, name)))
-            found = [*findings, *columns_left_out(checked), *after_reading(run, checked, geography, headcounts)]
+            found = [*findings, *after_reading(run, checked, geography, headcounts)]
             _judge_and_name(run, geography, found, checked.people() if run.config.inputs.names is not None else None)
             _admit(run, fingerprints)
             if unmeasured := run.planned(tree) - ledger.commits(run.key).keys():
@@ -68,11 +69,19 @@ def _go_on(run: Run, findings: list[Finding]) -> None:
     require_obedient(run)
     drop_unnamed_kinds(run)
     if source is None or exists(source):
-        _judge_and_name(run, run.geography, findings, None)
+        _judge_and_name(run, run.geography, findings, None if source is None else _frozen_people(run))
     elif AreaNames.read(run.geography):
         judge(run, findings)
     else:
         raise not_found([f"input.names ({source})"])
+
+
+def _frozen_people(run: Run) -> pa.Table | None:
+    """The persons in each leaf, unless the cross-tabs were cleaned away."""
+    if not (counts := Crosstabs(run.crosstabs).leaf_counts(run.tree).get("persons")):
+        return None
+    with run.workspace.confidential(), run.workspace.scratch() as scratch, sql.connect(scratch) as database:
+        return people_in(database, counts)
 
 
 def _judge_and_name(run: Run, geography: Path, findings: list[Finding], people: pa.Table | None) -> None:

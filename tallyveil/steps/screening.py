@@ -10,7 +10,7 @@ from tallyveil.estimate.solve.models import require_solver
 from tallyveil.findings import REASON, Finding, Note, Stop, unaccepted
 from tallyveil.geography.names import AreaNames
 from tallyveil.geography.public import PublicFolder
-from tallyveil.inputs.cautions import of_kinds, of_records
+from tallyveil.inputs.cautions import columns_left_out, of_kinds, of_records
 from tallyveil.inputs.names import configured_names, inhabited_only
 from tallyveil.inputs.reading import CheckedInput, refusing
 from tallyveil.privacy.ledger import FingerprintConflict, Fingerprints, Headcounts
@@ -49,6 +49,7 @@ def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: 
     if earlier and run.is_new:
         _require_same_records(run, checked.fingerprints(geography, specification.earlier))
     return [
+        *columns_left_out(checked),
         *_where_mendable(run, of_records(checked)),
         *of_kinds(checked, [kind for kind in checked.kinds if kind not in checked.split_by]),
         *(of_earlier_charges(run, headcounts, geography) if run.is_new else ()),
@@ -62,7 +63,8 @@ def named_areas(run: Run, geography: Path, people: pa.Table | None) -> tuple[Are
         names = configured_names(run.config, public, scratch, found.append)
         if people is None and names.rows.equals(AreaNames.read(public).rows):
             return names, _where_mendable(run, found)
-        return names, [*found, *inhabited_only(names, public, run.config.specification.hierarchy.leaf, people)]
+        exact = dict.fromkeys(run.config.specification.hierarchy.names, 0.0)
+        return names, [*found, *inhabited_only(names, public, people, exact)]
 
 
 def judge(run: Run, findings: Sequence[Finding]) -> None:

@@ -1,8 +1,8 @@
 import pytest
+import registers
 
 from tallyveil.errors import InputRefused
 from tallyveil.inputs.reading import read_input
-from tallyveil.inputs.summary import check_input
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import config_from
 
@@ -32,10 +32,10 @@ def test_both_vintages_are_the_same_records(tmp_path):
             checked.write_geography(scratch / "public")
             found.append(checked.fingerprints(scratch / "public"))
     assert found[0] == found[1]
-    assert not [line for line in check_input(config, workspace) if "not used" in line and "TAB" in line]
+    assert not [line for line in registers.checked(config).splitlines() if "not used" in line and "TAB" in line]
 
 
 def test_a_one_digit_gqtype_is_not_a_major_type(tmp_path):
     with pytest.raises(InputRefused) as refused:
-        check_input(written(tmp_path / "a", True, {"000": 0, "3": 3}), Workspace.open(tmp_path / "home"))
+        registers.checked(written(tmp_path / "a", True, {"000": 0, "3": 3}))
     assert "GQTYPE_PL" in refused.value.reasons()

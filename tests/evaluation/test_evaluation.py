@@ -218,7 +218,8 @@ def test_a_release_in_many_parts_with_no_unit_file(tmp_path, monkeypatch):
         "street,sex\n" + "".join(f"s{n % 997:04},{'fm'[n % 3 > 0]}\n" for n in range(5000))
     )
     (tmp_path / "c.toml").write_text(
-        'dataset = "d"\ninput = { persons = "persons.csv", areas = "areas.csv" }\nbudget.rho = 2\nsplit_by = []\n'
+        'dataset = "d"\ninput = { persons = "persons.csv", areas = "areas.csv" }\nbudget.rho = 2\n'
+        'area_kinds = ["place"]\n'
         'geography.levels = [{ name = "town" }, { name = "street" }]\npersons.attributes.sex.values = ["f", "m"]\n'
     )
     whole = tallyveil.release(tmp_path / "c.toml", tmp_path / "whole", seed=1, estimator="bureau")

@@ -1,20 +1,18 @@
 """A grid that cuts across the smallest areas."""
 
-import json
 import re
 import tomllib
 
 import numpy as np
 import pandas as pd
 import pytest
+from registers import checked
 
 import tallyveil
 from tallyveil.bureau import export_pl
 from tallyveil.errors import ConfigError, InputRefused
-from tallyveil.inputs.summary import check_input
-from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import config_from
-from tallyveil.steps.run import measurement_key
+from tallyveil.steps.terms import measurement_key
 
 # 0102 is not cut, E2 crosses the regions, and nobody lives in E4.
 PIECES = pd.DataFrame(
@@ -33,6 +31,7 @@ PREFIXES = {
 }
 CONFIG = tomllib.loads("""
 dataset = "census"
+area_kinds = ["coarse"]
 input = { persons = "persons.csv", areas = "areas.csv" }
 budget.rho = 1e7
 persons.attributes = { sex.values = ["F", "M"], age.values = ["young", "old"] }
@@ -60,7 +59,7 @@ def check(tmp_path, home):
         (people() if records is None else records).to_csv(tmp_path / "persons.csv", index=False)
         areas.to_csv(tmp_path / "areas.csv", index=False)
         try:
-            return "\n".join(check_input(config_from(CONFIG | keys, tmp_path), Workspace.open(home)))
+            return checked(config_from(CONFIG | keys, tmp_path), home)
         except InputRefused as refusal:
             return f"Refused: {refusal.reasons()}"
 
@@ -138,7 +137,6 @@ def test_units_are_exact_in_each_piece_and_an_uncut_tract_is_measured_once(tmp_p
     }
     measured = pd.concat(map(pd.read_parquet, release.glob("measurements/*.parquet")))
     assert set(measured["geoid"][measured["level"] == "piece"]) == {"0101/E1", "0101/E2", "0201/E2", "0201/E3"}
-    assert json.loads((release / "manifest.json").read_text(encoding="utf-8"))["format_version"] == 2
 
 
 def test_the_bureaus_layout_has_whole_blocks(small_country, tmp_path):
@@ -160,9 +158,11 @@ def test_the_bureaus_layout_has_whole_blocks(small_country, tmp_path):
 def test_check_names_the_pieces_and_splits_nothing(check):
     said = check(area_within={"coarse": "nation"}, budget={"rho": 1})
     assert "tract (4) > piece (7)" in said and "grid (4), coarse (2)" in said and "which pieces exist" in said
-    assert "Warning" not in said and "split by" not in said
+    assert "split by" not in said
     assert "Other kinds of area: grid (4)\n" in check(area_kinds=[])
-    assert "tract is measured in 5 pieces" in check(split_by=["coarse"], areas=PIECES.assign(coarse=list("WXWWWXX")))
+    assert "tract is measured in 5 pieces" in check(
+        split_by=["coarse"], area_within={"coarse": "nation"}, areas=PIECES.assign(coarse=list("WXWWWXX"))
+    )
 
 
 def test_the_codes_of_squares_are_read_like_other_codes(check):

@@ -1,4 +1,9 @@
+import re
+
 import pytest
+
+import tallyveil
+from tallyveil.privacy.ledger import Ledger
 
 TOWNS = "region,town\nN,Alta\nN,Berg\nS,Cova\n"
 SEXES = 'persons.attributes.sex.values = ["F", "M"]'
@@ -17,3 +22,22 @@ def office(tmp_path):
         return tmp_path / "release.toml"
 
     return write
+
+
+@pytest.fixture
+def found(command, home, capsys):
+    """The names of the findings that stop `check`, and of its notes. A release must stop on the same, uncharged."""
+
+    def run(config):
+        capsys.readouterr()
+        status, said = command("check", config)
+        stops, notes = (set(re.findall(rf"^(?:Error: )?{word} \((\w+)\)", said, re.M)) for word in ("Stop", "Note"))
+        assert bool(status) == bool(stops), said
+        if stops:
+            with pytest.raises(tallyveil.TallyveilError) as stopped:
+                tallyveil.release(config, config.with_name("stopped"))
+            assert set(stopped.value.findings) == stops and stopped.value.exit_status == status
+            assert not Ledger(home / "ledger.sqlite").accounts() and not list(home.rglob("measurements/*"))
+        return stops, notes - {"new_ledger", "weak_protection"}
+
+    return run

@@ -6,7 +6,7 @@ import pytest
 from households import CENSUS, WITH_UNITS, census, invent, units_of
 
 from tallyveil.errors import InputRefused
-from tallyveil.inputs.cautions import cautions
+from tallyveil.inputs.cautions import of_records
 from tallyveil.inputs.reading import read_input
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import config_from
@@ -108,17 +108,17 @@ def test_a_contradiction_is_refused_with_its_lines(rule, tmp_path):
 
 
 CAUTIONS = {
-    "differ only in case": edited(PERSONS, AT, key="0" + PERSONS.key[AT], age="adult"),
-    "over 15 digits": PERSONS.assign(key="123456789012345" + PERSONS.key + "0"),
-    "one member": PERSONS.assign(key=PERSONS.index, age="adult"),
-    "over 40 members": pd.concat([PERSONS, *[PERSONS.loc[[AT]]] * 40]),
-    "always share sex": PERSONS.assign(sex=PERSONS.tenure.map({"owner": "f"}).fillna("m")),
+    "household_id_spellings": edited(PERSONS, AT, key="0" + PERSONS.key[AT], age="adult"),
+    "household_id_digits": PERSONS.assign(key="123456789012345" + PERSONS.key + "0"),
+    "households_of_one": PERSONS.assign(key=PERSONS.index, age="adult"),
+    "large_household": pd.concat([PERSONS, *[PERSONS.loc[[AT]]] * 40]),
+    "household_attribute": PERSONS.assign(sex=PERSONS.tenure.map({"owner": "f"}).fillna("m")),
     "": SAME["counted rows"]["persons"],
 }
 
 
-@pytest.mark.parametrize("warning", CAUTIONS)
-def test_ids_that_look_misread_and_attributes_of_the_household_are_warned_of(warning, tmp_path):
+@pytest.mark.parametrize("name", CAUTIONS)
+def test_ids_that_look_misread_and_attributes_of_the_household_are_found(name, tmp_path):
     config = census(households={key: value for key, value in CENSUS["households"].items() if key != "max_size"})
-    said = read(tmp_path, config, persons=CAUTIONS[warning], result=cautions)
-    assert "".join(said).count("Warning") == bool(warning) and warning in "".join(said)
+    found = read(tmp_path, config, persons=CAUTIONS[name], result=of_records)
+    assert {finding.kind.name for finding in found} - {"count_by_name"} == {name} - {""}

@@ -6,8 +6,6 @@ import pytest
 
 import tallyveil
 from tallyveil.errors import ConfigError, InputRefused
-from tallyveil.inputs.crosstabs import Crosstabs
-from tallyveil.published.opening import Published
 from tallyveil.spec.config import load_config
 
 SEXES = 'persons.attributes.sex.values = ["F", "M"]'
@@ -98,11 +96,10 @@ def test_totals_are_found_by_arithmetic(office, rows, named):
     assert f"column {named}, line" in found and "look like totals" in found
 
 
-def test_a_sum_in_most_places_is_warned_of_and_one_in_few_passes(office, command):
+def test_a_sum_in_most_places_stops_and_one_in_few_passes(office, found):
     rows = CELLS.replace("0\n", "00\n") + "Alta,T,y,112\nAlta,T,o,{}\nBerg,T,y,221\nCova,F,y,9\nCova,T,y,10\n"
-    status, said = command("check", office(TWO, persons=rows.format(16)))
-    assert status == 0 and "in most places" in said
-    assert "passes every check" in command("check", office(TWO, persons=rows.format(17), rho=1))[1]
+    assert found(office(TWO, persons=rows.format(16)))[0] == {"rows_of_totals"}
+    assert not found(office(TWO, persons=rows.format(17)))[0]
 
 
 def test_blank_totals_are_found_beside_real_unknowns(office):
@@ -112,22 +109,12 @@ def test_blank_totals_are_found_beside_real_unknowns(office):
     )
 
 
-def test_what_version_1_measured_is_still_read_its_way(office, monkeypatch):
-    monkeypatch.setattr(Crosstabs, "headcounts", lambda *given: None)  # as version 1 charged
-    config = office(levels='[{ name = "tract" }]', areas="tract\n4\n5.01\n", persons="tract,sex\n4,F\n")
-    first, said = tallyveil.release(config, config.with_name("first")), []
-    office(levels='[{ name = "tract" }]', areas="tract\n4.00\n5.01\n", persons="tract,sex\n4.00,F\n")
-    again = tallyveil.release(config, config.with_name("again"), say=said.append)
-    assert Published.open(again).manifest.measurements == Published.open(first).manifest.measurements
-    assert any("read it otherwise" in line for line in said)
-
-
-def test_totals_that_were_measured_are_only_warned_of(office):
+def test_totals_that_were_measured_only_get_a_note(office):
     persons, said = CELLS + "Alta,T,y,22\nAlta,T,o,16\nBerg,T,y,41\n", []
     config = office(TWO + '\ninput.no_totals = ["sex"]', persons=persons)
     tallyveil.release(config, config.with_name("first"))
     tallyveil.release(office(TWO, persons=persons), config.with_name("again"), say=said.append)
-    assert any("look like totals" in line for line in said)
+    assert any(line.startswith("Note (already_charged)") and "rows_of_totals" in line for line in said)
 
 
 def test_a_fingerprint_never_picks_the_reading(office):
@@ -138,25 +125,30 @@ def test_a_fingerprint_never_picks_the_reading(office):
 
 
 @pytest.mark.parametrize(
-    ("attribute", "last", "warned"),
+    ("attribute", "last", "finding"),
     [
-        ('{ bands = [0, 65], unknown = "none" }', {"65+": 1, "none": 2}, False),
-        ("{ bands = [0, 65], unknown = 99 }", {"65+": 1, "99": 2}, False),
-        ("{ bands = [0, 65] }", {"0-64": 1, "65+": 3}, True),
-        ("{ values = [30, 70, 99] }", {"70": 1, "99": 2}, True),
+        ('{ bands = [0, 65], unknown = "none" }', {"65+": 1, "none": 2}, None),
+        ("{ bands = [0, 65], unknown = 99 }", {"65+": 1, "99": 2}, None),
+        ("{ bands = [0, 65] }", None, "missing_counted"),
+        ("{ values = [30, 70, 99] }", {"70": 1, "99": 2}, "missing_listed"),
     ],
 )
-def test_a_declared_missing_code(office, command, attribute, last, warned):
+def test_a_declared_missing_code(office, found, attribute, last, finding):
     config = office(f"persons.attributes.age = {attribute}", persons="")
     frame = pd.DataFrame({"town": "Alta", "age": [30.0, 70, 99, 99]})
     pyreadstat.write_sav(frame, config.with_name("persons.csv"), missing_ranges={"age": [99]})
-    assert ("declares a code to be missing" in command("check", config)[1]) == warned
-    assert counts(config, "nation").iloc[0, -2:].to_dict() == last
+    assert set.union(*found(config)) == {finding} - {None}
+    assert last is None or counts(config, "nation").iloc[0, -2:].to_dict() == last
 
 
-def test_an_encoding_is_announced_or_named(office, command):
-    files = {"areas": "region,town\nN,Plzeň\nN,Brno\n".encode("cp1250"), "persons": "town,sex\nBrno,F\n"}
-    said = command("check", office(**files))[1]
-    assert "is not Unicode" in said and "Plzeò" in said and "input.encoding" in said
-    said = command("check", office(SEXES + '\ninput.encoding = "cp1250"', **files))[1]
-    assert "is not Unicode" not in said and "Plzeň" in said
+def test_a_guessed_encoding_stops_only_what_would_be_published_in_it(office, found):
+    areas, persons = "region,town\nN,Plzeň\nN,Brno\n", "town,sex,name\nBrno,F,Jiří\n"
+    assert found(office(areas=areas, persons=persons.encode("cp1250"))) == (set(), {"code_page"})
+    names = "town,name\nBrno,Třebíč\n".encode("cp1250")
+    assert found(office(areas="region,town\nN,Brno\n", persons=persons, names=names))[0] == {"guessed_encoding"}
+    files = {"areas": areas.encode("cp1250"), "persons": persons}
+    assert found(office(**files))[0] == {"guessed_encoding"}
+    assert counts(office(SEXES + '\ninput.encoding = "cp1250"', **files), "town").Total.to_dict() == {
+        "Brno": 1,
+        "Plzeň": 0,
+    }

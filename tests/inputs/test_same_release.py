@@ -1,6 +1,7 @@
 """Files as people save them give, byte for byte, the seeded release of a clean file."""
 
 import gzip
+import re
 import unicodedata
 import zipfile
 
@@ -79,6 +80,11 @@ def test_a_form_of_both_files(form, clean, tmp_path):
     config = write_register(tmp_path)
     BOTH_FILES[form](people(), tmp_path / "people.csv")
     BOTH_FILES[form](AREAS, tmp_path / "areas.csv")
+    if re.search("1252|Latin", form):  # Doña Ana is published as it is read
+        with pytest.raises(tallyveil.InputRefused) as refused:
+            released(config)
+        assert refused.value.findings == ("guessed_encoding",)
+        config.write_text(config.read_text(encoding="utf-8").replace("[input]", '[input]\nencoding = "cp1252"'))
     assert released(config) == clean
 
 

@@ -88,7 +88,7 @@ def test_predictions_are_the_standard_errors_that_a_release_states(tmp_path, set
 @pytest.mark.parametrize("split_by", [[], ["coast"]])
 def test_levels_and_kinds_match_dense_least_squares(tmp_path, split_by):
     tables = BANDS + 'ages = { by = ["sex", "age"], down_to = "region" }'
-    plan = planned(towns(tmp_path, tables, top=f"split_by = {split_by}"))
+    plan = planned(towns(tmp_path, tables, top=f"area_kinds = ['coast']\nsplit_by = {split_by}"))
     persons, areas = plan.specification.persons, pd.read_csv(tmp_path / "areas.csv").assign(nation="all")
     members = {name: pd.get_dummies(areas[name]).to_numpy(float).T for name in ("nation", "region", "town", "coast")}
     pieces = pd.get_dummies(areas[["region", *split_by]].sum(axis=1)).to_numpy(float).T

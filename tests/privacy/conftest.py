@@ -12,7 +12,8 @@ from tallyveil.runtime.workers import Workers
 from tallyveil.spec.config import load_config
 from tallyveil.steps.measure import charge, measure
 from tallyveil.steps.prepare import prepare
-from tallyveil.steps.run import measurement_key, open_run
+from tallyveil.steps.run import open_run
+from tallyveil.steps.terms import measurement_key
 
 SPECIFICATION = """
 [input]

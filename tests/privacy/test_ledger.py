@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tallyveil.cli import main
-from tallyveil.errors import BudgetRefused, ConfigError, MeasurementsLost, RecordsRefused, TallyveilError
+from tallyveil.errors import BudgetRefused, ConfigError, LedgerDamaged, MeasurementsLost, RecordsRefused, TallyveilError
 from tallyveil.geography import tree
 from tallyveil.privacy.ledger import Charge, Fingerprints
 from tallyveil.runtime.workers import Workers
@@ -56,7 +56,7 @@ def test_the_charge_is_on_disk_before_the_first_draw(register, monkeypatch):
 def test_a_draw_past_the_limit_is_refused_and_the_printed_command_makes_room(register, obey, name):
     register.configure(dataset=name)
     register.measure()
-    register.configure(('rho = "3/2"', 'rho = "1/3"'), dataset=name)
+    register.configure(('rho = "3/2"', 'rho = "1/3"'), dataset=name, revision=2)
     with pytest.raises(BudgetRefused) as refused:
         register.measure()
     assert refused.value.exit_status == 3
@@ -254,3 +254,28 @@ def test_of_a_job_that_ran_twice_only_one_draw_stays(register):
     register.measure(workers=RunsEveryJobTwice())
     assert {path.name for path in (register.run_folder / "measurements").iterdir()} == register.measurements().keys()
     assert register.measurements() == register.ledger.commits(register.key)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DELETE FROM commits WHERE rowid = 2",
+        "UPDATE commits SET name = 'other' WHERE rowid = 2",
+        "DELETE FROM cuts",
+        "UPDATE terms SET terms = replace(terms, 'street', 'road')",
+        "DELETE FROM chains",
+    ],
+)
+def test_the_seal_covers_what_was_measured(register, damage):
+    register.measure(levels=2)
+    with closing(sqlite3.connect(register.ledger.path)) as database, database:
+        database.execute(damage)
+    for name in register.measurements().keys() - register.ledger.commits(register.key).keys():
+        (register.run_folder / "measurements" / name).unlink()
+    left = register.measurements()
+    with pytest.raises((LedgerDamaged, MeasurementsLost)):
+        register.measure()
+    assert register.measurements() == left
+    register.ledger.commit(register.key, "later", "hash")  # no write hides it
+    with pytest.raises(LedgerDamaged):
+        register.ledger.accounts()

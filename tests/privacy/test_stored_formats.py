@@ -5,14 +5,14 @@ import pytest
 
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.privacy.ledger import Fingerprints
-from tallyveil.spec.config import config_from
-from tallyveil.steps.run import measurement_key
+from tallyveil.spec.config import config_from, load_config
+from tallyveil.steps.terms import measurement_key
 
 
 def test_the_keys_of_fixed_configurations(register, tmp_path):
     preset = {"dataset": "census", "preset": "us-2020-redistricting", "input": {"persons": "p", "units": "u"}}
     assert measurement_key(config_from(preset, tmp_path)) == "ea310976ad12dd15ba003c82"
-    assert register.key == "0433d0673e208c57be66bcbd"
+    assert measurement_key(load_config(register.config), True) == "0433d0673e208c57be66bcbd"  # split by default
 
 
 def test_the_fingerprints_and_the_files_of_fixed_records(register):
@@ -47,7 +47,7 @@ def test_the_fingerprints_and_the_files_of_fixed_records(register):
         ('active = ["yes"]', 'active = ["no"]'),
         ('{ name = "town" }, ', ""),
         ('{ name = "street" }', '{ name = "street", within_parent = true }'),
-        ("[input]", "split_by = []\n[input]"),
+        ("[input]", 'split_by = ["ward"]\n[input]'),
         ("[input]", 'period = "2031"\n[input]'),
         ("[input]", "revision = 2\n[input]"),
     ],

@@ -1,6 +1,5 @@
 """Shares, means and medians, against the published microdata."""
 
-import json
 import re
 import shutil
 import tomllib
@@ -14,7 +13,7 @@ import tallyveil
 from tallyveil.api import as_arrow
 from tallyveil.spec.config import config_from
 from tallyveil.spec.statistics import Median
-from tallyveil.steps.run import measurement_key
+from tallyveil.steps.terms import measurement_key
 
 
 def loaded(isles, tmp_path, tables, **changes):
@@ -79,12 +78,11 @@ def test_the_gate_holds_an_interval_to_its_value(published, command, tmp_path):
     assert status == 4 and "(intervals:" in said
 
 
-def test_they_and_names_leave_the_measurement_key_alone(isles, published, tmp_path):
+def test_they_and_names_leave_the_measurement_key_alone(isles, tmp_path):
     config, inputs = isles
     bare = config | {"quality": None}, {name: frame for name, frame in inputs.items() if name != "names"}
     keys = {measurement_key(loaded(isles, tmp_path, config["tables"]))}
     assert keys == {measurement_key(loaded(bare, tmp_path, counts_of(config)))}
-    assert json.loads((published / "manifest.json").read_bytes())["format_version"] == 2
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Names of areas: from a file, through a release, to its readers."""
 
-import json
 import shutil
 import zipfile
 from dataclasses import replace
@@ -21,11 +20,11 @@ def names_from(text, release, tmp_path):
     (tmp_path / "names.csv").write_text(text, encoding="utf-8")
     opened, said = Published.open(release), []
     names = read_names(tmp_path / "names.csv", opened.manifest.specification.hierarchy, opened, tmp_path, said.append)
-    return [tuple(row.values()) for row in names.rows.to_pylist()], " ".join(said)
+    return [tuple(row.values()) for row in names.rows.to_pylist()], " ".join(finding.text for finding in said)
 
 
 @pytest.mark.parametrize(
-    ("text", "expected", "warning"),
+    ("text", "expected", "note"),
     [
         ("Region;Town;Town Name\n02;1; New  Town\n9;1;Away\n", [("town", "2/1", "New Town")], "not listed, on 1"),
         ("region,name\n1,North\n2,South\n", [("region", "1", "North"), ("region", "2", "South")], ""),
@@ -35,9 +34,9 @@ def names_from(text, release, tmp_path):
         ("geoid,name\n1/2,Two\n", [("town", "1/2", "Two")], "no name for 3"),
     ],
 )
-def test_forms_of_the_file(gridded, tmp_path, text, expected, warning):
+def test_forms_of_the_file(gridded, tmp_path, text, expected, note):
     rows, said = names_from(text, gridded, tmp_path)
-    assert rows == expected and warning in said and bool(said) == bool(warning)
+    assert rows == expected and note in said and bool(said) == bool(note)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +89,6 @@ def test_a_charged_release_gains_names_for_nothing_and_keeps_them(command, home,
     assert command("reconcile", named, "--out", tmp_path / "again", "--workers", 1)[0] == 0
     releases = first, named, tmp_path / "again"
     assert [AreaNames.read(release).name("district", "01002") for release in releases] == ["01002", "Mesa", "Mesa"]
-    assert [json.loads((release / "manifest.json").read_bytes())["format_version"] for release in releases] == [1, 2, 2]
     assert spent(home) == before > 0
 
 

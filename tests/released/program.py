@@ -1,4 +1,6 @@
-"""A user's program, written against the first release. Add to it as the public surface grows, and change nothing.
+"""A user's program, written against the first release. Add to it as the public surface grows.
+
+Change it only by an upgrade step of `CHANGELOG.md`.
 
 It runs in the folder that `make_office.py` stored, and uses every public name, argument, command and flag.
 """
@@ -30,12 +32,12 @@ init codes.csv --out coded/b.toml --geography code --prefixes 1,2
 init workers.csv --out drafted/c.toml --count count --encoding cp1250
 init codes.csv --out coded/d.toml --geography code --no-count --no-household
 init members.csv --out coded/e.toml --geography code --household home
-check register.toml --period 2027
 plan register.toml --period 2027 --epsilon 2 --epsilon 4 --out plan.html
 plan register.toml --period 2027 --target "town totals within 5, 95% of the time" --reserve 0.1 --json
 ledger --delta 1e-6
 ledger limit register --rho 4 --reason "a fourth year"
 ledger limit register --releases 5 --reason "a fifth year"
+check register.toml --period 2027
 release register.toml --out study --period 2027 --seed 1 --estimator bureau --solver auto --replicates 0 --workers 1
 verify study --workers 1
 reconcile study --out pooled --estimator bayes --solver auto --replicates 0 --workers 1

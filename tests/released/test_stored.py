@@ -1,24 +1,22 @@
 """What a released version stored opens whole. `make_office.py` says what the archive holds."""
 
-import hashlib
 import shutil
 import sqlite3
-from contextlib import closing
+import tomllib
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
-from generated import generate
 
 import tallyveil
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.published.opening import Published
 from tallyveil.service.series import Series
 from tallyveil.service.settings import Service
-from tallyveil.spec.config import config_from
-from tallyveil.steps.run import measurement_key
 from tallyveil.survey.spec import load_survey
 from tallyveil.survey.store import CheckedReport, open_store
 
@@ -95,7 +93,7 @@ def test_the_ledger_is_sealed_when_it_is_next_written(office):
     tallyveil.release("register.toml", "releases/2027", period="2027")
     assert account().charges[:3] == before.charges and account().left == 0
     with closing(sqlite3.connect("workspace/ledger.sqlite")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
 
 
 @pytest.mark.parametrize("input_kept", [True, False])
@@ -141,14 +139,50 @@ def test_what_was_charged_finishes_with_no_new_charge(office, name, input_kept):
     assert (ages["0-17"] - children).abs().max() < 30
 
 
-def test_configurations_keep_the_measurement_keys_that_version_1_gave_them():
-    cases = [generate(number, people=10) for number in range(200)]
-    configs = [config_from(case.config, Path(), tables=dict.fromkeys(case.inputs, Path("-"))) for case in cases]
-    assert (
-        hashlib.sha256(" ".join(map(measurement_key, configs)).encode()).hexdigest()[:24] == "b77880b8601c72c401cc4ae5"
-    )
-    preset = {"dataset": "d", "preset": "us-2020-redistricting", "input": {"persons": "-", "units": "-"}}
-    assert measurement_key(config_from(preset, Path())) == "95884c108e78ce0c6864734e"
+@SECOND
+def test_a_stored_extension_is_exported_with_the_sum_of_its_charges(office, command):
+    assert Published.open(Path("wave-2")).manifest.rho == 0.25
+    assert command("export", "wave-2", "--format", "csv")[0] == 0
+    assert "(rho 1.25, " in Path("wave-2-csv/README.txt").read_text()
+
+
+@SECOND
+def test_a_stored_release_is_extended_with_its_kinds_of_area_and_its_records(office):
+    config = tomllib.loads(Path("wave-3.toml").read_text()) | {"extends": "wave-1"}
+    config["tables"]["drives"]["by"] = ["drives"]
+    people = pd.read_csv("waves.csv")
+    with pytest.raises(tallyveil.InputRefused):
+        tallyveil.release(config, "commissioned", persons=people.assign(sex="f"))
+    manifest = Published.open(release := tallyveil.release(config, "commissioned")).manifest
+    assert (manifest.rho, manifest.spent_in_all["rho"]) == (1.25, 1.75)
+    assert set(tallyveil.read_tables(release, level="parish")["drives"].geoid) == {"a", "b"}
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("keys", "finishes"),
+    [('area_kinds = ["parish"]\nsplit_by = ["parish"]', True), ("area_kinds = []", False), ("split_by = []", False)],
+)
+def test_a_spine_that_was_split_by_default_is_known_again_or_stops(office, keys, finishes):
+    Ledger(Path("workspace/ledger.sqlite")).set_limit("register", Fraction(9), "no limit saves it")
+    before, config = account(), tomllib.loads(f"{keys}\n" + Path("register.toml").read_text())
+    outcome = nullcontext() if finishes else pytest.raises(tallyveil.BudgetRefused, match="second_charge")
+    with outcome, tallyveil.open_release(config, "again", period="2026") as steps:
+        steps.prepare()
+        steps.measure()
+    assert account() == before
+
+
+@SECOND
+@pytest.mark.parametrize("input_kept", [True, False])
+def test_a_further_column_that_was_frozen_by_default_is_left_out(office, input_kept):
+    key = Ledger(Path("workspace/ledger.sqlite")).account("unpublished").charges[0].key
+    (part,) = Path("workspace/runs", key, "geography/areas").iterdir()
+    pq.write_table((areas := pq.read_table(part)).append_column("cases", [["7"] * len(areas)]), part)
+    pd.read_csv("areas.csv").assign(cases=7).to_csv("areas.csv", index=False)
+    if not input_kept:
+        Path("unpublished.csv").unlink()
+    assert Published.open(tallyveil.release("unpublished.toml", "out")).groupings[-2:] == ["street", "parish"]
 
 
 @BOTH

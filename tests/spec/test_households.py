@@ -8,7 +8,7 @@ from programmes import programme
 
 from tallyveil.errors import ConfigError
 from tallyveil.spec.config import config_from
-from tallyveil.steps.run import measurement_key
+from tallyveil.steps.terms import measurement_key
 
 
 def load(**changes):
@@ -74,7 +74,7 @@ def test_the_key_follows_what_is_measured_and_nothing_else():
     assert len({measurement_key(load(**changes)) for changes in [{}, *other]}) == 5
 
 
-def test_the_keys_that_ledgers_hold_never_change():
+def test_charges_with_no_terms_are_still_known_by_their_keys():
     configs = [programme(), programme(geography__cut_by="square"), census()]
-    keys = [measurement_key(config_from(c | {"input": {"persons": "p", "areas": "a"}}, Path())) for c in configs]
+    keys = [measurement_key(config_from(c | {"input": {"persons": "p", "areas": "a"}}, Path()), True) for c in configs]
     assert keys == ["97c2bbcacf7dc0330261a21d", "131a00362745436e13e0fcc7", "0d6b313034c4a56e26683bc4"]

@@ -42,7 +42,7 @@ def test_bands_labels_and_unknown_values(release):
 
 
 def test_one_level_and_no_attribute(release):
-    out = release(EXACT | {"geography": {"levels": [{"name": "district"}]}, "persons": {}})
+    out = release(EXACT | {"geography": {"levels": [{"name": "district"}]}, "persons": {}, "area_kinds": ["county"]})
     assert totals(out, "district") == people().district.value_counts().to_dict()
     assert totals(out, "county") == people().county.value_counts().to_dict()
 
@@ -90,9 +90,11 @@ def test_pure_differential_privacy(release, home):
     assert set(pd.read_parquet(out / "measurements").mechanism) == {"discrete_laplace"}
 
 
-@pytest.mark.parametrize(("column", "parents"), [(["hill", "hill", "plain", "", ""], 3), (list("abcde"), 2)])
-def test_the_first_kind_of_area_splits_the_spine_unless_it_only_names_the_leaves(column, parents, release):
-    out = release(EXACT, areas=AREAS.assign(zone=column))
+@pytest.mark.parametrize(("keys", "parents"), [({"split_by": ["zone"]}, 3), ({"area_kinds": ["zone"]}, 2)])
+def test_only_split_by_splits_the_spine(keys, parents, release):
+    column = ["hill", "hill", "plain", "", ""]
+    out = release(EXACT | keys, areas=AREAS.assign(zone=column, other="x"))
     assert pd.read_parquet(out / "spine").county.nunique() == parents
+    assert list(pd.read_parquet(out / "areas")) == ["nation", "county", "district", "zone"]
     zones = people().district.map(dict(zip(AREAS.district, column, strict=True)))
     assert totals(out, "zone") == zones[zones != ""].value_counts().to_dict()

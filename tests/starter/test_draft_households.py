@@ -1,6 +1,7 @@
 """`init` finds the column of household ids, and drafts households that `check` accepts."""
 
 import itertools
+import re
 import tomllib
 
 import numpy as np
@@ -33,7 +34,10 @@ def init(command, tmp_path):
         out = tmp_path / f"{next(numbers)}.toml"
         frame.to_csv(out.with_suffix(".csv"), index=False)
         status, printed = command("init", out.with_suffix(".csv"), *options, "--out", out)
-        assert check is None or command("check", out)[0] == check
+        if check is not None:
+            confirmed = out.with_suffix(".confirmed")
+            confirmed.write_text(re.sub(r".*(from_data|_guessed) = true.*", "", out.read_text(encoding="utf-8")))
+            assert command("check", confirmed)[0] == check
         return printed if status else tomllib.loads(out.read_text(encoding="utf-8"))
 
     return run

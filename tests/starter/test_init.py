@@ -14,18 +14,20 @@ from registers import counted, people, spent, write_register
 
 import tallyveil
 from tallyveil.errors import ConfigError
+from tallyveil.privacy.ledger import Ledger
 from tallyveil.spec.config import load_config
 
 
 @pytest.fixture
 def draft(command, tmp_path):
-    """Draft from a data frame, and give the configuration once `check` has accepted it."""
+    """Draft from a data frame, and give the configuration once `check` has found only its marks."""
 
     def run(frame, *options):
         frame.to_csv(tmp_path / "people.csv", index=False)
-        for words in ("init", tmp_path / "people.csv", *options, "--out"), ("check",):
-            status, printed = command(*words, tmp_path / "draft.toml")
-            assert status == 0, printed
+        status, printed = command("init", tmp_path / "people.csv", *options, "--out", tmp_path / "draft.toml")
+        assert status == 0, printed
+        status, printed = command("check", tmp_path / "draft.toml")
+        assert status == 2 and "Levels: " in printed and "delete its mark" in printed, printed
         return tomllib.loads((tmp_path / "draft.toml").read_text(encoding="utf-8"))
 
     return run
@@ -158,7 +160,7 @@ def test_a_count_is_found_whatever_its_name(init, most):
     frame = table(bevolking=most).assign(year=2021, row=range(96))
     printed, path = init(frame.assign(label=frame.kjonn.map({1: "m", 2: "k"})))
     assert f"96 rows stand for {frame.bevolking.sum():,} people" in printed
-    assert read(path)["input"]["count_guessed"] and read(path)["area_kinds"] == []
+    assert read(path)["input"]["count_guessed"] and "area_kinds" not in read(path)
     assert confirmed(path).inputs.count == "bevolking"
 
 
@@ -306,7 +308,8 @@ def test_check_needs_no_prefect_and_keeps_nothing(tmp_path, home):
         "Doña Ana > 01001",
     ):
         assert phrase in run.stdout
-    assert not [path for path in home.rglob("*") if path.is_file()]
+    assert [path.name for path in home.rglob("*") if path.is_file()] == ["ledger.sqlite"]
+    assert not Ledger(home / "ledger.sqlite").accounts()
 
 
 def test_the_bureaus_person_file(shared_data, command, tmp_path):

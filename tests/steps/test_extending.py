@@ -11,9 +11,9 @@ from programmes import PROGRAMME, errors, invent, microdata, programme, release
 
 import tallyveil
 from tallyveil.errors import ConfigError
+from tallyveil.privacy.accounting import epsilon_of_rho
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.published.opening import Published
-from tallyveil.spec.protection import strength_of
 
 INPUTS = invent()
 ATTRIBUTES = PROGRAMME["persons"]["attributes"]
@@ -43,7 +43,7 @@ def first(tmp_path_factory):
 
 
 @pytest.mark.parametrize("measure", ["cells", "tables"])
-def test_it_keeps_every_count_and_is_charged_for_new_queries_alone(measure, home, tmp_path):
+def test_it_keeps_every_count_and_is_charged_for_new_queries_alone(measure, home, command, tmp_path):
     earlier = release(FIRST | {"persons": FIRST["persons"] | {"measure": measure}}, INPUTS, tmp_path / "1", seed=None)
     ledger = Ledger(home / "ledger.sqlite")
     ledger.set_limit("isles", Fraction(3, 2), "detail")
@@ -57,7 +57,10 @@ def test_it_keeps_every_count_and_is_charged_for_new_queries_alone(measure, home
     assert facts["protection"]["release"]["rho"] == facts["protection"]["in_all"]["rho"] == 1.5
     kinds = {each["table"]: each["errors"]["nation"]["kind"] for each in facts["accuracy"]["tables"]}
     assert {kinds[name] for name in FIRST["tables"]} == {"earlier"} and kinds["born_stage"] == "noisy"
-    assert strength_of(Published.open(later).manifest.specification, spent=Fraction(1, 2)).rho == 1.5
+    manifest, epsilon = Published.open(later).manifest, epsilon_of_rho(Fraction(3, 2), Fraction(1, 10**10))
+    assert (manifest.rho_exact, manifest.epsilon) == ("3/2", epsilon) and facts["epsilon"] == epsilon
+    assert command("verify", later, "--workers", 1)[0] == command("export", later, "--format", "csv")[0] == 0
+    assert f"rho 1.5, epsilon {epsilon:.6g}" in (tmp_path / "2-csv" / "README.txt").read_text()
 
 
 def test_new_crossings_of_old_attributes_are_fitted_and_a_chain_stands_alone(first, command, tmp_path):
@@ -118,7 +121,27 @@ def test_a_seeded_or_an_edited_release_is_not_extended(first, tmp_path):
         release(extension(edited), INPUTS, tmp_path / "out")
 
 
-def test_a_ledger_that_lacks_the_earlier_charge_is_warned_of(tmp_path):
-    earlier, said = release(FIRST, INPUTS, tmp_path / "1", seed=None, home=tmp_path / "elsewhere"), []
-    release(extension(earlier, rho=0.5), INPUTS, tmp_path / "2", seed=None, say=said.append)
-    assert any("extends spent rho 1, which the ledger" in message for message in said)
+def test_it_needs_the_earlier_charge_itself_in_the_ledger(home, tmp_path):
+    (tmp_path / "far").mkdir()
+    earlier = release(FIRST, INPUTS, tmp_path / "far" / "1", seed=None, home=tmp_path / "elsewhere")
+    with tallyveil.open_release(FIRST, tmp_path / "twin", **INPUTS) as steps:  # the same key, and other noise
+        steps.prepare()
+        steps.measure()
+    Ledger(home / "ledger.sqlite").set_limit("isles", Fraction(9), "detail")
+    with pytest.raises(tallyveil.BudgetRefused, match="has no charge for the measurements"):
+        release(extension(earlier, rho=0.5), INPUTS, tmp_path / "2", seed=None)
+    assert Ledger(home / "ledger.sqlite").account("isles").spent == 1
+
+
+def test_changed_records_are_refused_and_a_pure_chain_adds_its_epsilons(home, tmp_path):
+    pure = {"mechanism": "discrete_laplace", "epsilon": 1}
+    earlier, people = release(FIRST | {"budget": pure}, INPUTS, tmp_path / "1", seed=None), INPUTS["persons"]
+    Ledger(home / "ledger.sqlite").set_limit("isles", Fraction(9), "detail")
+    changed = people.assign(sex=people.sex.where(people.index > 0, people.sex.map({"f": "m", "m": "f"})))
+    for keys in ({}, {"revision": 2}):
+        with pytest.raises(tallyveil.InputRefused) as refused:
+            release(extension(earlier, **keys), INPUTS | {"persons": changed}, tmp_path / "2", seed=None)
+        assert refused.value.exit_status == 3 and "not those that" in refused.value.reasons()
+    later = release(extension(earlier, budget=pure), INPUTS | {"persons": people[::-1]}, tmp_path / "2", seed=None)
+    manifest = Published.open(later).manifest
+    assert (manifest.rho, manifest.epsilon, manifest.delta) == (1, 2, 0)

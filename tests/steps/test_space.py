@@ -45,7 +45,7 @@ def test_a_really_full_disk_at_any_step_leaves_a_run_that_resumes_with_one_charg
     for (text, charges), fix in zip(record["refusals"], ("TALLYVEIL_HOME", "another disk"), strict=True):
         assert "needs about" in text and fix in text and charges == 0
     assert min(record["failures"].values()) >= 2 and record["charges"] == 1
-    assert any("may not fit" in message for message in record["said"])
+    assert any("(little_space)" in message for message in record["said"])
     released = {(path.name, sha256(path)) for path in (tmp_path / "release/measurements").iterdir()}
     assert {tuple(draw) for draw in record["draws"]} == released
     assert_obeys_every_rule(CENSUS, tmp_path / "release")
@@ -56,11 +56,11 @@ def test_a_charged_run_is_never_refused_for_space(tmp_path, monkeypatch):
     with tallyveil.open_release(config, tmp_path / "out", say=said.append) as steps:
         steps.prepare()
         steps.measure()
-    assert not any("Warning" in message for message in said)
+    assert not any("little_space" in message for message in said)
     usage = shutil.disk_usage(tmp_path)._replace(free=0)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     assert tallyveil.release(config, tmp_path / "out", say=said.append).exists()
-    assert any("may not fit" in message for message in said)
+    assert any("(little_space)" in message for message in said)
 
 
 def test_the_estimate_is_near_enough_for_its_thresholds(small_country, small_release, tmp_path, home):

@@ -1,6 +1,7 @@
 """The European-style country keeps its programme's rules, and its attributes depend on each other and on place."""
 
 import importlib
+import re
 import tomllib
 from pathlib import Path
 
@@ -161,6 +162,6 @@ def test_the_command_writes_what_check_accepts(tmp_path, command):
     status, said = command("synth", "--style", "census", "--people", 1000, "--out", tmp_path / "country")
     assert status == 0 and "1,000 people" in said and "20 districts" in said
     status, said = command("check", tmp_path / "country" / "release.toml")
-    assert status == 0 and "Warning" not in said, said
+    assert status == 0 and set(re.findall(r"\((\w+)\): ", said)) == {"new_ledger"}, said
     status, said = command("synth", "--style", "european", "--out", tmp_path / "other")
     assert status == 2 and "census" in said and not (tmp_path / "other").exists()
