@@ -1,4 +1,3 @@
--- A digest of some rows that does not depend on their order. If they are `grouped` by a second column, one a group.
+-- A digest of some rows that does not depend on their order.
 SELECT sum(('0x' || digest[1:15])::BIGINT) || ':' || sum(('0x' || digest[16:30])::BIGINT)
-FROM (SELECT md5(text) AS digest, * FROM ({{ texts }}) AS rows (text{{ ", part" if grouped }}))
-{{ "GROUP BY part" if grouped }}
+FROM (SELECT md5(text) AS digest FROM ({{ texts }}) AS rows (text))

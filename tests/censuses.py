@@ -83,7 +83,7 @@ class Census:
                 csv.writer(file).writerows(rows)
         lines = ['dataset = "tiny"', 'preset = "us-2020-redistricting"' if self.preset else self._specification()]
         if self.has_areas:
-            lines[1:1] = ['area_kinds = ["place"]', *['split_by = ["place"]'] * (self.invariant != "county")]
+            lines[1:1] = ['area_within.place = "nation"', *['split_by = ["place"]'] * (self.invariant != "county")]
         lines.insert(1, 'accept.units_match_persons = "An awkward case on purpose"')
         lines += ["[budget]", self.budget, "[input]", *(f'{name} = "{name}.csv"' for name in files)]
         (folder / "release.toml").write_text("\n".join(lines) + "\n")

@@ -19,6 +19,7 @@ dataset = "{dataset}"
 preset = "us-2020-redistricting"
 area_kinds = ["place", "town"]
 split_by = ["place"]
+area_within = {{ place = "nation", town = "nation" }}  # one code is one area, even across counties
 area_widths = {{ place = {width}, town = {width} }}
 
 [input]

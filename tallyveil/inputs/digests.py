@@ -20,9 +20,6 @@ from tallyveil.runtime.arrays import Ints
 from tallyveil.spec.cells import Values
 from tallyveil.spec.domain import MAX_CELLS, Domain
 
-# The leaves are dealt into this many groups, so that a few corrected records leave most groups as they were.
-GROUPS = 16
-
 
 @lru_cache(maxsize=2)
 def cell_digests(domain: Domain) -> Ints:
@@ -47,15 +44,14 @@ def headcounts(database: duckdb.DuckDBPyConnection, relations: Mapping[str, str]
     spine = sorted(public.spine.iterdir())
     *above, leaf = pq.read_schema(spine[0]).names[1:]
 
-    def digests(relation: str, level: str, groups: int = 0) -> list[str]:
-        texts = sql.query("input_headcounts", relation=relation, level=level, leaf=leaf, spine=spine, groups=groups)
-        rows = database.execute(sql.query("input_fingerprint", texts=texts, grouped=groups)).fetchall()
-        return sorted(digest for (digest,) in rows if digest)
+    def digests(relation: str, level: str) -> list[str]:
+        texts = sql.query("input_headcounts", relation=relation, level=level, leaf=leaf, spine=spine)
+        rows = database.execute(sql.query("input_fingerprint", texts=texts)).fetchall()
+        return [digest for (digest,) in rows if digest]
 
     leaves = [digest for relation in relations.values() for digest in digests(relation, leaf)]
     larger = [digest for relation in relations.values() for level in above for digest in digests(relation, level)]
-    groups = digests(relations["persons"], leaf, GROUPS) if "persons" in relations else []
-    return Headcounts(tuple(leaves), (*larger, *leaves), tuple(groups))
+    return Headcounts(tuple(leaves), (*larger, *leaves))
 
 
 def _named(domain: Domain) -> list[list[str]]:

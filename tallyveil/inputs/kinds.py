@@ -5,6 +5,15 @@ from tallyveil.geography.public import PublicFolder
 from tallyveil.readers import fold
 from tallyveil.spec.config import Config
 from tallyveil.spec.domain import unknown_name
+from tallyveil.spec.schema import ConfigDocument
+
+
+def named_kinds(document: ConfigDocument) -> list[str]:
+    """`area_kinds`, or without it the columns that the other keys speak of as kinds of area."""
+    if document.area_kinds is not None:
+        return document.area_kinds
+    spoken_of = (*(document.split_by or ()), *document.area_widths, *document.area_within)
+    return list({fold(kind): kind for kind in spoken_of}.values())
 
 
 def kinds_of(config: Config) -> tuple[dict[str, int | None], list[str]]:
@@ -16,15 +25,11 @@ def kinds_of(config: Config) -> tuple[dict[str, int | None], list[str]]:
     if config.inputs.areas is None:
         return {}, []
     specification, document = config.specification, config.document
-    hierarchy, kinds, split_by = specification.hierarchy, document.area_kinds, document.split_by
+    hierarchy, kinds, split_by = specification.hierarchy, named_kinds(document), document.split_by
     if config.inputs.earlier:
         earlier = PublicFolder(config.inputs.earlier)
-        kinds = earlier.kinds(hierarchy) if kinds is None else kinds
+        kinds = earlier.kinds(hierarchy) if document.area_kinds is None else kinds
         split_by = earlier.kinds(hierarchy)[: earlier.is_split(hierarchy)] if split_by is None else split_by
-    if kinds is None:
-        kinds = list(
-            {fold(kind): kind for kind in (*(split_by or ()), *document.area_widths, *document.area_within)}.values()
-        )
     kinds = [kind for kind in kinds if fold(kind) not in map(fold, hierarchy.cut_by)]
     geography = [*hierarchy.columns, *([hierarchy.code] if hierarchy.code else [])]
     for kind in kinds:

@@ -126,10 +126,10 @@ class Profile:
         """The chance that two rows, drawn from the first `sampled`, agree on all of these columns."""
         return (2 * self.pairs(names) + self.sampled) / self.sampled**2
 
-    def members(self, name: str, leaf: Sequence[str], others: Sequence[str]) -> pa.Table:
-        """The rows that have an id in `name`, as pieces of persons: a hash of each of the `others` is its value."""
+    def members(self, key: Sequence[str], leaf: Sequence[str], others: Sequence[str]) -> pa.Table:
+        """The rows with an id in the columns `key`, as pieces of persons whose values are hashes of the `others`."""
         places = {"leaf": [self._at[n] for n in leaf], "others": [self._at[n] for n in others]}
-        text = sql.query("profile_members", column=self._at[name], blank=NO_ID, **places)
+        text = sql.query("profile_members", key=[self._at[name] for name in key], blank=NO_ID, **places)
         return self._database.sql(text).to_arrow_table()
 
     def tally(self, names: Sequence[str]) -> tuple[list[pa.Array], Ints]:

@@ -106,7 +106,7 @@ class CheckedInput:
                 crosstabs.write(self.database, universe, self.pieces[universe.name], tree)
 
     def _digest(self, texts: str) -> str:
-        return str(self.database.execute(sql.query("input_fingerprint", texts=texts, grouped=False)).fetchall()[0][0])
+        return str(self.database.execute(sql.query("input_fingerprint", texts=texts)).fetchall()[0][0])
 
 
 def people_in(database: duckdb.DuckDBPyConnection, relation: str) -> pa.Table:

@@ -109,24 +109,26 @@ def _vary_like_weights(profile: Profile, column: str) -> bool:
 def _household_attributes(file: _PersonFile) -> Iterator[Finding]:
     """With no [households], any unused column that looks like their id shows who lives with whom."""
     specification, database = file.checked.config.specification, file.checked.database
-    attributes = specification.persons.domain.attributes
-    members = {}
-    if attributes and specification.linkage:
+    attributes, members = specification.persons.domain.attributes, {}
+    judged = range(specification.persons.types > 1, len(attributes))  # the residence type is the dwelling's by design
+    if judged and specification.linkage:
         members[specification.linkage.id] = sql.parquet(file.checked.pieces["persons"])
-    elif attributes and file.unused:
+    elif judged and file.unused:
         profile, columns = file.profile, [fold(str(axis.column)) for axis in attributes]
-        ids = [*filter(is_household, file.unused), guess_id(profile, file.geography, file.unused)]
-        for at, name in enumerate(dict.fromkeys(filter(None, ids))):
-            members[name] = f"members{at}"
-            database.register(members[name], profile.members(name, file.geography, columns))
+        ids = dict.fromkeys(
+            filter(None, [*filter(is_household, file.unused), guess_id(profile, file.geography, file.unused)])
+        )
+        for at, key in enumerate([*([name] for name in ids), *[[*ids]] * (len(ids) > 1)]):  # or all are parts of one
+            members['" and "'.join(key)] = f"members{at}"
+            database.register(f"members{at}", profile.members(key, file.geography, columns))
     for column, persons in members.items():
         limits = {"fewest": FEWEST_HOUSEHOLDS, "fewest_unusual": FEWEST_UNUSUAL, "slips": SLIPS, "rows": 10**5}
-        text = sql.query("input_shared_values", persons=persons, attributes=range(len(attributes)), **limits)
+        text = sql.query("input_shared_values", persons=persons, attributes=judged, **limits)
         if names := [attributes[at].name for (at,) in database.execute(text).fetchall()]:
-            section = "" if specification.linkage else f', with `id = "{column}"` under [households]'
             yield Finding(
                 Stop.household_attribute,
                 f'Persons with the same "{column}" always share {some(names)}. If that describes their household, one '
                 "person's move can change it for all, and the noise hides only one changed record. Declare it under "
-                f"[households.attributes] instead{section}. Tables of persons can still use it.",
+                "[households.attributes] instead. Tables of persons can still use it.",
             )
+            return

@@ -69,23 +69,19 @@ class Fingerprints:
 class Headcounts:
     """Confidential digests, used only to refuse, of how many records each area has, whatever their attributes.
 
-    `leaves` has one for each measured universe, and `levels` one for each of its levels below the root. `groups` has
-    one for the persons in each of several fixed groups of leaves.
+    `leaves` has one for each measured universe, and `levels` one for each of its levels below the root.
     """
 
     leaves: tuple[str, ...] = ()
     levels: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
 
     @classmethod
     def from_json(cls, stored: Mapping[str, list[str]]) -> "Headcounts":
-        return cls(tuple(stored["leaves"]), tuple(stored["levels"]), tuple(stored.get("groups", ())))
+        return cls(tuple(stored["leaves"]), tuple(stored["levels"]))
 
     def match(self, other: "Headcounts") -> bool:
-        """Whether they agree in every area of the lowest level that either one has, or in most groups of leaves."""
-        shared = len({*self.groups} & {*other.groups})
-        nearly = shared > max(len(self.groups) / 2, len(other.groups) / 2, 2)
-        return nearly or bool({*self.leaves} & {*other.levels} or {*other.leaves} & {*self.levels})
+        """Whether they agree in every area of the lowest level that either one has."""
+        return bool({*self.leaves} & {*other.levels} or {*other.leaves} & {*self.levels})
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ from tallyveil.findings import Tell
 from tallyveil.geography.names import AreaNames
 from tallyveil.inputs.reading import missing_inputs, not_found, read_input
 from tallyveil.inputs.summary import summary
+from tallyveil.runtime.workers import Workers
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import Config
 from tallyveil.spec.options import Options
+from tallyveil.steps.measure import require_intact
 from tallyveil.steps.run import Run, Say
 from tallyveil.steps.screening import after_reading, before_reading, judge, named_areas, require_admitted
 from tallyveil.steps.space import require_space
@@ -20,7 +22,7 @@ def check(config: Config, workspace: Workspace, say: Say, tell: Tell) -> bool:
     findings = before_reading(run)
     with workspace.scratch() as scratch, read_input(run.config, workspace, scratch, measured=run.is_charged) as checked:
         geography, names = scratch / "geography", AreaNames.none()
-        tree = checked.write_geography(geography)
+        tree = checked.write_geography(geography, run.ledger.cuts(run.key))
         findings += after_reading(run, checked, geography, checked.headcounts(geography))
         if config.inputs.names is not None:
             names, found = named_areas(run, geography, checked.people())
@@ -29,5 +31,6 @@ def check(config: Config, workspace: Workspace, say: Say, tell: Tell) -> bool:
             say(line)
         judge(run, findings)
         require_admitted(run, checked.fingerprints(geography))
+        require_intact(run, tree, Workers())
         require_space(run, geography, 1)
     return run.is_new

@@ -60,7 +60,7 @@ def require_same_geography(earlier: Published, geography: PublicFolder, scratch:
                 raise ConfigError(
                     f"extends: this input gives other {'pieces of the spine' if name == 'spine' else name} than "
                     f"{earlier.path} has. An extension is of the same people in the same areas, so give it the "
-                    "records, list of areas, `area_kinds` and `split_by` of the earlier release. Nothing was spent."
+                    "records, list of areas and kinds of area of the earlier release. Nothing was spent."
                 )
 
 

@@ -44,7 +44,10 @@ class DrawJob:
 
 def charge(run: Run, workers: Workers) -> None:
     """Charge the ledger if this is a new release, and make sure that what was committed before is intact."""
-    committed = _verify(run, workers)
+    run.measurements.mkdir(exist_ok=True)
+    sync(run.folder)
+    committed = _finish_commits(run)
+    require_intact(run, run.tree, workers)
     require_space(run, run.geography, workers.count)
     if run.seed is not None:
         run.say("Seeded, so not private: the ledger is not charged, and the release must not be published.")
@@ -135,13 +138,12 @@ def _finish_commits(run: Run) -> Mapping[str, str]:
     return committed
 
 
-def _verify(run: Run, workers: Workers) -> Mapping[str, str]:
-    """The commits, unless the files and the ledger disagree."""
-    folder = run.measurements
-    folder.mkdir(exist_ok=True)
-    sync(folder.parent)
-    committed, planned = _finish_commits(run), run.planned(run.tree)
-    found = dict(workers.each("verify measurements", _hash, sorted(folder.glob("*.parquet"))))
+def require_intact(run: Run, tree: Tree, workers: Workers) -> None:
+    """Raise if the files of measurements and the ledger disagree. A commit may still have its hidden name."""
+    folder, committed, planned = run.measurements, run.ledger.commits(run.key), run.planned(tree)
+    hidden = {final_name(path): sha256(path) for path in folder.glob(f".*{PARTIAL}")}
+    found = dict(hidden.items() & committed.items())
+    found |= workers.each("verify measurements", _hash, sorted(folder.glob("*.parquet")))
     faulty = sorted(n for n in found.keys() | committed.keys() if found.get(n) != committed.get(n) or n not in planned)
     if faulty:
         raise MeasurementsLost(
@@ -150,7 +152,6 @@ def _verify(run: Run, workers: Workers) -> Mapping[str, str]:
             "them and the ledger from a backup, or copy them from a published release's measurements folder. "
             f"Failing that, measure again as a second charge: {run.charge.revising(run.charge.revision + 1)}."
         )
-    return committed
 
 
 def _hash(path: Path) -> tuple[str, str]:

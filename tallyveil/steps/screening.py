@@ -21,6 +21,8 @@ from tallyveil.steps.run import Run
 from tallyveil.steps.spending import of_earlier_charges, of_ledger
 
 OF_SPENDING = {Stop.second_charge, Stop.same_people, Stop.ledger_behind, Stop.changed_invariants}
+# These stop even a charged release. Accepting one finishes it at no cost, and a leak cannot be recalled.
+LEAKS = {Stop.units_match_persons, Stop.kind_is_a_count, Stop.weights, Stop.household_attribute}
 # A seeded study is never published. It may let a weighted sample stand in for a census, and leave out its tables.
 STUDIED = {Stop.weights, Stop.unmeasured_attribute}
 
@@ -52,7 +54,7 @@ def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: 
         *columns_left_out(checked),
         *_where_mendable(run, of_records(checked)),
         *of_kinds(checked, [kind for kind in checked.kinds if kind not in checked.split_by]),
-        *(of_earlier_charges(run, headcounts, geography) if run.is_new else ()),
+        *(of_earlier_charges(run, headcounts, geography, checked.people()) if run.is_new else ()),
     ]
 
 
@@ -107,7 +109,7 @@ def require_admitted(run: Run, fingerprints: Fingerprints) -> None:
 
 
 def _where_mendable(run: Run, findings: list[Finding]) -> list[Finding]:
-    """Findings on what is measured. They are only notes once it is charged, as it must finish, and some in a study."""
+    """Findings on what is measured. Most are only notes once it is charged, as it must finish, and some in a study."""
 
     def of_run(finding: Finding) -> Finding:
         name = finding.kind.name
@@ -115,7 +117,7 @@ def _where_mendable(run: Run, findings: list[Finding]) -> list[Finding]:
             return finding
         if run.seed is not None and finding.kind in STUDIED:
             return Finding(Note.only_seeded, f"Without a seed, {name} would stop this. {finding.text}", finding.public)
-        if run.is_charged:
+        if run.is_charged and finding.kind not in LEAKS:
             text = f"This release is charged already, so {name} does not stop it. {finding.text}"
             return Finding(Note.already_charged, text, finding.public)
         return finding

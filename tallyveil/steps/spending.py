@@ -6,6 +6,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -23,6 +24,8 @@ from tallyveil.spec.protection import weakness
 from tallyveil.steps.run import Run
 
 FIGURE = ["universe", "level", "geoid", "residence"]
+# The odds at which two data sets count as the same people, and the files of measurements that are enough to tell.
+LEAST_ODDS, WORST_LEAF, FILES_COMPARED = 10**6, -4, 12
 
 
 def of_ledger(run: Run) -> Iterator[Finding]:
@@ -61,16 +64,18 @@ def of_ledger(run: Run) -> Iterator[Finding]:
     yield from weakness(run.config.specification, elsewhere + account.spent + new.rho)
 
 
-def of_earlier_charges(run: Run, counts: Headcounts, geography: Path) -> Iterator[Finding]:
-    """For a new charge of records with these headcounts and this public geography."""
+def of_earlier_charges(
+    run: Run, counts: Headcounts, geography: Path, people: pa.Table | None = None
+) -> Iterator[Finding]:
+    """For a new charge of records with these headcounts, this public geography, and these `people` in each leaf."""
     for account in run.ledger.accounts():
         if account.dataset == run.charge.dataset:
             revisions = [charge for charge in account.charges if charge.period == run.charge.period]
             yield from _subtractable(run, revisions, geography)
-        elif any(counts.match(_headcounts_of(run, charge)) for charge in account.charges):
+        elif any(counts.match(_headcounts_of(run, charge)) or _near(run, charge, people) for charge in account.charges):
             yield Finding(
                 Stop.same_people,
-                f'This input has the same count in all or most areas as the data set "{account.dataset}", which has '
+                f'This input has the same count in each area, or nearly, as the data set "{account.dataset}", which has '
                 f"spent rho {float(account.spent):.6g}. Another name gives the same people no fresh budget. Set "
                 f'dataset = "{account.dataset}" to keep one account.',
             )
@@ -86,6 +91,31 @@ def _headcounts_of(run: Run, charge: Charge) -> Headcounts:
         with sql.connect(scratch) as database:
             return headcounts(database, counts, PublicFolder(other / "geography"))
     return Headcounts()
+
+
+def _near(run: Run, charge: Charge, people: pa.Table | None) -> bool:
+    """Whether the charge's noisy totals of leaves are of these people, somewhat corrected, rather than of others.
+
+    A leaf with n people here has the total n + d there. For the same people, d has the variance v of the noise, plus
+    1 for corrections. Other people differ at least as two Poisson counts do, by v + 2 n. The logarithms of the ratio
+    of those two normal densities are added up. None counts below `WORST_LEAF`, or one large correction would decide.
+    """
+    files = sorted(run.folder.with_name(charge.key).glob("measurements/persons-*.parquet"))
+    if not people or not files:
+        return False
+    lowest = [path for path in files if path.name.split("-")[1] == files[-1].name.split("-")[1]][:FILES_COMPARED]
+    try:
+        totals = pq.read_table(lowest, columns=["geoid", "variance", "values"], filters=[("query", "=", "total")])
+    except (OSError, pa.ArrowException):
+        return False
+    here = people["n"].take(pc.index_in(totals["geoid"], people["leaf"].combine_chunks())).fill_null(0).to_numpy()
+    squares, same = (
+        (pc.list_flatten(totals["values"]).to_numpy() - here.astype(float)) ** 2,
+        totals["variance"].to_numpy() + 1,
+    )
+    other = same + 2 * here
+    evidence = (np.log(other / same) - squares * (1 / same - 1 / other)) / 2
+    return bool(np.maximum(evidence, WORST_LEAF).sum() > np.log(LEAST_ODDS))
 
 
 def _subtractable(run: Run, earlier: list[Charge], geography: Path) -> Iterator[Finding]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from tallyveil.errors import ConfigError
 from tallyveil.geography.public import PublicFolder
+from tallyveil.inputs.kinds import named_kinds
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.readers import fold
 from tallyveil.runtime.workspace import Workspace
@@ -93,10 +94,13 @@ def _without_terms(config: Config, key: str, folder: Path) -> Config | None:
         return config
     split_by = frozen.kinds(hierarchy)[: frozen.is_split(hierarchy)]
     named = document.split_by if document.split_by is not None else split_by
-    kinds = document.area_kinds if document.area_kinds is not None else split_by
+    kinds = named_kinds(document.model_copy(update={"split_by": split_by}))
     if [*map(fold, named)] != [*map(fold, split_by)] or not {*map(fold, split_by)} <= {*map(fold, kinds)}:
         return None
-    return replace(config, document=document.model_copy(update={"split_by": split_by}))
+    kinds = sorted(
+        kinds, key=lambda kind: fold(kind) not in map(fold, split_by)
+    )  # it must stay first, to be known again
+    return replace(config, document=document.model_copy(update={"split_by": split_by, "area_kinds": kinds}))
 
 
 def measurement_key(config: Config, split: list[str] | bool | None = None) -> str:

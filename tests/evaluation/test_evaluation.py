@@ -219,7 +219,7 @@ def test_a_release_in_many_parts_with_no_unit_file(tmp_path, monkeypatch):
     )
     (tmp_path / "c.toml").write_text(
         'dataset = "d"\ninput = { persons = "persons.csv", areas = "areas.csv" }\nbudget.rho = 2\n'
-        'area_kinds = ["place"]\n'
+        'area_within.place = "nation"\n'
         'geography.levels = [{ name = "town" }, { name = "street" }]\npersons.attributes.sex.values = ["f", "m"]\n'
     )
     whole = tallyveil.release(tmp_path / "c.toml", tmp_path / "whole", seed=1, estimator="bureau")

@@ -38,6 +38,7 @@ groups = {{ no = ["0"], yes = ["1-1999"] }}
 [tables.work]
 by = ["sex", "works"]
 """
+COAST = 'area_within.coast = "nation"\n'
 VALUES = {"sex": "12", "age": ["0-17", "18-64", "65+"], "origin": ["Perú", "other", "unknown"]}
 BY = {"ages": ["sex", "age"], "origins": ["age", "origin"], "whole": ["sex", "age", "origin"]}
 PUBLISHED = {"nation": ["ages", "origins", "whole"], "county": ["ages", "origins"], "district": ["ages"]}
@@ -56,7 +57,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programmes")
     for name, text in {"cube": CUBE, "programme": PROGRAMME, "extension": EXTENSION}.items():
         (folder / f"{name}-input").mkdir()
-        config = write_register(folder / f"{name}-input", PEOPLE, PLACES.drop(columns="nation"), text)
+        config = write_register(folder / f"{name}-input", PEOPLE, PLACES.drop(columns="nation"), COAST + text)
         tallyveil.release(config, folder / name, seed=1, home=folder / "home", replicates=5 * (name == "programme"))
     return folder
 

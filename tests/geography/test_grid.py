@@ -31,7 +31,7 @@ PREFIXES = {
 }
 CONFIG = tomllib.loads("""
 dataset = "census"
-area_kinds = ["coarse"]
+area_within.coarse = "nation"
 input = { persons = "persons.csv", areas = "areas.csv" }
 budget.rho = 1e7
 persons.attributes = { sex.values = ["F", "M"], age.values = ["young", "old"] }
@@ -156,13 +156,11 @@ def test_the_bureaus_layout_has_whole_blocks(small_country, tmp_path):
 
 
 def test_check_names_the_pieces_and_splits_nothing(check):
-    said = check(area_within={"coarse": "nation"}, budget={"rho": 1})
+    said = check(budget={"rho": 1})
     assert "tract (4) > piece (7)" in said and "grid (4), coarse (2)" in said and "which pieces exist" in said
     assert "split by" not in said
-    assert "Other kinds of area: grid (4)\n" in check(area_kinds=[])
-    assert "tract is measured in 5 pieces" in check(
-        split_by=["coarse"], area_within={"coarse": "nation"}, areas=PIECES.assign(coarse=list("WXWWWXX"))
-    )
+    assert "Other kinds of area: grid (4)\n" in check(area_within={})
+    assert "tract is measured in 5 pieces" in check(split_by=["coarse"], areas=PIECES.assign(coarse=list("WXWWWXX")))
 
 
 def test_the_codes_of_squares_are_read_like_other_codes(check):
@@ -186,7 +184,7 @@ def test_a_record_outside_the_listed_pieces_is_refused(check, tract, square, rea
 
 def test_a_slash_does_not_move_a_record_to_another_piece(check):
     areas = pd.DataFrame({"region": "N", "tract": ["A", "A/1"], "grid": ["1", "2"]})
-    assert "not together on any row" in check(people()[:1].assign(tract="A", grid="1/2"), areas)
+    assert "not together on any row" in check(people()[:1].assign(tract="A", grid="1/2"), areas, area_within={})
 
 
 @pytest.mark.parametrize(
@@ -199,7 +197,9 @@ def test_a_slash_does_not_move_a_record_to_another_piece(check):
     ],
 )
 def test_a_wrong_list_is_refused(check, areas, geography, reason):
-    assert re.match(f"Refused: .*{reason}", check(areas=areas, geography=geography, tables={}))
+    assert re.match(
+        f"Refused: .*{reason}", check(areas=areas, geography=geography, tables={}, area_kinds=["grid"], area_within={})
+    )
 
 
 @pytest.mark.parametrize(

@@ -147,6 +147,8 @@ SHARED = {
     "ids that repeat in each town": (MEMBERS.assign(HH_NO=HOME // 10, trait=SIZE), True),
     "an id of another name": (MEMBERS.assign(k17=HOME, trait=SIZE), True),
     "with a slip": (MEMBERS.assign(household=HOME, trait=np.where(MEMBERS.index == SIZE.argmax(), 1, SIZE)), True),
+    "an id in two parts": (MEMBERS.assign(dwelling_no=HOME // 20, household_no=HOME // 10 % 2, trait=SIZE), True),
+    "the town's": (MEMBERS.assign(household=HOME, trait=HOME % 10 // 3 + 1), False),
     "a person's own": (MEMBERS.assign(household=HOME, trait=RANDOM.integers(1, 5, len(HOME))), False),
     "a rare one": (MEMBERS.assign(household=HOME, trait=1 + (RANDOM.random(len(HOME)) < 0.004)), False),
     "a column that only determines it": (MEMBERS.assign(income=HOME // 6, trait=HOME // 75 + 1), False),

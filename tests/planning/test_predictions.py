@@ -109,7 +109,7 @@ def dense_variances(census, specification, universe, table, level):
 def test_predictions_are_those_of_dense_least_squares(tmp_path, seed):
     census = country(3, 2, seed, types=2 + 2 * (seed == 2), has_areas=True)
     config = census.write(tmp_path)
-    config.write_text("split_by = []\n" + config.read_text())
+    config.write_text(config.read_text().replace('split_by = ["place"]', ""))
     plan = planned(config)
     specification = plan.specification
     for name in ("persons", "units"):
@@ -163,5 +163,5 @@ def test_a_split_helps_places_and_costs_the_level_that_it_cuts(tmp_path):
     ]
     assert errors[0]["place"] < errors[1]["place"]
     assert errors[0]["county"] > errors[1]["county"]
-    config.write_text("split_by = []\n" + config.read_text())
+    config.write_text(config.read_text().replace('split_by = ["place"]', ""))
     assert planned(config).present.accuracy["totals", "place"].standard_error == pytest.approx(errors[1]["place"])

@@ -48,8 +48,8 @@ BY_TABLES = 'measure = "tables"'
 
 def programme(folder, tables=TABLES, **settings):
     config = country(3, 3, **settings).write(folder)
-    unsplit = "split_by = []\n" * settings.get("has_areas", False)
-    config.write_text(unsplit + config.read_text().replace("[persons]", f"[persons]\n{BY_TABLES}") + tables)
+    unsplit = config.read_text().replace('split_by = ["place"]', "")
+    config.write_text(unsplit.replace("[persons]", f"[persons]\n{BY_TABLES}") + tables)
     return config
 
 

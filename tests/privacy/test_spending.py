@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tallyveil.errors import BudgetRefused, RecordsRefused, TallyveilError
+from tallyveil.errors import BudgetRefused, MeasurementsLost, RecordsRefused, TallyveilError
 from tallyveil.privacy import ledger as ledger_module
 from tallyveil.privacy.accounting import epsilon_of_rho
 from tallyveil.privacy.ledger import Charge, Fingerprints, Headcounts, Ledger
@@ -64,13 +64,17 @@ def test_a_new_ledger_is_announced_once(register, command):
     assert heard(register) == set()
 
 
-def test_check_fails_on_the_limit_and_on_changed_records(register, stopped):
+def test_check_fails_on_the_limit_on_changed_records_and_on_lost_measurements(register, stopped):
     heard(register)
     register.configure(period="2")
     assert isinstance(stopped(), BudgetRefused)
     register.configure()
     register.correct_a_record()
     assert isinstance(stopped(), RecordsRefused)
+    register.write_persons()
+    register.measure()
+    min(register.run_folder.glob("measurements/*")).unlink()
+    assert isinstance(stopped(), MeasurementsLost)
 
 
 @pytest.mark.parametrize("edit", [FEWER_ATTRIBUTES, ('"3/2"', "1"), ('active = "1/4"', 'sex = "1/4"')], ids=str)
@@ -143,12 +147,12 @@ def test_the_same_people_under_a_second_name_stop(register, stopped, monkeypatch
 
 def test_a_few_corrections_do_not_make_other_people(register, stopped):
     random = np.random.default_rng(1)
-    people, others = ([f"s{street},f,no,no" for street in random.integers(60, size=900)] for _ in range(2))
+    people, others = ([f"s{street},f,no,no" for street in random.integers(60, size=6000)] for _ in range(2))
     register.write_streets([f"north,hill,s{street}" for street in range(60)])
     register.write_persons(people)
     heard(register)
     register.configure(dataset="villages")
-    register.write_persons([*people[2:], *others[:2]])
+    register.write_persons([*people[100:], *others[:60], *[others[0]] * 300])
     assert stopped().findings == ("same_people",)
     register.write_persons(others)
     assert heard(register) == set() and len(register.charges) == 2

@@ -173,6 +173,29 @@ def test_a_spine_that_was_split_by_default_is_known_again_or_stops(office, keys,
     assert account() == before
 
 
+@BOTH
+def test_the_kind_that_split_it_is_known_in_any_order_of_kinds(office):
+    pd.read_csv("areas.csv").assign(zone=lambda rows: rows.region + " zone").to_csv("areas.csv", index=False)
+    before, config = account(), tomllib.loads(Path("register.toml").read_text()) | {"area_kinds": ["zone", "parish"]}
+    for _ in range(2):
+        with tallyveil.open_release(config, "again", period="2026") as steps:
+            steps.prepare()
+    assert account() == before
+
+
+@BOTH
+def test_a_leak_stops_a_stored_charge_until_it_is_accepted(office):
+    """The workers' counts are all multiples of 2,000."""
+    config, before = tomllib.loads(Path("workers.toml").read_text()), Ledger(Path("workspace/ledger.sqlite")).accounts()
+    with pytest.raises(tallyveil.InputRefused) as refused:
+        tallyveil.release(config, "again")
+    assert refused.value.findings == ("weights",)
+    assert measurements(tallyveil.release(config | {"accept": {"weights": "Invented"}}, "again")) == measurements(
+        "workers"
+    )
+    assert Ledger(Path("workspace/ledger.sqlite")).accounts() == before
+
+
 @SECOND
 @pytest.mark.parametrize("input_kept", [True, False])
 def test_a_further_column_that_was_frozen_by_default_is_left_out(office, input_kept):
