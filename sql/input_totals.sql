@@ -1,5 +1,6 @@
 -- Values whose counts are the sum of the others' in most places where both stand. A view gives each row's value, and
--- its peers. `evidence` is the log of the odds against so many equalities by chance.
+-- its peers. `evidence` is the log of the odds against so many equalities by chance. Where only most are equal, counts
+-- of 1 or 2 are none: in a sparse table most of those are equal anyway.
 {% for view in views %}
 {{ "UNION ALL" if not loop.first }}
 (
@@ -14,7 +15,11 @@
     )
     SELECT {{ loop.index0 }} AS view, value, bool_and(equal) AS everywhere, sum(n) FILTER (equal) AS people,
         max(others) FILTER (equal) AS others,
-        sum(ln(6.3 * n) / 2) FILTER (equal) - if(everywhere, 0, count(*) * ln(2)) AS evidence,
+        if(
+            everywhere,
+            sum(ln(6.3 * n) / 2),
+            coalesce(sum(if(equal, ln(6.3 * n) / 2, 0) - ln(2)) FILTER (n > 2), 0)
+        ) AS evidence,
         count(*) FILTER (equal) AS places, min(origin, {{ examples }}) FILTER (equal) AS origins
     FROM compared
     WHERE others > 0

@@ -115,10 +115,11 @@ def _household_attributes(file: _PersonFile) -> Iterator[Finding]:
         members[specification.linkage.id] = sql.parquet(file.checked.pieces["persons"])
     elif judged and file.unused:
         profile, columns = file.profile, [fold(str(axis.column)) for axis in attributes]
-        ids = dict.fromkeys(
-            filter(None, [*filter(is_household, file.unused), guess_id(profile, file.geography, file.unused)])
-        )
-        for at, key in enumerate([*([name] for name in ids), *[[*ids]] * (len(ids) > 1)]):  # or all are parts of one
+        ids = [*filter(is_household, file.unused)]
+        if (guessed := guess_id(profile, file.geography, file.unused)) and guessed not in ids:
+            ids.append(guessed)
+        keys = [[name] for name in ids] + ([ids] if len(ids) > 1 else [])  # they may be the parts of one id
+        for at, key in enumerate(keys):
             members['" and "'.join(key)] = f"members{at}"
             database.register(f"members{at}", profile.members(key, file.geography, columns))
     for column, persons in members.items():

@@ -25,7 +25,9 @@ from tallyveil.steps.run import Run
 
 FIGURE = ["universe", "level", "geoid", "residence"]
 # The odds at which two data sets count as the same people, and the files of measurements that are enough to tell.
-LEAST_ODDS, WORST_LEAF, FILES_COMPARED = 10**6, -4, 12
+LEAST_ODDS, FILES_COMPARED = 10**6, 12
+# More of either would know people through more corrections, and mistake more small data sets for each other.
+CORRECTED, WORST_LEAF = 0.05, -4
 
 
 def of_ledger(run: Run) -> Iterator[Finding]:
@@ -41,8 +43,10 @@ def of_ledger(run: Run) -> Iterator[Finding]:
         return
     elsewhere = sum((charge.rho for charge in unknown.elements()), Fraction(0))
     if unknown:
+        foreign = (release for release in run.beside if not ledger.key_of(release.manifest.measurements))
+        example = next(foreign, run.beside[-1]).path
         text = (
-            f'Releases of "{new.dataset}" such as {run.beside[-1].path} have spent rho {float(elsewhere):.6g} that the '
+            f'Releases of "{new.dataset}" such as {example} have spent rho {float(elsewhere):.6g} that the '
             f"ledger {ledger.path} lacks. Its limit would not hold, and noise could be drawn twice. Restore the newest "
             "backup of the workspace, or set TALLYVEIL_HOME to the one that made them."
         )
@@ -75,8 +79,8 @@ def of_earlier_charges(
         elif any(counts.match(_headcounts_of(run, charge)) or _near(run, charge, people) for charge in account.charges):
             yield Finding(
                 Stop.same_people,
-                f'This input has the same count in each area, or nearly, as the data set "{account.dataset}", which has '
-                f"spent rho {float(account.spent):.6g}. Another name gives the same people no fresh budget. Set "
+                f'This input has the same count in each area, or nearly, as the data set "{account.dataset}", which '
+                f"has spent rho {float(account.spent):.6g}. Another name gives the same people no fresh budget. Set "
                 f'dataset = "{account.dataset}" to keep one account.',
             )
 
@@ -96,9 +100,9 @@ def _headcounts_of(run: Run, charge: Charge) -> Headcounts:
 def _near(run: Run, charge: Charge, people: pa.Table | None) -> bool:
     """Whether the charge's noisy totals of leaves are of these people, somewhat corrected, rather than of others.
 
-    A leaf with n people here has the total n + d there. For the same people, d has the variance v of the noise, plus
-    1 for corrections. Other people differ at least as two Poisson counts do, by v + 2 n. The logarithms of the ratio
-    of those two normal densities are added up. None counts below `WORST_LEAF`, or one large correction would decide.
+    A leaf with n people here has the total n + d there, with noise of variance v. For the same people, d is taken to
+    have the variance v + `CORRECTED` n. Other people differ at least as a Poisson count does, by v + n. The logarithms
+    of the ratio of those two normal densities are added up. None counts below `WORST_LEAF`, or one leaf would decide.
     """
     files = sorted(run.folder.with_name(charge.key).glob("measurements/persons-*.parquet"))
     if not people or not files:
@@ -108,12 +112,9 @@ def _near(run: Run, charge: Charge, people: pa.Table | None) -> bool:
         totals = pq.read_table(lowest, columns=["geoid", "variance", "values"], filters=[("query", "=", "total")])
     except (OSError, pa.ArrowException):
         return False
-    here = people["n"].take(pc.index_in(totals["geoid"], people["leaf"].combine_chunks())).fill_null(0).to_numpy()
-    squares, same = (
-        (pc.list_flatten(totals["values"]).to_numpy() - here.astype(float)) ** 2,
-        totals["variance"].to_numpy() + 1,
-    )
-    other = same + 2 * here
+    rows = people.join(totals.set_column(2, "total", pc.list_flatten(totals["values"])), "leaf", "geoid", "inner")
+    here, total, noise = (rows[name].to_numpy().astype(float) for name in ("n", "total", "variance"))
+    squares, same, other = (total - here) ** 2, noise + CORRECTED * here, noise + here
     evidence = (np.log(other / same) - squares * (1 / same - 1 / other)) / 2
     return bool(np.maximum(evidence, WORST_LEAF).sum() > np.log(LEAST_ODDS))
 

@@ -1,5 +1,6 @@
 """Ids, counts, ranges and totals are read for what they are, or refused."""
 
+import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
@@ -100,6 +101,15 @@ def test_a_sum_in_most_places_stops_and_one_in_few_passes(office, found):
     rows = CELLS.replace("0\n", "00\n") + "Alta,T,y,112\nAlta,T,o,{}\nBerg,T,y,221\nCova,F,y,9\nCova,T,y,10\n"
     assert found(office(TWO, persons=rows.format(16)))[0] == {"rows_of_totals"}
     assert not found(office(TWO, persons=rows.format(17)))[0]
+
+
+def test_the_ones_of_a_sparse_table_are_no_totals(office, found):
+    people = pd.DataFrame(np.random.default_rng(1).geometric(0.3, (9000, 7)) % 20, columns=list("abcdefg")).assign(
+        town="Alta"
+    )
+    keys = "".join(f"persons.attributes.{name}.values = {list(range(20))}\n" for name in "abcdefg")
+    rows = people.value_counts().reset_index().to_csv(index=False)
+    assert not found(office(keys + 'persons.measure = "tables"', persons=rows))[0]
 
 
 def test_blank_totals_are_found_beside_real_unknowns(office):

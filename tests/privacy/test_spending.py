@@ -150,12 +150,23 @@ def test_a_few_corrections_do_not_make_other_people(register, stopped):
     people, others = ([f"s{street},f,no,no" for street in random.integers(60, size=6000)] for _ in range(2))
     register.write_streets([f"north,hill,s{street}" for street in range(60)])
     register.write_persons(people)
-    heard(register)
+    register.measure()
     register.configure(dataset="villages")
     register.write_persons([*people[100:], *others[:60], *[others[0]] * 300])
     assert stopped().findings == ("same_people",)
     register.write_persons(others)
     assert heard(register) == set() and len(register.charges) == 2
+
+
+@pytest.mark.parametrize("rho", ["1000", "0.5"])
+def test_two_sparse_data_sets_are_not_taken_for_each_other(register, rho):
+    random = np.random.default_rng(2)
+    register.write_streets([f"north,hill,s{street}" for street in range(4000)])
+    for name in ("births", "deaths"):
+        register.configure(('"3/2"', rho), dataset=name)
+        register.write_persons([f"s{street},f,no,no" for street in random.integers(4000, size=2000)])
+        register.measure()
+    assert len(register.charges) == 2
 
 
 def test_the_same_input_is_known_at_a_coarser_level(register, stopped):
