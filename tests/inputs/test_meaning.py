@@ -104,7 +104,7 @@ def test_a_sum_in_most_places_stops_and_one_in_few_passes(office, found):
 
 
 def test_the_ones_of_a_sparse_table_are_no_totals(office, found):
-    people = pd.DataFrame(np.random.default_rng(1).geometric(0.3, (9000, 7)) % 20, columns=list("abcdefg")).assign(
+    people = pd.DataFrame(np.random.default_rng(1).geometric(0.25, (20_000, 7)) % 20, columns=list("abcdefg")).assign(
         town="Alta"
     )
     keys = "".join(f"persons.attributes.{name}.values = {list(range(20))}\n" for name in "abcdefg")

@@ -115,6 +115,8 @@ def test_the_files_are_plain_ppmf_with_a_configuration(tmp_path):
     assert tomllib.loads(made.config.read_text()) == {
         "dataset": "synthetic-500-seed-7",
         "preset": "us-2020-redistricting",
+        "area_kinds": ["place"],
+        "split_by": ["place"],
         "input": {"persons": "persons.parquet", "units": "units.parquet", "areas": "areas.csv"},
     }
 
