@@ -1,6 +1,6 @@
 """Time this working tree against an earlier commit, side by side, from the command line.
 
-python benchmarks/speedup.py FOLDER [PEOPLE ...] [--against 9ae6dc0] [--rounds 3]
+python benchmarks/speedup.py FOLDER [PEOPLE ...] [--against 11b98a4] [--rounds 3]
 
 Both are laid out as pip would install them, and run on this environment's libraries. They take turns on the same
 synthetic countries, which FOLDER keeps between runs. A small release is timed `rounds` times, and its median is given.
@@ -72,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("people", type=int, nargs="*")
-    parser.add_argument("--against", default="9ae6dc0")
+    parser.add_argument("--against", default="11b98a4")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
