@@ -51,6 +51,8 @@ def of_ledger(run: Run) -> Iterator[Finding]:
             "backup of the workspace, or set TALLYVEIL_HOME to the one that made them."
         )
         yield Finding(Stop.ledger_behind, text, public=True)
+        if Stop.ledger_behind.name in run.config.document.accept:
+            yield from _drawn_elsewhere(run, charged)
     if charged:
         return
     if not any(account.charges for account in accounts):
@@ -66,6 +68,20 @@ def of_ledger(run: Run) -> Iterator[Finding]:
         )
         yield Finding(Stop.second_charge, text, public=True)
     yield from weakness(run.config.specification, elsewhere + account.spent + new.rho)
+
+
+def _drawn_elsewhere(run: Run, charged: bool) -> Iterator[Finding]:
+    """Going on with a ledger that is behind is no consent to measure again what it has forgotten."""
+    new = run.charge
+    forgotten = any((each.period, each.revision) == (new.period, new.revision) for each in run.unknown_charges)
+    measured = run.geography.exists() and run.planned(run.tree) <= run.ledger.commits(run.key).keys()
+    if forgotten and not measured and (charged or not run.config.inputs.earlier):
+        text = (
+            f'A published release of "{new.dataset}" has this period and revision, and the ledger lacks its '
+            "measurements. This would draw noise for them again. `tallyveil reconcile` makes that release again at no "
+            f"cost. To replace it at a second charge, {new.revising(new.revision + 1)}."
+        )
+        yield Finding(Stop.second_charge, text, public=True)
 
 
 def of_earlier_charges(

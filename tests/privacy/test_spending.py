@@ -235,7 +235,10 @@ def test_a_workspace_that_is_behind_the_releases_beside_it_stops(register, stopp
     for period in ("2", "3"):
         register.configure(period=period)
         assert stopped().findings == ("ledger_behind",)
-    register.configure(("[input]", 'accept.ledger_behind = "The workspace was lost"\n[input]'), period="3")
+    accept = ("[input]", 'accept.ledger_behind = "The workspace was lost"\n[input]')
+    register.configure(accept, period="2")
+    assert stopped().findings == ("second_charge",) and not register.measurements()
+    register.configure(accept, period="3")
     total = json.loads((register.release("3") / "manifest.json").read_text())["spent_in_all"]
     assert {charge["period"] for charge in total["charges"]} == {"1", "2", "3"} and total["rho"] >= 4.5
 
