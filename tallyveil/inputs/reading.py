@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import duckdb
@@ -97,6 +98,7 @@ class CheckedInput:
         header = read_header(getattr(inputs, name), used, scratch=self.scratch, encoding=inputs.encoding)
         return [column for column in header if column and fold(column) not in map(fold, used)]
 
+    @cached_property
     def people(self) -> pa.Table:
         return people_in(self.database, RELATIONS["persons"])
 

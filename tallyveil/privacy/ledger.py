@@ -298,9 +298,9 @@ class Ledger:
         return accounts
 
     def _require_chains(self, database: sqlite3.Connection) -> None:
-        if _version(database) > 2 and dict(database.execute("SELECT name, sha256 FROM chains")) != self._chains(
-            database
-        ):
+        if _version(database) < 3:
+            return
+        if dict(database.execute("SELECT name, sha256 FROM chains")) != self._chains(database):
             raise self._damaged("its record of what was measured has been changed, or a part of it removed")
 
     def _chains(self, database: sqlite3.Connection) -> dict[str, str]:

@@ -25,7 +25,7 @@ def check(config: Config, workspace: Workspace, say: Say, tell: Tell) -> bool:
         tree = checked.write_geography(geography, run.ledger.cuts(run.key))
         findings += after_reading(run, checked, geography, checked.headcounts(geography))
         if config.inputs.names is not None:
-            names, found = named_areas(run, geography, checked.people())
+            names, found = named_areas(run, geography, checked.people)
             findings += found
         for line in summary(checked, tree, names):
             say(line)

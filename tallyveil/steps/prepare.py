@@ -13,7 +13,7 @@ from tallyveil.geography.public import PublicFolder
 from tallyveil.inputs.cautions import describe_rows
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.inputs.reading import missing_inputs, not_found, people_in, read_input
-from tallyveil.privacy.ledger import Fingerprints
+from tallyveil.privacy.ledger import Fingerprints, Headcounts
 from tallyveil.readers import exists
 from tallyveil.runtime.atomic import replace_folder
 from tallyveil.runtime.parquet import write_file
@@ -45,12 +45,13 @@ def _freeze(run: Run, scratch: Path, findings: list[Finding]) -> None:
         with read_input(run.config, run.workspace, scratch, measured=run.is_charged) as checked:
             # A seeded run may be given other records, which its earlier partitions would not fit.
             tree = checked.write_geography(geography, ledger.cuts(run.key) if run.seed is None else None)
-            fingerprints, headcounts = checked.fingerprints(geography), checked.headcounts(geography)
+            fingerprints = checked.fingerprints(geography)
+            headcounts = checked.headcounts(geography) if run.is_new else Headcounts()  # only a new charge needs them
             for name in (universe.name for universe in run.config.specification.universes):
                 if name in checked.readings:
                     run.tell(Finding(Note.rows_read, describe_rows(checked, name)))
             found = [*findings, *after_reading(run, checked, geography, headcounts)]
-            _judge_and_name(run, geography, found, checked.people() if run.config.inputs.names is not None else None)
+            _judge_and_name(run, geography, found, checked.people if run.config.inputs.names is not None else None)
             _admit(run, fingerprints)
             if unmeasured := run.planned(tree) - ledger.commits(run.key).keys():
                 crosstabs = Crosstabs(scratch / "crosstabs")

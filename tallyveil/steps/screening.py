@@ -54,7 +54,7 @@ def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: 
         *columns_left_out(checked),
         *_where_mendable(run, of_records(checked)),
         *of_kinds(checked, [kind for kind in checked.kinds if kind not in checked.split_by]),
-        *(of_earlier_charges(run, headcounts, geography, checked.people()) if run.is_new else ()),
+        *(of_earlier_charges(run, headcounts, geography, checked.people) if run.is_new else ()),
     ]
 
 

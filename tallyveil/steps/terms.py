@@ -97,9 +97,8 @@ def _without_terms(config: Config, key: str, folder: Path) -> Config | None:
     kinds = named_kinds(document.model_copy(update={"split_by": split_by}))
     if [*map(fold, named)] != [*map(fold, split_by)] or not {*map(fold, split_by)} <= {*map(fold, kinds)}:
         return None
-    kinds = sorted(
-        kinds, key=lambda kind: fold(kind) not in map(fold, split_by)
-    )  # it must stay first, to be known again
+    # The kind that splits must stay first, to be known again from the geography that the next run freezes.
+    kinds = sorted(kinds, key=lambda kind: fold(kind) not in map(fold, split_by))
     return replace(config, document=document.model_copy(update={"split_by": split_by, "area_kinds": kinds}))
 
 
