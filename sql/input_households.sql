@@ -1,4 +1,5 @@
--- A row for each household, from its members. `count{i}` counts them for attribute i, and `own{i}` is a shared value.
+-- A row for each household, from its members. `count{i}` counts those whom attribute i selects, `member{i}` is the value
+-- that it takes from the only one of them or else -1, and `own{i}` is a shared value.
 -- Where members disagree, `dissent{i}` has the origins of two who do.
 CREATE TABLE households AS
 SELECT
@@ -6,8 +7,12 @@ SELECT
     household,
     sum(n)::BIGINT AS size,
     min(origin) AS origin
-{% for at, box in counted.items() %}
-    , coalesce(sum(n) FILTER (true{% for position, values in box.items() %} AND value{{ position }} IN {{ values }}{% endfor %}), 0)::BIGINT AS count{{ at }}
+{% for at, box in selections.items() %}
+{% set selected %}FILTER (true{% for position, values in box.items() %} AND value{{ position }} IN {{ values }}{% endfor %}){% endset %}
+    , coalesce(sum(n) {{ selected }}, 0)::BIGINT AS count{{ at }}
+{% if at in taken %}
+    , if(count{{ at }} = 1, min(value{{ taken[at] }}) {{ selected }}, -1) AS member{{ at }}
+{% endif %}
 {% endfor %}
 {% for at in shared %}
     , min(own{{ at }}) AS own{{ at }}

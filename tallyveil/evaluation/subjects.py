@@ -74,12 +74,12 @@ def _can_count(source: Specification, release: Specification) -> bool:
 
 
 def _links_alike(source: Specification, release: Specification) -> bool:
-    """Whether the same persons live in households, and the release's attributes count the same members."""
+    """Whether the same persons live in households, and the release's attributes come from the same members."""
     read, needed = source.linkage, release.linkage
     if not (read and needed):
         return not needed
     names = (axis.name for axis in needed.households.attributes)
-    return read.outside == needed.outside and all(read.counted.get(n) == needed.counted.get(n) for n in names)
+    return read.outside == needed.outside and all(read.source(name) == needed.source(name) for name in names)
 
 
 def _title(dataset: str, period: str) -> str:

@@ -8,7 +8,6 @@ from tallyveil.runtime.arrays import Ints
 from tallyveil.spec.cells import Records
 from tallyveil.spec.households import home_of
 from tallyveil.spec.specification import Specification
-from tallyveil.spec.zeros import within
 
 MEMBERS, ATTRIBUTES, SIZE, UNITS = (
     "household_members",
@@ -29,9 +28,9 @@ def broken_links(specification: Specification, records: Mapping[str, Records], l
     repeated = np.bincount(same_id, households.counts)[same_id] > 1
     misplaced = np.where(linkage.inside(persons.values), home < 0, persons.home >= 0)
     untrue = np.zeros(len(sizes), bool)
-    for name, box in linkage.counted.items():
-        counts = np.bincount(home_of_members, members.counts * within(linkage.persons, box, members.values), len(sizes))
-        untrue |= linkage.band(name, counts) != households.values[:, linkage.households.position(name)]
+    each = np.repeat(np.arange(len(members.area)), members.counts)
+    for name, values in linkage.derived(members.values[each], home_of_members[each], len(sizes)).items():
+        untrue |= values != households.values[:, linkage.households.position(name)]
     broken = {
         MEMBERS: np.concatenate([persons.area[misplaced], households.area[repeated | (sizes == 0)]]),
         ATTRIBUTES: households.area[untrue],

@@ -27,9 +27,9 @@ def own_attributes(config: Config, scratch: Path) -> tuple[list[str], list[str]]
     header: Iterable[str] = ()
     if inputs.households is not None:
         header = read_header(inputs.households, [linkage.id], scratch=scratch, encoding=inputs.encoding)
-    columns = {axis.name: fold(str(axis.column)) for axis in linkage.households.attributes}
-    listed = [name for name in columns if name not in linkage.counted and columns[name] in map(fold, header)]
-    shared = [name for name in columns if name not in linkage.counted and name not in listed]
+    columns = {name: fold(str(linkage.households.axes[name].column)) for name in linkage.own}
+    listed = [name for name in columns if columns[name] in map(fold, header)]
+    shared = [name for name in columns if name not in listed]
     if inputs.households is not None and shared:
         of_persons = read_header(inputs.persons, [linkage.id], scratch=scratch, encoding=inputs.encoding)
         for name in (name for name in shared if columns[name] not in map(fold, of_persons)):
@@ -47,12 +47,16 @@ def group_households(
     linkage, residence, database = specification.linkage, specification.residence, tallier.database
     assert linkage
     domain, listed = linkage.households, pieces.get("households")
-    counted = {
+    boxes = {**linkage.counted, **{name: chosen.box for name, chosen in linkage.chosen.items()}}
+    selections = {
         domain.position(name): {linkage.persons.position(attribute): sorted(box[attribute]) for attribute in box}
-        for name, box in linkage.counted.items()
+        for name, box in boxes.items()
     }
+    taken = {domain.position(name): linkage.persons.position(one.axis.name) for name, one in linkage.chosen.items()}
     columns = {domain.position(name): str(domain.axes[name].column) for name in shared}
-    database.execute(sql.query("input_households", persons=pieces["persons"], counted=counted, shared=columns))
+    database.execute(
+        sql.query("input_households", persons=pieces["persons"], selections=selections, taken=taken, shared=columns)
+    )
     text = sql.query(
         "input_household_faults",
         repeats=linkage.id_repeats,
@@ -73,7 +77,10 @@ def _pieces(specification: Specification, tallier: Tallier, listed: list[Path] |
     linkage, universe, pieces = specification.linkage, specification.households, list[Path]()
     assert linkage and universe
     names = [axis.name for axis in universe.domain.attributes]
-    columns = [f"count{at}" if name in linkage.counted else f"own{at}" for at, name in enumerate(names)]
+    columns = [
+        f"{'count' if name in linkage.counted else 'member' if name in linkage.chosen else 'own'}{at}"
+        for at, name in enumerate(names)
+    ]
     key = "leaf, household" if linkage.id_repeats else "household"
     source = f"households JOIN {sql.parquet(listed)} USING ({key})" if listed else "households"
     text = f"SELECT {', '.join(['households.leaf', 'households.origin', *columns])} FROM {source}"
@@ -83,6 +90,8 @@ def _pieces(specification: Specification, tallier: Tallier, listed: list[Path] |
         values, origins = np.empty((len(batch), len(names)), np.int32, order="F"), batch["origin"].to_numpy()
         for at, name in enumerate(names):
             found = batch[columns[at]].to_numpy()
+            if chosen := linkage.chosen.get(name):
+                found = np.take([*chosen.value_of, chosen.none], found)
             values[:, at] = linkage.band(name, found) if name in linkage.counted else found
         broken = np.flatnonzero(within_any(universe.domain, universe.cells.zeros, values))
         for file in np.unique(origins[broken] // LINES_PER_FILE).tolist():

@@ -9,6 +9,8 @@ from tallyveil.geography.names import AreaNames
 from tallyveil.geography.tree import Tree
 from tallyveil.inputs.cautions import accented_area, describe_rows
 from tallyveil.inputs.reading import CheckedInput
+from tallyveil.spec.domain import Axis
+from tallyveil.spec.households import Linkage
 from tallyveil.spec.protection import FALSE_POSITIVES, in_hundred, strength_of, unprotected
 from tallyveil.spec.specification import Specification
 
@@ -45,6 +47,16 @@ def _geography(checked: CheckedInput) -> Iterator[str]:
         )
 
 
+def _described(axis: Axis, linkage: Linkage | None) -> str:
+    """Where an attribute comes from, and its values. One of households comes with their `linkage`."""
+    if linkage and axis.name in linkage.counted:
+        return f"a number of members: {some(axis.values)}"
+    if linkage and axis.name in linkage.chosen:
+        return f"one member's {linkage.chosen[axis.name].axis.name}: {some(axis.values)}"
+    blanks = "" if axis.unknown is None else f' (a blank is "{axis.unknown}")'
+    return f'from the column "{axis.column}": {some(axis.values)}{blanks}'
+
+
 def _specification(specification: Specification) -> Iterator[str]:
     for universe in specification.universes:
         yield f"Cells of {universe.name}: {universe.domain.size:,}"
@@ -52,12 +64,7 @@ def _specification(specification: Specification) -> Iterator[str]:
             measured = programme.measured(0)
             yield f"  measured by tables: {len(measured)} marginals with {programme.width_at(0):,} cells"
         for axis in universe.domain.attributes:
-            blanks = "" if axis.unknown is None else f' (a blank is "{axis.unknown}")'
-            counts = (
-                specification.linkage and universe.kind.made_of_persons and axis.name in specification.linkage.counted
-            )
-            origin = "a number of members" if counts else f'from the column "{axis.column}"'
-            yield f"  {axis.name}, {origin}: {some(axis.values)}{blanks}"
+            yield f"  {axis.name}, {_described(axis, specification.linkage if universe.kind.made_of_persons else None)}"
     yield f"Tables: {some([table.name for table in specification.tables])}"
     for table in specification.derived:
         lowest, sources = specification.hierarchy.names[table.depth], some([source.name for source in table.sources])

@@ -35,10 +35,10 @@ class Suspect:
 
 
 def suspects_of(specification: Specification) -> Iterator[Suspect]:
-    """An attribute that counts a household's members follows from them, whatever its name suggests."""
+    """Only a household's own attributes are judged. The others follow from its members, whatever their names."""
     for universe in specification.universes:
-        counted = specification.linkage.counted if specification.linkage and universe.kind.made_of_persons else {}
-        attributes = [axis for axis in universe.domain.attributes if axis.name not in counted]
+        linkage = specification.linkage if universe.kind.made_of_persons else None
+        attributes = [axis for axis in universe.domain.attributes if not linkage or axis.name in linkage.own]
         for axis in attributes if len(universe.domain.attributes) > 1 else ():
             reasons = {"not_applicable": _not_applicable(universe, axis), "young": _young(universe, axis, attributes)}
             if found := {kind: reason for kind, reason in reasons.items() if reason}:

@@ -33,9 +33,11 @@ def _unmeasured(specification: Specification, universe: Universe) -> list[str]:
         known.add(universe.domain.attributes[0].name)
     if (linkage := specification.linkage) and (households := specification.households):
         if universe is households:
-            known |= linkage.counted.keys()
+            known |= {*linkage.counted, *linkage.chosen}
         elif universe is specification.persons:
             known |= {name for asked in _asked(households) for name in linkage.counted.get(asked, ())}
+            for chosen in (linkage.chosen[asked] for asked in _asked(households) if asked in linkage.chosen):
+                known |= {*chosen.box, chosen.axis.attribute}
     return [axis.name for axis in universe.domain.attributes if axis.name not in known and len(axis.values) > 1]
 
 

@@ -29,7 +29,7 @@ Tables = Mapping[str, Source]
 NO_TABLES: Tables = MappingProxyType({})
 LONGEST_REASON = 500
 # Tables of shares and groups mean something only as a whole, so the user's replaces the preset's.
-REPLACED_WHOLE = {"levels", "queries", "groups", "where", "occupied", "children", "members", "outside"}
+REPLACED_WHOLE = {"levels", "queries", "groups", "where", "occupied", "children", "members", "member", "outside"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,12 @@ MAX_CELLS = 200_000
 RESERVED = ("total", "detailed")
 # The records that have one of the listed values of every named attribute. An attribute with all its values is left out.
 Box: TypeAlias = Mapping[str, frozenset[int]]
+BoxKey: TypeAlias = frozenset[tuple[str, frozenset[int]]]
+
+
+def key_of(box: Box) -> BoxKey:
+    """The box in a form that can be hashed."""
+    return frozenset(box.items())
 
 
 def meet(one: Box, other: Box) -> Box:
@@ -47,7 +53,10 @@ def unknown_name(key: str, name: str, known: Iterable[str]) -> ConfigError:
 
 @dataclass(frozen=True)
 class Axis:
-    """An attribute, or a recode of one. `group` maps each of the attribute's values to its own, or to -1."""
+    """An attribute, or a recode of one. `group` maps each of the attribute's values to its own, or to -1.
+
+    An attribute of one member has the value `nobody` in the households that lack that member.
+    """
 
     name: str
     attribute: str
@@ -58,6 +67,7 @@ class Axis:
     bands: tuple[int, ...] = ()
     maximum: int | None = None
     unknown: str | None = None
+    nobody: str | None = None
 
     @cached_property
     def members(self) -> tuple[frozenset[int], ...]:
@@ -160,6 +170,10 @@ class Domain:
             box = meet(box, axis.box(axis.positions(f"{key}.{name}", values)))
         return box
 
+    def around(self, box: Box) -> list[Box]:
+        """Boxes, which may overlap, that hold exactly the records outside this one."""
+        return [{name: frozenset(range(len(self.axes[name].values))) - values} for name, values in box.items()]
+
     def select(self, key: str, where: Mapping[str, Sequence[str]]) -> Bools:
         """The cells of that box."""
         chosen = np.ones(self.size, bool)
@@ -168,8 +182,12 @@ class Domain:
         return chosen
 
 
-def resolve_domain(key: str, section: UniverseSection) -> Domain:
-    attributes = {n: _attribute(f"{key}.attributes.{n}", n, a) for n, a in section.attributes.items()}
+def resolve_domain(key: str, section: UniverseSection, given: Mapping[str, Axis] | None = None) -> Domain:
+    """`given` are those of its attributes that are resolved already."""
+    attributes = {
+        name: (given or {}).get(name) or resolve_attribute(f"{key}.attributes.{name}", name, attribute)
+        for name, attribute in section.attributes.items()
+    }
     recodes = [_recode(f"{key}.recodes.{n}", n, r, attributes) for n, r in section.recodes.items()]
     names = [*attributes, *section.recodes]
     for name in names:
@@ -178,7 +196,7 @@ def resolve_domain(key: str, section: UniverseSection) -> Domain:
     return Domain(tuple(attributes.values()), tuple(recodes))
 
 
-def _attribute(key: str, name: str, section: AttributeSection) -> Axis:
+def resolve_attribute(key: str, name: str, section: AttributeSection) -> Axis:
     if (section.values is None) == (section.bands is None):
         raise ConfigError(f"{key}: give either `values` or `bands`.")
     values = list(section.values or band_codes(key, section.bands or [], section.maximum))

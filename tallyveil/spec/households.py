@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Bools, Ints
 from tallyveil.spec.cells import Marginal, Programme, Records, Values
-from tallyveil.spec.domain import Box, Domain, is_empty
+from tallyveil.spec.dimensions import distinct
+from tallyveil.spec.domain import Axis, Box, Domain, is_empty, resolve_attribute, resolve_domain
 from tallyveil.spec.hierarchy import Hierarchy
 from tallyveil.spec.programme import laid_out, needs_of
-from tallyveil.spec.schema import HouseholdsSection
+from tallyveil.spec.schema import AttributeSection, HouseholdAttributeSection, HouseholdsSection, PersonsSection
 from tallyveil.spec.tables import Definition, Table
 from tallyveil.spec.universe import MEMBERS, Universe
 from tallyveil.spec.zeros import within
@@ -19,9 +21,27 @@ from tallyveil.spec.zeros import within
 MOST_COUNTED = 10_000
 
 
+@dataclass(frozen=True)
+class Chosen:
+    """An attribute of a household that is the value on `axis` of its one member within `box`."""
+
+    box: Box
+    axis: Axis
+
+    @property
+    def none(self) -> int:
+        """Its last value. That is for a household without exactly one such member, or whose member is in no group."""
+        return len(self.axis.values)
+
+    @cached_property
+    def value_of(self) -> tuple[int, ...]:
+        """The household's value, for each value of the member's attribute."""
+        return tuple(self.none if group < 0 else group for group in self.axis.group)
+
+
 @dataclass(frozen=True, eq=False)
 class Linkage:
-    """`counted` gives, by attribute of the households, the members that it counts. The others are a household's own.
+    """By attribute of the households: the members that it counts, or the one whose value it is. The rest are `own`.
 
     Persons within `outside` belong to no household. With a unit file, households live in the units of `unit_type`.
     """
@@ -31,9 +51,19 @@ class Linkage:
     id: str
     id_repeats: bool
     counted: Mapping[str, Box]
+    chosen: Mapping[str, Chosen]
     outside: Box | None
     largest: int | None
     unit_type: int | None = None
+
+    @property
+    def own(self) -> list[str]:
+        """The attributes that are read from a column, and do not follow from the members."""
+        return [axis.name for axis in self.households.attributes if self.source(axis.name) is None]
+
+    def source(self, attribute: str) -> Box | Chosen | None:
+        """The members that an attribute follows from. None for a household's own."""
+        return self.counted.get(attribute, self.chosen.get(attribute))
 
     def inside(self, values: Values) -> Bools:
         """Which persons belong to a household."""
@@ -43,11 +73,59 @@ class Linkage:
         """A counted attribute's value for these numbers of members. Below its first band it is -1."""
         return np.searchsorted(self.households.axes[attribute].bands, counts, side="right") - 1
 
+    def derived(self, values: Values, home: Ints, homes: int) -> dict[str, Ints]:
+        """Each counted and chosen attribute of `homes` households, from their members' values and households' rows."""
+        found = {}
+        for name, box in self.counted.items():
+            found[name] = self.band(name, np.bincount(home[within(self.persons, box, values)], minlength=homes))
+        for name, chosen in self.chosen.items():
+            matches, value = within(self.persons, chosen.box, values), np.empty(homes, np.int64)
+            value[home[matches]] = np.take(chosen.value_of, values[matches, self.persons.position(chosen.axis.name)])
+            found[name] = np.where(np.bincount(home[matches], minlength=homes) == 1, value, chosen.none)
+        return found
+
+
+def households_domain(section: HouseholdsSection, of_persons: PersonsSection, persons: Domain) -> Domain:
+    """An attribute of one member takes its values from the persons."""
+    given = {
+        name: _of_one_member(name, attribute, of_persons, persons)
+        for name, attribute in section.attributes.items()
+        if attribute.member is not None or attribute.of is not None
+    }
+    return resolve_domain("households", section, given)
+
+
+def _of_one_member(name: str, section: HouseholdAttributeSection, of_persons: PersonsSection, persons: Domain) -> Axis:
+    """The further value is "none", or "no member" where the persons have a "none" of their own."""
+    key, others = f"households.attributes.{name}", ("members", "values", "bands", "maximum", "unknown")
+    if section.member is None or section.of is None or any(getattr(section, other) is not None for other in others):
+        raise ConfigError(
+            f"{key} is one member's value, so it takes both `member` and `of`, and no `members`, `values`, `bands`, "
+            "`maximum` or `unknown`. Those come from the persons."
+        )
+    source = persons.axis(f"{key}.of", section.of)
+    labels, attribute = section.labels or source.labels, persons.axes[source.attribute]
+    taken = [text.strip().casefold() for text in (*source.values, *labels[: len(source.values)])]
+    (nobody,) = distinct(["no member" if "none" in taken else "none"], taken)
+    labels = [*labels, nobody] if len(labels) == len(source.values) else list(labels)
+    listed = AttributeSection(column=section.column, values=[*source.values, nobody], labels=labels)
+    return replace(
+        resolve_attribute(key, name, listed),
+        bands=source.bands if source is attribute else tuple(of_persons.recodes[source.name].bands or ()),
+        maximum=attribute.maximum,
+        unknown=attribute.unknown if attribute.unknown in source.values else None,
+        nobody=nobody,
+    )
+
 
 def resolve_linkage(section: HouseholdsSection, persons: Domain, households: Domain, hierarchy: Hierarchy) -> Linkage:
-    counted = {}
+    counted, chosen = {}, {}
     for name, attribute in section.attributes.items():
         key = f"households.attributes.{name}"
+        if attribute.member is not None:
+            chosen[name] = Chosen(persons.box(f"{key}.member", attribute.member), persons.axes[str(attribute.of)])
+            if is_empty(chosen[name].box):
+                raise ConfigError(f"{key}.member matches nobody. Widen it.")
         if attribute.members is None:
             continue
         box = counted[name] = persons.box(f"{key}.members", attribute.members)
@@ -67,7 +145,7 @@ def resolve_linkage(section: HouseholdsSection, persons: Domain, households: Dom
     outside = None if section.outside is None else persons.box("households.outside", section.outside)
     if outside is not None and is_empty(outside):
         outside = None
-    return Linkage(persons, households, section.id, section.id_repeats, counted, outside, section.max_size)
+    return Linkage(persons, households, section.id, section.id_repeats, counted, chosen, outside, section.max_size)
 
 
 def _require_own_columns(column: str, persons: Domain, households: Domain, hierarchy: Hierarchy) -> None:
@@ -84,7 +162,7 @@ def _require_own_columns(column: str, persons: Domain, households: Domain, hiera
             raise ConfigError(
                 f'The column "{axis.column}" is an attribute of both persons and households. If it describes the '
                 f"household, remove {of_persons[name]} from the persons: one person's move would change it for every "
-                f"member, which no noise covers. Their tables can use the households' {axis.name} at no cost. If the "
+                f"member, which no noise covers. Their tables can use the households' {axis.name}. If the "
                 "two differ, give one another name or `column`."
             )
 

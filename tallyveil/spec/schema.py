@@ -103,6 +103,8 @@ class PersonsSection(UniverseSection):
 
 class HouseholdAttributeSection(AttributeSection):
     members: Where | None = None
+    member: Where | None = None
+    of: str | None = None
 
 
 class HouseholdsSection(UniverseSection):

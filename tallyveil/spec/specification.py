@@ -10,12 +10,13 @@ from typing import Any
 from tallyveil.errors import ConfigError
 from tallyveil.privacy.accounting import Guarantee, Mechanism, Noise, guarantee_of, noise_for
 from tallyveil.spec.budget import resolve_amounts
+from tallyveil.spec.composition import Composition
 from tallyveil.spec.derived import Derived, derive_tables
 from tallyveil.spec.domain import MAX_CELLS, Domain, resolve_domain
 from tallyveil.spec.drafts import CubeDraft, Draft, ProgrammeDraft
 from tallyveil.spec.earlier import changed, require_same_tables
 from tallyveil.spec.hierarchy import Hierarchy, resolve_hierarchy
-from tallyveil.spec.households import Linkage, members_domain, members_universe, resolve_linkage
+from tallyveil.spec.households import Linkage, households_domain, members_domain, members_universe, resolve_linkage
 from tallyveil.spec.residence import Residence, housed, resolve_residence, type_axis
 from tallyveil.spec.schema import (
     PersonsSection,
@@ -68,7 +69,7 @@ class Specification:
     @cached_property
     def templates(self) -> Templates:
         assert self.linkage and self.households
-        return Templates(self.linkage, self.persons.cells.zeros, self.households.cells.zeros)
+        return Templates(Composition(self.linkage, self.persons.cells.zeros, self.households.cells.zeros))
 
     @property
     def mechanism(self) -> Mechanism:
@@ -196,7 +197,10 @@ def _resolve_counts(document: SpecificationDocument) -> Specification:
     sections: dict[str, UniverseSection] = {name: section for name in KINDS if (section := getattr(document, name))}
     if not document.units and document.residence != ResidenceSection():
         raise ConfigError("[residence] says how persons live in units, and there is no [units] section.")
-    domains = {name: resolve_domain(name, section) for name, section in sections.items()}
+    domains = {name: resolve_domain(name, section) for name, section in sections.items() if name != "households"}
+    if document.households:
+        domains["households"] = households_domain(document.households, document.persons, domains["persons"])
+    domains = {name: domains[name] for name in sections}
     axis = type_axis(document.residence, domains)
     types, level = len(axis.values) if axis else 1, document.persons.invariant_total
     exact = None if level is None else hierarchy.depth("persons.invariant_total", level)
@@ -275,6 +279,8 @@ def _with_households(specification: Specification, households: Universe) -> Spec
         linkage=linkage,
         members=members,
     )
+    for name in linkage.chosen:
+        linked.templates.composition.require_one_member(name)
     linked.templates.require_always_kept()
     return linked
 

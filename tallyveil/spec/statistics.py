@@ -92,11 +92,12 @@ def _over(top: Floats, bottom: Floats) -> Floats:
 def numbers_of(key: str, axis: Axis, attribute: Axis, groups: list[int]) -> tuple[list[int], Floats, Floats, Bools]:
     """Those of the axis's values that are numbers, in rising order, and their `Bands`.
 
-    An open band is taken to be as wide as the one before it. Those who did not answer are left out.
+    An open band is taken to be as wide as the one before it. Those who did not answer are left out, and so are
+    households that lack the member whose value it is.
     """
-    spans = []
+    spans, blanks = [], (attribute.unknown, attribute.nobody)
     for group in groups:
-        values = [value for value in axis.members[group] if attribute.values[value] != attribute.unknown]
+        values = [value for value in axis.members[group] if attribute.values[value] not in blanks]
         if ends := [_span(key, attribute, value) for value in values]:
             spans.append((min(ends)[0], max(ends)[1], group, len(values) < len(axis.members[group])))
     spans.sort()

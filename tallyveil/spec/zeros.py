@@ -28,6 +28,11 @@ def within_any(domain: Domain, boxes: Sequence[Box], values: Values) -> Bools:
     return inside
 
 
+def has_record(domain: Domain, zeros: Sequence[Box], box: Box) -> bool:
+    """Whether some record within the box lies in no zero."""
+    return completion(domain, [*domain.around(box), *zeros], {}) is not None
+
+
 def completion(domain: Domain, zeros: Sequence[Box], given: Mapping[str, int]) -> dict[str, int] | None:
     """The given values, and enough others that the record lies in no zero whatever the rest are. None if there is none.
 

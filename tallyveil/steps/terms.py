@@ -16,6 +16,7 @@ from tallyveil.readers import fold
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.budget import ProgrammeBudget
 from tallyveil.spec.config import Config, specification_of
+from tallyveil.spec.domain import Box
 from tallyveil.spec.households import Linkage
 from tallyveil.spec.schema import PersonsSection, SpecificationDocument, UniverseSection
 from tallyveil.spec.specification import resolve
@@ -118,10 +119,14 @@ def measurement_key(config: Config, split: list[str] | bool | None = None) -> st
 
 
 def _linked(linkage: Linkage) -> list[object]:
-    """Who makes up a household, and whom each of its attributes counts."""
-    boxes = [linkage.outside or {}, *linkage.counted.values()]
-    listed = [sorted([name, sorted(values)] for name, values in box.items()) for box in boxes]
-    return [linkage.id.casefold(), linkage.id_repeats, list(linkage.counted), listed]
+    """Who makes up a household, whom each of its attributes counts, and whose values the others take."""
+    counted = [_listed(box) for box in (linkage.outside or {}, *linkage.counted.values())]
+    chosen = [[name, _listed(one.box), one.axis.attribute, one.axis.group] for name, one in linkage.chosen.items()]
+    return [linkage.id.casefold(), linkage.id_repeats, list(linkage.counted), counted, *chosen]
+
+
+def _listed(box: Box) -> list[tuple[str, list[int]]]:
+    return sorted((name, sorted(values)) for name, values in box.items())
 
 
 def _measured(universe: Universe) -> list[object]:
