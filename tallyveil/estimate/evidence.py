@@ -62,7 +62,7 @@ class Evidence:
 def weights_at(specification: Specification, universe: Universe, depth: int, chain: int) -> Floats:
     """The weights that an area's measurements will have: for each margin, and then for `detailed`."""
     spending = universe.budget.spending(depth, chain) if universe.budget and chain else []
-    variances = {query.name: specification.noise(universe, amount).variance for query, amount in spending}
+    variances = {query.name: specification.noise(universe, query, amount).variance for query, amount in spending}
     names = [*(query.name for query in marginals_of(universe).queries), "detailed"]
     return _weights(np.array([variances.get(name, np.inf) for name in names]))
 

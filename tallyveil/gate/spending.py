@@ -67,7 +67,7 @@ def _share(
     for chain in range(1, len(names) - depth + 1):
         for planned, amount in budget.spending(depth, chain):
             if planned.name == query and math.isclose(
-                variance, specification.noise(specification.universe(universe), amount).variance
+                variance, specification.noise(specification.universe(universe), planned, amount).variance
             ):
                 return float(amount / budget.amount)
     return None

@@ -97,7 +97,7 @@ def _with_noise(
     assert universe.budget
     variance = np.empty(len(chains))
     for chain in np.unique(chains).tolist():
-        noise = specification.noise(universe, dict(universe.budget.spending(depth, chain))[query])
+        noise = specification.noise(universe, query, dict(universe.budget.spending(depth, chain))[query])
         areas = chains == chain
         variance[areas] = noise.variance
         in_areas = slice(None) if areas.all() else np.repeat(areas, np.diff(starts))

@@ -111,7 +111,7 @@ class Model(ABC):
         for depth, chains in enumerate(self._chains):
             for chain in {1, *chains.tolist()} - {0}:
                 for query, amount in budget.spending(depth, chain):
-                    noise = self.specification.noise(self.universe, amount)
+                    noise = self.specification.noise(self.universe, query, amount)
                     variances[depth, chain, names.index(query.name)] = noise.variance
         return variances
 

@@ -124,6 +124,12 @@ class Sharing:
         return 1 if self.specification.mechanism is Mechanism.GAUSSIAN else 2
 
     @cached_property
+    def _yields(self) -> Floats:
+        """Each query's precision for one budget, as far as its sensitivity decides it."""
+        each = [self.specification.sensitivity(self.universe, query) for query in self._queries]
+        return np.array([2 / one.squared if self._power == 1 else 4 / one.l1**2 for one in each])
+
+    @cached_property
     def _areas(self) -> Floats:
         return np.array(
             [len(parents) for parents in self.spine.parents[: self._decomposition.programme.depth + 1]], float
@@ -210,8 +216,8 @@ class Sharing:
 
     def _variances(self, shares: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
         """Each subject's mean variance, and the function from a loss's slopes in those to its slopes in the shares."""
-        (table, mixes), exact = self._mixes, self.universe.total_depth
-        weights = np.cumsum((shares**self._power / self._areas[:, None])[::-1], axis=0)[::-1]
+        (table, mixes), exact, worth = self._mixes, self.universe.total_depth, self._yields / self._areas[:, None]
+        weights = np.cumsum((shares**self._power * worth)[::-1], axis=0)[::-1]
         by_depth, inverses = np.zeros((len(self._tables), len(weights))), []
         for number, (ranks, loadings, tables) in enumerate(self._batches):
             for depth in np.flatnonzero(ranks).tolist():
@@ -229,7 +235,7 @@ class Sharing:
             for depth, loadings, tables, covariance in inverses:
                 wanted = tables.gram(of_tables[:, depth], covariance.shape[-1])
                 of_weights[depth] -= loadings.along(covariance @ wanted @ covariance)
-            return np.cumsum(of_weights, axis=0) / self._areas[:, None] * self._power * shares ** (self._power - 1)
+            return np.cumsum(of_weights, axis=0) * worth * self._power * shares ** (self._power - 1)
 
         return np.maximum((by_depth[table] * mixes).sum(axis=1), 1e-12), backward
 

@@ -91,7 +91,7 @@ def _of_universe(spending: Spending) -> Iterator[Waste]:
         (depth, query)
         for depth in range(len(specification.hierarchy.names))
         for query, amount in spending.budget.spending(depth, 1)
-        if specification.noise(universe, amount).variance < SILENT[specification.mechanism]
+        if specification.noise(universe, query, amount).variance < SILENT[specification.mechanism]
     ]
     source = "settled by the earlier release" if universe.held else "invariants, published exactly"
     away = "Give that share to the level's other queries, or to other levels"

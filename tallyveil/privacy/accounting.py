@@ -1,7 +1,7 @@
 """From budgets to noise, and between rho and epsilon. Every rounding goes toward more privacy.
 
-Neighbouring data sets differ in one changed record, which moves a marginal by one in at most two cells: its
-L1 sensitivity is 2, and its squared L2 sensitivity is 2.
+Neighbouring data sets differ in one changed record. How far that moves a query's answers is its sensitivity, which
+`docs/privacy.md` proves for each kind of query.
 
 Source: Canonne, Kamath and Steinke, "The Discrete Gaussian for Differential Privacy" (2020).
 """
@@ -44,12 +44,26 @@ class Guarantee:
     delta: Fraction
 
 
-def noise_for(mechanism: Mechanism, budget: Fraction, altered: int = 1) -> Noise:
-    """The noise that makes one marginal cost `budget`, where a change alters k of the records that it counts.
+@dataclass(frozen=True)
+class Sensitivity:
+    """The most that one changed record moves a query's answers in all of a level's areas: in L1, and in squared L2."""
 
-    The answers then move by 2 k in L1, and by 2 k^2 in squared L2: rho = k^2 / sigma^2, or epsilon = 2 k / scale.
-    """
-    return Noise(mechanism, altered**2 / budget if mechanism is Mechanism.GAUSSIAN else 2 * altered / budget)
+    l1: int
+    squared: int
+
+
+# A record leaves one cell and enters another.
+ONE_RECORD = Sensitivity(2, 2)
+# Two records do, as when a person leaves one household and joins another.
+TWO_RECORDS = Sensitivity(4, 8)
+# Those two cannot both leave one cell and both enter one cell, as one's counts only fall and the other's only rise.
+TWO_OPPOSED = Sensitivity(4, 6)
+
+
+def noise_for(mechanism: Mechanism, budget: Fraction, sensitivity: Sensitivity = ONE_RECORD) -> Noise:
+    """The noise that makes one marginal cost `budget`: rho = squared / (2 sigma^2), or epsilon = l1 / scale."""
+    gaussian = mechanism is Mechanism.GAUSSIAN
+    return Noise(mechanism, sensitivity.squared / (2 * budget) if gaussian else sensitivity.l1 / budget)
 
 
 def guarantee_of(mechanism: Mechanism, budget: Fraction, delta: Fraction) -> Guarantee:

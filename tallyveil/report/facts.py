@@ -153,7 +153,7 @@ def _budget(specification: Specification) -> list[dict[str, Any]]:
                     "queries": {
                         query.name: {
                             "share": float(amount / budget.amount),
-                            "noise": math.sqrt(specification.noise(universe, amount).variance),
+                            "noise": math.sqrt(specification.noise(universe, query, amount).variance),
                         }
                         for query, amount in budget.spending(depth, 1)
                     },

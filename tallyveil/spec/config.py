@@ -19,7 +19,7 @@ from tallyveil.readers.toml import parse_toml, read_toml
 from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.earlier import extending
 from tallyveil.spec.period import PERIOD, with_period
-from tallyveil.spec.schema import INPUTS, ConfigDocument, SpecificationDocument
+from tallyveil.spec.schema import EDITION, INPUTS, ConfigDocument, SpecificationDocument
 from tallyveil.spec.specification import Specification, resolve
 from tallyveil.spec.universe import KINDS
 
@@ -105,9 +105,12 @@ def config_from(
         require_confirmed(parsed)
     if parsed.earlier:
         raise ConfigError("`earlier` belongs in a manifest. Name the earlier release's folder as `extends`.")
+    if parsed.households and parsed.households.edition:
+        raise ConfigError("households.edition belongs in a manifest. Remove it.")
     earlier = _path(folder, "extends", parsed.extends) if parsed.extends else None
     if earlier:
         parsed = extending(parsed, earlier)
+    parsed = in_edition(parsed, EDITION)
     specification, given = specification_of(parsed), parsed.input
     _check_acceptances(parsed.accept)
     check_encoding("input.encoding", given.encoding)
@@ -140,6 +143,12 @@ def config_from(
     persons, households, units, areas, names = map((sources | dict(tables)).get, INPUTS)
     inputs = Inputs(persons, units, areas, given.count, given.encoding, earlier, households, names)
     return Config(specification, inputs, parsed, folder)
+
+
+def in_edition(document: ConfigDocument, edition: int | None) -> ConfigDocument:
+    """The document with its households, if it has any, measured as that edition measures them."""
+    households = document.households and document.households.model_copy(update={"edition": edition})
+    return document.model_copy(update={"households": households})
 
 
 def specification_of(document: ConfigDocument) -> Specification:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
@@ -54,6 +55,7 @@ class Linkage:
     chosen: Mapping[str, Chosen]
     outside: Box | None
     largest: int | None
+    edition: int | None
     unit_type: int | None = None
 
     @property
@@ -72,6 +74,10 @@ class Linkage:
     def band(self, attribute: str, counts: Ints) -> Ints:
         """A counted attribute's value for these numbers of members. Below its first band it is -1."""
         return np.searchsorted(self.households.axes[attribute].bands, counts, side="right") - 1
+
+    def is_ordered(self, axis: Axis) -> bool:
+        """Whether an axis of the households counts members, and each of its values is a run of adjacent numbers."""
+        return axis.attribute in self.counted and len(list(groupby(axis.group))) == len(set(axis.group))
 
     def derived(self, values: Values, home: Ints, homes: int) -> dict[str, Ints]:
         """Each counted and chosen attribute of `homes` households, from their members' values and households' rows."""
@@ -145,7 +151,7 @@ def resolve_linkage(section: HouseholdsSection, persons: Domain, households: Dom
     outside = None if section.outside is None else persons.box("households.outside", section.outside)
     if outside is not None and is_empty(outside):
         outside = None
-    return Linkage(persons, households, section.id, section.id_repeats, counted, chosen, outside, section.max_size)
+    return Linkage(persons, households, section.id, section.id_repeats, counted, chosen, outside, section.max_size, section.edition)
 
 
 def _require_own_columns(column: str, persons: Domain, households: Domain, hierarchy: Hierarchy) -> None:

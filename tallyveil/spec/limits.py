@@ -41,7 +41,7 @@ def _noises(specification: Specification, universe: Universe, depth: int) -> dic
     noises = {}
     for query, amount in universe.budget.spending(depth, 1):
         answer, size = universe.cells.marginal(query.axes)
-        deviation = math.sqrt(specification.noise(universe, amount).variance)
+        deviation = math.sqrt(specification.noise(universe, query, amount).variance)
         noises[query.name] = deviation, size, universe.programme is not None or bool((answer >= 0).all())
     return noises
 

@@ -107,12 +107,20 @@ class HouseholdAttributeSection(AttributeSection):
     of: str | None = None
 
 
+# Households' second edition gives each query the noise of its own sensitivity, and adds the queries that determine the
+# tables of persons by their household. What was charged before it has no `edition`, and keeps its noise and its queries.
+EDITION = 2
+
+
 class HouseholdsSection(UniverseSection):
+    """Tallyveil sets `edition`, and never a user."""
+
     attributes: dict[Name, HouseholdAttributeSection] = {}  # type: ignore[assignment]
     id: Annotated[str, Field(min_length=1)]
     id_repeats: Flag = False
     outside: Annotated[Where, Field(min_length=1)] | None = None
     max_size: Annotated[int, Field(ge=1, le=10**9, strict=True)] | None = None
+    edition: Literal[2] | None = None
 
 
 class ResidenceSection(Section):

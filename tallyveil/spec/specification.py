@@ -8,8 +8,8 @@ from itertools import accumulate
 from typing import Any
 
 from tallyveil.errors import ConfigError
-from tallyveil.privacy.accounting import Guarantee, Mechanism, Noise, guarantee_of, noise_for
-from tallyveil.spec.budget import resolve_amounts
+from tallyveil.privacy.accounting import ONE_RECORD, TWO_OPPOSED, Guarantee, Mechanism, Noise, Sensitivity, guarantee_of, noise_for
+from tallyveil.spec.budget import Query, resolve_amounts
 from tallyveil.spec.composition import Composition
 from tallyveil.spec.derived import Derived, derive_tables
 from tallyveil.spec.domain import MAX_CELLS, Domain, resolve_domain
@@ -75,9 +75,19 @@ class Specification:
     def mechanism(self) -> Mechanism:
         return Mechanism(self.document.budget.mechanism)
 
-    def noise(self, universe: Universe, amount: Fraction) -> Noise:
+    def sensitivity(self, universe: Universe, query: Query) -> Sensitivity:
+        """One person can end one household and found one, so the number of households moves as one record does."""
+        linkage = self.linkage
+        if linkage and linkage.edition and universe.kind.made_of_persons:
+            if not query.axes:
+                return ONE_RECORD
+            if all(linkage.is_ordered(universe.domain.axes[name]) for name in query.axes):
+                return TWO_OPPOSED
+        return universe.kind.sensitivity
+
+    def noise(self, universe: Universe, query: Query, amount: Fraction) -> Noise:
         """The noise that makes one of the universe's queries cost `amount`."""
-        return noise_for(self.mechanism, amount, universe.kind.sensitivity)
+        return noise_for(self.mechanism, amount, self.sensitivity(universe, query))
 
     def tables_of(self, universe: Universe) -> tuple[Table, ...]:
         return tuple(table for table in self.tables if table.universe == universe.name)

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from tallyveil.privacy.accounting import ONE_RECORD, TWO_RECORDS, Sensitivity
 from tallyveil.runtime.arrays import Bools, Ints, Sparse
 from tallyveil.spec.budget import Budget
 from tallyveil.spec.cells import Cells, Marginal, Programme
@@ -18,8 +19,8 @@ class Kind:
     name: str
     # Its weight in a total budget, where the universes state no figures of their own.
     default_weight: Fraction
-    # How many of its records one changed record of the input can alter. Each leaves one cell and enters another.
-    sensitivity: int = 1
+    # What holds for every query of it. `Specification.sensitivity` knows which have less.
+    sensitivity: Sensitivity = ONE_RECORD
     # Whether each leaf's number of each residence type is public. Those counts are then its bounds.
     counts_by_type_are_invariant: bool = False
     # The universe whose published counts bound it, and which is therefore reconciled first.
@@ -33,10 +34,10 @@ class Kind:
 PERSONS = Kind("persons", Fraction(97, 100), has_prior=True)
 UNITS = Kind("units", Fraction(3, 100), counts_by_type_are_invariant=True, bounded_by="persons")
 # One person can leave one household and join another.
-HOUSEHOLDS = Kind("households", PERSONS.default_weight, sensitivity=2, made_of_persons=True)
+HOUSEHOLDS = Kind("households", PERSONS.default_weight, sensitivity=TWO_RECORDS, made_of_persons=True)
 KINDS = {kind.name: kind for kind in (PERSONS, HOUSEHOLDS, UNITS)}
 # Where households fill the occupied units, that person can also empty one unit and occupy another.
-HOUSEHOLDS_UNITS = replace(UNITS, sensitivity=2, bounded_by="households")
+HOUSEHOLDS_UNITS = replace(UNITS, sensitivity=TWO_RECORDS, bounded_by="households")
 # The persons in households, with their households' attributes. They have no section, budget or microdata.
 MEMBERS = Kind("members", Fraction(0))
 

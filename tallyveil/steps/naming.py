@@ -59,5 +59,5 @@ def _noise_of_a_total(specification: Specification, depth: int) -> float:
         axes = [persons.domain.axes[name] for name in query.axes]
         if not any(-1 in axis.group for axis in axes):  # or it would leave some people out
             cells = math.prod(len(axis.values) for axis in axes)
-            variances.append(cells * specification.noise(persons, amount).variance)
+            variances.append(cells * specification.noise(persons, query, amount).variance)
     return math.sqrt(min(variances))

@@ -132,7 +132,7 @@ def _measurements(specification: Specification, universe: Universe, tree: Tree, 
     for query, amount in universe.budget.spending(depth, 1):
         detailed = query.name == "detailed"
         values = slots * universe.cells_per_type if detailed else count * universe.cells.marginal(query.axes)[1]
-        bits = math.log2(2 + 4.13 * math.sqrt(specification.noise(universe, amount).variance))
+        bits = math.log2(2 + 4.13 * math.sqrt(specification.noise(universe, query, amount).variance))
         size += values * bits / 7 + count * ROW_BYTES + len(tree.partitions(depth)) * 7 * COLUMN_BYTES
     return size
 

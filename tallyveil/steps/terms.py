@@ -15,10 +15,10 @@ from tallyveil.privacy.ledger import Ledger
 from tallyveil.readers import fold
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.budget import ProgrammeBudget
-from tallyveil.spec.config import Config, specification_of
+from tallyveil.spec.config import Config, in_edition, specification_of
 from tallyveil.spec.domain import Box
 from tallyveil.spec.households import Linkage
-from tallyveil.spec.schema import PersonsSection, SpecificationDocument, UniverseSection
+from tallyveil.spec.schema import HouseholdsSection, PersonsSection, SpecificationDocument, UniverseSection
 from tallyveil.spec.specification import resolve
 from tallyveil.spec.universe import KINDS, Universe
 
@@ -78,6 +78,8 @@ def _filled(section: UniverseSection, charged: UniverseSection) -> UniverseSecti
     filled: dict[str, object] = {"budget": own.model_copy(update=budget), "recodes": recodes | section.recodes}
     if isinstance(section, PersonsSection) and isinstance(charged, PersonsSection):
         filled["measure"] = section.measure or charged.measure
+    if isinstance(charged, HouseholdsSection):
+        filled["edition"] = charged.edition
     return section.model_copy(update=filled)
 
 
@@ -85,8 +87,14 @@ def _without_terms(config: Config, key: str, folder: Path) -> Config | None:
     """For a charge of ledger format 1 or 2, which only its key describes. A default that changes is undone here.
 
     Their spine was split by the first further column of the list of areas, unless `split_by` said otherwise.
+    Their households had no edition.
     """
-    document, hierarchy, frozen = config.document, config.specification.hierarchy, PublicFolder(folder / "geography")
+    document, hierarchy = in_edition(config.document, None), config.specification.hierarchy
+    try:
+        config = replace(config, document=document, specification=specification_of(document))
+    except ConfigError:
+        return None
+    frozen = PublicFolder(folder / "geography")
     if key == measurement_key(config):
         return config
     if config.inputs.areas is None or key != measurement_key(config, True):
@@ -119,10 +127,11 @@ def measurement_key(config: Config, split: list[str] | bool | None = None) -> st
 
 
 def _linked(linkage: Linkage) -> list[object]:
-    """Who makes up a household, whom each of its attributes counts, and whose values the others take."""
+    """Who makes up a household, whom each of its attributes counts, whose values the others take, and the edition."""
     counted = [_listed(box) for box in (linkage.outside or {}, *linkage.counted.values())]
     chosen = [[name, _listed(one.box), one.axis.attribute, one.axis.group] for name, one in linkage.chosen.items()]
-    return [linkage.id.casefold(), linkage.id_repeats, list(linkage.counted), counted, *chosen]
+    edition = [linkage.edition] if linkage.edition else []
+    return [linkage.id.casefold(), linkage.id_repeats, list(linkage.counted), counted, *chosen, *edition]
 
 
 def _listed(box: Box) -> list[tuple[str, list[int]]]:

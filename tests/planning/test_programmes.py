@@ -16,6 +16,7 @@ from tallyveil.planning.outline import outline_of
 from tallyveil.planning.reading import public_spines
 from tallyveil.planning.shares import Sharing
 from tallyveil.runtime.workspace import Workspace
+from tallyveil.privacy.accounting import TWO_RECORDS
 from tallyveil.spec.config import load_config
 
 LAPLACE = 'epsilon = 3\nmechanism = "discrete_laplace"'
@@ -111,7 +112,7 @@ def test_the_even_tree_is_exact_where_families_are_even_and_any_sensitivity_scal
     config = load_config(towns(tmp_path, BANDS, persons=f'{BY_TABLES}\ninvariant_total = "nation"', sizes=(4, 4, 4)))
     specification, (spine, *_) = config.specification, public_spines(config, Workspace.open())
     persons, levels, tables = specification.persons, specification.hierarchy.names, specification.tables
-    doubled = replace(specification, persons=replace(persons, kind=replace(persons.kind, sensitivity=2)))
+    doubled = replace(specification, persons=replace(persons, kind=replace(persons.kind, sensitivity=TWO_RECORDS)))
     (forecast,) = forecasts(doubled, outline_of(doubled, spine), tables, levels)
     even = Sharing(specification, persons, spine, [(tables[0], level) for level in levels], 0.02).errors(persons.budget)
     assert [accuracy.standard_error for accuracy in forecast.accuracy.values()] == pytest.approx(2 * even)

@@ -134,6 +134,9 @@ def test_what_was_charged_finishes_with_no_new_charge(office, name, input_kept):
     tallyveil.release(f"{name}.toml", name)
     assert ledger.accounts() == before
     assert drawn and drawn.items() <= measurements(name).items() == ledger.commits(key).items()
+    if name != "wave-3":  # half of rho 1 in 11 equal shares, with a squared sensitivity of 8 for every query
+        noise = pd.read_parquet(f"{name}/measurements").query("universe == 'households'").variance
+        assert set(noise) == {8 / (2 / 22)}
     ages = tallyveil.read_tables(name, "ages", level="region", labels=True)["ages"].set_index("geoid")
     children = people.query("age < 18").street.str.split("-").str[0].value_counts()
     assert (ages["0-17"] - children).abs().max() < 30

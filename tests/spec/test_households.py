@@ -1,5 +1,6 @@
 """What `[households]` may say."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from households import CENSUS, WITH_UNITS, census
 from programmes import programme
 
 from tallyveil.errors import ConfigError
-from tallyveil.spec.config import config_from
+from tallyveil.spec.config import config_from, in_edition, specification_of
 from tallyveil.steps.terms import measurement_key
 
 
@@ -35,6 +36,7 @@ REFUSED = {
     "an attribute of both": attribute(column="Sex", values=["f", "m"]),
     "remove size from the persons": {"persons__attributes__size": {"bands": [1, 2]}},
     "those are published": {"households__id": "TOWN"},
+    "belongs in a manifest": {"households__edition": 2},
     'Remove `measure = "cells"`': {"persons__measure": "cells"},
     "`residence.occupied`": WITH_UNITS | {"residence": {"attribute": "lives"}},
     "Remove `households.outside`": WITH_UNITS | {"households__outside": {"age": "old"}},
@@ -76,5 +78,7 @@ def test_the_key_follows_what_is_measured_and_nothing_else():
 
 def test_charges_with_no_terms_are_still_known_by_their_keys():
     configs = [programme(), programme(geography__cut_by="square"), census()]
-    keys = [measurement_key(config_from(c | {"input": {"persons": "p", "areas": "a"}}, Path()), True) for c in configs]
+    loaded = [config_from(config | {"input": {"persons": "p", "areas": "a"}}, Path()) for config in configs]
+    old = [replace(config, specification=specification_of(in_edition(config.document, None))) for config in loaded]
+    keys = [measurement_key(config, True) for config in old]
     assert keys == ["97c2bbcacf7dc0330261a21d", "131a00362745436e13e0fcc7", "0d6b313034c4a56e26683bc4"]

@@ -63,8 +63,9 @@ def noise_range(specification: Specification, universe: Universe) -> tuple[float
     """The variances of the finest and the coarsest query."""
     assert universe.budget
     levels = range(len(specification.hierarchy.names))
-    amounts = [amount for depth in levels for _, amount in universe.budget.spending(depth, 1)]
-    return specification.noise(universe, max(amounts)).variance, specification.noise(universe, min(amounts)).variance
+    spent = [each for depth in levels for each in universe.budget.spending(depth, 1)]
+    variances = [specification.noise(universe, query, amount).variance for query, amount in spent]
+    return min(variances), max(variances)
 
 
 def precision_of(component: Component, depth: int, weights: Floats) -> Floats:
