@@ -1,6 +1,6 @@
 """What a programme's search aims at: each area's size, and a target and a weight for each of its measured cells.
 
-A size is always a number of persons. For households it is their members, as the persons' search has left them.
+A size is always a number of persons. For households it is their members, which only sets their prior.
 """
 
 import json
@@ -23,9 +23,6 @@ from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.universe import Universe
-
-# A weight is 1 / (variance + 1). Far lighter ones than this would still be adrift when the heavy ones freeze.
-LIGHTEST = 0.04
 
 
 def write_aims(estimation: Estimation, universe: Universe, workers: Workers) -> Counter[str]:
@@ -71,7 +68,7 @@ def _pass_up(job: PartitionJob) -> None:
 
 def _aim(job: PartitionJob) -> None:
     estimation, universe, partition, pooling = job.estimation, job.universe, job.partition, job.marginal_pooling
-    depth, programme, tree = partition.depth, pooling.programme, estimation.tree
+    depth, programme, tree, specification = partition.depth, pooling.programme, estimation.tree, estimation.specification
     parents, starts = tree.families(partition)
     sizes, shares = _known_sizes(job), Counter[str]()
     targets = variances = np.zeros((len(partition.areas), 0))
@@ -95,7 +92,7 @@ def _aim(job: PartitionJob) -> None:
         known = Known(
             programme.measured(depth),
             measured,
-            noise_range(estimation.specification, universe)[0],
+            min(noise_range(specification, each)[0] for each in specification.universes if each.programme and each.budget),
             estimates,
             pooled,
             sizes,
@@ -105,7 +102,7 @@ def _aim(job: PartitionJob) -> None:
         )
         targets, variances = estimator_of(estimation.options).aim(known)
     assert sizes is not None
-    weights = np.where(np.isfinite(variances), np.maximum(1 / (variances + 1), LIGHTEST), 0).astype(np.float32)
+    weights = (1 / (variances + 1)).astype(np.float32)
     write_json(_path(estimation, universe, partition).with_suffix(".json"), shares)
     save_rows(_path(estimation, universe, partition), partition.areas.start, sizes, targets, weights)
 
@@ -122,17 +119,13 @@ def _known_sizes(job: PartitionJob) -> Ints | None:
 
 
 def _members(estimation: Estimation, depth: int, areas: range) -> Ints:
-    """Each area's persons in households."""
-    specification, solution, linkage = estimation.specification, estimation.solution, estimation.specification.linkage
-    assert linkage
-    leaf = specification.hierarchy.leaf_depth
-    starts = estimation.tree.descendants(depth, areas, leaf)
+    """Each area's persons in households, as far as the persons' targets tell. Where there is anybody, at least one."""
+    persons, linkage = estimation.specification.persons, estimation.specification.linkage
+    assert persons.programme and linkage
+    sizes = read_sizes(estimation, persons, depth, areas)
     if linkage.outside is None:
-        return specification.persons.headcounts(solution.read(specification.persons.name, depth, areas))
-    members = np.zeros(len(areas), np.int64)
-    for partition in estimation.tree.partitions(leaf, range(starts[0], starts[-1])):
-        leaves = range(max(partition.areas.start, starts[0]), min(partition.areas.stop, starts[-1]))
-        persons = solution.records(specification.persons, leaves)
-        of_leaves = np.bincount(persons.area[linkage.inside(persons.values)], minlength=len(leaves))
-        np.add.at(members, np.searchsorted(starts, leaves, side="right") - 1, of_leaves)
+        return sizes
+    targets = read_aims(estimation, persons, depth, areas)[0]
+    outside = [targets[:, each.cells(linkage.outside)].sum(axis=1) for each in persons.programme.measured(depth)]
+    members: Ints = np.maximum(sizes - np.max([0 * sizes, *outside], axis=0).round().astype(np.int64), sizes > 0)
     return members

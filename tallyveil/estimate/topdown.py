@@ -16,7 +16,7 @@ from tallyveil.estimate.estimators import estimator_of
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.occupancy import write_occupancy_bounds
 from tallyveil.estimate.prior.model import LeafModel, siblings_of
-from tallyveil.estimate.records.households import PERSONS_CHANGED, persons_changed
+from tallyveil.estimate.records.batch import searched
 from tallyveil.estimate.records.rounds import fit_records
 from tallyveil.estimate.solve.audit import QUICK_AUDIT, audit, quick_part
 from tallyveil.estimate.solve.solver import LARGEST_FOR_PYOMO, SHARES, FamilySolver, Problem
@@ -46,12 +46,10 @@ def estimate(estimation: Estimation, workers: Workers, alongside: Alongside | No
     shares, bounded, prior = Counter(dict.fromkeys(SHARES, 0)), False, None
     solved: list[PartitionJob] = []
     auditing: list[Callable[[], object]] = []
-    searches: list[dict[str, Any]] = []
-    for universe in specification.universes:
-        if universe.programme:
-            shares.update(write_aims(estimation, universe, workers))
-            searches += [{"universe": universe.name, **entry} for entry in fit_records(estimation, universe, workers)]
-            continue
+    for universe in searched(specification):
+        shares.update(write_aims(estimation, universe, workers))
+    searches = fit_records(estimation, workers) if specification.persons.programme else []
+    for universe in (universe for universe in specification.universes if not universe.programme):
         if universe.held:
             _carry_over(estimation, universe.name)
             continue
@@ -87,7 +85,6 @@ def estimate(estimation: Estimation, workers: Workers, alongside: Alongside | No
             for key in ("audit", "audits_unfinished")
         },
         **({"search_audit": searches} if specification.persons.programme else {}),
-        **({PERSONS_CHANGED: persons_changed(estimation)} if specification.households else {}),
         "units_bounded_by_persons": bounded,
         "prior": prior and prior.as_json(),
     }

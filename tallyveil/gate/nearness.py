@@ -11,7 +11,6 @@ from tallyveil import sql
 from tallyveil.estimate.closeness import too_far_off
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.occupancy import write_occupancy_bounds
-from tallyveil.estimate.records.households import PERSONS_CHANGED
 from tallyveil.gate.counts import Breaches, tabulated_path
 from tallyveil.geography.public import Part
 from tallyveil.geography.tree import build_tree
@@ -61,7 +60,7 @@ def inspect_nearness(job: NearnessInspection, workers: Workers) -> Breaches:
         workers.all(f"check nearness: {level}", _sum_children, jobs)
     if job.units_bounded:
         write_occupancy_bounds(specification, estimation.solution, estimation.occupancy)
-    changed = json.loads((job.release.path / SOLVING).read_bytes())[PERSONS_CHANGED] if specification.households else {}
+    changed = {}
     inspections = [
         (partition_job, changed.get(level, 0))
         for level, jobs in zip(specification.hierarchy.names, levels, strict=True)

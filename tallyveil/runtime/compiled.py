@@ -43,6 +43,11 @@ def inner(function: Function) -> Function:
     return cast(Function, numba.njit(function, **OPTIONS, no_cpython_wrapper=True, _nrt=False))
 
 
+def inlined(function: Function) -> Function:
+    """As `inner`, and compiled into each caller. For a function of many arrays, whose passing would take most of its time."""
+    return cast(Function, numba.njit(function, **OPTIONS, no_cpython_wrapper=True, _nrt=False, forceinline=True))
+
+
 def is_kept(kernel: Any) -> bool:
     """Whether a compiled function has a cache."""
     return kernel.stats.cache_path is not None

@@ -8,8 +8,8 @@ import numpy as np
 from tallyveil import sql
 from tallyveil.errors import ConfigError
 from tallyveil.estimate.estimation import Estimation
+from tallyveil.estimate.records.held import redrawn, require_within_reach
 from tallyveil.estimate.records.start import completions
-from tallyveil.estimate.records.swaps import free_attributes
 from tallyveil.gate.counts import positions
 from tallyveil.gate.earlier import carried_files
 from tallyveil.geography.public import FOLDERS, PublicFolder
@@ -46,7 +46,7 @@ def require_extensible(specification: Specification, earlier: Published, private
     assert persons.programme
     if len(persons.cells.zeros) > len(before.cells.zeros):
         for part in earlier.paths:
-            completions(persons.programme, _part(earlier, before, part, scratch).values, free_attributes(persons))
+            completions(persons.programme, _part(earlier, before, part, scratch).values, redrawn(specification))
 
 
 def require_same_geography(earlier: Published, geography: PublicFolder, scratch: Path) -> None:

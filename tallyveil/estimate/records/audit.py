@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from tallyveil.estimate.records.batch import Annealing
+from tallyveil.estimate.records import held
 from tallyveil.estimate.records.chance import State, below
 from tallyveil.estimate.records.field import Field, start_walk
 from tallyveil.estimate.records.moves import Population, sweep
+from tallyveil.estimate.records.search import Search
 from tallyveil.runtime.arrays import Floats, Ints, Sparse
 from tallyveil.spec.cells import Programme, Records, Values
 from tallyveil.spec.zeros import within_any
@@ -21,14 +22,15 @@ from tallyveil.spec.zeros import within_any
 MOST_SORTS, MOST_RECORDS, MOST_SWEEPS = 600, 100, 200
 
 
-def audit(search: Annealing, people: Population, solver: str, state: State) -> list[dict[str, Any]]:
+def audit(search: Search, solver: str, state: State) -> list[dict[str, Any]]:
     """The excess in steps a record, as found and once settled. They are None if Pyomo reached no optimum."""
-    programme = search.programme
-    measured = {axis.attribute for marginal in programme.measured(0) for axis in marginal.axes}
+    persons, side, people = search.specification.persons, search.census.persons, search.census.people
+    programme = Programme(persons.domain, persons.types, persons.cells.zeros, tuple(search.batch.placed(persons)))
+    measured = {axis.attribute for marginal in programme.marginals for axis in marginal.axes}
     attributes = [
         at
         for at, axis in enumerate(programme.domain.attributes)
-        if people.free[at] and axis.name in measured and len(axis.values) <= MOST_SORTS and (at or programme.types == 1)
+        if not people.classes[at].any() and axis.name in measured and len(axis.values) <= MOST_SORTS and (at or programme.types == 1)
     ]
     if not attributes or not len(people.values):
         return []
@@ -38,14 +40,15 @@ def audit(search: Annealing, people: Population, solver: str, state: State) -> l
     values = people.values[people.first[leaf] : people.first[leaf + 1]][:count].copy()
     field = _path_to(search.field, leaf)
     found = _excess(programme, field, values, at, solver)
-    only, first = np.arange(values.shape[1]) == at, np.array([0, len(values)])
+    only, first = held.only(programme.domain, [at]), np.array([0, len(values)])
     alone = Population(values, first, only, people.spare[leaf:], people.room[leaf:], people.donors)
     settled = any(
-        not sweep(search.layout, search.zeros, field, start_walk(field), alone, 0.0, state, 0, 1)
+        not sweep(side.layout, side.zeros, field, start_walk(field), alone, 0.0, state, 0, 1)
         for _ in range(MOST_SWEEPS)
     )
     return [
         {
+            "universe": persons.name,
             "attribute": programme.domain.attributes[at].name,
             "records": len(values),
             "excess": found,
@@ -57,11 +60,11 @@ def audit(search: Annealing, people: Population, solver: str, state: State) -> l
 def counts_in(programme: Programme, field: Field, leaves: Ints, values: Values) -> Sparse:
     """Records by the field's cells. It shares no code with the kernels."""
     cells = programme.tabulate(Records(np.arange(len(values)), values), len(values)).tocoo()
+    places = np.concatenate([np.arange(each.start, each.start + each.size) for each in programme.marginals])[cells.col]
     rows, columns = [], []
     for depth, width in enumerate(field.widths):
-        measured = cells.col < width
-        rows.append(cells.row[measured])
-        columns.append(field.rows[leaves[rows[-1]], depth] + cells.col[measured])
+        rows.append(cells.row[places < width])
+        columns.append(field.rows[leaves[rows[-1]], depth] + places[places < width])
     where = np.concatenate(rows), np.concatenate(columns)
     return sp.csr_array((np.ones(len(where[0])), where), shape=(len(values), len(field.miss)))
 

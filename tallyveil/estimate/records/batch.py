@@ -1,154 +1,133 @@
-"""Some consecutive leaves whose records are searched together, with the rows of all their ancestors."""
+"""Some consecutive leaves whose persons and households are searched together, with the aims of all their ancestors."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from tallyveil.estimate.aims import read_aims, read_sizes
-from tallyveil.estimate.estimation import Estimation
-from tallyveil.estimate.records.chance import State
-from tallyveil.estimate.records.field import Field, Walk, start_walk
-from tallyveil.estimate.records.layout import layout_of, zeros_of
+from tallyveil.estimate.estimation import Estimation, PartitionJob
+from tallyveil.estimate.records.field import Field
+from tallyveil.estimate.solve.limits import Limits
 from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats, Ints
-from tallyveil.spec.cells import Programme, Records, Values
+from tallyveil.spec.cells import Marginal, Records, Values
+from tallyveil.spec.households import members_of
+from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
-# A depth, and an area's number there.
-Area = tuple[int, int]
+
+@dataclass(frozen=True, eq=False)
+class People:
+    """Persons in order of `leaf`. Each has a `home`, or -1, and beside it that household's values."""
+
+    leaf: Ints
+    values: Values
+    home: Ints
+    of_home: Values
+
+
+def searched(specification: Specification) -> list[Universe]:
+    return [universe for universe in specification.universes if universe.programme]
+
+
+def marginals_of(universe: Universe | None, depth: int = 0) -> Sequence[Marginal]:
+    """Those that are measured at this depth or below it."""
+    return universe.programme.measured(depth) if universe and universe.programme else ()
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A sweep, or one of its `parts`. An area with n leaves has its weights divided by n to the power of `softness`.
-
-    At full weight, the ancestors would make every move of a record costly, and the leaves would freeze far from their
-    targets. So the leaves are cooled first, and the levels above them are hardened last.
-    """
-
-    temperature: float
-    softness: float
-    part: int = 0
-    parts: int = 1
-
-
-@dataclass(frozen=True)
-class Batch(ABC):
-    """Its search keeps a row of `values` for each of the persons that `sizes` counts."""
+class Batch:
+    """A row of the search has the marginals of persons and of households together, in falling depth."""
 
     estimation: Estimation
-    universe_name: str
     partitions: tuple[Partition, ...]
-
-    @property
-    def universe(self) -> Universe:
-        return self.estimation.specification.universe(self.universe_name)
-
-    @property
-    def written(self) -> Sequence[Universe]:
-        """The universes whose leaves `write` stores."""
-        return [self.universe]
 
     @property
     def leaves(self) -> range:
         return range(self.partitions[0].areas.start, self.partitions[-1].areas.stop)
 
+    @property
+    def depth(self) -> int:
+        return self.partitions[0].depth
+
+    @cached_property
+    def _row(self) -> list[tuple[Universe, Marginal]]:
+        universes = searched(self.estimation.specification)
+        return sorted(((u, each) for u in universes for each in marginals_of(u)), key=lambda pair: -pair[1].depth)
+
+    def placed(self, universe: Universe | None) -> list[Marginal]:
+        """A universe's measured marginals, each with its start in the row."""
+        starts = np.cumsum([0, *(marginal.size for _, marginal in self._row)]).tolist()
+        return [replace(each, start=at) for (of, each), at in zip(self._row, starts, strict=False) if of is universe]
+
+    def width_at(self, depth: int) -> int:
+        return sum(marginal.size for _, marginal in self._row if marginal.depth >= depth)
+
+    def aims(self, depth: int, areas: range) -> tuple[Floats, Floats]:
+        """Targets and weights, as areas by the level's row."""
+        shape = len(areas), self.width_at(depth)
+        targets, weights = np.empty(shape), np.empty(shape, np.float32)
+        for universe in searched(self.estimation.specification):
+            target, weight = read_aims(self.estimation, universe, depth, areas)
+            for own, placed in zip(marginals_of(universe, depth), self.placed(universe), strict=False):
+                targets[:, placed.span], weights[:, placed.span] = target[:, own.span], weight[:, own.span]
+        return targets, weights
+
+    def field(self, ancestors: Ints) -> Field:
+        """With no records counted yet."""
+        targets, weights, rows, start = [], [], [], 0
+        for depth, areas in enumerate(ancestors.T):
+            target, weight = self.aims(depth, range(areas[0], areas[-1] + 1))
+            targets.append(target)
+            weights.append(weight.ravel())
+            rows.append(start + (areas - areas[0]) * target.shape[1])
+            start += target.size
+        widths = np.array([target.shape[1] for target in targets])
+        miss = np.concatenate([target.ravel() for target in targets])
+        return Field(np.negative(miss, out=miss), np.concatenate(weights), widths, np.column_stack(rows))
+
     def ancestors(self) -> Ints:
         """Leaves by depths."""
         columns = [np.array(self.leaves)]
-        for depth in range(self.partitions[0].depth, 0, -1):
+        for depth in range(self.depth, 0, -1):
             first = columns[0][0]
             columns.insert(0, self.estimation.tree.parents(depth, range(first, columns[0][-1] + 1))[columns[0] - first])
         return np.column_stack(columns)
 
     def sizes(self) -> Ints:
-        return read_sizes(self.estimation, self.universe, self.partitions[0].depth, self.leaves)
+        """The persons that each leaf starts with."""
+        return read_sizes(self.estimation, self.estimation.specification.persons, self.depth, self.leaves)
 
-    @abstractmethod
-    def first_values(self) -> Values: ...
+    def limits(self) -> Limits:
+        return PartitionJob(self.estimation, "persons", self.partitions[0]).rules.limits(self.depth, self.leaves)
 
-    @abstractmethod
-    def search(self, values: Values, local: Mapping[Area, Floats | None]) -> "Annealing": ...
+    def room(self) -> Ints:
+        """The most households that each leaf may have."""
+        linkage = self.estimation.specification.linkage
+        if linkage is None or linkage.unit_type is None:
+            return np.full(len(self.leaves), 1 << 40 if linkage else 0)
+        return self.estimation.tree.units(self.depth, self.leaves)[:, linkage.unit_type]
 
-    @abstractmethod
-    def write(self, partition: Partition, records: Records) -> None:
-        """Store one partition's rows of the finished values in the solution."""
-
-
-class Annealing(ABC):
-    """A batch in memory, with its records yet to be counted into the field.
-
-    For an area that reaches beyond the batch, `local` gives the targets of the part within it, or None to leave it out.
-    """
-
-    def __init__(self, batch: Batch, local: Mapping[Area, Floats | None]) -> None:
-        universe = batch.universe
-        assert universe.programme
-        self.universe, self.tree, self.ancestors = universe, batch.estimation.tree, batch.ancestors()
-        self.programme: Programme = universe.programme
-        self.layout = layout_of(universe.domain, self.programme.measured(0))
-        self.zeros = zeros_of(universe.domain, self.programme.zeros)
-        self.field = field_of(batch, self.ancestors)
-        self._targets = {}
-        for area, targets in local.items():
-            self._targets[area] = np.zeros(self.field.widths[area[0]]) if targets is None else targets
-            self.field.miss[self._row(area)] = -self._targets[area]
-            self.field.weight[self._row(area)] *= targets is not None
-
-    @property
-    @abstractmethod
-    def values(self) -> Values: ...
-
-    @abstractmethod
-    def _sweep(self, walk: Walk, stage: Stage, state: State) -> int:
-        """Returns the number of changes."""
-
-    def audit(self, solver: str, state: State) -> list[dict[str, Any]]:
-        """What Pyomo makes of a sample, where the search has a model there."""
-        return []
-
-    def anneal(self, stages: Sequence[Stage], state: State) -> None:
-        """A sweep for each stage. Those at a temperature of 0 end as soon as one changes nothing."""
-        whole = self.field.weight[: self.field.rows[0, self.programme.depth]].copy()
-        for stage in stages:
-            self.field.weight[: len(whole)] = whole * self._members**-stage.softness
-            changes = self._sweep(start_walk(self.field), stage, state)
-            if not (stage.temperature or changes):
-                break
-        self.field.weight[: len(whole)] = whole
-
-    @cached_property
-    def _members(self) -> Floats:
-        """For each cell of an area above the lowest that are measured, how many of those the area has."""
-        lowest, counts = self.programme.depth, [np.zeros(0)]
-        for depth, areas in enumerate(self.ancestors.T[:lowest]):
-            starts = self.tree.descendants(depth, range(areas[0], areas[-1] + 1), lowest)
-            counts.append(np.repeat(np.diff(starts), self.field.widths[depth]))
-        return np.concatenate(counts)
-
-    def counts(self, area: Area) -> Floats:
-        """The batch's part of an area that has local targets."""
-        return (self.field.miss[self._row(area)] + self._targets[area]).round()
-
-    def _row(self, area: Area) -> slice:
-        depth, number = area
-        start = self.field.rows[np.searchsorted(self.ancestors[:, depth], number), depth]
-        return slice(start, start + self.field.widths[depth])
-
-
-def field_of(batch: Batch, ancestors: Ints) -> Field:
-    """With no records counted yet."""
-    targets, weights, rows, start = [], [], [], 0
-    for depth, areas in enumerate(ancestors.T):
-        target, weight = read_aims(batch.estimation, batch.universe, depth, range(areas[0], areas[-1] + 1))
-        targets.append(target)
-        weights.append(weight.ravel())
-        rows.append(start + (areas - areas[0]) * target.shape[1])
-        start += target.size
-    widths = np.array([target.shape[1] for target in targets])
-    miss = np.concatenate([target.ravel() for target in targets])
-    return Field(np.negative(miss, out=miss), np.concatenate(weights), widths, np.column_stack(rows))
+    def write(self, people: People) -> None:
+        """Store the finished records in the solution, with their counts in the leaves."""
+        specification, solution = self.estimation.specification, self.estimation.solution
+        everyone = Records(people.leaf + self.leaves.start, np.arange(len(people.leaf)))
+        for partition in self.partitions:
+            chosen = everyone.of_areas(partition.areas)
+            persons = Records(chosen.area, people.values[chosen.values])
+            if specification.households:
+                home = people.home[chosen.values]
+                inside = np.flatnonzero(home >= 0)
+                _, first, slot = np.unique(home[inside], return_index=True, return_inverse=True)
+                home[inside], heads = np.argsort(np.argsort(first))[slot], inside[np.sort(first)]
+                households = Records(
+                    chosen.area[heads], people.of_home[chosen.values[heads]], None, np.arange(len(heads))
+                )
+                persons = replace(persons, home=home)[np.lexsort([home, home < 0, chosen.area])]
+                solution.write_records(specification.households, partition, households)
+                if universe := specification.members:
+                    counts = universe.cells.tabulate(members_of(persons, households), len(partition.areas))
+                    solution.write(universe.name, partition, counts)
+            solution.write_records(specification.persons, partition, persons)

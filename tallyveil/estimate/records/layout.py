@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallyveil.runtime.arrays import Bools, Ints
-from tallyveil.runtime.compiled import compiled
+from tallyveil.runtime.compiled import inlined
 from tallyveil.spec.cells import Marginal, Values
 from tallyveil.spec.domain import Box, Domain
 
@@ -85,7 +85,7 @@ def _starts(rising: Sequence[int] | Ints, count: int) -> Ints:
     return np.searchsorted(rising, np.arange(count + 1))
 
 
-@compiled
+@inlined
 def locate(layout: Layout, record: Values, cells: Ints) -> None:
     """Fill in the cell of each marginal that the record counts in."""
     for m in range(len(cells)):
@@ -97,7 +97,7 @@ def locate(layout: Layout, record: Values, cells: Ints) -> None:
                 cells[layout.marginal[u]] += group * layout.stride[u]
 
 
-@compiled
+@inlined
 def meets(zeros: Zeros, z: int, record: Values, but: int) -> bool:
     """Whether the record meets every condition of zero z, other than condition `but`."""
     for c in range(zeros.first_condition[z], zeros.first_condition[z + 1]):
@@ -106,7 +106,7 @@ def meets(zeros: Zeros, z: int, record: Values, but: int) -> bool:
     return True
 
 
-@compiled
+@inlined
 def broken_zero(zeros: Zeros, record: Values) -> int:
     """The first zero that the record lies in, or -1."""
     for z in range(len(zeros.first_condition) - 1):

@@ -8,8 +8,8 @@ import numpy as np
 from tallyveil.estimate.records.chance import State, accepts, below, uniform
 from tallyveil.estimate.records.field import Field, Walk, shift, walk_to
 from tallyveil.estimate.records.layout import Layout, Zeros, broken_zero, locate, meets
-from tallyveil.runtime.arrays import Bools, Floats, Ints
-from tallyveil.runtime.compiled import compiled
+from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.runtime.compiled import compiled, inlined
 from tallyveil.spec.cells import Values
 
 # A value that costs so many temperatures more than the best is never drawn.
@@ -17,7 +17,7 @@ HOPELESS = 14.0
 
 
 class Population(NamedTuple):
-    """Leaf i has the records from `first[i]` on. Only the `free` attributes may change.
+    """Leaf i has the records from `first[i]` on. Attribute a may change between values that are equal in `classes[a]`.
 
     With several residence types, leaf i may lose `spare[i, t]` of type t, and gain `room[i, t]`. `donors` are records
     that keep the structural zeros, of every sort.
@@ -25,7 +25,7 @@ class Population(NamedTuple):
 
     values: Values
     first: Ints
-    free: Bools
+    classes: Ints
     spare: Ints
     room: Ints
     donors: Values
@@ -50,6 +50,9 @@ def sweep(
     cells, other_cells = np.empty((2, len(layout.starts)), np.int64)
     scores, of_groups = np.empty((2, layout.group.shape[1]))
     other, typed, changes = np.empty(people.values.shape[1], people.values.dtype), people.spare.shape[1] > 1, 0
+    classes = np.empty(len(layout.sizes), np.int64)
+    for a in range(len(classes)):
+        classes[a] = people.classes[a].max() + 1
     for leaf in range(len(people.first) - 1):
         if people.first[leaf] < people.first[leaf + 1]:
             walk_to(field, walk, leaf)
@@ -58,10 +61,13 @@ def sweep(
             record = people.values[r]
             locate(layout, record, cells)
             for a in range(len(record)):
-                if not people.free[a] or (typed and a == 0 and spare[record[0]] == 0):
+                if classes[a] == layout.sizes[a] or (typed and a == 0 and spare[record[0]] == 0):
                     continue
                 _score(layout, walk, cells, a, record[a], scores, of_groups)
                 _rule_out(zeros, record, a, layout.sizes[a], scores)
+                for v in range(layout.sizes[a] if classes[a] > 1 else 0):
+                    if people.classes[a, v] != people.classes[a, record[a]]:
+                        scores[v] = np.inf
                 if typed and a == 0:
                     _rule_out_full(room, record[0], scores)
                 value = _draw(scores, layout.sizes[a], record[a], temperature, state)
@@ -162,7 +168,7 @@ def _change(layout: Layout, walk: Walk, cells: Ints, a: int, old: int, new: int)
 
 @compiled
 def _cross(zeros: Zeros, people: Population, record: Values, other: Values, state: State) -> bool:
-    """Make `other` the record with some of a donor's values: one, and then those of each zero that it breaks.
+    """Make `other` the record with some of a donor's values. False if a draw of one attribute could do as much.
 
     One attribute at a time cannot turn a child into a worker, where zeros lie all the way between them.
     """
@@ -170,19 +176,31 @@ def _cross(zeros: Zeros, people: Population, record: Values, other: Values, stat
         return False
     pool = people.donors if uniform(state) < 0.25 else people.values
     donor, a = pool[below(state, len(pool))], zeros.attribute[below(state, len(zeros.attribute))]
-    other[:] = record
-    other[a] = donor[a]
-    z = broken_zero(zeros, other)
-    if z < 0:
+    for b in range(len(record)):
+        other[b] = record[b]
+    if borrow(zeros, other, donor, a) < 2:
         return False
-    while z >= 0:
-        for c in range(zeros.first_condition[z], zeros.first_condition[z + 1]):
-            other[zeros.attribute[c]] = donor[zeros.attribute[c]]
-        z = broken_zero(zeros, other)
-    for a in range(len(record)):  # noqa: SIM110 (numba compiles no generator)
-        if other[a] != record[a] and not people.free[a]:
+    for b in range(len(record)):  # noqa: SIM110 (numba compiles no generator)
+        if people.classes[b, other[b]] != people.classes[b, record[b]]:
             return False
     return True
+
+
+@inlined
+def borrow(zeros: Zeros, record: Values, donor: Values, a: int) -> int:
+    """Give a record the donor's value of attribute a, and then the donor's values in each zero that it breaks.
+
+    Returns how many times it took values, or 0 if the donor breaks such a zero too.
+    """
+    record[a], times = donor[a], 1
+    z = broken_zero(zeros, record)
+    while z >= 0:
+        if meets(zeros, z, donor, -1):
+            return 0
+        for c in range(zeros.first_condition[z], zeros.first_condition[z + 1]):
+            record[zeros.attribute[c]] = donor[zeros.attribute[c]]
+        z, times = broken_zero(zeros, record), times + 1
+    return times
 
 
 @compiled
@@ -203,8 +221,8 @@ def replace(walk: Walk, old: Ints, new: Ints) -> None:
 
 
 @compiled
-def count_into(layout: Layout, field: Field, values: Values, first: Ints, counts: Floats) -> None:
-    """Add the records to `counts`, which is laid out as the field's misses are."""
+def count_into(layout: Layout, field: Field, values: Values, first: Ints, sign: int) -> None:
+    """Add the records to the field's misses, or with a sign of -1 take them out."""
     cells = np.empty(len(layout.starts), np.int64)
     for leaf in range(len(first) - 1):
         for r in range(first[leaf], first[leaf + 1]):
@@ -212,4 +230,4 @@ def count_into(layout: Layout, field: Field, values: Values, first: Ints, counts
             for depth in range(len(field.widths)):
                 for cell in cells:
                     if cell < field.widths[depth]:
-                        counts[field.rows[leaf, depth] + cell] += 1
+                        field.miss[field.rows[leaf, depth] + cell] += sign

@@ -14,23 +14,25 @@ from typing import Any
 
 import numpy as np
 
-from tallyveil.estimate.aims import read_aims, read_sizes
 from tallyveil.estimate.estimation import Estimation, PartitionJob
-from tallyveil.estimate.records.batch import Area, Batch, Stage
-from tallyveil.estimate.records.chance import state_of
-from tallyveil.estimate.records.households import HouseholdBatch
-from tallyveil.estimate.records.persons import PersonBatch
-from tallyveil.estimate.records.swaps import unsettled_attributes
+from tallyveil.estimate.records import grouping, start
+from tallyveil.estimate.records.audit import audit
+from tallyveil.estimate.records.batch import Batch, People, marginals_of
+from tallyveil.estimate.records.chance import State, state_of
+from tallyveil.estimate.records.feasible import keeping_rules, settle_rules
+from tallyveil.estimate.records.held import unsettled
+from tallyveil.estimate.records.search import Area, Search, Stage
+from tallyveil.estimate.rows import load_rows, save_rows
 from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats
-from tallyveil.runtime.atomic import atomic_file, write_json
+from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
-from tallyveil.spec.cells import Records
-from tallyveil.spec.universe import Universe
 
 HOTTEST, COLDEST = 2.0, 0.1
 # A search makes about this many visits to records, within the limits on its sweeps.
 VISITS, FEWEST_SWEEPS, MOST_SWEEPS = 10_000_000, 10, 40
+# And it offers about this many moves, within the limits on those for each person in a sweep.
+OFFERS, FEWEST_MOVES, MOST_MOVES = 30_000_000, 8, 24
 # A batch is closed once it has this many records, or its leaves this many cells.
 BATCH_RECORDS, BATCH_CELLS = 200_000, 10_000_000
 # After the first sweep come so many rounds, and then the sweeps that take the batches in turn, each in so many parts.
@@ -46,14 +48,19 @@ class Turn:
     """One batch in one round."""
 
     batch: Batch
+    effort: int
     number: int
     round: int
     stages: Sequence[Stage]
     local: Mapping[Area, Floats | None]
 
     def path(self, suffix: str, back: int = 0) -> Path:
-        name = f"{self.batch.universe_name}-{self.round - back}-{self.number:05}"
+        name = f"{self.effort}-{self.round - back}-{self.number:05}"
         return self.batch.estimation.folder / "search" / f"{name}.{suffix}"
+
+    def people(self, back: int = 0) -> People:
+        """As the turn left them, or the one so many rounds before it."""
+        return People(*load_rows([self.path("npz", back)], range(1 << 62)))
 
     def counts(self) -> dict[Area, Floats]:
         """Of a finished turn: its parts of the areas that it shares."""
@@ -88,58 +95,63 @@ class Shared:
         return {number: self.counts[number] - share * miss for number, share in self.shares().items()}
 
 
-def fit_records(estimation: Estimation, universe: Universe, workers: Workers) -> list[dict[str, Any]]:
-    """Write the records, and their counts at every level. Returns the audits. The aims must have been written."""
-    tree, batches = estimation.tree, _batches(estimation, universe)
-    people = int(read_sizes(estimation, universe, 0, range(1))[0])
-    sweeps = int(np.clip(VISITS // max(people, 1), FEWEST_SWEEPS, MOST_SWEEPS))
-    stages, label = stages_of(sweeps), f"fit {universe.name}"
+def fit_records(estimation: Estimation, workers: Workers, effort: int = 1) -> list[dict[str, Any]]:
+    """Write the persons and households, and their counts at every level. Returns the audits.
+
+    The aims must have been written. `effort` multiplies the sweeps.
+    """
+    specification, tree, batches = estimation.specification, estimation.tree, _batches(estimation)
+    people = max(sum(int(batch.sizes().sum()) for batch in batches), 1)
+    sweeps = int(np.clip(VISITS // people, FEWEST_SWEEPS, MOST_SWEEPS))
+    stages = stages_of(sweeps * effort, float(np.clip(OFFERS / people / sweeps, FEWEST_MOVES, MOST_MOVES)))
     if len(batches) == 1:
-        last = [Turn(batches[0], 0, 0, stages + stages[-1:] * GREEDY_SWEEPS, {})]
-        workers.all(label, _take, [turn for turn in last if not turn.path("json").exists()])
+        last = [Turn(batches[0], effort, 0, 0, stages + stages[-1:] * GREEDY_SWEEPS, {})]
+        workers.all("fit records", _take, [turn for turn in last if not turn.path("json").exists()])
     else:
         shared, apart = _shared(batches), stages[1:-IN_TURN]
         rounds = [
             stages[:1],
             *(apart[len(apart) * n // ROUNDS : len(apart) * (n + 1) // ROUNDS] for n in range(ROUNDS)),
         ]
-        for number, part in enumerate(rounds):
-            _round(f"{label}: round {number + 1}", batches, shared, number, part, workers)
+        for round, part in enumerate(rounds):
+            _round([Turn(batch, effort, n, round, part, {}) for n, batch in enumerate(batches)], shared, workers)
         in_turn = zip(stages[-IN_TURN:], PARTS, strict=True)
         parts = [replace(stage, part=part, parts=count) for stage, count in in_turn for part in range(count)]
-        (last,) = workers.all(f"{label}: last rounds", _last_rounds, [(batches, shared, parts)])
-    missing = [turn for turn in last if not estimation.solution.path(universe.name, turn.batch.partitions[-1]).exists()]
-    workers.all(f"count {universe.name}", _write, missing)
-    for turn in last:
-        turn.path("npy").unlink(missing_ok=True)
+        turns = [
+            Turn(batch, effort, number, round, [stage], {})
+            for (round, stage), (number, batch) in product(enumerate(parts, ROUNDS + 1), enumerate(batches))
+        ]
+        workers.all("fit records: last rounds", _last_rounds, [(turns, shared)])
+        last = turns[-len(batches) :]
+    workers.all("count records", _write, [turn for turn in last if turn.path("npz").exists()])
+    counted = [universe.name for universe in specification.counted if universe.programme]
     for depth in reversed(range(len(tree.cuts) - 1)):
-        jobs = [PartitionJob(estimation, u.name, p) for u in batches[0].written for p in tree.partitions(depth)]
-        workers.all(f"count {universe.name}: {estimation.specification.hierarchy.names[depth]}", _sum, jobs)
+        jobs = [PartitionJob(estimation, name, partition) for name in counted for partition in tree.partitions(depth)]
+        workers.all(f"count records: {specification.hierarchy.names[depth]}", _sum, jobs)
     return [found for turn in last for found in json.loads(turn.path("json").read_bytes())["audits"]]
 
 
-def stages_of(sweeps: int) -> list[Stage]:
+def stages_of(sweeps: int, moves: float = 0) -> list[Stage]:
     """They cool evenly on a log scale, harden mostly towards the end, and end with a greedy one."""
     left = np.linspace(1, 0, sweeps - 1).tolist()
-    cooling = [Stage(COLDEST * (HOTTEST / COLDEST) ** part, part**0.5) for part in left]
-    return [*cooling, Stage(0.0, 0.0)]
+    cooling = [Stage(COLDEST * (HOTTEST / COLDEST) ** part, part**0.5, moves) for part in left]
+    return [*cooling, Stage(0.0, 0.0, moves)]
 
 
-def _batches(estimation: Estimation, universe: Universe) -> list[Batch]:
-    """Swaps reach only within a batch, so an extension that needs them has just one."""
-    assert universe.programme
-    leaf, records, cells = len(estimation.tree.cuts) - 1, 0, 0
+def _batches(estimation: Estimation) -> list[Batch]:
+    """Moves that keep an earlier release's counts reach only within a batch, so an extension that needs them has one."""
+    specification, records, cells = estimation.specification, 0, 0
     groups: list[list[Partition]] = []
-    swapping = bool(unsettled_attributes(universe))
-    for partition in estimation.tree.partitions(leaf):
-        if not groups or (not swapping and (records >= BATCH_RECORDS or cells >= BATCH_CELLS)):
+    persons = specification.persons
+    whole = persons.held and (specification.households or unsettled(marginals_of(persons), persons.held))
+    for partition in estimation.tree.partitions(specification.hierarchy.leaf_depth):
+        if not groups or (not whole and (records >= BATCH_RECORDS or cells >= BATCH_CELLS)):
             groups.append([])
             records = cells = 0
         groups[-1].append(partition)
-        records += int(read_sizes(estimation, universe, leaf, partition.areas).sum())
-        cells += len(partition.areas) * universe.programme.width_at(leaf)
-    kind = HouseholdBatch if universe.kind.made_of_persons else PersonBatch
-    return [kind(estimation, universe.name, tuple(group)) for group in groups]
+        alone = Batch(estimation, (partition,))
+        records, cells = records + int(alone.sizes().sum()), cells + len(alone.leaves) * alone.width_at(alone.depth)
+    return [Batch(estimation, tuple(group)) for group in groups]
 
 
 def _shared(batches: Sequence[Batch]) -> dict[Area, Shared]:
@@ -149,67 +161,78 @@ def _shared(batches: Sequence[Batch]) -> dict[Area, Shared]:
         for depth, areas in enumerate(batch.ancestors().T):
             for area in (areas[0], areas[-1]):
                 people[depth, int(area)][number] = int(sizes[areas == area].sum())
-    estimation, universe = batches[0].estimation, batches[0].universe
     return {
-        (depth, area): Shared(read_aims(estimation, universe, depth, range(area, area + 1))[0][0], parts, {})
+        (depth, area): Shared(batches[0].aims(depth, range(area, area + 1))[0][0], parts, {})
         for (depth, area), parts in people.items()
         if len(parts) > 1
     }
 
 
-def _round(
-    label: str,
-    batches: Sequence[Batch],
-    shared: dict[Area, Shared],
-    round: int,
-    stages: Sequence[Stage],
-    workers: Workers,
-) -> None:
+def _round(turns: Sequence[Turn], shared: dict[Area, Shared], workers: Workers) -> None:
     """The first round leaves the shared areas out, as nothing says yet what part of them each batch should have."""
+    round = turns[0].round
     local = {area: state.local() if round else dict.fromkeys(state.people) for area, state in shared.items()}
     turns = [
-        Turn(batch, number, round, stages, {area: parts[number] for area, parts in local.items() if number in parts})
-        for number, batch in enumerate(batches)
+        replace(turn, local={area: parts[turn.number] for area, parts in local.items() if turn.number in parts})
+        for turn in turns
     ]
-    workers.all(label, _take, [turn for turn in turns if not turn.path("json").exists()])
+    workers.all(f"fit records: round {round + 1}", _take, [turn for turn in turns if not turn.path("json").exists()])
     for turn in turns:
         for area, counts in turn.counts().items():
             shared[area].counts[turn.number] = counts
 
 
-def _last_rounds(job: tuple[Sequence[Batch], dict[Area, Shared], Sequence[Stage]]) -> list[Turn]:
-    (batches, shared, stages), turns = job, []
-    for (round, stage), (number, batch) in product(enumerate(stages, ROUNDS + 1), enumerate(batches)):
+def _last_rounds(job: tuple[Sequence[Turn], dict[Area, Shared]]) -> None:
+    turns, shared = job
+    for planned in turns:
+        number = planned.number
         local = {area: state.counts[number] - state.miss for area, state in shared.items() if number in state.people}
-        turns.append(Turn(batch, number, round, [stage], local))
-        if not turns[-1].path("json").exists():
-            _take(turns[-1])
-        for area, counts in turns[-1].counts().items():
+        turn = replace(planned, local=local)
+        if not turn.path("json").exists():
+            _take(turn)
+        for area, counts in turn.counts().items():
             shared[area].counts[number] = counts
-    return turns[-len(batches) :]
 
 
 def _take(turn: Turn) -> None:
-    batch, estimation = turn.batch, turn.batch.estimation
-    values = np.load(turn.path("npy", back=1)) if turn.round else batch.first_values()
-    search, state = batch.search(values, turn.local), state_of(estimation.seed, turn.number, turn.round)
-    search.anneal(turn.stages, state)
+    estimation = turn.batch.estimation
+    state = state_of(estimation.seed, turn.effort, turn.number, turn.round)
+    if turn.round:
+        search = Search(turn.batch, turn.people(back=1), turn.local)
+        search.anneal(turn.stages, state)
+    else:
+        search = _begin(turn, state)
     final = not turn.stages[-1].temperature and turn.stages[-1].part + 1 == turn.stages[-1].parts
     audited = final and estimation.original is None and turn.number % AUDIT_EVERY == 0
-    audits = search.audit(estimation.specification.document.solver.name, state) if audited else []
-    with atomic_file(turn.path("npy")) as partial, partial.open("wb") as file:
-        np.save(file, search.values)
+    audits = audit(search, estimation.specification.document.solver.name, state) if audited else []
+    save_rows(turn.path("npz"), 0, *vars(search.people).values())
     write_json(turn.path("json"), {"counts": [search.counts(area).tolist() for area in turn.local], "audits": audits})
-    turn.path("npy", back=1).unlink(missing_ok=True)
+    turn.path("npz", back=1).unlink(missing_ok=True)
+
+
+def _begin(turn: Turn, state: State) -> Search:
+    """The first tenth of the sweeps has the persons alone, to find who is in each leaf before they are grouped.
+
+    An extension may not change persons to mend a household. If it ends with one that breaks a rule, it starts again
+    from records that keep them all, which were found before its charge, and never lets one be broken.
+    """
+    batch, specification, random = turn.batch, turn.batch.estimation.specification, np.random.default_rng(state)
+    ungrouped = specification.households and not (specification.earlier and specification.earlier.households)
+    alone = max(len(turn.stages) // 10, 1) if ungrouped else 0
+    search = Search(batch, start.first_people(batch, random), turn.local, grouped=not alone)
+    if alone:
+        search.anneal(turn.stages[:alone], state)
+        search.replace(grouping.grouped(batch, search.people, random))
+    search.anneal(turn.stages[alone:], state)
+    if specification.earlier and not settle_rules(search, state):
+        search.replace(keeping_rules(batch.estimation))
+        search.anneal(turn.stages, state, keep_rules=True)
+    return search
 
 
 def _write(turn: Turn) -> None:
-    batch, values, sizes = turn.batch, np.load(turn.path("npy"), mmap_mode="r"), turn.batch.sizes()
-    for partition in batch.partitions:
-        of_leaves, sizes = np.split(sizes, [len(partition.areas)])
-        records, values = np.split(values, [of_leaves.sum()])
-        leaves = np.repeat(np.arange(len(of_leaves)), of_leaves)
-        batch.write(partition, Records(leaves, np.asarray(records)))
+    turn.batch.write(turn.people())
+    turn.path("npz").unlink()
 
 
 def _sum(job: PartitionJob) -> None:

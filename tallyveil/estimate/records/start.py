@@ -6,19 +6,57 @@ from itertools import chain
 import numpy as np
 
 from tallyveil.errors import ConfigError
+from tallyveil.estimate.records.batch import Batch, People
+from tallyveil.estimate.records.held import redrawn
 from tallyveil.runtime.arrays import Bools, Floats, Ints
-from tallyveil.spec.cells import Programme, Values
+from tallyveil.spec.cells import Cells, Marginal, Values
+from tallyveil.spec.domain import Domain
+from tallyveil.spec.households import home_of
 from tallyveil.spec.zeros import completion, within
 
 REDRAWS, DONORS = 30, 2_000
 
 
-def value_shares(programme: Programme, targets: Floats) -> list[Floats]:
+def first_people(batch: Batch, random: np.random.Generator) -> People:
+    """With an earlier release, they start from its records, and in its households if it has any."""
+    specification, root = batch.estimation.specification, batch.aims(0, range(1))[0][0]
+    persons, earlier = specification.persons, specification.earlier
+    shares, free = value_shares(persons.domain, batch.placed(persons), root), redrawn(specification)
+    if earlier:
+        before = batch.estimation.earlier.solution.records(earlier.persons, batch.leaves)
+        before = before[np.repeat(np.arange(len(before.area)), before.counts)]
+    leaf = before.area if earlier else np.repeat(np.arange(len(batch.leaves)), batch.sizes())
+    values = np.zeros((len(leaf), len(shares)), np.int16)
+    if earlier:
+        values[:, : before.values.shape[1]] = before.values
+    elif persons.types > 1:
+        limits, free[0] = batch.limits(), False
+        counts = split_among_types(batch.sizes(), shares[0], limits.low, limits.high)
+        values[:, 0] = np.repeat(np.tile(np.arange(persons.types), len(counts)), counts.ravel())
+    fill(persons.cells, values, free, shares, random)
+    if not (earlier and earlier.households):
+        return People(leaf, values, np.full(len(leaf), -1), np.zeros((len(leaf), 0), np.int16))
+    households = batch.estimation.earlier.solution.records(earlier.households, batch.leaves)
+    home, of_home = home_of(before, households), own_values(batch, len(leaf), random)
+    of_home[home >= 0, : households.values.shape[1]] = households.values[home[home >= 0]]
+    return People(leaf, values, home, of_home)
+
+
+def own_values(batch: Batch, count: int, random: np.random.Generator) -> Values:
+    """So many households' values, each drawn by the nation's shares. Those that follow from members are set later."""
+    households = batch.estimation.specification.households
+    assert households
+    shares = value_shares(households.domain, batch.placed(households), batch.aims(0, range(1))[0][0])
+    drawn = [random.choice(len(share), count, p=share) for share in shares]
+    return np.array(drawn, np.int16).reshape(len(shares), count).T
+
+
+def value_shares(domain: Domain, marginals: Sequence[Marginal], targets: Floats) -> list[Floats]:
     """Of each attribute's values, by the root's targets in the marginal that tells most of them apart. None is 0."""
     shares = []
-    for attribute in programme.domain.attributes:
+    for attribute in domain.attributes:
         counts = np.ones(len(attribute.values))
-        homes = [marginal for marginal in programme.measured(0) if attribute.name in marginal.by_attribute]
+        homes = [marginal for marginal in marginals if attribute.name in marginal.by_attribute]
         if homes:
             home = max(homes, key=lambda marginal: len(marginal.by_attribute[attribute.name].values))
             axis = home.by_attribute[attribute.name]
@@ -40,7 +78,7 @@ def split_among_types(sizes: Ints, shares: Floats, low: Ints, high: Ints) -> Int
 
 
 def fill(
-    programme: Programme, values: Values, free: Bools, shares: Sequence[Floats], random: np.random.Generator
+    programme: Cells, values: Values, free: Bools, shares: Sequence[Floats], random: np.random.Generator
 ) -> None:
     """Draw the free attributes in turn, and draw again those of each zero that a record still breaks.
 
@@ -62,7 +100,7 @@ def fill(
 
 
 def _draw_given_earlier(
-    programme: Programme, values: Values, at: int, free: Bools, shares: Floats, random: np.random.Generator
+    programme: Cells, values: Values, at: int, free: Bools, shares: Floats, random: np.random.Generator
 ) -> None:
     """Draw among the values that the attributes before leave open, so that those keep their shares."""
     domain, name = programme.domain, programme.domain.attributes[at].name
@@ -77,7 +115,7 @@ def _draw_given_earlier(
         values[rows, at] = random.choice(len(p), len(rows), p=p / p.sum() if p.any() else shares)
 
 
-def completions(programme: Programme, values: Values, free: Bools) -> list[tuple[Ints, dict[str, int]]]:
+def completions(programme: Cells, values: Values, free: Bools) -> list[tuple[Ints, dict[str, int]]]:
     """Sets of records, each with values that keep them out of every zero. Only an earlier release's can have none."""
     domain, found = programme.domain, []
     given = [name for name in dict.fromkeys(chain(*programme.zeros)) if not free[domain.position(name)]]
@@ -95,7 +133,7 @@ def completions(programme: Programme, values: Values, free: Bools) -> list[tuple
     return found
 
 
-def donors(programme: Programme) -> Values:
+def donors(programme: Cells) -> Values:
     """Records of every sort, in even shares, so that a search can reach a sort that it did not start with."""
     shape = programme.domain.shape
     values, shares = np.zeros((DONORS, len(shape)), np.int16), [np.full(size, 1 / size) for size in shape]

@@ -1,0 +1,135 @@
+"""What the counts of an earlier release leave free to change, and which persons to pair so that moves keep them.
+
+A new table may cross held attributes as no earlier one did, or take an earlier crossing to a lower level. Two records
+can then exchange a group of attributes, if they agree on all that the held tables cross with that group.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from tallyveil.errors import ConfigError
+from tallyveil.estimate.records.layout import layout_of
+from tallyveil.estimate.records.proposals import Census, Offers
+from tallyveil.runtime.arrays import Bools, Ints
+from tallyveil.spec.cells import Marginal, Values
+from tallyveil.spec.domain import Axis, Domain
+from tallyveil.spec.specification import Specification
+from tallyveil.spec.universe import Universe
+
+# To change a crossing of k things whose margins are all held takes 2^(k-1) records. A move has up to four.
+MOST_CROSSED = 3
+# The chances of the kinds of move, as `proposals.py` numbers them.
+OF_PERSONS, OF_HOUSEHOLDS = np.cumsum([0, 0, 0.1, 0.05, 0.86]), np.cumsum([0.25, 0.05, 0.05, 0.3, 0.1, 0.05, 0.21])
+
+
+def redrawn(specification: Specification) -> Bools:
+    """The persons' attributes that a search starts afresh: those in no held marginal, and of no earlier household."""
+    persons, earlier = specification.persons, specification.earlier
+    held = {axis.attribute for marginal in persons.held for axis in marginal.axes}
+    if earlier and earlier.households:
+        held |= earlier.persons.domain.axes.keys()
+    return np.array([axis.name not in held for axis in persons.domain.attributes], bool)
+
+
+def unsettled(measured: Sequence[Marginal], held: Sequence[Marginal]) -> list[Marginal]:
+    """Of each measured marginal, the part whose attributes are held, where no held marginal gives that part."""
+    bound = {axis.attribute for marginal in held for axis in marginal.axes}
+    parts = [Marginal(tuple(a for a in each.axes if a.attribute in bound), depth=each.depth) for each in measured]
+    return [part for part in parts if part.axes and not _is_held(held, part.axes, part.depth)]
+
+
+def _is_held(held: Sequence[Marginal], axes: Sequence[Axis], depth: int) -> bool:
+    return any(marginal.depth >= depth and marginal.settles(axes) for marginal in held)
+
+
+def require_within_reach(specification: Specification) -> None:
+    """Refuse a new crossing that no move can change, because every one of its many margins is held."""
+    for universe in (universe for universe in specification.universes if universe.programme):
+        assert universe.programme
+        held = universe.held
+        for part in unsettled(universe.programme.measured(0), held):
+            for axes in (*combinations(part.axes, MOST_CROSSED), *combinations(part.axes, MOST_CROSSED + 1)):
+                depth = next((d for d in range(part.depth + 1) if not _is_held(held, axes, d)), None)
+                margins = combinations(axes, len(axes) - 1)
+                if depth is None or len(axes) + (depth > 0) <= MOST_CROSSED:
+                    continue
+                if all(_is_held(held, margin, depth) for margin in margins):
+                    raise ConfigError(
+                        f"extends: {universe.name} by {', '.join(axis.name for axis in axes)} cannot be fitted for "
+                        f"each {specification.hierarchy.names[depth]}. The earlier releases hold every margin of that "
+                        "crossing, which leaves the search no move. Leave one of its attributes out, stop the table "
+                        "at a higher level, or publish it in a new `revision` with the earlier tables."
+                    )
+
+
+def classes_of(domain: Domain, held: Sequence[Marginal], census_reads: Sequence[Ints]) -> Ints:
+    """Attributes by values. A record may change within a class, as no held marginal and no household can tell.
+
+    `census_reads` has, for each attribute, rows that say what the households see of each value.
+    """
+    classes = np.zeros((len(domain.shape), max(domain.shape, default=0)), np.int64)
+    for row, attribute, read in zip(classes, domain.attributes, census_reads, strict=True):
+        groups = [
+            marginal.by_attribute[attribute.name].group for marginal in held if attribute.name in marginal.by_attribute
+        ]
+        seen = np.vstack([read[:, : len(attribute.values)], *groups])
+        row[: len(attribute.values)] = np.unique(seen, axis=1, return_inverse=True)[1]
+    return classes
+
+
+def only(domain: Domain, free: Sequence[int]) -> Ints:
+    """The classes under which only the attributes at these positions can change."""
+    classes = np.minimum(np.arange(max(domain.shape, default=0)), np.array(domain.shape, np.int64)[:, None] - 1)
+    classes[list(free)] = 0
+    return classes
+
+
+def exchanges(
+    census: Census, domain: Domain, held: Sequence[Marginal], part: Marginal, moves: float, random: np.random.Generator
+) -> Offers:
+    """Exchanges of one attribute of an unsettled marginal of persons, which leave another of them where it is.
+
+    A held marginal that crosses the two can be kept only by a second exchange, so half of the time it is left to that.
+    """
+    chosen = [part.axes[at].attribute for at in random.permutation(len(part.axes))[:2]]
+    spared = len(chosen) == 2 and random.random() < 0.5
+    kept = [each for each in held if not (spared and all(name in each.by_attribute for name in chosen))]
+    touched = [each for each in kept if any(name in each.by_attribute for name in chosen[: random.integers(1, 3)])]
+    depth = random.choice([len(census.ancestors.T) - 1, *(each.depth for each in touched)])
+    columns = _columns(domain, touched, chosen, census.people.values, random)
+    order, attribute = _order([census.ancestors[census.leaf, depth], *columns], random), domain.position(chosen[0])
+    depths = np.array([each.depth for each in kept], np.int64)
+    return Offers(moves, OF_PERSONS, np.array([attribute]), order, layout_of(domain, kept), depths)
+
+
+def regroupings(
+    census: Census, households: Universe, part: Marginal, offers: Offers, random: np.random.Generator
+) -> Offers:
+    """Moves between households that agree on some of what is held, for an unsettled marginal of households."""
+    held = [each for each in households.held if random.random() < 0.7]
+    chosen = [axis.attribute for axis in part.axes if random.random() < 0.7]
+    columns = _columns(households.domain, held, chosen, census.homes.values[census.homes.home], random)
+    order = _order([census.leaf, *columns[: random.integers(len(columns) + 1)]], random)
+    return offers._replace(odds=OF_HOUSEHOLDS, order=order)
+
+
+def _columns(
+    domain: Domain, held: Sequence[Marginal], chosen: Sequence[str], values: Values, random: np.random.Generator
+) -> list[Ints]:
+    """The records' groups on the held axes, in random order. Of the chosen attributes, only some recodes are taken."""
+    axes = list({axis.name: axis for marginal in held for axis in marginal.axes}.values())
+    axes = [a for a in axes if a.attribute not in chosen or (a.name != a.attribute and random.random() < 0.5)]
+    axes = [axes[at] for at in random.permutation(len(axes))]
+    return [np.array(axis.group)[values[:, domain.position(axis.name)]] for axis in axes]
+
+
+def _order(columns: Sequence[Ints], random: np.random.Generator) -> Ints:
+    """By as many of the columns as fit in one number, and then at random."""
+    key, used = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        size = int(column.max()) + 1
+        if (used := used * size) < 1 << 46:
+            key = key * size + column
+    return np.argsort(key << 16 | random.integers(1 << 16, size=len(key)), kind="stable")

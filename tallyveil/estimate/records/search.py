@@ -1,0 +1,220 @@
+"""Simulated annealing of a batch's persons and households, on the sum of both objectives.
+
+A sweep draws each attribute of each person anew, as far as no household and no held count can tell the difference
+(`moves.py`). It does the same for the households' own attributes. All else is left to the moves of `proposals.py`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tallyveil.estimate.records import grouping, held, start
+from tallyveil.estimate.records.batch import Batch, People, marginals_of
+from tallyveil.estimate.records.chance import State
+from tallyveil.estimate.records.field import start_walk
+from tallyveil.estimate.records.homes import homes_of, membership_of, settle
+from tallyveil.estimate.records.layout import layout_of, zeros_of
+from tallyveil.estimate.records.moves import Population, count_into, sweep
+from tallyveil.estimate.records.proposals import Census, Offers, Side, offer
+from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.spec.cells import Marginal
+from tallyveil.spec.domain import Box, Domain
+
+# A depth, and an area's number there.
+Area = tuple[int, int]
+# Cells far lighter than this would still be adrift when the heavy ones freeze. So they start at this weight.
+LIGHTEST = 0.04
+# The penalty on a broken rule rises between these as the search hardens, and at the end nothing outweighs it.
+MILDEST, SEVEREST, FORBIDDING = 4.0, 40.0, 1e9
+# The chances of the kinds of move within a leaf, and between leaves, as `proposals.py` numbers them.
+WITHIN, BETWEEN = np.cumsum([0.3, 0.12, 0.2, 0.23, 0.16]), np.cumsum([0.6, 0.1, 0, 0.2, 0.11])
+# The moves between leaves for each one within. And the orders that a sweep tries for what is held.
+BETWEEN_SHARE, ORDERS = 0.1, 6
+FEW_RECORDS = 10_000
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A sweep, or one of its `parts`. An area with n leaves has its weights divided by n to the power of `softness`.
+
+    At full weight, the ancestors would make every move of a record costly, and the leaves would freeze far from their
+    targets. So the leaves are cooled first, and the levels above them are hardened last, along with the rules.
+    A whole sweep offers each person so many `moves`.
+    """
+
+    temperature: float
+    softness: float
+    moves: float = 0
+    part: int = 0
+    parts: int = 1
+
+    @property
+    def penalty(self) -> float:
+        return SEVEREST * (MILDEST / SEVEREST) ** self.softness if self.softness else FORBIDDING
+
+
+def side_of(domain: Domain, measured: Sequence[Marginal], zeros: Sequence[Box], kept: Sequence[Marginal] = ()) -> Side:
+    depths = np.array([marginal.depth for marginal in kept], np.int64)
+    return Side(layout_of(domain, measured), zeros_of(domain, zeros), layout_of(domain, kept), depths)
+
+
+class Search:
+    """A batch in memory. It changes `people` in place.
+
+    For an area that reaches beyond the batch, `local` gives the targets of the part within it, or None to leave it out.
+    Until it is `grouped`, nobody has a home, and the persons are searched alone.
+    """
+
+    def __init__(
+        self, batch: Batch, people: People, local: Mapping[Area, Floats | None], grouped: bool = True
+    ) -> None:
+        self.batch, self.ancestors = batch, batch.ancestors()
+        self.field = field = batch.field(self.ancestors)
+        self.specification, self.grouped = batch.estimation.specification, grouped
+        self._targets = {}
+        for area, targets in local.items():
+            self._targets[area] = np.zeros(field.widths[area[0]]) if targets is None else targets
+            field.miss[self._row(area)] = -self._targets[area]
+            field.weight[self._row(area)] *= targets is not None
+        self.census = self._census(people)
+        self._count(1)
+
+    @property
+    def people(self) -> People:
+        census = self.census
+        return People(census.leaf, census.people.values, census.homes.home, census.homes.values[census.homes.home])
+
+    @property
+    def broken(self) -> Ints:
+        """The slots of the households that break a rule."""
+        homes = self.census.homes
+        return np.flatnonzero(homes.breach[: len(homes.unused)])
+
+    def replace(self, people: People) -> None:
+        """Go on with these, who have their homes."""
+        self._count(-1)
+        self.grouped = True
+        self.census = self._census(people)
+        self._count(1)
+
+    def anneal(self, stages: Sequence[Stage], state: State, keep_rules: bool = False) -> None:
+        """A sweep for each stage. Those at a temperature of 0 end as soon as one changes nothing."""
+        field, true = self.field, self.field.weight.copy()
+        for stage in stages:
+            field.weight[:] = np.maximum(true, (true > 0) * np.float32(LIGHTEST * stage.softness))
+            field.weight[: len(self._lowest_areas)] *= self._lowest_areas**-stage.softness
+            changes = self._sweep(stage, FORBIDDING if keep_rules else stage.penalty, state)
+            if not stage.softness and len(self.broken) and not self.specification.earlier:
+                self.replace(grouping.mended(self.specification.templates, self.people, self.broken))
+            if not (stage.temperature or changes):
+                break
+        field.weight[:] = true
+
+    def counts(self, area: Area) -> Floats:
+        """The batch's part of an area that has local targets."""
+        return (self.field.miss[self._row(area)] + self._targets[area]).round()
+
+    def _sweep(self, stage: Stage, penalty: float, state: State) -> int:
+        """Returns the number of changes."""
+        census, field, heat, walk = self.census, self.field, stage.temperature, start_walk(self.field)
+        if not len(census.leaf):
+            return 0
+        changes = sweep(*census.persons[:2], field, walk, census.people, heat, state, stage.part, stage.parts)
+        if len(census.membership.own):
+            slots, households = self._households()
+            changes += sweep(*census.households[:2], field, walk, households, heat, state, stage.part, stage.parts)
+            census.homes.values[slots] = households.values
+            settle(census.membership, *census.households[:2], census.homes, census.people.values)
+        for offers in self._offers(stage, np.random.default_rng(state)):
+            changes += offer(census, field, walk, offers, heat, penalty, state)
+        if (np.diff(census.leaf) < 0).any():
+            order = np.argsort(census.leaf, kind="stable")
+            for array in (census.leaf, census.people.values, census.homes.home):
+                array[:] = array[order]
+        census.people.first[:] = np.searchsorted(census.leaf, np.arange(len(census.people.first)))
+        return changes
+
+    def _offers(self, stage: Stage, random: np.random.Generator) -> Iterator[Offers]:
+        """Each is made once the one before has been carried out. Those that let persons change leaves come last."""
+        census, persons, households = self.census, self.specification.persons, self.specification.households
+        moves, none = stage.moves / stage.parts, np.zeros(0, np.int64)
+        plain = Offers(moves, WITHIN, census.membership.linked, none, census.persons.held, census.persons.depths)
+        kept = persons.held
+        if not stage.temperature and len(census.leaf) <= FEW_RECORDS:
+            # Among few records, every single move that would mend a larger area's table breaks a leaf's.
+            kept = kept or tuple(marginals_of(persons, max((m.depth for m in marginals_of(persons)), default=0)))
+        if parts := held.unsettled(marginals_of(persons), kept):
+            for at in random.choice(len(parts), ORDERS):
+                yield held.exchanges(census, persons.domain, kept, parts[at], moves / ORDERS, random)
+        if not (households and self.grouped):
+            return
+        yield plain
+        if parts := held.unsettled(marginals_of(households), households.held):
+            for at in random.choice(len(parts), ORDERS):
+                yield held.regroupings(census, households, parts[at], plain._replace(moves=moves / ORDERS), random)
+        order = np.argsort(self.ancestors[census.leaf, -2] + random.random(len(census.leaf)))
+        yield plain._replace(moves=moves * BETWEEN_SHARE, odds=BETWEEN, order=order)
+
+    def _census(self, people: People) -> Census:
+        batch, persons, grouped = self.batch, self.specification.persons, self.grouped
+        households, linkage = (self.specification.households, self.specification.linkage) if grouped else (None, None)
+        of_persons = side_of(persons.domain, batch.placed(persons), persons.cells.zeros, persons.held)
+        of_households = side_of(Domain((), ()), (), ())
+        if households:
+            of_households = side_of(
+                households.domain, batch.placed(households), households.cells.zeros, households.held
+            )
+        membership = membership_of(persons.domain, linkage, of_households.zeros)
+        reads = [
+            np.vstack([sorts, membership.table[membership.source == at, : len(sorts)]])
+            for at, sorts in enumerate(membership.sorts)
+        ]
+        limits, types = batch.limits(), persons.types
+        kinds = people.leaf * types + (people.values[:, 0] if types > 1 else 0)
+        by_type = np.bincount(kinds, minlength=limits.low.size).reshape(limits.low.shape)
+        first = np.searchsorted(people.leaf, np.arange(len(by_type) + 1))
+        classes, donors = held.classes_of(persons.domain, persons.held, reads), start.donors(persons.cells)
+        population = Population(people.values, first, classes, by_type - limits.low, limits.high - by_type, donors)
+        of_home, marginals = people.of_home[:, : len(membership.source)], len(of_households.layout.starts)
+        homes = homes_of(membership, people.leaf, people.home, of_home, batch.room() * grouped, marginals)
+        if households:
+            settle(membership, *of_households[:2], homes, people.values)
+        fixed = batch.depth if persons.held else persons.invariant_depth or 0
+        return Census(of_persons, of_households, membership, population, homes, people.leaf, self.ancestors, fixed)
+
+    def _households(self) -> tuple[Ints, Population]:
+        """The households in order of leaf, and their slots. Only their own attributes can change."""
+        homes, membership, leaves = self.census.homes, self.census.membership, len(self.ancestors)
+        slots = np.flatnonzero(homes.tally[: len(homes.unused), -1])
+        slots = slots[np.argsort(homes.leaf[slots], kind="stable")]
+        first, untyped = np.searchsorted(homes.leaf[slots], np.arange(leaves + 1)), np.zeros((leaves, 1), np.int64)
+        classes = np.zeros((0, 0), np.int64)
+        if len(membership.source):
+            households = self.specification.households
+            assert households
+            values = np.arange(max(households.domain.shape))[None]
+            reads = [values * (at not in membership.own) for at in range(len(membership.source))]
+            classes = held.classes_of(households.domain, households.held, reads)
+        return slots, Population(homes.values[slots], first, classes, untyped, untyped, homes.values[slots])
+
+    def _count(self, sign: int) -> None:
+        """Add everyone to the field, or take them out."""
+        census = self.census
+        for side, records in ((census.persons, census.people), (census.households, self._households()[1])):
+            count_into(side.layout, self.field, records.values, records.first, sign)
+
+    @cached_property
+    def _lowest_areas(self) -> Floats:
+        """For each cell of an area above the lowest that are measured, how many of those the area has."""
+        lowest, counts = int(np.count_nonzero(self.field.widths)) - 1, [np.zeros(0)]
+        for depth, areas in enumerate(self.ancestors.T[: max(lowest, 0)]):
+            starts = self.batch.estimation.tree.descendants(depth, range(areas[0], areas[-1] + 1), lowest)
+            counts.append(np.repeat(np.diff(starts), self.field.widths[depth]))
+        return np.concatenate(counts)
+
+    def _row(self, area: Area) -> slice:
+        depth, number = area
+        first = self.field.rows[np.searchsorted(self.ancestors[:, depth], number), depth]
+        return slice(first, first + self.field.widths[depth])
