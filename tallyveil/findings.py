@@ -48,6 +48,7 @@ class Note(Enum):
     large_household = auto()
     persons_contradict_units = auto()
     untied_attribute = auto()
+    tables_left_out = auto()
     names_incomplete = auto()
     published_exactly = auto()
     weak_protection = auto()

@@ -28,6 +28,7 @@ def reconcile(
     from tallyveil.published.opening import Published
     from tallyveil.runtime.workers import LocalWorkers
     from tallyveil.runtime.workspace import Workspace
+    from tallyveil.spec.cautions import tables_left_out
     from tallyveil.steps.order import PUBLIC, PublicSteps, run_in_order
     from tallyveil.steps.reopen import reopen
 
@@ -44,6 +45,8 @@ def reconcile(
     ):
         compiled(screen.progress)
         run_in_order(PublicSteps(lambda: candidate, out.absolute(), pool), PUBLIC, screen.step)
+    for finding in tables_left_out(published.manifest.specification):
+        say(str(finding))
     say(f"Published {out}. The report is {out / REPORT}")
     if not published.private:
         say(WARNING)

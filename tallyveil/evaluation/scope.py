@@ -61,11 +61,4 @@ def inner_lines(table: Table) -> Sparse:
 
 def cells_within(marginals: list[Marginal], box: Box) -> Ints | None:
     """Cells that add up to exactly the box's records. None if no one marginal tells those from the rest."""
-    for marginal in marginals:
-        axes = marginal.by_attribute
-        if all(
-            name in axes and sum(len(axes[name].members[at]) for at in axes[name].groups_within(values)) == len(values)
-            for name, values in box.items()
-        ):
-            return marginal.cells(box)
-    return None
+    return next((marginal.cells(box) for marginal in marginals if marginal.tells(box)), None)

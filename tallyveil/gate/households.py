@@ -15,6 +15,7 @@ MEMBERS, ATTRIBUTES, SIZE, UNITS = (
     "household_size",
     "households_fill_units",
 )
+TABLES_MEASURED = "tables_measured"
 
 
 def broken_links(specification: Specification, records: Mapping[str, Records], leaves: int) -> dict[str, Ints]:

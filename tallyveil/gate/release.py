@@ -26,6 +26,7 @@ from tallyveil.gate.estimates_and_intervals import (
     inspect_estimates,
     inspect_intervals,
 )
+from tallyveil.gate.households import TABLES_MEASURED
 from tallyveil.gate.names import faulty_names
 from tallyveil.gate.nearness import NEARNESS, NearnessInspection, inspect_nearness
 from tallyveil.gate.spending import inspect_noise, inspect_spending
@@ -105,6 +106,10 @@ def run_gate(
             nearness = NearnessInspection(specification, release, cuts, scratch, bounded)
             breaches.merge(_guarded(partial(inspect_nearness, workers=workers), nearness, "nearness"))
         inspected = not breaches.counts["files"]
+    made_up = [f"{name} is made up, and `tallyveil reconcile` leaves it out" for name in specification.unmeasured]
+    breaches.add(TABLES_MEASURED, len(made_up), made_up)
+    if not specification.members:
+        idle[TABLES_MEASURED] = "No table counts persons by their household."
     suite = load_suite("release")
     names = [expectation["meta"]["name"] for expectation in suite]
     # A rule that could not be looked at everywhere has no value, and so cannot pass.

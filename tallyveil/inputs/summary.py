@@ -11,6 +11,7 @@ from tallyveil.inputs.cautions import accented_area, describe_rows
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.households import Linkage
+from tallyveil.spec.members import described
 from tallyveil.spec.protection import FALSE_POSITIVES, in_hundred, strength_of, unprotected
 from tallyveil.spec.specification import Specification
 
@@ -66,10 +67,12 @@ def _specification(specification: Specification) -> Iterator[str]:
         for axis in universe.domain.attributes:
             yield f"  {axis.name}, {_described(axis, specification.linkage if universe.kind.made_of_persons else None)}"
     yield f"Tables: {some([table.name for table in specification.tables])}"
+    for counted, sources in specification.sources.items():
+        yield f"  {counted.name}: persons by their household, from {described(sources)}"
     for table in specification.derived:
-        lowest, sources = specification.hierarchy.names[table.depth], some([source.name for source in table.sources])
+        lowest, tables = specification.hierarchy.names[table.depth], some([source.name for source in table.sources])
         rough = ", approximate where it rests on a band" if table.statistic.banded else ""
-        yield f"  {table.name}: a {table.measure} from {sources}, down to {lowest}{rough}"
+        yield f"  {table.name}: a {table.measure} from {tables}, down to {lowest}{rough}"
     guarantee = specification.guarantee
     yield f"Budget: rho {float(guarantee.rho):.4g}, epsilon {guarantee.epsilon:.4g}, delta {float(guarantee.delta):g}"
     strength = strength_of(specification)

@@ -2,12 +2,10 @@
 
 import json
 import math
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from tallyveil.planning.forecast import Forecast
-from tallyveil.planning.members import Informed
 from tallyveil.planning.plan import Plan
 from tallyveil.privacy.accounting import Guarantee
 
@@ -28,15 +26,11 @@ def as_json(plan: Plan) -> str:
         "better_shares": None,
         "other_ways": [asdict(way) | {"present": _finite(way.present)} for way in plan.other_ways],
         "maybe_impossible": [asdict(suspect) for suspect in plan.suspects],
-        "persons_by_household": _informed(plan.informed),
-        "additions": None,
+        "persons_by_household": [
+            {"table": table.name, "queries": [{"universe": name, "query": marginal.name} for name, marginal in sources]}
+            for table, sources in plan.specification.sources.items()
+        ],
     }
-    if additions := plan.additions:
-        document["additions"] = {
-            "configuration": additions.configuration,
-            "replaces_shares": additions.replaces_shares,
-            "persons_by_household": _informed(additions.informed),
-        }
     if shares := plan.shares:
         document["better_shares"] = {
             "configuration": shares.configuration,
@@ -71,14 +65,6 @@ def _forecast(forecast: Forecast) -> dict[str, Any]:
         for (table, level), accuracy in forecast.accuracy.items()
     ]
     return {**_guarantee(forecast.guarantee), "errors": errors}
-
-
-def _informed(informed: Mapping[str, Mapping[str, Informed]]) -> list[dict[str, str]]:
-    return [
-        {"table": table, "level": level, "status": status}
-        for table, levels in informed.items()
-        for level, status in levels.items()
-    ]
 
 
 def _guarantee(guarantee: Guarantee) -> dict[str, float]:

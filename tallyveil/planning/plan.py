@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from tallyveil.errors import ConfigError
-from tallyveil.planning.additions import Additions, additions_for
 from tallyveil.planning.forecast import Forecast, amount_of, forecasts
 from tallyveil.planning.impossible import Suspect, suspects_of
-from tallyveil.planning.members import Informed, informed_of
 from tallyveil.planning.other_way import OtherWay, other_ways
 from tallyveil.planning.outline import Outline, outline_of, predictable
 from tallyveil.planning.proposal import BetterShares, Proposal, better_shares, propose
 from tallyveil.planning.reading import public_spines
-from tallyveil.planning.subjects import tables_of, totals_of
+from tallyveil.planning.subjects import planned_tables, totals_of
 from tallyveil.planning.targets import read_target
 from tallyveil.planning.waste import Waste, waste_of
 from tallyveil.privacy.accounting import Mechanism, rho_of_epsilon
@@ -66,8 +64,6 @@ class Plan:
     shares: BetterShares | None  # only without targets
     other_ways: tuple[OtherWay, ...]
     suspects: tuple[Suspect, ...]
-    informed: dict[str, dict[str, Informed]]  # the tables of persons by their household, by level
-    additions: Additions | None
 
     @property
     def present(self) -> Forecast:
@@ -82,13 +78,14 @@ def make_plan(
     reserve: float,
 ) -> Plan:
     """`epsilons` are the budgets to compare with the configuration's. The person file is not opened."""
+    config.require_measurable()
     specification = config.specification
     if not 0.001 <= reserve <= 0.9:
         raise ConfigError(f"The reserve is {reserve:g}. Give a part of the budget from 0.001 to 0.9, such as 0.1.")
     factors = sorted(
         {Fraction(1), *([_factor(specification, e) for e in epsilons] or FACTORS[specification.mechanism])}
     )
-    tables = tables_of(specification)
+    tables = planned_tables(specification)
     with closing(public_spines(config, workspace)) as spines:
         outline = outline_of(specification, next(spines))
         names = predictable(specification, outline)
@@ -114,8 +111,6 @@ def make_plan(
         shares,
         tuple(other_ways(specification, outline.spine)),
         tuple(suspects_of(specification)),
-        informed_of(specification),
-        additions_for(specification, config.document),
     )
 
 

@@ -31,7 +31,7 @@ class ProgrammeModel(Model):
 
     @property
     def _queries(self) -> list[str]:
-        return ["*".join(marginal.names) or "total" for marginal in self._decomposition.programme.measured(0)]
+        return [marginal.name for marginal in self._decomposition.programme.measured(0)]
 
     def _lines(self, table: Table) -> tuple[Ints, Ints]:
         return self._distinct[table][1:]

@@ -14,7 +14,7 @@ from tallyveil.planning.outline import Outline
 from tallyveil.planning.search import CubeSearch, ProgrammeSearch
 from tallyveil.planning.shares import Sharing
 from tallyveil.planning.spread import Spread
-from tallyveil.planning.subjects import subjects_of, tables_of, totals_of
+from tallyveil.planning.subjects import implied_tables, planned_tables, subjects_of, totals_of
 from tallyveil.planning.targets import Target
 from tallyveil.privacy.accounting import Guarantee, Mechanism, guarantee_of
 from tallyveil.readers.toml import parse_toml
@@ -65,9 +65,9 @@ def better_shares(
     specification: Specification, outline: Outline, groupings: Sequence[str], present: Forecast, reserve: float
 ) -> BetterShares | None:
     """The shares that minimise the weighted mean error of each programme's tables. None if the present are as good."""
-    budgets, aims = {}, {}
+    budgets, aims, tables = {}, {}, (*specification.tables, *implied_tables(specification))
     for universe in (universe for universe in specification.universes if universe.programme):
-        published = subjects_of(specification, universe, specification.tables, groupings)
+        published = subjects_of(specification, universe, tables, groupings)
         if subjects := [(table, name) for table, name in published if present.accuracy[table.name, name].is_noisy]:
             weights = _weights(outline, subjects)
             aims[universe.name] = subjects, weights
@@ -75,7 +75,7 @@ def better_shares(
     while budgets:
         configuration = _shares_alone(specification, budgets)
         proposed = _pasted(specification, configuration)
-        (forecast,) = forecasts(proposed, outline, tables_of(proposed), groupings)
+        (forecast,) = forecasts(proposed, outline, planned_tables(proposed), groupings)
         errors = {
             name: (float(present.errors(subjects) @ weights), float(forecast.errors(subjects) @ weights))
             for name, (subjects, weights) in aims.items()
@@ -187,15 +187,13 @@ def _shares(specification: Specification, name: str, budget: Budget) -> list[str
     lines = [f"levels = {_inline(dict(zip(levels, budget.level_shares, strict=True)))}"]
     if specification.universe(name).programme:
         for level, shares in zip(levels, budget.query_shares, strict=True):
-            lines += ["", f"[{name}.budget.queries_at.{toml_key(level)}]"] * bool(shares)
-            lines += [f"{toml_key(query.name)} = {_number(share)}" for query, share in shares]
+            lines += ["", f"[{name}.budget.queries_at.{_key(level)}]"] * bool(shares)
+            lines += [f"{_key(query.name)} = {_number(share)}" for query, share in shares]
         return lines
     by_level = [_inline({query.name: share for query, share in shares}) for shares in budget.query_shares]
     if len(set(by_level)) == 1:
         return [*lines, f"queries = {by_level[0]}"]
-    return lines + [
-        f"queries_at.{toml_key(level)} = {queries}" for level, queries in zip(levels, by_level, strict=True)
-    ]
+    return lines + [f"queries_at.{_key(level)} = {queries}" for level, queries in zip(levels, by_level, strict=True)]
 
 
 def _pasted(specification: Specification, configuration: str) -> Specification:
@@ -209,10 +207,10 @@ def _pasted(specification: Specification, configuration: str) -> Specification:
 
 
 def _inline(shares: Mapping[str, Fraction]) -> str:
-    return "{ " + ", ".join(f"{toml_key(name)} = {_number(share)}" for name, share in shares.items()) + " }"
+    return "{ " + ", ".join(f"{_key(name)} = {_number(share)}" for name, share in shares.items()) + " }"
 
 
-def toml_key(name: str) -> str:
+def _key(name: str) -> str:
     return name if re.fullmatch(r"\w+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
 
 

@@ -116,7 +116,7 @@ class Sharing:
 
     @cached_property
     def _queries(self) -> list[Query]:
-        return [Query("*".join(m.names) or "total", m.names) for m in self._decomposition.programme.measured(0)]
+        return [Query(m.name, m.names) for m in self._decomposition.programme.measured(0)]
 
     @property
     def _power(self) -> int:

@@ -1,11 +1,14 @@
 """What a plan predicts: each table, and the totals, wherever it is published."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from itertools import product
 
-from tallyveil.spec.domain import Axis
+from tallyveil.spec.dimensions import distinct
+from tallyveil.spec.domain import Axis, Box, meet
+from tallyveil.spec.members import Source
 from tallyveil.spec.specification import Specification
-from tallyveil.spec.tables import Line, Table
+from tallyveil.spec.tables import Definition, Line, Table
 from tallyveil.spec.universe import MEMBERS, Universe
 
 
@@ -26,6 +29,27 @@ def tables_of(specification: Specification) -> tuple[Table, ...]:
     return (*(totals_of(specification, universe) for universe in sized), *measured)
 
 
+def implied_tables(specification: Specification) -> tuple[Table, ...]:
+    """The queries that only tables of persons by their household call for, each as a table that is named after it."""
+    depths: dict[Source, int] = {}
+    for table, sources in specification.sources.items():
+        depths |= {source: max(table.depth, depths.get(source, 0)) for source in sources}
+    tables, taken = [], [table.name for table in tables_of(specification)]
+    for (name, marginal), depth in depths.items():
+        cells = specification.universe(name).cells
+        published = any(table.marginal is marginal and table.depth >= depth for table in specification.tables)
+        if marginal.axes and marginal in cells.marginals and not published:
+            taken += distinct([marginal.name], taken)
+            values = product(*([axis.box([at]) for at in range(len(axis.values))] for axis in marginal.axes))
+            lines = tuple(("", reduce(meet, boxes)) for boxes in values)
+            tables.append(Definition(taken[-1], taken[-1], name, depth, "", lines, ()).placed(cells, marginal))
+    return tuple(tables)
+
+
+def planned_tables(specification: Specification) -> tuple[Table, ...]:
+    return (*tables_of(specification), *implied_tables(specification))
+
+
 def subjects_of(
     specification: Specification, universe: Universe, tables: Sequence[Table], groupings: Sequence[str]
 ) -> list[tuple[Table, str]]:
@@ -40,20 +64,14 @@ def subjects_of(
 
 
 def attributes_of(table: Table) -> set[str]:
-    return set(_selections(table))
+    return {name for box in _selections(table) for name in box}
 
 
 def is_held(specification: Specification, table: Table, grouping: str) -> bool:
     """Whether an earlier release settles every line: some marginal of its has groups that no line cuts through."""
-    depth = specification.hierarchy.depth_needed(grouping)
-    return any(
-        all(
-            attribute in marginal.by_attribute and _fits(marginal.by_attribute[attribute], sets)
-            for attribute, sets in _selections(table).items()
-        )
-        for marginal in specification.universe(table.universe).held
-        if marginal.depth >= depth
-    )
+    depth, boxes = specification.hierarchy.depth_needed(grouping), _selections(table)
+    held = specification.universe(table.universe).held
+    return any(marginal.depth >= depth and all(map(marginal.tells, boxes)) for marginal in held)
 
 
 def is_known(universe: Universe, axes: Sequence[Axis], depth: int) -> bool:
@@ -64,14 +82,6 @@ def is_known(universe: Universe, axes: Sequence[Axis], depth: int) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _selections(table: Table) -> dict[str, set[frozenset[int]]]:
-    """For each attribute, the sets of its values that lines take."""
-    selections: dict[str, set[frozenset[int]]] = {}
-    for line in table.lines:
-        for attribute, values in line.box.items():
-            selections.setdefault(attribute, set()).add(values)
-    return selections
-
-
-def _fits(axis: Axis, sets: set[frozenset[int]]) -> bool:
-    return all(axis.members[axis.group[value]] <= values for values in sets for value in values)
+def _selections(table: Table) -> list[Box]:
+    """Each set of one attribute's values that some line takes."""
+    return [dict([selection]) for selection in {selection for line in table.lines for selection in line.box.items()}]

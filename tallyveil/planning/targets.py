@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tallyveil.errors import ConfigError
-from tallyveil.planning.subjects import is_held, tables_of, totals_of
+from tallyveil.planning.subjects import is_held, planned_tables, totals_of
 from tallyveil.spec.domain import unknown_name
+from tallyveil.spec.members import described
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import MEMBERS
@@ -51,8 +52,8 @@ def read_target(text: str, specification: Specification, groupings: Sequence[str
     grouping, table = levels[_folded(parts["level"])], _table(key, parts["counts"], specification)
     if table.universe == MEMBERS.name:
         raise ConfigError(
-            f"{key} is for persons by their household, which are counted from the linked records and never measured. "
-            "Set it on the tables of households that inform them, which a plan without targets names."
+            f"{key} is for persons by their household, whose error is not predicted. Set it on the queries that they "
+            f"follow from: {described(specification.sources.get(table, ()))}."
         )
     if table.depth < specification.hierarchy.depth_needed(grouping):
         raise ConfigError(
@@ -68,7 +69,7 @@ def read_target(text: str, specification: Specification, groupings: Sequence[str
 
 def _table(key: str, name: str, specification: Specification) -> Table:
     totals, wanted = totals_of(specification), name.casefold()
-    tables = tables_of(specification)
+    tables = planned_tables(specification)
     for table in (*tables, *specification.tables):
         if table.name.casefold() == wanted:
             return table

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -12,10 +13,11 @@ from tallyveil.estimate.pool.covariance import basis_of
 from tallyveil.planning.forecast import amount_of
 from tallyveil.planning.queries import coarsest_query
 from tallyveil.planning.spine import Spine
-from tallyveil.planning.subjects import attributes_of, is_known
+from tallyveil.planning.subjects import attributes_of, implied_tables, is_known
 from tallyveil.privacy.accounting import Mechanism
 from tallyveil.spec.budget import Budget, Query
 from tallyveil.spec.specification import Specification
+from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
 
 # Only children are worth a word where they hold this part of a level's leaves.
@@ -54,6 +56,12 @@ class Spending:
                 )
         return float(spent / amount_of(self.specification))
 
+    @cached_property
+    def tables(self) -> list[Table]:
+        """The universe's tables, and the queries that the tables of persons by their household call for."""
+        tables = (*self.specification.tables, *implied_tables(self.specification))
+        return [table for table in tables if table.universe == self.universe.name]
+
     @property
     def places(self) -> list[tuple[int, Query]]:
         return [(depth, query) for depth, shares in enumerate(self.budget.query_shares) for query, _ in shares]
@@ -81,7 +89,7 @@ def waste_of(specification: Specification, spine: Spine) -> list[Waste]:
 def _of_universe(spending: Spending) -> Iterator[Waste]:
     """Each query at each level is named once, under the first rule that it breaks."""
     specification, universe, left = spending.specification, spending.universe, spending.places
-    if not specification.tables_of(universe):
+    if not spending.tables:
         fix = f"Add a table of {universe.name}, or lower `{universe.name}.budget`"
         rules = [("unneeded", left, f"no table counts {universe.name}, so only the microdata gain", fix)]
     else:
@@ -114,12 +122,13 @@ def _cube_rules(spending: Spending) -> Iterator[Rule]:
     problem = "the recoded attributes are too large to pool, so the unbiased estimates leave this out"
     places = [place for place in spending.places if place[1] in unpooled]
     yield "unpooled", places, problem, "Query the attributes themselves"
-    tables = spending.specification.tables_of(universe)
-    yield from _unneeded(spending, [_attributes(universe, coarsest_query(universe, [table])) for table in tables])
+    yield from _unneeded(
+        spending, [_attributes(universe, coarsest_query(universe, [table])) for table in spending.tables]
+    )
 
 
 def _programme_rules(spending: Spending) -> Iterator[Rule]:
-    return _unneeded(spending, [attributes_of(table) for table in spending.specification.tables_of(spending.universe)])
+    return _unneeded(spending, [attributes_of(table) for table in spending.tables])
 
 
 def _unneeded(spending: Spending, needs: Sequence[set[str]]) -> Iterator[Rule]:

@@ -5,12 +5,12 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tallyveil.planning.forecast import Accuracy, Forecast
-from tallyveil.planning.members_wording import members_parts
 from tallyveil.planning.parts import Grid, Section, Text
 from tallyveil.planning.plan import Plan
 from tallyveil.planning.proposal import BetterShares, Proposal
 from tallyveil.planning.subjects import totals_of
 from tallyveil.privacy.accounting import Guarantee, Mechanism
+from tallyveil.spec.members import described
 from tallyveil.spec.tables import Table
 
 RANGE = "Other budgets"
@@ -23,8 +23,8 @@ def sections(plan: Plan) -> list[Section]:
         Section(RANGE, list(_range(plan))),
         Section("Waste", [Text("item", finding.text) for finding in plan.waste] or [_paragraph("None was found.")]),
     ]
-    if plan.informed:
-        found.insert(2, Section("Persons by their household", list(members_parts(plan))))
+    if plan.specification.sources:
+        found.insert(2, Section("Persons by their household", list(_members(plan))))
     if plan.other_ways:
         found.append(Section("Another way of measuring would be much better", list(_other_ways(plan))))
     if plan.suspects:
@@ -95,6 +95,15 @@ def _errors(plan: Plan) -> Iterator[Text | Grid]:
         yield _paragraph("Areas of nearly the same size, with the same types of residence, were treated as alike.")
     if plan.scattered:
         yield _paragraph(f"Too scattered across the levels to predict: {', '.join(plan.scattered)}.")
+
+
+def _members(plan: Plan) -> Iterator[Text]:
+    yield _paragraph(
+        "These tables follow from the queries below, which are measured with the rest. The errors above are those of "
+        "the queries. The tables' own are not predicted: a release with replicates gives them."
+    )
+    for table, sources in plan.specification.sources.items():
+        yield Text("item", f"`{table.name}`: {described(sources)}.")
 
 
 def _range(plan: Plan) -> Iterator[Text | Grid]:

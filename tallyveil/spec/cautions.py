@@ -22,6 +22,17 @@ def of_specification(specification: Specification) -> Iterator[Finding]:
             "tables may disagree. Make it an attribute of [households] alone, which are made of the published persons."
         )
         yield Finding(Note.untied_attribute, text, public=True)
+    yield from tables_left_out(specification)
+
+
+def tables_left_out(specification: Specification) -> Iterator[Finding]:
+    if names := specification.unmeasured:
+        text = (
+            f"Left out: {some(names)}. An earlier version measured this release without the queries that determine "
+            "these persons by their household, so who lives with whom would be made up. To publish them, name the "
+            "new release as `extends` in a configuration that has them."
+        )
+        yield Finding(Note.tables_left_out, text, public=True)
 
 
 def _unmeasured(specification: Specification, universe: Universe) -> list[str]:

@@ -68,6 +68,11 @@ class Marginal:
     def names(self) -> tuple[str, ...]:
         return tuple(axis.name for axis in self.axes)
 
+    @property
+    def name(self) -> str:
+        """The name of the query that measures it."""
+        return "*".join(self.names) or "total"
+
     @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(axis.values) for axis in self.axes)
@@ -88,6 +93,14 @@ class Marginal:
         """Whether the marginal of these axes is a sum of this one's cells."""
         return all(
             axis.attribute in self.by_attribute and self.by_attribute[axis.attribute].refines(axis) for axis in axes
+        )
+
+    def tells(self, box: Box) -> bool:
+        """Whether the box is a union of its cells."""
+        axes = self.by_attribute
+        return all(
+            name in axes and sum(len(axes[name].members[at]) for at in axes[name].groups_within(values)) == len(values)
+            for name, values in box.items()
         )
 
     def cells(self, box: Box) -> Ints:

@@ -56,12 +56,15 @@ class Composition:
         least, most = int(self.contains(members, {})), self.linkage.largest or math.inf
         for name, counted in self.linkage.counted.items():
             starts = self.linkage.households.axes[name].bands
+            fewest = starts[self._first_band(name, range(len(starts)), households)]
             if self.contains(members, counted):
-                least = max(least, starts[self._first_band(name, range(len(starts)), households)])
+                least = max(least, fewest)
+            if fewest and not self.can_be_member(meet(members, counted)):  # those take places that these cannot
+                most = min(most, self.span({}, households)[1] - fewest)
             if self.contains(counted, members):
                 last = self._first_band(name, range(len(starts))[::-1], households)
                 most = min(most, starts[last + 1] - 1 if last + 1 < len(starts) else math.inf)
-        return least, most
+        return (least, most) if least <= most else (0, 0)  # or the rules leave no such household
 
     def _first_band(self, name: str, bands: range, households: Box) -> int:
         """The first of a counted attribute's `bands` that one of these households can have."""

@@ -4,6 +4,7 @@ import datetime
 import os
 import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -54,6 +55,11 @@ class Config:
     inputs: Inputs
     document: ConfigDocument
     folder: Path  # which its paths are relative to
+    refusal: str | None = None  # why it cannot be measured anew, where it can still finish an old charge
+
+    def require_measurable(self) -> None:
+        if self.refusal:
+            raise ConfigError(self.refusal)
 
     @property
     def dataset(self) -> str:
@@ -105,13 +111,15 @@ def config_from(
         require_confirmed(parsed)
     if parsed.earlier:
         raise ConfigError("`earlier` belongs in a manifest. Name the earlier release's folder as `extends`.")
-    if parsed.households and parsed.households.edition:
-        raise ConfigError("households.edition belongs in a manifest. Remove it.")
+    if parsed.households and (
+        parsed.households.edition or any(a.implied for a in parsed.households.attributes.values())
+    ):
+        raise ConfigError("households: `edition` or `implied` belongs in a manifest. Remove it.")
     earlier = _path(folder, "extends", parsed.extends) if parsed.extends else None
     if earlier:
         parsed = extending(parsed, earlier)
-    parsed = in_edition(parsed, EDITION)
-    specification, given = specification_of(parsed), parsed.input
+    parsed, given = in_edition(parsed, EDITION), parsed.input
+    specification, refusal = _resolved(parsed)
     _check_acceptances(parsed.accept)
     check_encoding("input.encoding", given.encoding)
     if specification.units and given.units is None:
@@ -142,7 +150,18 @@ def config_from(
     }
     persons, households, units, areas, names = map((sources | dict(tables)).get, INPUTS)
     inputs = Inputs(persons, units, areas, given.count, given.encoding, earlier, households, names)
-    return Config(specification, inputs, parsed, folder)
+    return Config(specification, inputs, parsed, folder, refusal)
+
+
+def _resolved(document: ConfigDocument) -> tuple[Specification, str | None]:
+    """What only the present edition refuses may have been charged before it, so that refusal waits for the ledger."""
+    try:
+        return specification_of(document), None
+    except ConfigError as refusal:
+        if document.households and not document.earlier:
+            with suppress(ConfigError):
+                return specification_of(in_edition(document, None)), str(refusal)
+        raise
 
 
 def in_edition(document: ConfigDocument, edition: int | None) -> ConfigDocument:

@@ -15,10 +15,12 @@ from tallyveil.runtime.arrays import Floats, Sparse
 from tallyveil.spec.dimensions import TOTAL_LABEL, Layout, dimension_of, groups_in, listed_layout
 from tallyveil.spec.domain import Axis, Box, Domain, is_empty, meet
 from tallyveil.spec.hierarchy import Hierarchy
-from tallyveil.spec.households import Linkage, members_domain
+from tallyveil.spec.households import Linkage
+from tallyveil.spec.members import members_domain
 from tallyveil.spec.schema import TableSection
 from tallyveil.spec.statistics import Mean, Median, Outcome, Ratio, Statistic, numbers_of
 from tallyveil.spec.tables import MAX_LINES, Table
+from tallyveil.spec.tiling import Tiling
 from tallyveil.spec.universe import MEMBERS, PERSONS
 
 DECIMALS = 2
@@ -64,42 +66,13 @@ class Derived:
         )
 
 
-class Tiling:
-    """Finds the lines of a table that together count exactly the records of a box."""
-
-    def __init__(self, table: Table, domain: Domain) -> None:
-        self.table, self.sizes = table, {axis.name: len(axis.values) for axis in domain.attributes}
-        named = {name for line in table.lines for name in line.box}
-        self.holds = {name: np.zeros((len(table.lines), self.sizes[name]), bool) for name in named}
-        for (at, line), (name, holds) in product(enumerate(table.lines), self.holds.items()):
-            holds[at, list(line.box.get(name, range(self.sizes[name])))] = True
-        self.volumes = np.array([self._volume(line.box) for line in table.lines], object)
-
-    def _volume(self, box: Box) -> int:
-        return math.prod(len(box[name]) if name in box else self.sizes[name] for name in self.holds)
-
-    def lines(self, box: Box) -> list[int] | None:
-        """The largest lines are taken first."""
-        free = self.volumes > 0
-        for name, values in box.items():
-            if name in self.holds:
-                free &= ~np.delete(self.holds[name], list(values), axis=1).any(axis=1)
-            elif len(values) < self.sizes[name]:
-                return None
-        chosen = []
-        while free.any():
-            chosen.append(line := int(np.flatnonzero(free)[self.volumes[free].argmax()]))
-            free &= ~np.all([holds[:, holds[line]].any(axis=1) for holds in self.holds.values()], axis=0)
-        return chosen if self.volumes[chosen].sum() == self._volume(box) else None
-
-
 @dataclass(frozen=True, eq=False)
 class Counted:
     """What the tables of counts offer."""
 
     hierarchy: Hierarchy
     domains: Mapping[str, Domain]
-    tilings: Sequence[Tiling]
+    tilings: Mapping[Table, Tiling]
     linkage: Linkage | None
 
     def sources(self, parts: Sequence[Part], depth: int) -> dict[Table, Sparse] | None:
@@ -107,9 +80,9 @@ class Counted:
         entries: dict[Table, list[tuple[int, int, int]]] = {}
         for at, part in enumerate(parts):
             for universe, box, sign in (term for term in part if not is_empty(term[1])):
-                able = [t for t in self.tilings if t.table.universe == universe and t.table.depth >= depth]
-                able.sort(key=lambda tiling: (tiling.table not in entries, len(tiling.table.lines)))
-                found = next(((t.table, lines) for t in able if (lines := t.lines(box))), None)
+                able = [t for t in self.tilings if t.universe == universe and t.depth >= depth]
+                able.sort(key=lambda table: (table not in entries, len(table.lines)))
+                found = next(((t, lines) for t in able if (lines := self.tilings[t].lines(box))), None)
                 if found is None:
                     return None
                 entries.setdefault(found[0], []).extend((sign, line, at) for line in found[1])
@@ -128,7 +101,8 @@ def derive_tables(
     linkage: Linkage | None,
     min_base: int,
 ) -> tuple[Derived, ...]:
-    counted = Counted(hierarchy, domains, [Tiling(table, domains[table.universe]) for table in tables], linkage)
+    tilings = {table: Tiling([line.box for line in table.lines], domains[table.universe]) for table in tables}
+    counted = Counted(hierarchy, domains, tilings, linkage)
     derived = tuple(_derive(name, section, counted, min_base) for name, section in sections.items())
     everything: list[Table | Derived] = [*tables, *derived]
     for texts in [table.name for table in everything], [table.columns[0] for table in everything]:

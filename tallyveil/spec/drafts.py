@@ -12,7 +12,7 @@ from tallyveil.spec.cells import Cells, Cube, Marginal
 from tallyveil.spec.domain import MAX_CELLS, Box, Domain, is_empty
 from tallyveil.spec.earlier import held_marginals
 from tallyveil.spec.hierarchy import Hierarchy
-from tallyveil.spec.programme import needs_of, programme_budget, programme_of
+from tallyveil.spec.programme import Need, explicit_queries, needs_of, programme_budget, programme_of
 from tallyveil.spec.schema import UniverseSection
 from tallyveil.spec.tables import Definition, Table
 from tallyveil.spec.universe import Kind, Universe
@@ -40,7 +40,7 @@ class Draft(ABC):
     def finish(self, amount: Fraction | None) -> tuple[Universe, list[Table]]: ...
 
     @cached_property
-    def _zeros(self) -> tuple[Box, ...]:
+    def zeros(self) -> tuple[Box, ...]:
         key, first = f"{self.kind.name}.structural_zeros", self.domain.attributes[: self.types > 1]
         boxes = (self.domain.box(key, where) for where in self.section.structural_zeros)
         zeros = tuple(box for box in boxes if not is_empty(box))
@@ -84,7 +84,7 @@ class CubeDraft(Draft):
     """`measure = "cells"`."""
 
     @cached_property
-    def _cube(self) -> Cube:
+    def cube(self) -> Cube:
         if self.domain.size > MAX_CELLS:
             otherwise = ', or set measure = "tables"' * ("measure" in type(self.section).model_fields)
             raise ConfigError(
@@ -92,16 +92,16 @@ class CubeDraft(Draft):
                 f"Group values (bands, fewer codes) or drop an attribute{otherwise}."
             )
         whole = Marginal(self.domain.attributes, depth=-1 if self.earlier else self.hierarchy.leaf_depth)
-        return Cube(self.domain, self.types, self._zeros, (whole,))
+        return Cube(self.domain, self.types, self.zeros, (whole,))
 
     @property
     def is_measured(self) -> bool:
         """Units need no measurement where their invariants settle every cell."""
-        settled = self._cube.allowed.sum() == self.types and self.kind.counts_by_type_are_invariant
+        settled = self.cube.allowed.sum() == self.types and self.kind.counts_by_type_are_invariant
         return not (settled or self.earlier)
 
     def finish(self, amount: Fraction | None) -> tuple[Universe, list[Table]]:
-        cube, levels, budget = self._cube, self.hierarchy.names, None
+        cube, levels, budget = self.cube, self.hierarchy.names, None
         if amount:
             public = -1 if self.invariant_depth is None else self.invariant_depth
             defaults = [default_queries(self.domain, depth <= public) for depth in range(len(levels))]
@@ -110,8 +110,26 @@ class CubeDraft(Draft):
         return self._universe(cube, budget), [table.placed(cube, cube.marginals[0]) for table in self.tables]
 
 
+@dataclass(frozen=True, eq=False)
 class ProgrammeDraft(Draft):
-    """`measure = "tables"`."""
+    """`measure = "tables"`. The `implied` tables are measured like the others, and not published."""
+
+    implied: Sequence[Definition] = ()
+
+    @cached_property
+    def needs(self) -> tuple[Domain, list[Need]]:
+        """The domain with the recodes that the tables imply, and each table's need. The `implied` come last."""
+        return needs_of(self.kind.name, self.domain, [*self.tables, *self.implied], self._held)
+
+    def offered(self, depth: int) -> list[Marginal]:
+        """The marginals that are held at this depth, or that are to be measured at it or below it."""
+        domain, needs = self.needs
+        return [
+            Marginal(()),
+            *(marginal for marginal in self._held if marginal.depth >= depth),
+            *(Marginal(need.axes) for need in needs if need.last >= depth),
+            *explicit_queries(self.section.budget, self.hierarchy.names[depth:], domain),
+        ]
 
     @property
     def is_measured(self) -> bool:
@@ -119,11 +137,13 @@ class ProgrammeDraft(Draft):
 
     def finish(self, amount: Fraction | None) -> tuple[Universe, list[Table]]:
         assert amount
-        name, hierarchy = self.kind.name, self.hierarchy
-        domain, needs = needs_of(name, self.domain, self.tables, self._held)
+        name, hierarchy, (domain, needs) = self.kind.name, self.hierarchy, self.needs
+        # An implied table that is held needs no cells, so the cells do not depend on which of several gave it.
+        own = needs[: len(self.tables)]
+        needs = [*own, *(need for need in needs[len(own) :] if need.is_open)]
         public = hierarchy.leaf_depth if self.earlier else -1 if self.invariant_depth is None else self.invariant_depth
         budget = programme_budget(f"{name}.budget", self.section.budget, amount, hierarchy.names, domain, needs, public)
-        cells = programme_of(name, domain, self.types, self._zeros, needs, budget)
-        homes = [cells.home(need.axes, need.last) or cells.named[need.query.axes] for need in needs]
+        cells = programme_of(name, domain, self.types, self.zeros, needs, budget)
+        homes = [cells.home(need.axes, need.last) or cells.named[need.query.axes] for need in own]
         tables = [table.placed(cells, home) for table, home in zip(self.tables, homes, strict=True)]
         return self._universe(cells, budget), tables

@@ -1,4 +1,4 @@
-"""How persons make up households, and the persons in households as a universe that is counted and never measured."""
+"""How persons make up households, and which of a household's attributes follow from its members."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +9,11 @@ import numpy as np
 
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Bools, Ints
-from tallyveil.spec.cells import Marginal, Programme, Records, Values
+from tallyveil.spec.cells import Records, Values
 from tallyveil.spec.dimensions import distinct
 from tallyveil.spec.domain import Axis, Box, Domain, is_empty, resolve_attribute, resolve_domain
 from tallyveil.spec.hierarchy import Hierarchy
-from tallyveil.spec.programme import laid_out, needs_of
 from tallyveil.spec.schema import AttributeSection, HouseholdAttributeSection, HouseholdsSection, PersonsSection
-from tallyveil.spec.tables import Definition, Table
-from tallyveil.spec.universe import MEMBERS, Universe
 from tallyveil.spec.zeros import within
 
 MOST_COUNTED = 10_000
@@ -38,6 +35,13 @@ class Chosen:
     def value_of(self) -> tuple[int, ...]:
         """The household's value, for each value of the member's attribute."""
         return tuple(self.none if group < 0 else group for group in self.axis.group)
+
+    def tells(self, groups: Sequence[int], values: frozenset[int]) -> bool:
+        """Whether the household's value, put in these `groups`, shows if it has such a member with one of `values`."""
+        sides: dict[bool, set[int]] = {True: set(), False: {groups[self.none]}}
+        for value in self.box.get(self.axis.attribute, range(len(self.value_of))):
+            sides[value in values].add(groups[self.value_of[value]])
+        return sides[True].isdisjoint(sides[False])
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +155,9 @@ def resolve_linkage(section: HouseholdsSection, persons: Domain, households: Dom
     outside = None if section.outside is None else persons.box("households.outside", section.outside)
     if outside is not None and is_empty(outside):
         outside = None
-    return Linkage(persons, households, section.id, section.id_repeats, counted, chosen, outside, section.max_size, section.edition)
+    return Linkage(
+        persons, households, section.id, section.id_repeats, counted, chosen, outside, section.max_size, section.edition
+    )
 
 
 def _require_own_columns(column: str, persons: Domain, households: Domain, hierarchy: Hierarchy) -> None:
@@ -188,27 +194,3 @@ def members_of(persons: Records, households: Records) -> Records:
     home = home_of(persons, households)
     members = persons[home >= 0]
     return replace(members, values=np.hstack([members.values, households.values[home[home >= 0]]]))
-
-
-def members_domain(persons: Domain, households: Domain) -> Domain:
-    """Where both have a name, the households' becomes `household_NAME`."""
-    names, taken = {}, {*persons.axes, *households.axes}
-    for name in households.axes:
-        names[name] = name
-        while name in persons.axes and names[name] in taken:
-            names[name] = f"household_{names[name]}"
-        taken.add(names[name])
-    attributes, recodes = (
-        tuple(replace(axis, name=names[axis.name], attribute=names[axis.attribute]) for axis in axes)
-        for axes in (households.attributes, households.recodes)
-    )
-    return Domain(persons.attributes + attributes, persons.recodes + recodes)
-
-
-def members_universe(domain: Domain, tables: Sequence[Definition]) -> tuple[Universe, list[Table]]:
-    """Measuring these tables would let one person move all their fellow members, so they are only counted."""
-    domain, needs = needs_of("persons and households", domain, tables, ())
-    marginals = {(): Marginal(()), **{need.query.axes: Marginal(need.axes) for need in needs}}
-    cells = Programme(domain, 1, (), laid_out("persons by attributes of households", marginals.values()))
-    placed = [table.placed(cells, cells.named[need.query.axes]) for table, need in zip(tables, needs, strict=True)]
-    return Universe(MEMBERS, cells, None, (), frozenset(), (), None), placed

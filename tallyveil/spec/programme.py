@@ -1,6 +1,7 @@
 """From a universe's tables to the queries that measure them, their shares, and the cells that hold their answers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import count
@@ -26,6 +27,11 @@ class Need:
     last: int
 
     @property
+    def is_open(self) -> bool:
+        """Whether it calls for a query other than the total."""
+        return bool(self.axes) and self.first <= self.last
+
+    @property
     def query(self) -> Query:
         names = tuple(axis.name for axis in self.axes)
         return Query("*".join(names) or "total", names)
@@ -41,7 +47,7 @@ def needs_of(
     largest = max(domain.shape, default=0)
     for amount, limit, what in (
         (len(domain.attributes), MAX_ATTRIBUTES, "attributes"),
-        (len(tables), MAX_TABLES, "tables"),
+        (len({table.name for table in tables}), MAX_TABLES, "tables"),
         (largest, MAX_VALUES, "values of one attribute"),
     ):
         if amount > limit:
@@ -128,6 +134,15 @@ def _nothing_to_measure(key: str) -> ConfigError:
     return ConfigError(f"{key}: every count is exact or published already, so nothing is left to measure. Add a table.")
 
 
+def explicit_queries(section: UniverseBudgetSection, levels: Sequence[str], domain: Domain) -> Iterator[Marginal]:
+    """The marginals that a budget asks for at these levels. A wrong query is left for `programme_budget` to refuse."""
+    for shares in (section.queries or {}, *(section.queries_at.get(level, {}) for level in levels)):
+        for text in (text for text, share in shares.items() if share):
+            with suppress(ConfigError):
+                (query,) = _queries("", {text: Fraction(1)}, domain)
+                yield Marginal(tuple(domain.axes[name] for name in query.axes))
+
+
 def _queries(key: str, given: Mapping[str, Fraction], domain: Domain) -> dict[Query, Fraction]:
     check_shares(key, given)
     queries = {}
@@ -159,7 +174,7 @@ def programme_of(
     by_type = Marginal(domain.attributes[: types > 1])
     counted = {by_type.names: by_type}
     for need in needs:
-        if need.first > need.last or not need.axes:
+        if not need.is_open:
             counted[need.query.axes] = Marginal(need.axes)
         elif not any(marginal.depth >= need.last and marginal.settles(need.axes) for marginal in measured):
             raise ConfigError(

@@ -7,10 +7,10 @@ import numpy as np
 
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Bools, Ints
+from tallyveil.spec.cells import Cube
 from tallyveil.spec.domain import Axis, Domain
 from tallyveil.spec.households import Linkage
 from tallyveil.spec.schema import ResidenceSection
-from tallyveil.spec.universe import Universe
 
 MAX_TYPES = 32
 
@@ -48,7 +48,7 @@ def type_axis(section: ResidenceSection, domains: Mapping[str, Domain]) -> Axis 
     return axes[0]
 
 
-def resolve_residence(section: ResidenceSection, axis: Axis | None, units: Universe) -> Residence:
+def resolve_residence(section: ResidenceSection, axis: Axis | None, units: Cube) -> Residence:
     def per_type(name: str) -> Ints:
         given, default = getattr(section, name), ResidenceSection.model_fields[name].default
         if isinstance(given, int):
@@ -74,7 +74,7 @@ def resolve_residence(section: ResidenceSection, axis: Axis | None, units: Unive
     return Residence(codes, labels, least, most, occupied)
 
 
-def housed(linkage: Linkage, residence: Residence, units: Universe) -> tuple[Linkage, Residence]:
+def housed(linkage: Linkage, residence: Residence, units: Cube) -> tuple[Linkage, Residence]:
     """One household to each occupied unit. So both have one largest size, and the other types have no households."""
     if residence.occupied is None:
         raise ConfigError(

@@ -102,13 +102,16 @@ class PersonsSection(UniverseSection):
 
 
 class HouseholdAttributeSection(AttributeSection):
+    """One that is `implied` was added for a table of persons by their household, and not by a user."""
+
     members: Where | None = None
     member: Where | None = None
     of: str | None = None
+    implied: Flag | None = None
 
 
-# Households' second edition gives each query the noise of its own sensitivity, and adds the queries that determine the
-# tables of persons by their household. What was charged before it has no `edition`, and keeps its noise and its queries.
+# The second edition gives each query of households the noise of its own sensitivity, and adds the queries that
+# determine the tables of persons by their household. A charge from before it has none, and keeps its noise and queries.
 EDITION = 2
 
 

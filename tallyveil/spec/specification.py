@@ -8,28 +8,36 @@ from itertools import accumulate
 from typing import Any
 
 from tallyveil.errors import ConfigError
-from tallyveil.privacy.accounting import ONE_RECORD, TWO_OPPOSED, Guarantee, Mechanism, Noise, Sensitivity, guarantee_of, noise_for
-from tallyveil.spec.budget import Query, resolve_amounts
+from tallyveil.privacy.accounting import (
+    ONE_RECORD,
+    TWO_OPPOSED,
+    Guarantee,
+    Mechanism,
+    Noise,
+    Sensitivity,
+    guarantee_of,
+    noise_for,
+)
+from tallyveil.spec.budget import Query
+from tallyveil.spec.cells import Marginal
 from tallyveil.spec.composition import Composition
 from tallyveil.spec.derived import Derived, derive_tables
-from tallyveil.spec.domain import MAX_CELLS, Domain, resolve_domain
-from tallyveil.spec.drafts import CubeDraft, Draft, ProgrammeDraft
+from tallyveil.spec.drafting import as_resolved, domains_of, drafts_of, finished, implying_of, with_members
+from tallyveil.spec.drafts import CubeDraft
 from tallyveil.spec.earlier import changed, require_same_tables
 from tallyveil.spec.hierarchy import Hierarchy, resolve_hierarchy
-from tallyveil.spec.households import Linkage, households_domain, members_domain, members_universe, resolve_linkage
+from tallyveil.spec.households import Linkage, resolve_linkage
+from tallyveil.spec.members import Known, Source, counts_of, members_universe
 from tallyveil.spec.residence import Residence, housed, resolve_residence, type_axis
 from tallyveil.spec.schema import (
-    PersonsSection,
     QualitySection,
-    RecodeSection,
     ResidenceSection,
     SpecificationDocument,
     TableSection,
-    UniverseSection,
 )
 from tallyveil.spec.tables import Table, default_tables, define_tables
 from tallyveil.spec.templates import Templates
-from tallyveil.spec.universe import HOUSEHOLDS, HOUSEHOLDS_UNITS, KINDS, MEMBERS, PERSONS, UNITS, Kind, Universe
+from tallyveil.spec.universe import MEMBERS, UNITS, Universe
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +78,37 @@ class Specification:
     def templates(self) -> Templates:
         assert self.linkage and self.households
         return Templates(Composition(self.linkage, self.persons.cells.zeros, self.households.cells.zeros))
+
+    @cached_property
+    def sources(self) -> dict[Table, tuple[Source, ...]]:
+        """For each table of persons by their household: the measured or held marginals that determine it, if any do."""
+        sources, total = {}, Marginal((), depth=self.hierarchy.leaf_depth)  # which is measured, unless it is exact
+        for table in self.tables_of(self.members) if self.members else ():
+            marginals = {
+                universe.name: [m for m in (*universe.cells.marginals, *universe.held, total) if m.depth >= table.depth]
+                for universe in self.universes
+            }
+            known, lines = Known(self.templates.composition, marginals), (line.box for line in table.lines)
+            found = [known.sources(count) for count in counts_of(self.templates.linkage, lines)]
+            if None not in found:
+                sources[table] = tuple(dict.fromkeys(source for each in found for source in each or ()))
+        return sources
+
+    @property
+    def unmeasured(self) -> list[str]:
+        """The tables that no measurements determine, and those that are made from them. Only an old charge has any."""
+        names = [table.name for table in self.tables if table.universe == MEMBERS.name and table not in self.sources]
+        for name, section in self.document.tables.items():
+            names += [name] * (name not in names and any(entry.table in names for entry in section.lines or ()))
+        return names + [table.name for table in self.derived if any(source.name in names for source in table.sources)]
+
+    @cached_property
+    def publishable(self) -> "Specification":
+        """Without the `unmeasured` tables. It measures the same. If no table is left, it has the total of persons."""
+        if not (unmeasured := self.unmeasured):
+            return self
+        tables = {name: section for name, section in self.document.tables.items() if name not in unmeasured}
+        return resolve(self.document.model_copy(update={"tables": tables or {"persons": TableSection(by=[])}}))
 
     @property
     def mechanism(self) -> Mechanism:
@@ -187,122 +226,67 @@ def resolve(document: SpecificationDocument) -> Specification:
     counts = {name: section for name, section in document.tables.items() if name not in derived}
     for name in (name for name, section in counts.items() if section.min_base):
         raise ConfigError(f"tables.{name}: `min_base` is for a `share`, `mean` or `median`. Remove it.")
-    specification = _resolve_counts(document.model_copy(update={"tables": counts}))
+    earlier = resolve(document.earlier.specification) if document.earlier else None
+    specification = _resolve_counts(document.model_copy(update={"tables": counts}), earlier)
     return _with_derived(specification, derived) if derived else specification
 
 
 def _with_derived(specification: Specification, sections: Mapping[str, TableSection]) -> Specification:
     document, tables, hierarchy = specification.document, specification.tables, specification.hierarchy
-    domains = _with_members({universe.name: universe.domain for universe in specification.universes})
+    domains = with_members({universe.name: universe.domain for universe in specification.universes})
     derived = derive_tables(sections, tables, domains, hierarchy, specification.linkage, specification.quality.min_base)
     whole = document.model_copy(update={"tables": {**document.tables, **sections}})
     return replace(specification, document=whole, derived=derived)
 
 
-def _resolve_counts(document: SpecificationDocument) -> Specification:
+def _resolve_counts(document: SpecificationDocument, earlier: Specification | None) -> Specification:
+    """With households it starts again until the document has all that its tables imply, as a manifest will."""
     hierarchy = resolve_hierarchy(document.geography)
-    earlier = resolve(document.earlier.specification) if document.earlier else None
     if earlier and earlier.hierarchy != hierarchy:
         raise changed("[geography]")
-    sections: dict[str, UniverseSection] = {name: section for name in KINDS if (section := getattr(document, name))}
     if not document.units and document.residence != ResidenceSection():
         raise ConfigError("[residence] says how persons live in units, and there is no [units] section.")
-    domains = {name: resolve_domain(name, section) for name, section in sections.items() if name != "households"}
-    if document.households:
-        domains["households"] = households_domain(document.households, document.persons, domains["persons"])
-    domains = {name: domains[name] for name in sections}
-    axis = type_axis(document.residence, domains)
-    types, level = len(axis.values) if axis else 1, document.persons.invariant_total
-    exact = None if level is None else hierarchy.depth("persons.invariant_total", level)
-    ways: dict[str, tuple[type[Draft], Kind, int, int | None]] = {
-        "persons": (ProgrammeDraft if _by_tables(document, domains["persons"]) else CubeDraft, PERSONS, types, exact),
-        "households": (ProgrammeDraft, HOUSEHOLDS, 1, None),
-        "units": (CubeDraft, HOUSEHOLDS_UNITS if document.households else UNITS, types, hierarchy.leaf_depth),
-    }
+    domains = domains_of(document)
     if not document.tables:
         document = document.model_copy(update={"tables": default_tables(domains)})
-    definitions = define_tables(document.tables, _with_members(domains), hierarchy)
-    drafts = [
-        way(
-            kind,
-            sections[name],
-            domains[name],
-            of_types,
-            depth,
-            hierarchy,
-            [table for table in definitions if table.universe == name],
-            earlier.universe(name) if earlier else None,
-        )
-        for name, (way, kind, of_types, depth) in ways.items()
-        if name in sections
-    ]
-    measured = [draft for draft in drafts if draft.is_measured]
-    amounts = resolve_amounts(
-        document.budget,
-        {draft.kind.name: draft.section.budget for draft in measured},
-        {draft.kind.name: draft.kind.default_weight for draft in measured},
+    axis, definitions = (
+        type_axis(document.residence, domains),
+        define_tables(document.tables, with_members(domains), hierarchy),
     )
-    universes, tables = {}, dict[str, Table]()
-    for draft in drafts:
-        universes[draft.kind.name], placed = draft.finish(amounts.get(draft.kind.name))
+    drafts = drafts_of(
+        document, domains, len(axis.values) if axis else 1, hierarchy, definitions, earlier.universes if earlier else ()
+    )
+    units = draft.cube if isinstance(draft := drafts.get(UNITS.name), CubeDraft) else None
+    residence, linkage = resolve_residence(document.residence, axis, units) if units else None, None
+    of_members = [table for table in definitions if table.universe == MEMBERS.name]
+    if document.households:
+        linkage = resolve_linkage(document.households, domains["persons"], domains["households"], hierarchy)
+        if residence and units:
+            linkage, residence = housed(linkage, residence, units)
+        implying = implying_of(document.households, linkage, drafts)
+        implying.determine(of_members if linkage.edition else ())
+        drafts |= implying.drafts
+        if (whole := as_resolved(document, drafts, implying.attributes)) != document:
+            return _resolve_counts(whole, earlier)
+    universes, tables = finished(document, drafts)
+    if of_members:
+        universes[MEMBERS.name], placed = members_universe(with_members(domains)[MEMBERS.name], of_members)
         tables |= {table.name: table for table in placed}
+    specification = Specification(
+        as_resolved(document, drafts, {}),
+        hierarchy,
+        universes["persons"],
+        universes.get("units"),
+        residence,
+        tuple(tables[name] for name in document.tables),
+        hierarchy.depth("solver.pyomo_rounds_down_to", document.solver.pyomo_rounds_down_to or hierarchy.root),
+        earlier,
+        universes.get("households"),
+        linkage,
+        universes.get(MEMBERS.name),
+    )
+    if linkage:
+        specification.templates.require_always_kept()
     if earlier:
         require_same_tables(earlier.tables, tables)
-    document = document.model_copy(update={name: _as_resolved(sections[name], u) for name, u in universes.items()})
-    units = universes.get("units")
-    residence = resolve_residence(document.residence, axis, units) if units else None
-    top = hierarchy.depth("solver.pyomo_rounds_down_to", document.solver.pyomo_rounds_down_to or hierarchy.root)
-    in_order = tuple(tables[name] for name in document.tables if name in tables)
-    specification = Specification(document, hierarchy, universes["persons"], units, residence, in_order, top, earlier)
-    return _with_households(specification, universes["households"]) if document.households else specification
-
-
-def _by_tables(document: SpecificationDocument, persons: Domain) -> bool:
-    if document.households and document.persons.measure == "cells":
-        raise ConfigError('Households are made of the persons of a programme of tables. Remove `measure = "cells"`.')
-    needed = document.earlier or document.households or persons.size > MAX_CELLS
-    return (document.persons.measure or ("tables" if needed else "cells")) == "tables"
-
-
-def _with_members(domains: Mapping[str, Domain]) -> Mapping[str, Domain]:
-    if "households" not in domains:
-        return domains
-    return {**domains, MEMBERS.name: members_domain(domains["persons"], domains["households"])}
-
-
-def _with_households(specification: Specification, households: Universe) -> Specification:
-    """The members' tables are defined again, with the recodes that the other tables imply, as a manifest has them."""
-    document, hierarchy, residence = specification.document, specification.hierarchy, specification.residence
-    assert document.households
-    linkage = resolve_linkage(document.households, specification.persons.domain, households.domain, hierarchy)
-    if residence and specification.units:
-        linkage, residence = housed(linkage, residence, specification.units)
-    domains = _with_members({universe.name: universe.domain for universe in (*specification.universes, households)})
-    definitions = [t for t in define_tables(document.tables, domains, hierarchy) if t.universe == MEMBERS.name]
-    members, placed = members_universe(domains[MEMBERS.name], definitions) if definitions else (None, [])
-    tables = {table.name: table for table in (*specification.tables, *placed)}
-    linked = replace(
-        specification,
-        residence=residence,
-        tables=tuple(tables[name] for name in document.tables),
-        households=households,
-        linkage=linkage,
-        members=members,
-    )
-    for name in linkage.chosen:
-        linked.templates.composition.require_one_member(name)
-    linked.templates.require_always_kept()
-    return linked
-
-
-def _as_resolved(section: UniverseSection, universe: Universe) -> UniverseSection:
-    """With the recodes that the tables imply, and the way of measuring."""
-    implied = {}
-    for axis in universe.domain.recodes[len(section.recodes) :]:
-        codes = universe.domain.axes[axis.attribute].values
-        groups = {
-            name: [codes[at] for at in sorted(part)] for name, part in zip(axis.values, axis.members, strict=True)
-        }
-        implied[axis.name] = RecodeSection(of=axis.attribute, groups=groups)
-    measure = {"measure": "tables" if universe.programme else "cells"} if isinstance(section, PersonsSection) else {}
-    return section.model_copy(update={"recodes": section.recodes | implied, **measure})
+    return specification

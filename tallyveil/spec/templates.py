@@ -172,7 +172,9 @@ class Templates:
     def _columns(self) -> dict[str, Ints]:
         """For each attribute that the sorts tell, every sort's entry."""
         names = [*self.counted, *self.chosen]
-        return dict(zip(names, np.array(list(self.sorts), np.int64).reshape(len(self.sorts), len(names)).T, strict=True))
+        return dict(
+            zip(names, np.array(list(self.sorts), np.int64).reshape(len(self.sorts), len(names)).T, strict=True)
+        )
 
     def _kept(self, members: Ints) -> Template | None:
         """The household with these numbers of each sort, if some values of its own let it keep the zeros."""

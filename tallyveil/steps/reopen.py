@@ -34,7 +34,7 @@ def reopen(release: Published, out: Path, options: Options, workspace: Workspace
         release.folder(public)
     name = hashlib.sha256(repr([version("tallyveil"), release.digest, options]).encode()).hexdigest()[:24]
     folder = workspace.folder("reconciled") / name
-    geography, specification = folder / "geography", manifest.specification
+    geography, specification = folder / "geography", manifest.specification.publishable
     with filelock.FileLock(workspace.folder("locks") / f"{name}.lock"):
         try:
             require_new(out)

@@ -52,6 +52,7 @@ class Run:
     ) -> "Run":
         """A configuration that was charged before is taken under the terms of that charge."""
         config, key = as_charged(config, workspace) if seed is None else (config, measurement_key(config))
+        config.require_measurable()
         return cls(config, key, out, workspace, seed, options, say, tell)
 
     @cached_property
@@ -150,7 +151,7 @@ class Run:
 
     def candidate(self) -> Candidate:
         """The public side of the run. An interrupted candidate is taken up only if nothing about it has changed."""
-        specification, committed = self.config.specification, dict(self.ledger.commits(self.key))
+        specification, committed = self.config.specification.publishable, dict(self.ledger.commits(self.key))
         public = PublicFolder(self.geography)
         areas = [sha256(path) for path in (*public.paths, public.names) if path.exists()]
         if committed.keys() != self.planned(self.tree):

@@ -58,7 +58,7 @@ def _under(stored: str, config: Config) -> Config | None:
         sections = {name: (getattr(document, name), getattr(terms.specification, name)) for name in KINDS}
         filled = {name: _filled(*both) for name, both in sections.items() if all(both)}
         document = document.model_copy(update=filled | {"accept": terms.accept | document.accept})
-        kept = replace(config, document=document, specification=specification_of(document))
+        kept = replace(config, document=document, specification=specification_of(document), refusal=None)
         charged = replace(config, specification=resolve(terms.specification))
         if measurement_key(kept) == measurement_key(charged, terms.split_by):
             return kept
@@ -79,7 +79,8 @@ def _filled(section: UniverseSection, charged: UniverseSection) -> UniverseSecti
     if isinstance(section, PersonsSection) and isinstance(charged, PersonsSection):
         filled["measure"] = section.measure or charged.measure
     if isinstance(charged, HouseholdsSection):
-        filled["edition"] = charged.edition
+        implied = {name: attribute for name, attribute in charged.attributes.items() if attribute.implied}
+        filled |= {"edition": charged.edition, "attributes": section.attributes | implied}
     return section.model_copy(update=filled)
 
 
@@ -91,7 +92,7 @@ def _without_terms(config: Config, key: str, folder: Path) -> Config | None:
     """
     document, hierarchy = in_edition(config.document, None), config.specification.hierarchy
     try:
-        config = replace(config, document=document, specification=specification_of(document))
+        config = replace(config, document=document, specification=specification_of(document), refusal=None)
     except ConfigError:
         return None
     frozen = PublicFolder(folder / "geography")

@@ -4,15 +4,11 @@ import copy
 import json
 
 import households
-import numpy as np
 import pytest
 from planning.countries import assert_predicts, planned
 
 import tallyveil
 from tallyveil.errors import ConfigError
-from tallyveil.planning.additions import additions_for
-from tallyveil.planning.members import informed_of
-from tallyveil.spec.config import load_config
 
 PEOPLE = {"by": ["lives", "age"]}
 SIZES = {"universe": "households", "by": ["size"]}
@@ -88,7 +84,7 @@ def test_targets_for_households_are_just_met_once_pasted(tmp_path, changes):
     after = planned(path := written(tmp_path, config, plan.proposal.configuration), *targets)
     assert 0.99 < max(outcome.present / outcome.target.distance for outcome in after.proposal.outcomes) <= 1
     assert after.present.accuracy["people", "town"] == plan.present.accuracy["people", "town"]
-    with pytest.raises(ConfigError, match="never measured"):
+    with pytest.raises(ConfigError, match=r"size\*members_age_child"):
         planned(path, "town by_size within 5")
 
 
@@ -104,62 +100,12 @@ def test_cells_are_not_proposed_and_counted_attributes_are_not_suspect(tmp_path)
     assert [way.measure for way in planned(written(tmp_path, config)).other_ways] == ["cells"]
 
 
-@pytest.mark.parametrize(
-    ("table", "measured", "expected"),
-    [
-        (ALONE, {"size": "town", "children elderly": "town"}, "uninformed uninformed uninformed"),
-        (ALONE, {"size elderly": "region"}, "partly partly uninformed"),
-        (ALONE, {"size elderly": "town", "size children": "region"}, "informed informed partly"),
-        (ALONE, {"size elderly adults": "town"}, "informed informed informed"),
-        ({"by": ["sex", "size"]}, {"size elderly": "town"}, "uninformed uninformed uninformed"),
-        ({"by": ["lives", "size"]}, {"size": "region"}, "informed informed uninformed"),
-        ({"by": ["tenure"]}, {"size tenure": "nation", "tenure": "town"}, "informed partly partly"),
-        ({"by": ["age", "tenure", "size"], "down_to": "nation"}, {"tenure children adults elderly": "town"}, "partly"),
-    ],
-)
-def test_a_table_is_informed_by_what_is_crossed_and_fully_so_by_the_additions(tmp_path, table, measured, expected):
-    tables = {f"t{n}": SIZES | {"by": by.split(), "down_to": at} for n, (by, at) in enumerate(measured.items())}
-    config = census(tables={"people": PEOPLE, **tables, "asked": table})
-    loaded = load_config(written(tmp_path, config))
-    assert list(informed_of(loaded.specification)["asked"].values()) == expected.split()
-    additions = additions_for(loaded.specification, loaded.document)
-    assert (additions is None) == (set(expected.split()) == {"informed"})
-    after = load_config(written(tmp_path, config, additions.configuration if additions else ""))
-    assert set(informed_of(after.specification)["asked"].values()) == {"informed"}
-
-
-def test_additions_load_whatever_the_names_and_inform_many_groups_in_part(tmp_path, command):
-    config = census(
-        persons__attributes__år={"bands": list(range(20))},
-        persons__attributes__size={"values": ['a "tall"', "short"], "column": "height"},
-        households__attributes__with_år_0_4={"values": ["taken"]},
-        households__budget={"queries": {"size": 1}},
-        tables={
-            "for_years": SIZES,
-            "years": {"by": ["år"], "where": {"household_size": "1"}},
-            "heights": {"by": ["size", "tenure"]},
-        },
-    )
-    status, said = command("plan", written(tmp_path, config), "--out", tmp_path / "plan.html")
-    assert (status, "Delete `levels`" in " ".join(said.split()), "in full: years." in said) == (0, True, True)
-    del config["households"]["budget"]
-    after = planned(written(tmp_path, config, said[said.index("[households.attr") : said.index("Too detailed")]))
-    assert ([set(at.values()) for at in after.informed.values()], after.additions) == ([{"partly"}, {"informed"}], None)
-
-
-def test_the_additions_end_the_note_and_lower_the_error_of_living_alone_by_age(tmp_path, command):
-    config, page = census(tables={"people": PEOPLE, "sizes": SIZES, "alone": ALONE}), tmp_path / "plan.html"
-    inputs, added, errors = households.invent(400), "", []
-    truth = inputs["persons"][inputs["persons"].key.map(inputs["persons"].key.value_counts()) == 1]
-    for status in ("uninformed", "informed"):
-        path = written(tmp_path, config, added, inputs)
-        made = json.loads(command("plan", path, "--json", "--out", page)[1])
-        assert {found["status"] for found in made["persons_by_household"]} == {status}
-        assert ("No measured query informs" in page.read_text()) == bool(made["additions"]) == (not added)
-        added = made["additions"] and made["additions"]["configuration"]
-        release = released(path, status)
-        rows = tallyveil.read_tables(release, "alone")["alone"].query("level == 'town'")
-        true = [[((truth.town == town) & (truth.age == age)).sum() for age in households.AGES] for town in rows.geoid]
-        errors.append(np.abs(rows.iloc[:, 3:].to_numpy() - true).mean())
-    assert errors[1] < errors[0] / 3
-    assert assert_predicts(planned(path), release, "households") == 6
+def test_the_queries_of_persons_by_their_household_are_named_predicted_and_given_their_share(tmp_path, command):
+    config, query = census(tables={"people": PEOPLE, "sizes": SIZES, "alone": ALONE}), "size_1*age_of_only_member"
+    plan = planned(path := written(tmp_path, config))
+    made = json.loads(command("plan", path, "--json", "--out", tmp_path / "plan.html")[1])
+    assert made["persons_by_household"] == [{"table": "alone", "queries": [{"universe": "households", "query": query}]}]
+    assert query in (tmp_path / "plan.html").read_text() and not [w for w in plan.waste if w.kind == "unneeded"]
+    after = planned(written(tmp_path, config, plan.shares.configuration), f"town {query} within 9")
+    assert after.present.accuracy[query, "town"].within < 1.2 * plan.present.accuracy[query, "town"].within
+    assert after.proposal.outcomes[0].proposed <= 9

@@ -15,8 +15,8 @@ from tallyveil.planning.forecast import forecasts
 from tallyveil.planning.outline import outline_of
 from tallyveil.planning.reading import public_spines
 from tallyveil.planning.shares import Sharing
-from tallyveil.runtime.workspace import Workspace
 from tallyveil.privacy.accounting import TWO_RECORDS
+from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import load_config
 
 LAPLACE = 'epsilon = 3\nmechanism = "discrete_laplace"'

@@ -10,7 +10,7 @@ import tallyveil
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.published.opening import Published
 from tallyveil.runtime.workers import Workers
-from tallyveil.spec import drafts, programme, specification
+from tallyveil.spec import drafting, drafts, programme
 from tallyveil.spec.config import config_from
 from tallyveil.steps.measure import charge, measure
 from tallyveil.steps.prepare import prepare
@@ -27,7 +27,7 @@ def other_queries(patch):
 
 
 def other_way(patch):
-    patch.setattr(specification, "_by_tables", lambda document, domain: document.persons.measure != "cells")
+    patch.setattr(drafting, "_by_tables", lambda document, domain: document.persons.measure != "cells")
 
 
 def other_levels(patch):
@@ -39,10 +39,10 @@ def other_levels(patch):
 
 
 def other_parts(patch):
-    def amounts(total, sections, weights, present=specification.resolve_amounts):
+    def amounts(total, sections, weights, present=drafting.resolve_amounts):
         return present(total, sections, {"persons": Fraction(3), "households": Fraction(1)})
 
-    patch.setattr(specification, "resolve_amounts", amounts)
+    patch.setattr(drafting, "resolve_amounts", amounts)
 
 
 def other_recodes(patch):

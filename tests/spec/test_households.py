@@ -65,15 +65,16 @@ def test_a_name_that_both_have_is_the_households_with_a_prefix():
 
 
 def test_the_key_follows_what_is_measured_and_nothing_else():
-    same = [{}, {"households__max_size": 9}, {"tables__by_size": {"by": ["sex", "tenure"]}}]
+    same = [{}, {"households__structural_zeros": []}, {"tables__by_size": {"by": ["age", "size"], "title": "Ages"}}]
     other = [
         {"households__id": "family"},
         {"households__id_repeats": True},
+        {"tables__by_size": {"by": ["sex", "tenure"]}},
         {"households__outside": {"age": "old", "lives": "ward"}},
         {"households__attributes__elderly": CENSUS["households"]["attributes"]["adults"]},
     ]
     assert len({measurement_key(load(**changes)) for changes in same}) == 1
-    assert len({measurement_key(load(**changes)) for changes in [{}, *other]}) == 5
+    assert len({measurement_key(load(**changes)) for changes in [{}, *other]}) == 6
 
 
 def test_charges_with_no_terms_are_still_known_by_their_keys():

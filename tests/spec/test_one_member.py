@@ -89,11 +89,18 @@ def test_a_mean_leaves_out_the_households_with_no_value():
 
 
 def test_the_input_and_the_microdata_give_the_same_values(tmp_path):
-    rows = [("a", "head", 70, "none"), ("b", "head", 20, "paid"), ("b", "partner", 50, "none"), ("b", "other", 3, "none")]
+    rows = [
+        ("a", "head", 70, "none"),
+        ("b", "head", 20, "paid"),
+        ("b", "partner", 50, "none"),
+        ("b", "other", 3, "none"),
+    ]
     persons = pd.DataFrame(rows, columns=["key", "role", "age", "job"]).assign(town="t")
     with measured(FAMILIES, {"persons": persons, "areas": pd.DataFrame({"town": ["t"]})}, tmp_path) as run:
         linkage = run.config.specification.linkage
-        (answers,) = pq.read_table(run.measurements, filters=[("query", "=", "head_age*partner_age*partner_job")])["values"]
+        (answers,) = pq.read_table(run.measurements, filters=[("query", "=", "head_age*partner_age*partner_job")])[
+            "values"
+        ]
     derived = linkage.derived(np.array([[0, 3, 0], [0, 1, 1], [1, 2, 0], [2, 0, 0]]), np.array([1, 0, 0, 0]), 2)
     due = [[1, 0, 0], [3, 3, 2]]
     assert np.column_stack([derived[name] for name in linkage.chosen]).tolist() == due
