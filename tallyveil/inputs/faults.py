@@ -31,10 +31,13 @@ class Faults:
 
     def __init__(self) -> None:
         self.rows: dict[str, int] = {}
-        self._faults: dict[tuple[str, str, str], _Fault] = defaultdict(_Fault)
+        self._faults: dict[tuple[str, str, str, str], _Fault] = defaultdict(_Fault)
 
-    def add(self, rule: str, file: str, column: str, count: int, examples: Iterable[tuple[int, object]]) -> None:
-        fault = self._faults[rule, file, column]
+    def add(
+        self, rule: str, file: str, column: str, count: int, examples: Iterable[tuple[int, object]], setting: str = ""
+    ) -> None:
+        """`setting` is the part of the configuration that `count` households break. It must quote no record."""
+        fault = self._faults[rule, file, column, setting]
         fault.count += count
         for line, value in examples:
             if len(fault.lines) < EXAMPLES and line not in fault.lines:
@@ -48,7 +51,7 @@ class Faults:
         """Raise `InputFaults` unless the suite passes."""
         suite = load_suite("input")
         counts = {expectation["kwargs"]["column"]: 0 for expectation in suite}
-        for (rule, _, _), fault in self._faults.items():
+        for (rule, *_), fault in self._faults.items():
             counts[rule] += fault.count
         table = pd.DataFrame([counts | {"rows": min(self.rows.values())}])
         reasons, values = [], []
@@ -56,10 +59,11 @@ class Faults:
             if check.passed:
                 continue
             found = [(key, fault) for key, fault in self._faults.items() if key[0] == check.name]
-            for (_, file, column), fault in found:
+            for (_, file, column, setting), fault in found:
                 lines = ", ".join(map(str, fault.lines)) + (" and more" if fault.count > EXAMPLES else "")
                 place = f"{file}, {f'column {column}, ' if column else ''}line {lines}"
-                reasons.append(f"{place}: {check.rule}")
+                many = "1 household breaks" if fault.count == 1 else f"{fault.count:,} households break"
+                reasons.append(f"{place}: {f'{many} {setting}. ' if setting else ''}{check.rule}")
                 values.append(f"{place}: {', '.join(fault.values)}")
             if not found:
                 empty = ", ".join(name for name, rows in self.rows.items() if not rows)

@@ -1,5 +1,6 @@
 """Group the checked persons into households, and check those. Ids go no further than the pieces of persons."""
 
+import json
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
@@ -13,9 +14,11 @@ from tallyveil.inputs.rows import LINES_PER_FILE
 from tallyveil.inputs.tally import Tallier, placed
 from tallyveil.inputs.vintages import read_header
 from tallyveil.readers import fold
+from tallyveil.runtime.arrays import Ints
+from tallyveil.spec.cells import Values
 from tallyveil.spec.config import Config
 from tallyveil.spec.specification import Specification
-from tallyveil.spec.zeros import within_any
+from tallyveil.spec.zeros import within
 
 ROWS_PER_PIECE = 1_000_000
 
@@ -69,7 +72,8 @@ def group_households(
         examples=EXAMPLES,
     )
     for rule, column, _, count, origins, values in database.execute(text).fetchall():
-        tallier.note_origins(rule, column, count, origins, values)
+        setting = f"the largest size of {linkage.largest:,}" if rule == "household_too_large" else ""
+        tallier.note_origins(rule, column, count, origins, values, setting)
     return [] if tallier.faults else _pieces(specification, tallier, listed)
 
 
@@ -93,14 +97,26 @@ def _pieces(specification: Specification, tallier: Tallier, listed: list[Path] |
             if chosen := linkage.chosen.get(name):
                 found = np.take([*chosen.value_of, chosen.none], found)
             values[:, at] = linkage.band(name, found) if name in linkage.counted else found
-        broken = np.flatnonzero(within_any(universe.domain, universe.cells.zeros, values))
-        for file in np.unique(origins[broken] // LINES_PER_FILE).tolist():
-            rows = broken[origins[broken] // LINES_PER_FILE == file]
-            first, axes = rows[np.argsort(origins[rows])[:EXAMPLES]], universe.domain.attributes
-            examples = [{a.name: a.values[v] for a, v in zip(axes, values[row], strict=True)} for row in first]
-            tallier.note_origins("household_zero", "", len(rows), origins[first].tolist(), examples)
+        _note_zeros(specification, tallier, values, origins)
         piece = {"leaf": batch["leaf"], "origin": origins, "n": np.ones(len(batch), np.int64)}
         pieces.append(
             tallier.write("grouped", len(pieces), piece | placed(universe, values, np.zeros(len(batch), bool)))
         )
     return pieces
+
+
+def _note_zeros(specification: Specification, tallier: Tallier, values: Values, origins: Ints) -> None:
+    """Each zero that some of these households lie in, named as the configuration writes it."""
+    section, domain = specification.document.households, specification.templates.linkage.households
+    assert section
+    for zero in section.structural_zeros:
+        broken = np.flatnonzero(within(domain, domain.box("", zero), values))
+        codes = (json.dumps(codes[0] if len(codes) == 1 else codes, ensure_ascii=False) for codes in zero.values())
+        setting = f"the zero {{ {', '.join(map('{} = {}'.format, zero, codes))} }}"
+        for file in np.unique(origins[broken] // LINES_PER_FILE).tolist():
+            rows = broken[origins[broken] // LINES_PER_FILE == file]
+            first = rows[np.argsort(origins[rows])[:EXAMPLES]]
+            examples = [
+                {a.name: a.values[v] for a, v in zip(domain.attributes, values[row], strict=True)} for row in first
+            ]
+            tallier.note_origins("household_zero", "", len(rows), origins[first].tolist(), examples, setting)

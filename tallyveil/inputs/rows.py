@@ -216,11 +216,12 @@ class RowReader:
             self.faults.add(rule, batch.file, column, len(rows), zip(batch.lines[rows], values, strict=False))
 
     def note_origins(
-        self, rule: str, column: str, count: int, origins: Sequence[int], values: Iterable[object]
+        self, rule: str, column: str, count: int, origins: Sequence[int], values: Iterable[object], setting: str = ""
     ) -> None:
         """A fault that was found among the pieces. Its first few `origins` lie in one file."""
         lines = [origin % LINES_PER_FILE for origin in origins]
-        self.faults.add(rule, self.files[origins[0] // LINES_PER_FILE], column, count, zip(lines, values, strict=True))
+        file = self.files[origins[0] // LINES_PER_FILE]
+        self.faults.add(rule, file, column, count, zip(lines, values, strict=True), setting)
 
     def write(self, name: str, number: int, columns: dict[str, Any]) -> Path:
         path = self.scratch / f"{name}-{number:05}.parquet"

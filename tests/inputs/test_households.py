@@ -3,7 +3,7 @@
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from households import CENSUS, WITH_UNITS, census, invent, units_of
+from households import CENSUS, WITH_UNITS, census, group, invent, units_of
 
 from tallyveil.errors import InputRefused
 from tallyveil.inputs.cautions import of_records
@@ -105,6 +105,20 @@ def test_a_contradiction_is_refused_with_its_lines(rule, tmp_path):
     with pytest.raises(InputRefused) as refusal:
         read(tmp_path, **given)
     assert rule in refusal.value.reasons() and place in refusal.value.reasons()
+
+
+def test_a_refusal_names_each_broken_rule_and_counts_its_households_for_the_terminal_alone(tmp_path):
+    zeros = [{"adults": "0"}, {"size": ["2", "3"], "tenure": "tenant"}, {"elderly": "1+"}]
+    with pytest.raises(InputRefused) as refusal:
+        read(tmp_path, census(households__structural_zeros=zeros))
+    homes, reasons = group(PERSONS), refusal.value.reasons()
+    tenants = len(homes.query("size in ['2', '3'] and tenure == 'tenant'"))
+    assert f'{tenants} households break the zero {{ size = ["2", "3"], tenure = "tenant" }}.' in reasons
+    assert f'{(homes.elderly == "1+").sum()} households break the zero {{ elderly = "1+" }}.' in reasons
+    assert "adults" not in reasons and "break" not in str(refusal.value).partition(str(tmp_path))[0]
+    with pytest.raises(InputRefused) as refusal:
+        read(tmp_path, census(households__max_size=3))
+    assert f"{(homes['size'] == '4+').sum()} households break the largest size of 3." in refusal.value.reasons()
 
 
 CAUTIONS = {
