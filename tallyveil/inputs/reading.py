@@ -26,7 +26,7 @@ from tallyveil.inputs.totals import Total, find_totals
 from tallyveil.inputs.vintages import read_header
 from tallyveil.privacy.ledger import Fingerprints, Headcounts
 from tallyveil.readers import exists, fold
-from tallyveil.runtime.parquet import read_file
+from tallyveil.runtime.parquet import read_file, write_file
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import Config
 from tallyveil.spec.domain import unknown_name
@@ -64,30 +64,37 @@ class CheckedInput:
         return build_tree(self.database, specification, folder, folder / "tree", cuts)
 
     def fingerprints(self, public: Path, earlier: Specification | None = None) -> Fingerprints:
-        """Given an `earlier` release, those of the records with only the attributes that it had."""
-        specification = earlier or self.config.specification
-        relations = RELATIONS | ({"persons": self._projected(earlier.persons)} if earlier else {})
+        """Given an `earlier` release, those of the records with only the attributes that it had.
+
+        Households of an edition are known by who their members are too. Those of none have only their attributes.
+        """
+        specification, pieces, relations = earlier or self.config.specification, dict(self.pieces), dict(RELATIONS)
+        for universe in filter(None, (earlier.persons, earlier.households)) if earlier else ():
+            rows = pieces[universe.name] = self._projected(universe)
+            relations[universe.name] = f"(SELECT leaf, n::HUGEINT * digest AS digest FROM {sql.parquet(rows)})"
         records = {
             universe: self._digest(f"SELECT leaf || ':' || sum(digest) FROM {relations[universe.name]} GROUP BY leaf")
             for universe in specification.universes
         }
         levels = ", ".join(map(sql.identifier, specification.hierarchy.names))
-        spine = self._digest(
-            f"SELECT to_json([{levels}]) FROM {sql.parquet(sorted(PublicFolder(public).spine.iterdir()))}"
-        )
+        spine = sql.parquet(sorted(PublicFolder(public).spine.iterdir()))
+        digests = [*records.values(), self._digest(f"SELECT to_json([{levels}]) FROM {spine}")]
+        if specification.linkage and specification.linkage.edition:
+            grouping = sql.query("input_grouping", persons=pieces["persons"], households=pieces["households"])
+            digests.append(self._digest(grouping))
         measured = tuple(digest for universe, digest in records.items() if universe.budget)
-        return Fingerprints(measured, hashlib.sha256(" ".join([*records.values(), spine]).encode()).hexdigest())
+        return Fingerprints(measured, hashlib.sha256(" ".join(digests).encode()).hexdigest())
 
-    def _projected(self, persons: Universe) -> str:
-        """The name of a new relation with each leaf's digest over the attributes of `persons`, which come first."""
-        self.database.execute("CREATE TABLE projected (leaf VARCHAR, digest HUGEINT)")
-        for piece in map(read_file, self.pieces["persons"]):
-            values = np.empty((len(piece), len(persons.domain.attributes)), np.int32)
+    def _projected(self, earlier: Universe) -> list[Path]:
+        """A universe's pieces again, with each row's digest over only the earlier attributes, which come first."""
+        paths = [path.with_name(f"projected-{path.name}") for path in self.pieces[earlier.name]]
+        for piece, path in zip(map(read_file, self.pieces[earlier.name]), paths, strict=True):
+            values = np.empty((len(piece), len(earlier.domain.attributes)), np.int32)
             for at in range(values.shape[1]):
                 values[:, at] = piece[f"value{at}"]
-            rows = piece.select(["leaf", "n"]).append_column("digest", [record_digests(persons.domain, values)])
-            self.database.from_arrow(rows).aggregate("leaf, sum(n::HUGEINT * digest)").insert_into("projected")
-        return "projected"
+            kept = piece.select([name for name in piece.column_names if name in ("leaf", "n", "origin", "household")])
+            write_file(kept.append_column("digest", [record_digests(earlier.domain, values)]), path)
+        return paths
 
     def headcounts(self, public: Path) -> Headcounts:
         measured = (universe.name for universe in self.config.specification.universes if universe.budget)

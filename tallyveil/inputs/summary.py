@@ -61,7 +61,7 @@ def _described(axis: Axis, linkage: Linkage | None) -> str:
 def _specification(specification: Specification) -> Iterator[str]:
     for universe in specification.universes:
         yield f"Cells of {universe.name}: {universe.domain.size:,}"
-        if programme := universe.programme:
+        if (programme := universe.programme) and universe.budget:
             measured = programme.measured(0)
             yield f"  measured by tables: {len(measured)} marginals with {programme.width_at(0):,} cells"
         for axis in universe.domain.attributes:

@@ -67,5 +67,6 @@ def _values(specification: Specification) -> int:
 def _values_of(universe: Universe) -> int:
     """How many numbers one area's covariances hold."""
     if universe.programme:
-        return sum(component.ranks[0] ** 2 for component in decomposition_of(universe.programme).components)
+        components = decomposition_of(universe.programme).components if universe.budget else ()
+        return sum(component.ranks[0] ** 2 for component in components)
     return math.prod(basis_of(universe).shape)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tallyveil.findings import Finding, Note, Stop, some
+from tallyveil.spec.households import Chosen
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
@@ -37,21 +38,22 @@ def tables_left_out(specification: Specification) -> Iterator[Finding]:
 
 def _unmeasured(specification: Specification, universe: Universe) -> list[str]:
     """The attributes that no query tells apart, here or in an earlier release, and that nothing else settles."""
-    if not universe.budget:
+    if not (universe.budget or universe.programme):
         return []
-    known = {name for release in specification.chain for name in _asked(release.universe(universe.name))}
+    known = _asked(specification, universe)
     if universe.kind.counts_by_type_are_invariant and universe.types > 1:
         known.add(universe.domain.attributes[0].name)
     if (linkage := specification.linkage) and (households := specification.households):
         if universe is households:
             known |= {*linkage.counted, *linkage.chosen}
         elif universe is specification.persons:
-            known |= {name for asked in _asked(households) for name in linkage.counted.get(asked, ())}
-            for chosen in (linkage.chosen[asked] for asked in _asked(households) if asked in linkage.chosen):
-                known |= {*chosen.box, chosen.axis.attribute}
+            for source in filter(None, map(linkage.source, _asked(specification, households))):
+                known |= {*source.box, source.axis.attribute} if isinstance(source, Chosen) else {*source}
     return [axis.name for axis in universe.domain.attributes if axis.name not in known and len(axis.values) > 1]
 
 
-def _asked(universe: Universe) -> set[str]:
-    levels = universe.budget.query_shares if universe.budget else ()
-    return {universe.domain.axes[name].attribute for shares in levels for query, _ in shares for name in query.axes}
+def _asked(specification: Specification, universe: Universe) -> set[str]:
+    """The universe's attributes that some query has, here or in a release that this one extends."""
+    budgets = [u.budget for each in specification.chain for u in each.universes if u.name == universe.name and u.budget]
+    queries = (query for budget in budgets for shares in budget.query_shares for query, _ in shares)
+    return {universe.domain.axes[name].attribute for query in queries for name in query.axes}

@@ -207,7 +207,7 @@ class Programme(Cells):
 
     @property
     def depth(self) -> int:
-        """The lowest level at which anything is measured."""
+        """The lowest level at which anything is measured. It is -1 where an extension measures nothing of these."""
         return self.marginals[0].depth
 
     def measured(self, depth: int) -> list[Marginal]:

@@ -103,6 +103,8 @@ def config_from(
         for name in KINDS:
             if isinstance(section := document.get(name), dict) and _sets_amount(section.get("budget")):
                 raise ConfigError(f"Set the budget under [budget] or under [{name}.budget], not both.")
+    if "extends" in document:
+        document = {"persons": {}} | document
     if "preset" in document:
         document = _merge(_preset(str(document["preset"])), document)
     parsed = with_period(validated(ConfigDocument, document))

@@ -11,6 +11,7 @@ from tallyveil.spec.hierarchy import Hierarchy
 from tallyveil.spec.households import Linkage, households_domain
 from tallyveil.spec.implied import Implying
 from tallyveil.spec.members import members_domain
+from tallyveil.spec.programme import nothing_to_measure
 from tallyveil.spec.schema import (
     HouseholdAttributeSection,
     HouseholdsSection,
@@ -77,6 +78,8 @@ def finished(
 ) -> tuple[dict[str, Universe], dict[str, Table]]:
     """The universes with their budgets, and their tables."""
     measured = {name: draft for name, draft in drafts.items() if draft.is_measured}
+    if not measured:
+        raise nothing_to_measure("extends")
     amounts = resolve_amounts(
         document.budget,
         {name: draft.section.budget for name, draft in measured.items()},

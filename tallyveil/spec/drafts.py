@@ -133,16 +133,18 @@ class ProgrammeDraft(Draft):
 
     @property
     def is_measured(self) -> bool:
-        return True
+        """An extension may hold all that one of its universes needs."""
+        asked = self.section.budget.queries or any(self.section.budget.queries_at.values())
+        return bool(not self.earlier or asked or any(need.is_open for need in self.needs[1]))
 
     def finish(self, amount: Fraction | None) -> tuple[Universe, list[Table]]:
-        assert amount
         name, hierarchy, (domain, needs) = self.kind.name, self.hierarchy, self.needs
         # An implied table that is held needs no cells, so the cells do not depend on which of several gave it.
         own = needs[: len(self.tables)]
         needs = [*own, *(need for need in needs[len(own) :] if need.is_open)]
         public = hierarchy.leaf_depth if self.earlier else -1 if self.invariant_depth is None else self.invariant_depth
-        budget = programme_budget(f"{name}.budget", self.section.budget, amount, hierarchy.names, domain, needs, public)
+        key, section = f"{name}.budget", self.section.budget
+        budget = programme_budget(key, section, amount, hierarchy.names, domain, needs, public) if amount else None
         cells = programme_of(name, domain, self.types, self.zeros, needs, budget)
         homes = [cells.home(need.axes, need.last) or cells.named[need.query.axes] for need in own]
         tables = [table.placed(cells, home) for table, home in zip(self.tables, homes, strict=True)]

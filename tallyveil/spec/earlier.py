@@ -8,7 +8,8 @@ from pathlib import Path
 from tallyveil.errors import ConfigError
 from tallyveil.spec.cells import Marginal
 from tallyveil.spec.domain import Domain
-from tallyveil.spec.schema import ConfigDocument, EarlierSection, UniverseSection
+from tallyveil.spec.households import Linkage
+from tallyveil.spec.schema import ConfigDocument, EarlierSection, HouseholdsSection, UniverseSection
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
 
@@ -35,10 +36,11 @@ def extending(document: ConfigDocument, release: Path) -> ConfigDocument:
             "the same people, so give it the same `dataset` and `period`."
         )
     before, persons = earlier.specification, document.persons
-    if document.households or before.households:
+    if document.households and before.units and not before.households:
         raise ConfigError(
-            "extends: a release with households can neither extend another nor be extended, as grouping persons may "
-            "change them. Release the persons and their households together."
+            f"extends: {release} has units and no households. Households would have to fill its occupied units, which "
+            "were neither fitted to them nor given the noise for a person who moves between two. Release persons, "
+            "households and units together, as a new revision."
         )
     if persons.measure == "cells":
         raise ConfigError('extends: an extension measures its new tables. Remove `measure = "cells"`.')
@@ -48,22 +50,35 @@ def extending(document: ConfigDocument, release: Path) -> ConfigDocument:
         raise changed("[residence]")
     if persons.invariant_total not in (None, before.persons.invariant_total):
         raise changed("persons.invariant_total")
-    zeros = before.persons.structural_zeros
-    taken_over = {
-        "attributes": before.persons.attributes | persons.attributes,
-        "recodes": before.persons.recodes | persons.recodes,
-        "structural_zeros": [*zeros, *(zero for zero in persons.structural_zeros if zero not in zeros)],
-        "invariant_total": before.persons.invariant_total,
-    }
+    taken_over = _taken_over(persons, before.persons) | {"invariant_total": before.persons.invariant_total}
     return document.model_copy(
         update={
             "earlier": earlier,
             "persons": persons.model_copy(update=taken_over),
+            "households": _households(document.households, before.households),
             "units": before.units,
             "residence": before.residence,
             "tables": before.tables | document.tables,
         }
     )
+
+
+def _taken_over(section: UniverseSection, before: UniverseSection) -> dict[str, object]:
+    """The earlier attributes, recodes and zeros, in their order, and then the new ones."""
+    zeros = before.structural_zeros
+    return {
+        "attributes": before.attributes | section.attributes,
+        "recodes": before.recodes | section.recodes,
+        "structural_zeros": [*zeros, *(zero for zero in section.structural_zeros if zero not in zeros)],
+    }
+
+
+def _households(section: HouseholdsSection | None, before: HouseholdsSection | None) -> HouseholdsSection | None:
+    if not before:
+        return section
+    section = section or HouseholdsSection()
+    kept = {key: getattr(before, key) for key in {"id", "id_repeats", "outside", "max_size"} - section.model_fields_set}
+    return section.model_copy(update=_taken_over(section, before) | kept)
 
 
 def _meaning(section: UniverseSection | None) -> object:
@@ -84,6 +99,20 @@ def held_marginals(earlier: Universe, domain: Domain, leaf_depth: int) -> tuple[
             raise changed(f"{earlier.name}: {name}")
     by_type = Marginal(domain.attributes[: earlier.types > 1], depth=leaf_depth)
     return (*earlier.held, *(marginal for marginal in earlier.cells.marginals if marginal.depth >= 0), by_type)
+
+
+def require_same_households(earlier: Linkage, linkage: Linkage) -> None:
+    """A largest size may be set where there was none. With a unit file there always was one."""
+    same = {
+        "id": earlier.id.casefold() == linkage.id.casefold(),
+        "id_repeats": earlier.id_repeats == linkage.id_repeats,
+        "outside": earlier.outside == linkage.outside,
+        "max_size": earlier.largest in (None, linkage.largest),
+    }
+    for name in (axis.name for axis in earlier.households.attributes):
+        same[f"attributes.{name}"] = earlier.source(name) == linkage.source(name)
+    for key in (key for key in same if not same[key]):
+        raise changed(f"households.{key}")
 
 
 def require_same_tables(earlier: Iterable[Table], tables: Mapping[str, Table]) -> None:

@@ -129,6 +129,8 @@ def _of_one_member(name: str, section: HouseholdAttributeSection, of_persons: Pe
 
 
 def resolve_linkage(section: HouseholdsSection, persons: Domain, households: Domain, hierarchy: Hierarchy) -> Linkage:
+    if not section.id:
+        raise ConfigError("households.id is missing. Name the column of the person file that has the household's id.")
     counted, chosen = {}, {}
     for name, attribute in section.attributes.items():
         key = f"households.attributes.{name}"

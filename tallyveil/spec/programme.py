@@ -115,7 +115,7 @@ def programme_budget(
             by_level[depth] = _queries(f"{key}.queries_at.{level}", given, domain) if given else {}
             natural[depth] = sum((weights.get(query, max(weights.values())) for query in by_level[depth]), Fraction(0))
     if not any(natural):
-        raise _nothing_to_measure(key)
+        raise nothing_to_measure(key)
     shares = [weight / sum(natural) for weight in natural]
     if section.levels is not None:
         check_shares(f"{key}.levels", section.levels)
@@ -130,7 +130,7 @@ def programme_budget(
     return ProgrammeBudget(amount, tuple(shares), query_shares, public_depth)
 
 
-def _nothing_to_measure(key: str) -> ConfigError:
+def nothing_to_measure(key: str) -> ConfigError:
     return ConfigError(f"{key}: every count is exact or published already, so nothing is left to measure. Add a table.")
 
 
@@ -160,16 +160,10 @@ def _queries(key: str, given: Mapping[str, Fraction], domain: Domain) -> dict[Qu
 
 
 def programme_of(
-    key: str, domain: Domain, types: int, zeros: tuple[Box, ...], needs: Sequence[Need], budget: ProgrammeBudget
+    key: str, domain: Domain, types: int, zeros: tuple[Box, ...], needs: Sequence[Need], budget: ProgrammeBudget | None
 ) -> Programme:
     """A marginal for each query, and one that is only counted for the residence types and for each held table."""
-    leaf = len(budget.level_shares) - 1
-    depths = {query.axes: depth for depth in range(leaf + 1) for query, _ in budget.spending(depth, 1)}
-    if not depths:
-        raise _nothing_to_measure(key)
-    if leaf > budget.public_depth and not budget.query_shares[leaf]:
-        raise ConfigError(f"{key}.budget measures nothing in the smallest areas. Give `total` a share there.")
-    depths[()] = max(depths.values())
+    depths = _depths(key, budget) if budget else {(): -1}
     measured = [Marginal(tuple(domain.axes[name] for name in names), depth=depth) for names, depth in depths.items()]
     by_type = Marginal(domain.attributes[: types > 1])
     counted = {by_type.names: by_type}
@@ -183,6 +177,17 @@ def programme_of(
             )
     chosen = [*measured, *(marginal for names, marginal in counted.items() if names not in depths)]
     return Programme(domain, types, zeros, laid_out(key, chosen))
+
+
+def _depths(key: str, budget: ProgrammeBudget) -> dict[tuple[str, ...], int]:
+    """The lowest depth at which each query is measured, by its axes. Any query gives the total."""
+    leaf = len(budget.level_shares) - 1
+    depths = {query.axes: depth for depth in range(leaf + 1) for query, _ in budget.spending(depth, 1)}
+    if not depths:
+        raise nothing_to_measure(key)
+    if leaf > budget.public_depth and not budget.query_shares[leaf]:
+        raise ConfigError(f"{key}.budget measures nothing in the smallest areas. Give `total` a share there.")
+    return depths | {(): max(depths.values())}
 
 
 def laid_out(key: str, chosen: Iterable[Marginal]) -> tuple[Marginal, ...]:

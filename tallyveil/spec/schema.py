@@ -116,10 +116,10 @@ EDITION = 2
 
 
 class HouseholdsSection(UniverseSection):
-    """Tallyveil sets `edition`, and never a user."""
+    """Tallyveil sets `edition`, and never a user. Only an extension may leave out the `id`."""
 
     attributes: dict[Name, HouseholdAttributeSection] = {}  # type: ignore[assignment]
-    id: Annotated[str, Field(min_length=1)]
+    id: str = ""
     id_repeats: Flag = False
     outside: Annotated[Where, Field(min_length=1)] | None = None
     max_size: Annotated[int, Field(ge=1, le=10**9, strict=True)] | None = None

@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from tallyveil.errors import ConfigError
+from tallyveil.findings import some
 from tallyveil.privacy.accounting import (
     ONE_RECORD,
     TWO_OPPOSED,
@@ -24,7 +25,7 @@ from tallyveil.spec.composition import Composition
 from tallyveil.spec.derived import Derived, derive_tables
 from tallyveil.spec.drafting import as_resolved, domains_of, drafts_of, finished, implying_of, with_members
 from tallyveil.spec.drafts import CubeDraft
-from tallyveil.spec.earlier import changed, require_same_tables
+from tallyveil.spec.earlier import changed, require_same_households, require_same_tables
 from tallyveil.spec.hierarchy import Hierarchy, resolve_hierarchy
 from tallyveil.spec.households import Linkage, resolve_linkage
 from tallyveil.spec.members import Known, Source, counts_of, members_universe
@@ -227,6 +228,12 @@ def resolve(document: SpecificationDocument) -> Specification:
     for name in (name for name, section in counts.items() if section.min_base):
         raise ConfigError(f"tables.{name}: `min_base` is for a `share`, `mean` or `median`. Remove it.")
     earlier = resolve(document.earlier.specification) if document.earlier else None
+    if earlier and (unmeasured := earlier.unmeasured):
+        raise ConfigError(
+            f"extends: no measurements of the earlier release determine {some(unmeasured)}, and an extension would "
+            "have to repeat those made-up counts. Run `tallyveil reconcile` on it, which leaves them out, and extend "
+            "the result."
+        )
     specification = _resolve_counts(document.model_copy(update={"tables": counts}), earlier)
     return _with_derived(specification, derived) if derived else specification
 
@@ -263,6 +270,8 @@ def _resolve_counts(document: SpecificationDocument, earlier: Specification | No
         linkage = resolve_linkage(document.households, domains["persons"], domains["households"], hierarchy)
         if residence and units:
             linkage, residence = housed(linkage, residence, units)
+        if earlier and earlier.linkage:
+            require_same_households(earlier.linkage, linkage)
         implying = implying_of(document.households, linkage, drafts)
         implying.determine(of_members if linkage.edition else ())
         drafts |= implying.drafts

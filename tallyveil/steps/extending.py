@@ -1,6 +1,7 @@
 """`extends`: check the earlier release before the charge, and hand its records to the search after it."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from tallyveil.gate.counts import positions
 from tallyveil.gate.earlier import carried_files
 from tallyveil.geography.public import FOLDERS, PublicFolder
 from tallyveil.outputs.layout import MANIFEST
+from tallyveil.outputs.microdata import id_columns
 from tallyveil.outputs.seeded import NOT_PRIVATE
 from tallyveil.published.opening import Published
 from tallyveil.published.records import read_records
@@ -47,6 +49,22 @@ def require_extensible(specification: Specification, earlier: Published, private
     if len(persons.cells.zeros) > len(before.cells.zeros):
         for part in earlier.paths:
             completions(persons.programme, _part(earlier, before, part, scratch).values, free_attributes(persons))
+    _require_within_largest(specification, earlier, scratch)
+
+
+def _require_within_largest(specification: Specification, earlier: Published, scratch: Path) -> None:
+    """A largest size that the earlier release lacked must hold for the households that it published."""
+    linkage, before = specification.linkage, earlier.manifest.specification
+    if not (linkage and linkage.largest and before.linkage and not before.linkage.largest):
+        return
+    for part in earlier.paths:
+        persons = _part(earlier, before.persons, part, scratch)
+        assert persons.home is not None
+        if (size := np.bincount(persons.home[persons.home >= 0]).max(initial=0)) > linkage.largest:
+            raise ConfigError(
+                f"extends: the microdata of {earlier.path} have a household of {size}, and `households.max_size` is "
+                f"{linkage.largest}. Raise it."
+            )
 
 
 def require_same_geography(earlier: Published, geography: PublicFolder, scratch: Path) -> None:
@@ -87,10 +105,14 @@ def store_records(earlier: Published, estimation: Estimation) -> None:
 
 
 def _part(earlier: Published, universe: Universe, part: Path, scratch: Path) -> Records:
-    hierarchy = earlier.manifest.specification.hierarchy
-    return read_records(hierarchy, universe, earlier.microdata(universe.name) / part.name, read_file(part), scratch)[0]
+    """One part of the microdata. With households, each row is one record and has its `home`."""
+    specification, path = earlier.manifest.specification, earlier.microdata(universe.name) / part.name
+    ids = id_columns(specification, specification.universe(universe.name))
+    records = read_records(specification.hierarchy, universe, path, read_file(part), scratch, ids)[0]
+    return replace(records[np.repeat(np.arange(len(records.area)), records.counts)], count=None) if ids else records
 
 
 def _sorted(records: Records, leaves: Ints) -> Records:
-    """DuckDB gives them in no set order, and the search must repeat itself."""
-    return records[np.lexsort([*records.values.T, records.area])].renumbered(leaves)
+    """DuckDB gives them in no set order, and the search must repeat itself. A household's members come together."""
+    homes = [] if records.home is None else [records.home]
+    return records[np.lexsort([*records.values.T, *homes, records.area])].renumbered(leaves)

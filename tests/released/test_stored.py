@@ -17,6 +17,7 @@ from tallyveil.privacy.ledger import Ledger
 from tallyveil.published.opening import Published
 from tallyveil.service.series import Series
 from tallyveil.service.settings import Service
+from tallyveil.spec.specification import Specification
 from tallyveil.survey.spec import load_survey
 from tallyveil.survey.store import CheckedReport, open_store
 
@@ -140,6 +141,44 @@ def test_what_was_charged_finishes_with_no_new_charge(office, name, input_kept):
     ages = tallyveil.read_tables(name, "ages", level="region", labels=True)["ages"].set_index("geoid")
     children = people.query("age < 18").street.str.split("-").str[0].value_counts()
     assert (ages["0-17"] - children).abs().max() < 30
+
+
+def by_tenure(name):
+    """A stored configuration with tables that its measurements do not determine, and that it cannot measure anew."""
+    config = tomllib.loads(Path(f"{name}.toml").read_text())
+    config["tables"] |= {"housed": {"by": ["tenure"]}, "owning": {"share": "tenure"}}
+    config["tables"]["alone"] = {"by": [], "where": {"size": "1"}}
+    return config
+
+
+@SECOND
+def test_an_old_charge_finishes_without_the_tables_that_it_does_not_determine(office):
+    ledger, said = Ledger(Path("workspace/ledger.sqlite")), []
+    before = ledger.accounts()
+    with pytest.raises(tallyveil.ConfigError, match="max_size"):
+        tallyveil.release(by_tenure("halted") | {"revision": 2}, "revised")
+    tables = tallyveil.read_tables(tallyveil.release(by_tenure("halted"), "out", say=said.append))
+    assert {"housed", "owning", "alone"} & tables.keys() == {"alone"} and ledger.accounts() == before
+    assert any("Left out: housed, owning." in line for line in said)
+
+
+@SECOND
+def test_a_release_with_a_made_up_table_opens_fails_verification_and_is_mended(office, command, monkeypatch):
+    with monkeypatch.context() as patch:  # as version 0.2 published it
+        patch.setattr(Specification, "unmeasured", [])
+        tallyveil.release(by_tenure("census"), "old")
+    assert command("export", "old", "--format", "csv", "--table", "housed")[0] == 0
+    status, said = command("verify", "old", "--workers", 1)
+    assert status == 4 and "(tables_measured: housed is made up" in " ".join(said.split())
+    extension = by_tenure("census") | {"extends": "old"}
+    with pytest.raises(tallyveil.ConfigError, match="Run `tallyveil reconcile`"):
+        tallyveil.release(extension, "extended")
+    status, said = command("reconcile", "old", "--out", "mended", "--workers", 1)
+    assert status == 0 and "Left out: housed, owning." in said and "housed" not in tallyveil.read_tables("mended")
+    Ledger(Path("workspace/ledger.sqlite")).set_limit("census", Fraction(2), "the table that was left out")
+    extension["households"]["max_size"] = 30
+    with tallyveil.open_release(extension | {"extends": "mended"}, "extended") as steps:
+        steps.prepare()  # which knows the records again
 
 
 @SECOND
