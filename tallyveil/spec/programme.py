@@ -1,6 +1,7 @@
 """From a universe's tables to the queries that measure them, their shares, and the cells that hold their answers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import count
@@ -26,6 +27,11 @@ class Need:
     last: int
 
     @property
+    def is_open(self) -> bool:
+        """Whether it calls for a query other than the total."""
+        return bool(self.axes) and self.first <= self.last
+
+    @property
     def query(self) -> Query:
         names = tuple(axis.name for axis in self.axes)
         return Query("*".join(names) or "total", names)
@@ -41,7 +47,7 @@ def needs_of(
     largest = max(domain.shape, default=0)
     for amount, limit, what in (
         (len(domain.attributes), MAX_ATTRIBUTES, "attributes"),
-        (len(tables), MAX_TABLES, "tables"),
+        (len({table.name for table in tables}), MAX_TABLES, "tables"),
         (largest, MAX_VALUES, "values of one attribute"),
     ):
         if amount > limit:
@@ -109,7 +115,7 @@ def programme_budget(
             by_level[depth] = _queries(f"{key}.queries_at.{level}", given, domain) if given else {}
             natural[depth] = sum((weights.get(query, max(weights.values())) for query in by_level[depth]), Fraction(0))
     if not any(natural):
-        raise _nothing_to_measure(key)
+        raise nothing_to_measure(key)
     shares = [weight / sum(natural) for weight in natural]
     if section.levels is not None:
         check_shares(f"{key}.levels", section.levels)
@@ -124,8 +130,17 @@ def programme_budget(
     return ProgrammeBudget(amount, tuple(shares), query_shares, public_depth)
 
 
-def _nothing_to_measure(key: str) -> ConfigError:
+def nothing_to_measure(key: str) -> ConfigError:
     return ConfigError(f"{key}: every count is exact or published already, so nothing is left to measure. Add a table.")
+
+
+def explicit_queries(section: UniverseBudgetSection, levels: Sequence[str], domain: Domain) -> Iterator[Marginal]:
+    """The marginals that a budget asks for at these levels. A wrong query is left for `programme_budget` to refuse."""
+    for shares in (section.queries or {}, *(section.queries_at.get(level, {}) for level in levels)):
+        for text in (text for text, share in shares.items() if share):
+            with suppress(ConfigError):
+                (query,) = _queries("", {text: Fraction(1)}, domain)
+                yield Marginal(tuple(domain.axes[name] for name in query.axes))
 
 
 def _queries(key: str, given: Mapping[str, Fraction], domain: Domain) -> dict[Query, Fraction]:
@@ -145,21 +160,15 @@ def _queries(key: str, given: Mapping[str, Fraction], domain: Domain) -> dict[Qu
 
 
 def programme_of(
-    key: str, domain: Domain, types: int, zeros: tuple[Box, ...], needs: Sequence[Need], budget: ProgrammeBudget
+    key: str, domain: Domain, types: int, zeros: tuple[Box, ...], needs: Sequence[Need], budget: ProgrammeBudget | None
 ) -> Programme:
     """A marginal for each query, and one that is only counted for the residence types and for each held table."""
-    leaf = len(budget.level_shares) - 1
-    depths = {query.axes: depth for depth in range(leaf + 1) for query, _ in budget.spending(depth, 1)}
-    if not depths:
-        raise _nothing_to_measure(key)
-    if leaf > budget.public_depth and not budget.query_shares[leaf]:
-        raise ConfigError(f"{key}.budget measures nothing in the smallest areas. Give `total` a share there.")
-    depths[()] = max(depths.values())
+    depths = _depths(key, budget) if budget else {(): -1}
     measured = [Marginal(tuple(domain.axes[name] for name in names), depth=depth) for names, depth in depths.items()]
     by_type = Marginal(domain.attributes[: types > 1])
     counted = {by_type.names: by_type}
     for need in needs:
-        if need.first > need.last or not need.axes:
+        if not need.is_open:
             counted[need.query.axes] = Marginal(need.axes)
         elif not any(marginal.depth >= need.last and marginal.settles(need.axes) for marginal in measured):
             raise ConfigError(
@@ -168,6 +177,17 @@ def programme_of(
             )
     chosen = [*measured, *(marginal for names, marginal in counted.items() if names not in depths)]
     return Programme(domain, types, zeros, laid_out(key, chosen))
+
+
+def _depths(key: str, budget: ProgrammeBudget) -> dict[tuple[str, ...], int]:
+    """The lowest depth at which each query is measured, by its axes. Any query gives the total."""
+    leaf = len(budget.level_shares) - 1
+    depths = {query.axes: depth for depth in range(leaf + 1) for query, _ in budget.spending(depth, 1)}
+    if not depths:
+        raise nothing_to_measure(key)
+    if leaf > budget.public_depth and not budget.query_shares[leaf]:
+        raise ConfigError(f"{key}.budget measures nothing in the smallest areas. Give `total` a share there.")
+    return depths | {(): max(depths.values())}
 
 
 def laid_out(key: str, chosen: Iterable[Marginal]) -> tuple[Marginal, ...]:

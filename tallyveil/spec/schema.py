@@ -102,21 +102,24 @@ class PersonsSection(UniverseSection):
 
 
 class HouseholdAttributeSection(AttributeSection):
+    """One that is `implied` was added for a table of persons by their household, and not by a user."""
+
     members: Where | None = None
     member: Where | None = None
     of: str | None = None
+    implied: Flag | None = None
 
 
-# Households' second edition gives each query the noise of its own sensitivity, and adds the queries that determine the
-# tables of persons by their household. What was charged before it has no `edition`, and keeps its noise and its queries.
+# The second edition gives each query of households the noise of its own sensitivity, and adds the queries that
+# determine the tables of persons by their household. A charge from before it has none, and keeps its noise and queries.
 EDITION = 2
 
 
 class HouseholdsSection(UniverseSection):
-    """Tallyveil sets `edition`, and never a user."""
+    """Tallyveil sets `edition`, and never a user. Only an extension may leave out the `id`."""
 
     attributes: dict[Name, HouseholdAttributeSection] = {}  # type: ignore[assignment]
-    id: Annotated[str, Field(min_length=1)]
+    id: str = ""
     id_repeats: Flag = False
     outside: Annotated[Where, Field(min_length=1)] | None = None
     max_size: Annotated[int, Field(ge=1, le=10**9, strict=True)] | None = None
