@@ -1,75 +1,113 @@
-"""Release many generated configurations, each under a cap on time and memory, and judge them against the truth.
+"""Release many generated cases, each under a cap on time and memory, and judge them against their records.
 
-python benchmarks/configurations.py [--first 0] [--count 1000] [--processes 2] [--seconds 900] [--gib 4] [--tables]
+python benchmarks/configurations.py [SEEDS ...] [--processes 2] [--keep DIR] [--people N] [--seconds 300] [--gib 4]
 
-`tests/generated.py` makes them and is the judge, or with `--tables` `tests/generated_programmes.py`.
-Each one's line goes to standard error, and a summary to the output.
+SEEDS are numbers or ranges with both ends included, such as `7 12 100-199`. The default is 0-499.
+`tests/generated.py` makes the cases, and `tests/judge.py` is the judge. Each case that is not right gets a line, and
+counts by feature and outcome follow. `--keep` leaves such a case's configurations, inputs and releases in DIR/SEED.
 """
 
 import argparse
-import json
 import queue
+import shutil
 import sys
 import tempfile
+import time
+import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-from capped import Capped, Outcome
+import pandas as pd
+from capped import Capped
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+OUTCOMES = ["right", "wrong", "stopped by the gate", "refused", "crashed"]
 
-def release(number: int, tables: bool) -> dict[str, Any]:
-    from generated import errors_over_noise, generate
-    from generated_programmes import generate_programme, release_in_turn, table_errors_over_noise
 
-    cases = generate_programme(number) if tables else [generate(number)]
-    with tempfile.TemporaryDirectory() as folder:
-        releases = release_in_turn(cases, Path(folder)) if tables else [cases[0].release(Path(folder))]
-        case, out = cases[-1], releases[-1]
-        solving = json.loads((out / "solving.json").read_bytes())
-        return {
-            "people": int(case.truth.sum()),
-            "error": round(table_errors_over_noise(case, releases) if tables else errors_over_noise(case, out), 3),
-            "families": solving["families"] | {"refitted": solving["refitted"]},
-            "audits": {"finished": len(solving["audit"]), "unfinished": len(solving["audits_unfinished"])},
-        }
+@dataclass(frozen=True)
+class Result:
+    """`blunt` counts the judged tables whose truth is so near zero, for their noise, that zeros would pass."""
+
+    outcome: str
+    line: str
+    tables: int = 0
+    blunt: int = 0
+
+
+@cache
+def take_shortcuts() -> None:
+    import pytest
+    import shortcuts
+
+    shortcuts.take(pytest.MonkeyPatch())
+
+
+def features_of(seed: int, people: int | None) -> list[str]:
+    from generated import generate
+
+    return sorted(generate(seed, people).features)
+
+
+def trial(seed: int, people: int | None, folder: Path) -> Result:
+    from generated import generate, try_case
+
+    take_shortcuts()
+    try:
+        verdict = try_case(generate(seed, people), folder)
+    except Exception as error:
+        (folder / "traceback.txt").write_text(traceback.format_exc())
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return Result("crashed", f"crashed: {error!r} at {Path(place.filename).name}:{place.lineno}")
+    bites = [bool(j.wrong_cells(name, 0 * truth)) for j in verdict.judges[-1:] for name, truth in j.truth.items()]
+    return Result(verdict.outcome, str(verdict), len(bites), bites.count(False))
+
+
+def seeds_of(text: str) -> range:
+    first, _, last = text.partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("seeds", nargs="*", type=seeds_of, default=[range(500)])
+    for name, default in {"processes": 2, "people": None, "seconds": 300, "gib": 4}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--keep", type=Path)
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"first": 0, "count": 1000, "processes": 2, "seconds": 900, "gib": 4}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--tables", action="store_true")
-    arguments = parser.parse_args()
+    arguments, start = parse(), time.monotonic()
     idle: queue.Queue[Capped] = queue.Queue()
     for _ in range(arguments.processes):
         idle.put(Capped(arguments.seconds, arguments.gib))
 
-    def run(number: int) -> Outcome:
+    def run(seed: int) -> tuple[list[str], Result]:
         process = idle.get()
-        outcome = process.run(release, number, arguments.tables)
-        idle.put(process)
-        print(
-            number, f"{outcome.seconds:.1f} s {outcome.gib:.2f} GiB", outcome.fault or outcome.result, file=sys.stderr
-        )
-        return outcome
+        with tempfile.TemporaryDirectory() as folder:
+            features = process.run(features_of, seed, arguments.people).result or []
+            ran = process.run(trial, seed, arguments.people, Path(folder))
+            idle.put(process)
+            result = ran.result or Result("crashed", f"crashed: {ran.fault}")
+            if result.outcome != "right":
+                print(f"seed {seed} | {result.line} | {'; '.join(features)}\n", end="", flush=True)
+                if arguments.keep:
+                    shutil.rmtree(arguments.keep / str(seed), ignore_errors=True)
+                    shutil.copytree(folder, arguments.keep / str(seed))
+        return features, result
 
-    numbers = range(arguments.first, arguments.first + arguments.count)
     with ThreadPoolExecutor(arguments.processes) as threads:
-        outcomes = dict(zip(numbers, threads.map(run, numbers), strict=True))
-    results = [outcome.result for outcome in outcomes.values() if outcome.result]
-    failed = [number for number, outcome in outcomes.items() if outcome.fault or outcome.result["error"] > 1]
-    print(f"{len(results)} of {len(numbers)} were released. Failed, or too far from the truth: {failed or 'none'}")
-    print(f"Largest error, as a share of what the noise allows: {max(result['error'] for result in results)}")
-    print(f"People: {min(r['people'] for r in results):,} to {max(r['people'] for r in results):,}")
-    for key in ("families", "audits"):
-        print(f"{key.capitalize()}: {dict(sum((Counter(result[key]) for result in results), Counter()))}")
-    slowest, largest = (max(getattr(outcome, key) for outcome in outcomes.values()) for key in ("seconds", "gib"))
-    print(f"At most {slowest:.0f} s and {largest:.2f} GiB")
-    sys.exit(bool(failed))
+        results = list(threads.map(run, sorted({seed for seeds in arguments.seeds for seed in seeds})))
+    counts = Counter((feature, result.outcome) for features, result in results for feature in ["all", *features])
+    rows = sorted({feature for feature, _ in counts}, key=lambda feature: (feature == "all", feature))
+    print(f"\n{pd.DataFrame([[counts[row, o] for o in OUTCOMES] for row in rows], rows, OUTCOMES).to_string()}\n")
+    blunt, tables = sum(result.blunt for _, result in results), sum(result.tables for _, result in results)
+    print(f"Zeros would pass for {blunt} of {tables} tables. It took {time.monotonic() - start:.0f} s.")
+    sys.exit(counts["all", "right"] < len(results))
 
 
 if __name__ == "__main__":

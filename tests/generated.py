@@ -1,184 +1,129 @@
-"""Valid configurations of every shape, each made from its number, and a judge of their releases against the truth."""
+"""Valid cases of every shape, each made from its seed, and their trial: release each wave, and judge it."""
 
-import itertools
-import math
-from dataclasses import dataclass
-from fractions import Fraction
+import json
+from dataclasses import dataclass, field
+from unittest import mock
 
-import numpy as np
-import pandas as pd
+import generated_households
+import generated_persons
+from drafts import Draft, Wave
+from judge import Judge
 
 import tallyveil
+from tallyveil.errors import GateFailed, InputRefused, TallyveilError
+from tallyveil.steps import validate
 
-# The powers of ten between which a population is drawn, and how often. Microdata make the largest ones slow.
-POPULATIONS = {(1, 3): 0.3, (3, 5): 0.3, (5, 7): 0.34, (7, 8.5): 0.05, (9, math.log10(2e9)): 0.01}
-BUDGETS = {
-    "discrete_gaussian": ("rho", [1e-7, 1e-5, 1e-3, 0.05, 0.25, 1, 4, 100, 1e6, 1e12]),
-    "discrete_laplace": ("epsilon", [0.01, 0.1, 0.5, 1, 4, 10, 100, 1e4, 1e12]),
+# Each kind of case, and how often it is drawn.
+MAKERS = {
+    generated_persons.cube: 0.15,
+    generated_persons.programme: 0.12,
+    generated_persons.chain: 0.2,
+    generated_households.households: 0.33,
+    generated_households.chain: 0.2,
 }
-MOST_LEAVES, MOST_COUNTS = 600, 30_000
 
 
-@dataclass
+@dataclass(frozen=True)
 class Case:
-    """`truth` is leaves by the attributes' values, and `queries` gives each one's share."""
+    """Releases of the same people, each of which extends the one before. `method` holds the releases' settings."""
 
-    config: dict
-    inputs: dict[str, pd.DataFrame]
+    features: frozenset[str]
+    waves: list[Wave]
     method: dict
-    truth: np.ndarray
-
-    def release(self, folder):
-        return tallyveil.release(
-            self.config,
-            folder / "out",
-            **self.inputs,
-            **self.method,
-            home=folder / "workspace",
-            say=lambda message: None,
-        )
 
 
-def generate(number, people=None):
-    random = np.random.default_rng(number)
+@dataclass(frozen=True)
+class Verdict:
+    """`outcome` is `right`, `wrong`, `stopped by the gate` or `refused`, which is before the charge.
 
-    def one(options, p=None):
-        return list(options)[random.choice(len(options), p=p)]
-
-    drawn = round(10 ** random.uniform(*one(POPULATIONS, list(POPULATIONS.values()))))
-    types = one([0, 0, 0, 1, 2, 3, 5, 8, 12])
-    sizes = {"home": types} if types else {}
-    sizes |= {name: one([2, 2, 3, 4, 7]) for name in "abc"[: one([1, 2, 2, 3] if types < 5 else [1, 2])]}
-    areas = _areas(random, one([1, 2, 3, 4, 5]), min(MOST_LEAVES, MOST_COUNTS // math.prod(sizes.values())))
-    persons = {"attributes": {name: {"values": [f"v{v}" for v in range(size)]} for name, size in sizes.items()}}
-    allowed = np.ones(list(sizes.values()), bool)
-    if "b" in sizes and random.random() < 0.3:
-        persons["structural_zeros"] = [{"a": "v1", "b": "v0"}]
-        np.moveaxis(allowed, (list(sizes).index("a"), list(sizes).index("b")), (0, 1))[1, 0] = False
-    truth = _people(random, people or drawn, len(areas), allowed, bool(types))
-    levels = ["nation", *areas.columns]
-    if random.random() < 0.6:
-        persons["invariant_total"] = one(levels)
-    queries = ["total", *(sizes if len(sizes) > 1 else ()), *(["a*b"] if "b" in sizes and len(sizes) > 2 else ())]
-    if sizes["a"] > 2:
-        persons["recodes"] = {"ra": {"of": "a", "groups": {"low": ["v0"], "high": ["v1", "v2"]}}}
-        queries.append("ra")
-    queries = [str(name) for name in random.permutation(queries)[: one([1, 2, 3])]]
-    queries += ["detailed"] * (random.random() < 0.55)
-    persons["budget"] = {"queries": _shares(random, queries), "levels": _shares(random, levels)}
-    mechanism = one(BUDGETS)
-    config = {
-        "dataset": f"case-{number}",
-        "budget": {"mechanism": mechanism, BUDGETS[mechanism][0]: one(BUDGETS[mechanism][1])},
-        "geography": {"levels": [{"name": name} for name in areas.columns]},
-        "accept": {"units_match_persons": "Random bounds can make it so"},
-        "persons": persons,
-        "tables": {"all": {"by": list(sizes)}},
-    }
-    inputs = {"areas": areas, "persons": _rows(areas, truth, persons["attributes"])}
-    if types:
-        config |= _residence(random, truth, areas, persons["attributes"]["home"], inputs)
-    method = {"seed": number, "estimator": one(["bayes", "bureau"]), "solver": one(["auto", "pyomo"], [0.9, 0.1])}
-    return Case(config, inputs, method, truth)
-
-
-def _areas(random, depth, most):
-    """Each level has only children, small families, or one wide family among small ones."""
-    paths = [()]
-    for _ in range(depth):
-        room = max(most // len(paths), 1)
-        children = random.integers(1, min(random.choice([1, 3, 3, 6]), room) + 1, len(paths))
-        if random.random() < 0.25:
-            children[0] += random.integers(0, max(most // 2 - children.sum(), 1))
-        paths = [(*path, child) for path, count in zip(paths, children, strict=True) for child in range(count)]
-    columns = {f"l{d}": ["x" + "-".join(f"{n:03}" for n in path[:d]) for path in paths] for d in range(1, depth + 1)}
-    return pd.DataFrame(columns)
-
-
-def _people(random, people, leaves, allowed, typed):
-    """Leaves differ in size and in make-up, and some values, types and leaves have nobody."""
-    share = allowed * random.lognormal(0, random.choice([0.2, 2]), (leaves, *[1] * allowed.ndim))
-    for axis, size in enumerate(allowed.shape):
-        shape = [leaves, *(size if a == axis else 1 for a in range(allowed.ndim))]
-        share = share * random.gamma(random.choice([0.2, 1, 30]), size=shape)
-        share *= random.random(shape if typed and axis == 0 else shape[1:]) < 0.75
-    share *= random.random((leaves, *[1] * allowed.ndim)) < random.choice([0.6, 1])
-    share.flat[0] += 1e-9 * share.sum() + 1e-300
-    return random.multinomial(people, (share / share.sum()).ravel()).reshape(share.shape)
-
-
-def _shares(random, names):
-    weights = [1] * len(names)
-    if random.random() < 0.5:
-        weights = random.permutation([1000, 3, 1, 1, 3, 1000][: len(names)]).tolist()
-    return {name: str(Fraction(weight, sum(weights))) for name, weight in zip(names, weights, strict=True)}
-
-
-def _rows(areas, counts, attributes):
-    leaf, *places = np.nonzero(counts)
-    values = {
-        name: np.array(section["values"])[at] for (name, section), at in zip(attributes.items(), places, strict=True)
-    }
-    return areas.iloc[leaf].reset_index(drop=True).assign(**values, count=counts[counts > 0])
-
-
-def _residence(random, truth, areas, home, inputs):
-    """Units that are full, nearly empty or in between, so that bounds bind on both sides. Type v0 can be vacant."""
-    residents = truth.reshape(*truth.shape[:2], -1).sum(axis=2)
-    most = random.choice([1, 2, 4, 50, 99_999], residents.shape[1])
-    least = random.integers(0, 2, len(most)) * (np.arange(len(most)) > 0)
-    fewest, fill = -(-residents // most), random.choice([0, 0, 0.3, 1], residents.shape)
-    units = np.zeros((*residents.shape, 2), int)
-    units[:, :, 0] = fewest + (fill * (residents - fewest)).astype(int)
-    units[:, 0, 1] = random.integers(0, 3, len(units))
-    attributes = {"home": home, "status": {"values": ["occupied", "vacant"]}}
-    inputs["units"] = _rows(areas, units, attributes)
-    bounds = {"min_per_unit": least.tolist(), "max_per_unit": most.tolist()}
-    residence = {key: dict(zip(home["values"], by_type, strict=True)) for key, by_type in bounds.items()}
-    zeros = [{"home": home["values"][1:], "status": "vacant"}] if len(most) > 1 else []
-    return {
-        "units": {"attributes": attributes, "structural_zeros": zeros},
-        "residence": {"attribute": "home", "occupied": {"home": "v0", "status": "occupied"}, **residence},
-    }
-
-
-def errors_over_noise(case, release):
-    """The largest error of a measured count against the truth, as a share of what the noise allows. At most 1.
-
-    An area's counts are fitted to its family's measurements and its ancestors' families', so all of that noise can
-    reach one count: the allowance is four times its root sum of squares, plus a person for each rounded cell.
-    The root inherits nothing, so there each query is also held to its own noise.
+    `reasons` are those of the first wave that was not right. `judges` has one for each wave that was published.
     """
-    config, areas, shape = case.config, case.inputs["areas"].assign(nation="all"), case.truth.shape[1:]
-    table, budget = tallyveil.read_tables(release)["all"], config["persons"]["budget"]
-    truth, inherited, worst = pd.DataFrame(case.truth.reshape(len(areas), -1)), 0.0, 0.0
-    for above, level in itertools.pairwise(["nation", *budget["levels"]]):
-        true = truth.groupby(areas[level]).sum()
-        published = table[table.level == level].set_index("geoid").iloc[:, 2:].loc[true.index]
-        error = (published.to_numpy() - true.to_numpy()).reshape(-1, *shape)
-        errors = {query: _answers(config, query, error) for query in budget["queries"]}
-        variances = {q: _variance(config, budget["levels"][level], share) for q, share in budget["queries"].items()}
-        widest = areas.groupby(above)[level].nunique().max()
-        inherited += widest * sum(errors[query].shape[1] * (variance + 1) for query, variance in variances.items())
-        for query, of_query in errors.items():
-            allowed = 4 * math.sqrt(inherited)
-            if level == "nation":
-                count = sum(answers.shape[1] for answers in errors.values())
-                allowed = min(allowed, (2 * math.sqrt(count) + 6) * math.sqrt(variances[query]))
-            worst = max(worst, np.abs(of_query).max() / (allowed + math.prod(shape)))
-    return float(worst)
+
+    outcome: str
+    judges: list[Judge] = field(repr=False)
+    wave: int = 0
+    reasons: list = field(default_factory=list)
+
+    def __str__(self):
+        if not self.reasons:
+            return self.outcome
+        more = f" (and {len(self.reasons) - 1} more)" if len(self.reasons) > 1 else ""
+        return f"{self.outcome} in wave {self.wave}: {' '.join(str(self.reasons[0]).split())}{more}"
 
 
-def _answers(config, query, cells):
-    names = list(config["persons"]["attributes"])
-    if query == "ra":
-        by_a = _answers(config, "a", cells)
-        return np.column_stack([by_a[:, 0], by_a[:, 1] + by_a[:, 2]])
-    kept = names if query == "detailed" else query.split("*")
-    return cells.sum(axis=tuple(a + 1 for a, name in enumerate(names) if name not in kept)).reshape(len(cells), -1)
+def generate(seed, people=None):
+    """The case of this seed. It has from 800 to 3,000 people, unless `people` gives their number."""
+    draft = Draft(seed)
+    make, drawn = draft.one(MAKERS, list(MAKERS.values())), int(draft.random.integers(800, 3_000))
+    method = {"seed": seed, "estimator": draft.feature(draft.one(["bayes", "bureau"], [0.65, 0.35]))}
+    method["solver"] = "pyomo" if make is generated_persons.cube and draft.chance(0.15, "pyomo") else "auto"
+    make(draft, people or drawn)
+    return Case(frozenset(draft.features), draft.waves, method)
 
 
-def _variance(config, *shares):
-    budget = config["budget"]
-    share = float(math.prod(map(Fraction, shares))) * (0.97 if "units" in config else 1)
-    return 1 / (budget["rho"] * share) if "rho" in budget else 8 / (budget["epsilon"] * share) ** 2
+def try_case(case, folder):
+    """Release and judge each wave until one is not right. Any other failure after the charge is raised."""
+    judges = []
+    for number, (wave, config) in enumerate(zip(case.waves, write_case(case, folder), strict=True), 1):
+        out = folder / f"out-{number}"
+        if failure := _release(config, out, case.method):
+            return Verdict(failure[0], judges, number, failure[1])
+        judges.append(Judge(wave.config, wave.inputs, out, judges[-1] if judges else None))
+        if faults := judges[-1].faults():
+            return Verdict("wrong", judges, number, faults)
+    return Verdict("right", judges)
+
+
+def write_case(case, folder):
+    """Write each wave's input and configuration, whose first line is the command that releases it."""
+    options, paths = " ".join(f"--{name} {value}" for name, value in case.method.items()), []
+    for number, wave in enumerate(case.waves, 1):
+        files = {name: f"{name}-{number}.parquet" for name in wave.inputs}
+        for name, frame in wave.inputs.items():
+            frame.to_parquet(folder / files[name], index=False)
+        config = wave.config | {"input": files} | ({"extends": f"out-{number - 1}"} if number > 1 else {})
+        paths.append(folder / f"wave-{number}.toml")
+        paths[-1].write_text(f"# tallyveil release {paths[-1].name} --out out-{number} {options}\n{_toml(config)}")
+    return paths
+
+
+def _release(config, out, method):
+    """Run all five steps, without writing a report. Give the outcome and its reasons if nothing is published."""
+    gates, charged = [], False
+    settings = method | {"home": out.with_name("workspace"), "say": lambda message: None}
+    without_report = mock.patch.multiple(
+        validate, facts_of=lambda manifest, *_: gates.append(manifest.gate), write_report=lambda *_: None
+    )
+    try:
+        with without_report, tallyveil.open_release(config, out, **settings) as steps:
+            steps.prepare()
+            steps.measure()
+            charged = True
+            steps.reconcile()
+            steps.validate()
+            steps.publish()
+    except GateFailed as error:
+        failed = [check for gate in gates for check in gate.checks if not check.passed]
+        return "stopped by the gate", [f"{check.name} at {list(check.places)}" for check in failed] or [error]
+    except TallyveilError as error:
+        if charged:
+            raise
+        return "refused", [error.reasons() if isinstance(error, InputRefused) else error]
+    return None
+
+
+def _toml(section, path=()):
+    """A configuration as text, with a line for each key, attribute and table."""
+    nested = {key: value for key, value in section.items() if isinstance(value, dict)}
+    if path:
+        nested = {key: value for key, value in nested.items() if key in ("attributes", "recodes", "budget")}
+    text = "".join(f"{key} = {_inline(value)}\n" for key, value in section.items() if key not in nested)
+    return text + "".join(
+        f"\n[{'.'.join([*path, key])}]\n{_toml(value, (*path, key))}" for key, value in nested.items()
+    )
+
+
+def _inline(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_inline(each)}" for key, each in value.items()) + "}"
+    return "[" + ", ".join(map(_inline, value)) + "]" if isinstance(value, list) else json.dumps(value)
