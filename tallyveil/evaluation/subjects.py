@@ -1,7 +1,8 @@
 """Which releases can be compared with a configuration's input, and where the result may go."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tallyveil.errors import ConfigError
@@ -10,7 +11,7 @@ from tallyveil.outputs.layout import MANIFEST, ReleaseFolder
 from tallyveil.published.opening import Published
 from tallyveil.runtime.atomic import require_new
 from tallyveil.spec.config import Config, load_config
-from tallyveil.spec.specification import Specification
+from tallyveil.spec.specification import Specification, resolve
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ def open_subjects(path: Path, releases: Sequence[Path], out: Path) -> tuple[Conf
                 f"{_title(config.dataset, config.period)}. Give releases of one data set and period, with their "
                 "configuration."
             )
+        config = _with_implied(config, subject.release.manifest.specification)
         if not _can_count(config.specification, subject.release.manifest.specification):
             raise ConfigError(
                 f"{subject.release.path} has other levels or attributes than {path}, or other households. "
@@ -61,6 +63,23 @@ def _require_apart(out: Path, releases: Path) -> None:
             raise ConfigError(
                 f"An evaluation is confidential, and {folder} is for publication. Choose an --out outside it."
             )
+
+
+def _with_implied(config: Config, release: Specification) -> Config:
+    """With the attributes that the release's tables added to its households, and the recodes that those take."""
+    document, theirs = config.specification.document, release.document
+    if not (document.households and theirs.households):
+        return config
+    own = document.households.attributes
+    added = {name: each for name, each in theirs.households.attributes.items() if each.implied and name not in own}
+    recodes = {name: each for name, each in theirs.persons.recodes.items() if name in {a.of for a in added.values()}}
+    sections = {
+        "persons": document.persons.model_copy(update={"recodes": recodes | document.persons.recodes}),
+        "households": document.households.model_copy(update={"attributes": own | added}),
+    }
+    with suppress(ConfigError):  # then the configuration lacks what they count
+        return replace(config, specification=resolve(document.model_copy(update=sections)))
+    return config
 
 
 def _can_count(source: Specification, release: Specification) -> bool:

@@ -59,7 +59,7 @@ class Composition:
             fewest = starts[self._first_band(name, range(len(starts)), households)]
             if self.contains(members, counted):
                 least = max(least, fewest)
-            if fewest and not self.can_be_member(meet(members, counted)):  # those take places that these cannot
+            if members and not self.can_be_member(meet(members, counted)):  # those take places that these cannot
                 most = min(most, self.span({}, households)[1] - fewest)
             if self.contains(counted, members):
                 last = self._first_band(name, range(len(starts))[::-1], households)

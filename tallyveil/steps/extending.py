@@ -9,7 +9,7 @@ import numpy as np
 from tallyveil import sql
 from tallyveil.errors import ConfigError
 from tallyveil.estimate.estimation import Estimation
-from tallyveil.estimate.records.held import redrawn, require_within_reach
+from tallyveil.estimate.records.held import redrawn
 from tallyveil.estimate.records.start import completions
 from tallyveil.gate.counts import positions
 from tallyveil.gate.earlier import carried_files

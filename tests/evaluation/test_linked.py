@@ -24,7 +24,7 @@ ATTRIBUTES = {
     "old": {"members": {"age": "65+"}, "bands": [0, 1]},
     "tenure": {"values": VALUES["tenure"]},
 }
-HOUSEHOLDS = {"id": "home", "id_repeats": True, "attributes": ATTRIBUTES}
+HOUSEHOLDS = {"id": "home", "id_repeats": True, "max_size": 9, "attributes": ATTRIBUTES}
 LINKED = programme(households=HOUSEHOLDS | {"outside": {"born": "far"}}, tables=PROGRAMME["tables"] | TABLES)
 HOUSED = programme(
     households=HOUSEHOLDS,

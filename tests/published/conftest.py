@@ -34,7 +34,7 @@ def isles():
         period="2026",
         tables=TABLES | DERIVED,
         quality={"unreliable_above": 0.2, "min_base": 30},
-        households={"id": "home", "attributes": {"size": {"members": {}, "bands": [1, 2, 3]}}},
+        households={"id": "home", "max_size": 15, "attributes": {"size": {"members": {}, "bands": [1, 2, 3]}}},
         persons__attributes__sex={"values": ["f", "m"], "labels": [AWKWARD, "Total"]},
     )
     return config, inputs

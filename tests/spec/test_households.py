@@ -65,7 +65,11 @@ def test_a_name_that_both_have_is_the_households_with_a_prefix():
 
 
 def test_the_key_follows_what_is_measured_and_nothing_else():
-    same = [{}, {"households__structural_zeros": []}, {"tables__by_size": {"by": ["age", "size"], "title": "Ages"}}]
+    same = [
+        {},
+        {"tables__again": {"by": ["size"], "where": {"age": "old"}}},
+        {"tables__by_size": {"by": ["age", "size"], "title": "Ages"}},
+    ]
     other = [
         {"households__id": "family"},
         {"households__id_repeats": True},
