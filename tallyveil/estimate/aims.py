@@ -68,7 +68,12 @@ def _pass_up(job: PartitionJob) -> None:
 
 def _aim(job: PartitionJob) -> None:
     estimation, universe, partition, pooling = job.estimation, job.universe, job.partition, job.marginal_pooling
-    depth, programme, tree, specification = partition.depth, pooling.programme, estimation.tree, estimation.specification
+    depth, programme, tree, specification = (
+        partition.depth,
+        pooling.programme,
+        estimation.tree,
+        estimation.specification,
+    )
     parents, starts = tree.families(partition)
     sizes, shares = _known_sizes(job), Counter[str]()
     targets = variances = np.zeros((len(partition.areas), 0))
@@ -92,7 +97,11 @@ def _aim(job: PartitionJob) -> None:
         known = Known(
             programme.measured(depth),
             measured,
-            min(noise_range(specification, each)[0] for each in specification.universes if each.programme and each.budget),
+            min(
+                noise_range(specification, each)[0]
+                for each in specification.universes
+                if each.programme and each.budget
+            ),
             estimates,
             pooled,
             sizes,

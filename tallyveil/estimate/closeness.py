@@ -1,4 +1,4 @@
-"""Whether counts lie as near their measurements as the noise and the rules allow. All that it reads is public.
+"""Whether a cube's counts lie as near their measurements as the noise and the rules allow. All that it reads is public.
 
 An area's distance is the root sum of squares of its counts' distances from its own measurements, each in standard
 deviations, once rounding is allowed for. For N measurements the truth's is about the root of N. An area that is much
@@ -14,7 +14,6 @@ import scipy.sparse as sp
 
 from tallyveil.estimate.estimation import PartitionJob
 from tallyveil.estimate.evidence import Evidence, weights_at
-from tallyveil.estimate.pool.marginals import noise_range
 from tallyveil.estimate.solve.solver import FamilySolver
 from tallyveil.estimate.splits import splits
 from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse, indicator
@@ -25,8 +24,6 @@ from tallyveil.runtime.compiled import compiled
 TIMES, LEEWAY, FORCED = 2, 25, 3
 # No count is further from its measurement than so many times the sum of all the noise that can reach it.
 REACH = 10
-# A search may add this variance, and this share of the coarsest query's, whose cells it weighs above their due.
-SEARCH_VARIANCE, SEARCH_SHARE = 1.0, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,29 +36,12 @@ class Strayed:
     nearer: Ints
 
 
-def too_far_off(job: PartitionJob, counts: Sparse, changed: int = 0) -> Bools:
-    """Which of the partition's areas break the rule, given their cells. The parents must be solved.
-
-    The households' rules have `changed` at most so many persons of any one area.
-    """
-    if job.universe.programme:
-        return _far_from_marginals(job, counts, changed)
+def too_far_off(job: PartitionJob, counts: Sparse) -> Bools:
+    """Which of the partition's areas break the rule, given their cells. The parents must be solved."""
     evidence = job.measured()
     too_far = beyond_reach(job, evidence, counts)
     for family in strayed(job, evidence, counts):
         too_far[family.children] |= family.too_far
-    return too_far
-
-
-def _far_from_marginals(job: PartitionJob, counts: Sparse, changed: int) -> Bools:
-    """Nothing else is forced here, as the true records keep every rule. A search's own error counts as more noise."""
-    assert job.universe.programme
-    measured, coarsest = job.measured_marginals(), noise_range(job.estimation.specification, job.universe)[1]
-    sizes = [marginal.size for marginal in job.universe.programme.measured(job.partition.depth)]
-    variances = np.repeat(measured.variances, sizes, axis=1) + SEARCH_VARIANCE + SEARCH_SHARE * coarsest
-    squares = (counts[:, : sum(sizes)].toarray() - measured.values) ** 2 / variances
-    leeway = LEEWAY + changed * np.sqrt(2 * len(sizes) / variances.min(axis=1, initial=np.inf))
-    too_far: Bools = np.sqrt(squares.sum(axis=1)) > TIMES * np.sqrt(np.isfinite(variances).sum(axis=1)) + leeway
     return too_far
 
 

@@ -75,12 +75,18 @@ def missed_size(replicates: list[Replicate], universe: str) -> float:
     return round(float(np.sqrt(squares / count)), 3) if count else 0.0
 
 
-def _run(replicate: Replicate) -> None:
-    estimation = replicate.estimation
-    specification, tree, leaf = estimation.specification, estimation.tree, estimation.specification.hierarchy.leaf_depth
-    for partition in () if specification.persons.programme else tree.partitions(leaf):
+def run_replicate(replicate: Replicate) -> Estimation:
+    """Returns its finished estimation."""
+    specification, leaf = replicate.original.specification, replicate.original.specification.hierarchy.leaf_depth
+    for partition in () if specification.persons.programme else replicate.original.tree.partitions(leaf):
         replicate.stand_in(specification.persons, leaf).write("persons", partition, _draw(replicate, partition))
-    _rerun(replicate, estimation, replicate.stand_in, ["replicate", replicate.number])
+    _rerun(replicate, replicate.estimation, replicate.stand_in, ["replicate", replicate.number])
+    return replicate.estimation
+
+
+def _run(replicate: Replicate) -> None:
+    estimation = run_replicate(replicate)
+    specification, tree, leaf = estimation.specification, estimation.tree, estimation.specification.hierarchy.leaf_depth
     missed = {universe.name: [0, 0.0] for universe in specification.counted}
     for name, sums in missed.items():
         for partition in tree.partitions(leaf):

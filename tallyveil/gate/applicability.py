@@ -6,7 +6,6 @@ from contextlib import suppress
 from tallyveil.gate.earlier import EARLIER_COUNTS
 from tallyveil.gate.estimates_and_intervals import estimate_names
 from tallyveil.gate.households import ATTRIBUTES, MEMBERS, SIZE, UNITS
-from tallyveil.gate.nearness import NEARNESS
 from tallyveil.gate.relations import relations_of
 from tallyveil.outputs.layout import SOLVING, ReleaseFolder
 from tallyveil.spec.specification import Specification
@@ -33,7 +32,6 @@ def idle_rules(specification: Specification, release: ReleaseFolder) -> dict[str
         UNITS: (linkage and specification.units, no_units if linkage else no_households),
         "estimates": (estimate_names(release), "There are no unbiased estimates."),
         "intervals": (release.folder("intervals").exists(), "There are no intervals."),
-        NEARNESS: (not specification.earlier, "The earlier release's counts may force any distance."),
         EARLIER_COUNTS: (specification.earlier, "This release extends none."),
     }
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # `files` fails for a damaged record

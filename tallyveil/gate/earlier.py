@@ -1,13 +1,23 @@
-"""Hold an extension against the copy that it carries of the release that it extends."""
+"""The copy that an extension carries of the release that it extends: read its records, and hold the counts to it."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from tallyveil import sql
-from tallyveil.gate.counts import EXAMPLES, Breaches
+from tallyveil.estimate.estimation import Estimation
+from tallyveil.gate.counts import EXAMPLES, Breaches, positions
 from tallyveil.outputs.layout import EARLIER, MANIFEST, ReleaseFolder
+from tallyveil.outputs.microdata import id_columns
 from tallyveil.published.manifest import Manifest
+from tallyveil.published.records import read_records
+from tallyveil.runtime.arrays import Ints
 from tallyveil.runtime.atomic import sha256
+from tallyveil.runtime.parquet import read_file
+from tallyveil.spec.cells import Records
 from tallyveil.spec.specification import Specification
+from tallyveil.spec.universe import Universe
 
 EARLIER_COUNTS = "earlier_counts"
 
@@ -39,3 +49,39 @@ def inspect_earlier(job: tuple[Specification, ReleaseFolder, Path]) -> Breaches:
             count, places = database.execute(text).fetchall()[0]
             breaches.add(EARLIER_COUNTS, count, [f"{table.name} in {place}" for place in places or ()])
     return breaches
+
+
+def store_records(release: ReleaseFolder, estimation: Estimation) -> None:
+    """Make a release's microdata the solution of `estimation`, which has that release's specification."""
+    specification, tree, leaf = estimation.specification, estimation.tree, estimation.specification.hierarchy.leaf
+    ids = tree.ids(len(tree.cuts) - 1, range(tree.size(len(tree.cuts) - 1)))
+    for universe in specification.universes:
+        if estimation.solution.path(universe.name, tree.partitions(0)[0]).exists():
+            continue
+        parts = [
+            _sorted(
+                read_part(release, specification, universe, part, estimation.folder),
+                positions(read_file(part, [leaf])[leaf], ids),
+            )
+            for part in release.paths
+        ]
+        records = Records.joined(parts).renumbered(np.arange(len(ids)))
+        estimation.solution.write_all(universe, records.of_areas)
+
+
+def read_part(
+    release: ReleaseFolder, specification: Specification, universe: Universe, part: Path, scratch: Path
+) -> Records:
+    """One part of the microdata. With households, each row is one record and has its `home`."""
+    path, ids = (
+        release.microdata(universe.name) / part.name,
+        id_columns(specification, specification.universe(universe.name)),
+    )
+    records = read_records(specification.hierarchy, universe, path, read_file(part), scratch, ids)[0]
+    return replace(records[np.repeat(np.arange(len(records.area)), records.counts)], count=None) if ids else records
+
+
+def _sorted(records: Records, leaves: Ints) -> Records:
+    """DuckDB gives them in no set order, and the search must repeat itself. A household's members come together."""
+    homes = [] if records.home is None else [records.home]
+    return records[np.lexsort([*records.values.T, *homes, records.area])].renumbered(leaves)

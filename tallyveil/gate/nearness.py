@@ -1,7 +1,10 @@
-"""Hold the published microdata against the published measurements. `estimate/closeness.py` has the rule."""
+"""Hold the published microdata against the published measurements.
 
-import json
-from dataclasses import dataclass
+`estimate/closeness.py` has the rule for a cube, and `estimate/distances.py` for a programme.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +12,25 @@ import scipy.sparse as sp
 
 from tallyveil import sql
 from tallyveil.estimate.closeness import too_far_off
+from tallyveil.estimate.distances import excesses, leeway
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.occupancy import write_occupancy_bounds
+from tallyveil.estimate.replicates import Replicate, run_replicate
 from tallyveil.gate.counts import Breaches, tabulated_path
+from tallyveil.gate.earlier import store_records
 from tallyveil.geography.public import Part
 from tallyveil.geography.tree import build_tree
 from tallyveil.measure.files import planned_files
-from tallyveil.outputs.layout import SOLVING, ReleaseFolder
-from tallyveil.runtime.arrays import indicator
+from tallyveil.outputs.layout import ReleaseFolder
+from tallyveil.runtime.arrays import Floats, indicator
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.options import Options
 from tallyveil.spec.specification import Specification
 
 NEARNESS = "near_measurements"
+# An extension may lie so many times as far off as a replicate of it does. Records that were forced once are forced
+# about 0.4 times as far the second time.
+FORCED = 4
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,7 @@ class NearnessInspection:
 
 
 def inspect_nearness(job: NearnessInspection, workers: Workers) -> Breaches:
-    """The release must keep every other rule. Households are left out: the persons can force them any distance off."""
+    """The release must keep every other rule."""
     specification, folder, breaches = job.specification, job.scratch / "nearness", Breaches()
     with sql.connect(job.scratch) as database:
         tree = build_tree(database, specification, job.release.path, folder / "tree", job.cuts)
@@ -60,16 +69,31 @@ def inspect_nearness(job: NearnessInspection, workers: Workers) -> Breaches:
         workers.all(f"check nearness: {level}", _sum_children, jobs)
     if job.units_bounded:
         write_occupancy_bounds(specification, estimation.solution, estimation.occupancy)
-    changed = {}
-    inspections = [
-        (partition_job, changed.get(level, 0))
-        for level, jobs in zip(specification.hierarchy.names, levels, strict=True)
-        for partition_job in jobs
-        if not partition_job.universe.kind.made_of_persons
-    ]
-    for found in workers.each("check nearness", _inspect_partition, inspections):
-        breaches.merge(found)
+    jobs = [partition_job for jobs in levels for partition_job in jobs]
+    found = workers.all("check nearness", _inspect_partition, [(partition_job, 0.0) for partition_job in jobs])
+    if specification.earlier and any(each.counts for each in found):
+        forced = _forced(job, estimation, jobs)
+        found = workers.all("check nearness", _inspect_partition, [(j, forced[_level(j)]) for j in jobs])
+    for each in found:
+        breaches.merge(each)
     return breaches
+
+
+def _forced(job: NearnessInspection, estimation: Estimation, jobs: list[PartitionJob]) -> dict[str, Floats]:
+    """By level, and for each marginal: how much further off the earlier counts can force an extension.
+
+    Where a true count is zero, each small area's earlier errors can only push it up, and those pushes add up. To see by
+    how much, the whole chain is measured and fitted again with the published records as the truth. The search has found
+    those once, so its own failings are not among what this allows. The Bureau's estimator keeps the errors as large as
+    the noise, where a prior would shrink them towards records that it has smoothed itself.
+    """
+    published = replace(estimation, folder=job.scratch / "published", options=Options(estimator="bureau"))
+    store_records(job.release, published)
+    replicate, forced = run_replicate(Replicate(published, 1)), defaultdict[str, Floats](lambda: np.zeros(1))
+    for partition_job in jobs:
+        found = excesses(replace(partition_job, estimation=replicate), inherited=False).max(axis=0)
+        forced[_level(partition_job)] = np.maximum(forced[_level(partition_job)], FORCED * found)
+    return forced
 
 
 def _gather_leaves(gathering: tuple[PartitionJob, list[Part], Path]) -> None:
@@ -86,10 +110,20 @@ def _sum_children(job: PartitionJob) -> None:
     job.estimation.solution.write_sums(job.universe_name, job.partition)
 
 
-def _inspect_partition(inspection: tuple[PartitionJob, int]) -> Breaches:
-    job, changed = inspection
+def _level(job: PartitionJob) -> str:
+    return f"{job.universe_name}: {job.estimation.specification.hierarchy.names[job.partition.depth]}"
+
+
+def _inspect_partition(inspection: tuple[PartitionJob, Floats | float]) -> Breaches:
+    job, forced = inspection
     estimation, depth, areas, breaches = job.estimation, job.partition.depth, job.partition.areas, Breaches()
-    too_far = too_far_off(job, estimation.solution.read(job.universe_name, depth, areas), changed)
-    level = f"{job.universe_name}: {estimation.specification.hierarchy.names[depth]}"
-    breaches.flag(NEARNESS, too_far, level, estimation.tree.ids(depth, areas))
+    ids = estimation.tree.ids(depth, areas)
+    if not (programme := job.universe.programme):
+        breaches.flag(
+            NEARNESS, too_far_off(job, estimation.solution.read(job.universe_name, depth, areas)), _level(job), ids
+        )
+        return breaches
+    too_far = excesses(job) > leeway(estimation.specification) + forced
+    for marginal, of_areas in zip(programme.measured(depth), too_far.T, strict=True):
+        breaches.flag(NEARNESS, of_areas, f"{' by '.join(marginal.names) or 'the number'} of {_level(job)}", ids)
     return breaches

@@ -102,7 +102,7 @@ def run_gate(
         # A family is fitted again under the rules, so its parent must keep them.
         if breaches.counts:
             idle.setdefault(NEARNESS, "It is checked only where every other rule holds.")
-        elif NEARNESS not in idle:
+        else:
             nearness = NearnessInspection(specification, release, cuts, scratch, bounded)
             breaches.merge(_guarded(partial(inspect_nearness, workers=workers), nearness, "nearness"))
         inspected = not breaches.counts["files"]

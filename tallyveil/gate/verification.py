@@ -10,6 +10,8 @@ from pathlib import Path
 
 from tallyveil.errors import GateFailed
 from tallyveil.gate.counts import EXAMPLES
+from tallyveil.gate.households import TABLES_MEASURED
+from tallyveil.gate.nearness import NEARNESS
 from tallyveil.gate.release import run_gate
 from tallyveil.outputs.layout import MANIFEST, PAGES, ReleaseFolder
 from tallyveil.published.lifetime import Spent
@@ -21,6 +23,10 @@ from tallyveil.runtime.workers import Workers
 HASHES = "The files are those that the manifest lists, unchanged."
 GUARANTEE = "The stated guarantee follows from the specification."
 REMEDY = "Move out any file that does not belong, or copy the release again from its publisher or a backup."
+RECONCILE = (
+    "Its files are as they were published, and those counts are wrong. `tallyveil reconcile RELEASE --out NEW` mends "
+    "them from the same measurements, at no cost in privacy."
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,8 @@ class Verification:
     def require_passed(self) -> None:
         if failed := [verdict for verdict in self.verdicts if not verdict.passed]:
             faults = "; ".join(f"{v.name}: {', '.join(v.places)}" if v.places else v.name for v in failed)
-            raise GateFailed(f"The release failed verification ({faults}). {REMEDY}")
+            wrong = all(verdict.name in (NEARNESS, TABLES_MEASURED) for verdict in failed)
+            raise GateFailed(f"The release failed verification ({faults}). {RECONCILE if wrong else REMEDY}")
 
 
 def unjudged(checks: Sequence[Verdict]) -> list[Verdict]:

@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from tallyveil.estimate.records import start
+from tallyveil.estimate.records import held, start
 from tallyveil.estimate.records.chance import state_of
 from tallyveil.estimate.records.field import Field, start_walk
-from tallyveil.estimate.records.layout import layout_of, zeros_of
 from tallyveil.estimate.records.moves import Population, count_into, sweep
+from tallyveil.estimate.records.proposals import offer
 from tallyveil.estimate.records.rounds import COLDEST, stages_of
-from tallyveil.estimate.records.swaps import Swapper
+from tallyveil.estimate.records.search import persons_alone, side_of
 from tallyveil.risk.lines import Counts, Lines
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.cells import Records
-from tallyveil.spec.universe import PERSONS, Universe
 
 # A search makes about this many visits to records, within the limits on its sweeps.
 VISITS, FEWEST_SWEEPS, MOST_SWEEPS, FINISHING_SWEEPS = 8_000_000, 40, 100, 5
+# A finishing sweep offers each record so many exchanges for each table that stops above the leaves.
+EXCHANGES = 2.0
 
 
 def rebuild(lines: Lines, counts: Counts, ancestors: Ints, random: np.random.Generator) -> Records:
@@ -23,21 +24,25 @@ def rebuild(lines: Lines, counts: Counts, ancestors: Ints, random: np.random.Gen
     programme, sizes = lines.programme, leaf_sizes(lines, counts[-1])
     domain, first = programme.domain, np.concatenate([[0], np.cumsum(sizes)])
     values, free = np.zeros((first[-1], len(domain.shape)), np.int16), np.ones(len(domain.shape), bool)
-    start.fill(programme, values, free, start.value_shares(programme, counts[0].sum(axis=0)), random)
-    untyped = np.zeros((len(sizes), 1), np.int64)
-    people = Population(values, first, free, untyped, untyped, start.donors(programme))
-    layout, zeros = layout_of(domain, programme.marginals), zeros_of(domain, programme.zeros)
+    start.fill(
+        programme, values, free, start.value_shares(domain, programme.measured(0), counts[0].sum(axis=0)), random
+    )
+    untyped, classes = np.zeros((len(sizes), 1), np.int64), held.only(domain, range(len(free)))
+    people = Population(values, first, classes, untyped, untyped, start.donors(programme))
+    side = side_of(domain, programme.marginals, programme.zeros)
+    layout, zeros = side[:2]
     field, state = _field(counts, ancestors), state_of(int(random.integers(1 << 32)))
-    count_into(layout, field, values, first, field.miss)
+    count_into(layout, field, values, first, 1)
     for stage in stages_of(int(np.clip(VISITS // max(len(values), 1), FEWEST_SWEEPS, MOST_SWEEPS))):
         _weigh(field, lines, ancestors, stage.softness)
         sweep(layout, zeros, field, start_walk(field), people, stage.temperature, state, 0, 1)
     # A single move that would mend a larger area's table often breaks a leaf's. An exchange within the leaf does not.
-    leaf, held = np.repeat(np.arange(len(sizes)), sizes), tuple(programme.measured(programme.depth))
-    keeping_leaves = Universe(PERSONS, programme, None, (), frozenset(), (), None, held)
-    swapper = Swapper(keeping_leaves, layout, zeros, ancestors, leaf)
+    leaf, kept = np.repeat(np.arange(len(sizes)), sizes), programme.measured(programme.depth)
+    census, parts = persons_alone(domain, side, people, leaf, ancestors), held.unsettled(programme.measured(0), kept)
     for _ in range(FINISHING_SWEEPS):
-        swapper.sweep(field, values, COLDEST, state)
+        for part in parts * bool(len(leaf)):
+            offers = held.exchanges(census, domain, kept, part, EXCHANGES, random)
+            offer(census, field, start_walk(field), offers, COLDEST, 0.0, state)
         sweep(layout, zeros, field, start_walk(field), people, 0.0, state, 0, 1)
     return Records(leaf, values)
 

@@ -44,7 +44,7 @@ def inner(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """As `inner`, and compiled into each caller. For a function of many arrays, whose passing would take most of its time."""
+    """As `inner`, and compiled into each caller. For a function whose many arrays take longer to pass than to use."""
     return cast(Function, numba.njit(function, **OPTIONS, no_cpython_wrapper=True, _nrt=False, forceinline=True))
 
 

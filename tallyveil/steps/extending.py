@@ -1,7 +1,6 @@
 """`extends`: check the earlier release before the charge, and hand its records to the search after it."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,22 +8,18 @@ import numpy as np
 from tallyveil import sql
 from tallyveil.errors import ConfigError
 from tallyveil.estimate.estimation import Estimation
-from tallyveil.estimate.records.held import redrawn, require_within_reach
-from tallyveil.estimate.records.start import completions
-from tallyveil.gate.counts import positions
-from tallyveil.gate.earlier import carried_files
+from tallyveil.estimate.records.feasible import keeping_rules
+from tallyveil.estimate.records.held import redrawn
+from tallyveil.estimate.records.start import require_completions
+from tallyveil.gate.earlier import carried_files, read_part, store_records
 from tallyveil.geography.public import FOLDERS, PublicFolder
+from tallyveil.geography.tree import Tree
 from tallyveil.outputs.layout import MANIFEST
-from tallyveil.outputs.microdata import id_columns
 from tallyveil.outputs.seeded import NOT_PRIVATE
 from tallyveil.published.opening import Published
-from tallyveil.published.records import read_records
-from tallyveil.runtime.arrays import Ints
 from tallyveil.runtime.atomic import new_folder
-from tallyveil.runtime.parquet import read_file
-from tallyveil.spec.cells import Records
+from tallyveil.spec.options import Options
 from tallyveil.spec.specification import Specification
-from tallyveil.spec.universe import Universe
 
 
 def open_earlier(specification: Specification, folder: Path) -> Published:
@@ -48,7 +43,8 @@ def require_extensible(specification: Specification, earlier: Published, private
     assert persons.programme
     if len(persons.cells.zeros) > len(before.cells.zeros):
         for part in earlier.paths:
-            completions(persons.programme, _part(earlier, before, part, scratch).values, redrawn(specification))
+            values = read_part(earlier, earlier.manifest.specification, before, part, scratch).values
+            require_completions(persons.programme, values, redrawn(specification))
     _require_within_largest(specification, earlier, scratch)
 
 
@@ -58,13 +54,25 @@ def _require_within_largest(specification: Specification, earlier: Published, sc
     if not (linkage and linkage.largest and before.linkage and not before.linkage.largest):
         return
     for part in earlier.paths:
-        persons = _part(earlier, before.persons, part, scratch)
+        persons = read_part(earlier, before, before.persons, part, scratch)
         assert persons.home is not None
         if (size := np.bincount(persons.home[persons.home >= 0]).max(initial=0)) > linkage.largest:
             raise ConfigError(
                 f"extends: the microdata of {earlier.path} have a household of {size}, and `households.max_size` is "
                 f"{linkage.largest}. Raise it."
             )
+
+
+def require_rules_can_be_kept(specification: Specification, earlier: Published, tree: Tree, scratch: Path) -> None:
+    """Refuse rules on households that the earlier counts leave no way to keep. It reads only public values."""
+    assert specification.earlier
+    before = specification.earlier.households
+    if specification.households and len(specification.households.cells.zeros) > len(
+        before.cells.zeros if before else ()
+    ):
+        estimation = Estimation(specification, tree, scratch / "none", scratch / "rules", Options())
+        store_records(earlier, estimation.earlier)
+        keeping_rules(estimation)
 
 
 def require_same_geography(earlier: Published, geography: PublicFolder, scratch: Path) -> None:
@@ -87,32 +95,3 @@ def carry_over(earlier: Published, copy: Path) -> None:
         for name in (MANIFEST, *carried_files(earlier.manifest)):
             (partial / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(earlier.path / name, partial / name)
-
-
-def store_records(earlier: Published, estimation: Estimation) -> None:
-    """Make the earlier release's microdata the solution of `estimation`, which is its own on the extension's tree."""
-    tree, leaf = estimation.tree, estimation.specification.hierarchy.leaf
-    ids = tree.ids(len(tree.cuts) - 1, range(tree.size(len(tree.cuts) - 1)))
-    for universe in estimation.specification.universes:
-        if estimation.solution.path(universe.name, tree.partitions(0)[0]).exists():
-            continue
-        parts = [
-            _sorted(_part(earlier, universe, part, estimation.folder), positions(read_file(part, [leaf])[leaf], ids))
-            for part in earlier.paths
-        ]
-        records = Records.joined(parts).renumbered(np.arange(len(ids)))
-        estimation.solution.write_all(universe, records.of_areas)
-
-
-def _part(earlier: Published, universe: Universe, part: Path, scratch: Path) -> Records:
-    """One part of the microdata. With households, each row is one record and has its `home`."""
-    specification, path = earlier.manifest.specification, earlier.microdata(universe.name) / part.name
-    ids = id_columns(specification, specification.universe(universe.name))
-    records = read_records(specification.hierarchy, universe, path, read_file(part), scratch, ids)[0]
-    return replace(records[np.repeat(np.arange(len(records.area)), records.counts)], count=None) if ids else records
-
-
-def _sorted(records: Records, leaves: Ints) -> Records:
-    """DuckDB gives them in no set order, and the search must repeat itself. A household's members come together."""
-    homes = [] if records.home is None else [records.home]
-    return records[np.lexsort([*records.values.T, *homes, records.area])].renumbered(leaves)

@@ -8,6 +8,7 @@ from typing import TypeVar
 from tallyveil.estimate.estimators import estimator_of
 from tallyveil.estimate.replicates import run_replicates
 from tallyveil.estimate.topdown import estimate
+from tallyveil.gate.earlier import store_records
 from tallyveil.geography.public import FOLDERS, NAMES, PublicFolder
 from tallyveil.outputs.estimates import write_alongside, write_estimates
 from tallyveil.outputs.intervals import write_intervals
@@ -17,7 +18,7 @@ from tallyveil.outputs.tables import write_counts
 from tallyveil.runtime.atomic import atomic_file, write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.steps.candidate import Candidate
-from tallyveil.steps.extending import carry_over, open_earlier, store_records
+from tallyveil.steps.extending import carry_over, open_earlier
 
 MARGINS = "margins.json"
 FILES_PER_JOB = 20

@@ -6,17 +6,24 @@ from pathlib import Path
 import pyarrow as pa
 
 from tallyveil.errors import BudgetRefused, ConfigError, InputRefused, MeasurementsLost, RecordsRefused, TallyveilError
+from tallyveil.estimate.records.held import require_within_reach
 from tallyveil.estimate.solve.models import require_solver
 from tallyveil.findings import REASON, Finding, Note, Stop, unaccepted
 from tallyveil.geography.names import AreaNames
 from tallyveil.geography.public import PublicFolder
+from tallyveil.geography.tree import Tree
 from tallyveil.inputs.cautions import columns_left_out, of_kinds, of_records
 from tallyveil.inputs.names import configured_names, inhabited_only
 from tallyveil.inputs.reading import CheckedInput, refusing
 from tallyveil.privacy.ledger import FingerprintConflict, Fingerprints, Headcounts
 from tallyveil.spec.cautions import of_specification
 from tallyveil.spec.limits import require_computable_noise
-from tallyveil.steps.extending import open_earlier, require_extensible, require_same_geography
+from tallyveil.steps.extending import (
+    open_earlier,
+    require_extensible,
+    require_rules_can_be_kept,
+    require_same_geography,
+)
 from tallyveil.steps.run import Run
 from tallyveil.steps.spending import of_earlier_charges, of_ledger
 
@@ -33,6 +40,7 @@ def before_reading(run: Run) -> list[Finding]:
     require_solver(specification.document.solver.name)
     if not run.is_charged:
         require_computable_noise(specification)
+        require_within_reach(specification)
     if run.is_new:
         _require_whole_ledger(run)
     if earlier:
@@ -48,6 +56,10 @@ def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: 
     specification, earlier = run.config.specification, run.config.inputs.earlier
     if earlier:
         require_same_geography(open_earlier(specification, earlier), PublicFolder(geography), checked.scratch)
+    if earlier and not run.is_charged:
+        require_rules_can_be_kept(
+            specification, open_earlier(specification, earlier), Tree(geography / "tree"), checked.scratch
+        )
     if earlier and run.is_new:
         _require_same_records(run, checked.fingerprints(geography, specification.earlier))
     return [

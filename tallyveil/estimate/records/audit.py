@@ -30,7 +30,10 @@ def audit(search: Search, solver: str, state: State) -> list[dict[str, Any]]:
     attributes = [
         at
         for at, axis in enumerate(programme.domain.attributes)
-        if not people.classes[at].any() and axis.name in measured and len(axis.values) <= MOST_SORTS and (at or programme.types == 1)
+        if not people.classes[at].any()
+        and axis.name in measured
+        and len(axis.values) <= MOST_SORTS
+        and (at or programme.types == 1)
     ]
     if not attributes or not len(people.values):
         return []

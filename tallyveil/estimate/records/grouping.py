@@ -40,7 +40,9 @@ def _aimed_sizes(batch: Batch, members: Ints) -> tuple[Floats, Floats, Ints]:
     measured = batch.placed(specification.households)
     targets, weights = batch.aims(batch.depth, batch.leaves)
     wanted = np.where(weights[:, measured[0].start] > 0, targets[:, measured[0].start], members)
-    sizes = [specification.linkage.households.axes[name] for name, box in specification.linkage.counted.items() if not box]
+    sizes = [
+        specification.linkage.households.axes[name] for name, box in specification.linkage.counted.items() if not box
+    ]
     by_size = [(each, axis) for each in measured for axis in sizes if axis.name in each.by_attribute]
     if not by_size:
         return wanted, np.ones((len(members), 1)), np.ones(1, np.int64)

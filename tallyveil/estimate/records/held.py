@@ -64,22 +64,21 @@ def require_within_reach(specification: Specification) -> None:
                     )
 
 
-def classes_of(domain: Domain, held: Sequence[Marginal], census_reads: Sequence[Ints]) -> Ints:
-    """Attributes by values. A record may change within a class, as no held marginal and no household can tell.
+def classes_of(universe: Universe, seen: Sequence[Ints] | Ints = ()) -> Ints:
+    """Attributes by values. A record may change within a class, as no held marginal tells its values apart.
 
-    `census_reads` has, for each attribute, rows that say what the households see of each value.
+    Nor does any of the rows that `seen` has for the attribute.
     """
+    domain = universe.domain
     classes = np.zeros((len(domain.shape), max(domain.shape, default=0)), np.int64)
-    for row, attribute, read in zip(classes, domain.attributes, census_reads, strict=True):
-        groups = [
-            marginal.by_attribute[attribute.name].group for marginal in held if attribute.name in marginal.by_attribute
-        ]
-        seen = np.vstack([read[:, : len(attribute.values)], *groups])
-        row[: len(attribute.values)] = np.unique(seen, axis=1, return_inverse=True)[1]
+    for at, (attribute, size) in enumerate(zip(domain.attributes, domain.shape, strict=True)):
+        rows = [axis.group for each in universe.held if (axis := each.by_attribute.get(attribute.name))]
+        rows += list(seen[at][:, :size]) if len(seen) else []
+        classes[at, :size] = np.unique([[0] * size, *rows], axis=1, return_inverse=True)[1]
     return classes
 
 
-def only(domain: Domain, free: Sequence[int]) -> Ints:
+def only(domain: Domain, free: Sequence[int] | Ints) -> Ints:
     """The classes under which only the attributes at these positions can change."""
     classes = np.minimum(np.arange(max(domain.shape, default=0)), np.array(domain.shape, np.int64)[:, None] - 1)
     classes[list(free)] = 0

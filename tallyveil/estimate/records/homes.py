@@ -92,11 +92,17 @@ def _exits(zeros: Zeros, source: Ints, table: Ints) -> Ints:
     return exits
 
 
-def homes_of(membership: Membership, leaf: Ints, home: Ints, values: Values, room: Ints, marginals: int) -> Homes:
+def seen_by_households(membership: Membership) -> list[Ints]:
+    """For each attribute of the persons: rows that hold all that a household can tell of each of its values."""
+    table, source = membership.table, membership.source
+    return [np.vstack([sorts, table[source == at, : len(sorts)]]) for at, sorts in enumerate(membership.sorts)]
+
+
+def homes_of(leaf: Ints, home: Ints, values: Values, room: Ints, marginals: int) -> Homes:
     """From each person's leaf, household and its values. Leaf i has `room[i]` for households. `settle` must follow."""
     inside = home >= 0
     _, first, slot = np.unique(home[inside], return_index=True, return_inverse=True)
-    slots, width = (len(home) if room.any() else 0) + COPIES, len(membership.source)
+    slots, width = (len(home) if room.any() else 0) + COPIES, values.shape[1]
     homes = Homes(
         np.full(len(home), -1),
         np.full(slots + COPIES, -1),

@@ -43,7 +43,7 @@ PERSONS, SLOTS, ENTRIES, FOUNDED = range(4)
 
 
 class Side(NamedTuple):
-    """Persons or households: their measured marginals, their zeros, and the marginals that are held down to `depths`."""
+    """Persons or households: their measured marginals, their zeros, and the marginals held down to `depths`."""
 
     layout: Layout
     zeros: Zeros
@@ -338,7 +338,9 @@ def _change_persons(census: Census, trial: Trial, first: int) -> None:
             slot = trial.home[e] if i else homes.home[p]
             if slot >= 0:
                 _touch(homes, trial, slots, slot)
-                count_member(census.membership, homes, slot, trial.record[e] if i else census.people.values[p], 2 * i - 1)
+                count_member(
+                    census.membership, homes, slot, trial.record[e] if i else census.people.values[p], 2 * i - 1
+                )
         _become(census, trial, e)
 
 
@@ -359,7 +361,7 @@ def _become(census: Census, trial: Trial, e: int) -> None:
 
 @inlined
 def _change_homes(census: Census, trial: Trial, first: int, dice: State) -> tuple[bool, int]:
-    """Settle the households from slot number `first` on. Returns whether all bounds hold, and the change in breaches."""
+    """Settle the households from slot number `first` on. Returns whether all bounds hold, and the added breaches."""
     homes, people, allowed, breach = census.homes, census.people, True, 0
     for k in range(first, trial.length[SLOTS]):
         slot, copy = trial.slot[k], len(homes.unused) + k

@@ -8,16 +8,17 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tallyveil.estimate.distances import excesses, leeway
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.records import grouping, start
 from tallyveil.estimate.records.audit import audit
-from tallyveil.estimate.records.batch import Batch, People, marginals_of
+from tallyveil.estimate.records.batch import Batch, People, marginals_of, searched
 from tallyveil.estimate.records.chance import State, state_of
 from tallyveil.estimate.records.feasible import keeping_rules, settle_rules
 from tallyveil.estimate.records.held import unsettled
@@ -32,7 +33,7 @@ HOTTEST, COLDEST = 2.0, 0.1
 # A search makes about this many visits to records, within the limits on its sweeps.
 VISITS, FEWEST_SWEEPS, MOST_SWEEPS = 10_000_000, 10, 40
 # And it offers about this many moves, within the limits on those for each person in a sweep.
-OFFERS, FEWEST_MOVES, MOST_MOVES = 30_000_000, 8, 24
+OFFERS, FEWEST_MOVES, MOST_MOVES = 10_000_000, 6, 24
 # A batch is closed once it has this many records, or its leaves this many cells.
 BATCH_RECORDS, BATCH_CELLS = 200_000, 10_000_000
 # After the first sweep come so many rounds, and then the sweeps that take the batches in turn, each in so many parts.
@@ -41,6 +42,9 @@ BATCH_RECORDS, BATCH_CELLS = 200_000, 10_000_000
 ROUNDS, PARTS = 3, (1, 8, 4)
 IN_TURN = len(PARTS)
 GREEDY_SWEEPS, AUDIT_EVERY = 5, 8
+# The sweeps are multiplied by each of these in turn, until the furthest query has used no more than a share of the
+# gate's leeway, or its excess has not fallen to a share of what it was.
+EFFORTS, NEAR_ENOUGH, MUCH_NEARER = (1, 4, 16), 0.4, 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,12 +99,33 @@ class Shared:
         return {number: self.counts[number] - share * miss for number, share in self.shares().items()}
 
 
-def fit_records(estimation: Estimation, workers: Workers, effort: int = 1) -> list[dict[str, Any]]:
+def fit_records(estimation: Estimation, workers: Workers) -> list[dict[str, Any]]:
     """Write the persons and households, and their counts at every level. Returns the audits.
 
-    The aims must have been written. `effort` multiplies the sweeps.
+    The aims must have been written. A search that ends well away from the measurements is made again with more sweeps,
+    for as long as that brings it much nearer.
     """
-    specification, tree, batches = estimation.specification, estimation.tree, _batches(estimation)
+    specification, batches, before = estimation.specification, _batches(estimation), np.inf
+    levels = [estimation.tree.partitions(depth) for depth in range(len(estimation.tree.cuts))]
+    jobs = [PartitionJob(estimation, u.name, p) for u in searched(specification) if u.budget for p in chain(*levels)]
+    for effort in EFFORTS:
+        if not (path := estimation.folder / "search" / f"{effort}.json").exists():
+            audits = _search(batches, effort, workers)
+            write_json(path, {"audits": audits, "excess": max(workers.all("check records", _excess, jobs), default=0)})
+        result = json.loads(path.read_bytes())
+        if not NEAR_ENOUGH * leeway(specification) < result["excess"] < MUCH_NEARER * before:
+            break
+        before = result["excess"]
+    return list(result["audits"])
+
+
+def _excess(job: PartitionJob) -> float:
+    return float(excesses(job).max(initial=0))
+
+
+def _search(batches: Sequence[Batch], effort: int, workers: Workers) -> list[dict[str, Any]]:
+    estimation = batches[0].estimation
+    specification, tree = estimation.specification, estimation.tree
     people = max(sum(int(batch.sizes().sum()) for batch in batches), 1)
     sweeps = int(np.clip(VISITS // people, FEWEST_SWEEPS, MOST_SWEEPS))
     stages = stages_of(sweeps * effort, float(np.clip(OFFERS / people / sweeps, FEWEST_MOVES, MOST_MOVES)))
@@ -139,7 +164,7 @@ def stages_of(sweeps: int, moves: float = 0) -> list[Stage]:
 
 
 def _batches(estimation: Estimation) -> list[Batch]:
-    """Moves that keep an earlier release's counts reach only within a batch, so an extension that needs them has one."""
+    """Moves that keep an earlier release's counts reach only within a batch, so a search that needs them has one."""
     specification, records, cells = estimation.specification, 0, 0
     groups: list[list[Partition]] = []
     persons = specification.persons
@@ -214,7 +239,8 @@ def _begin(turn: Turn, state: State) -> Search:
     """The first tenth of the sweeps has the persons alone, to find who is in each leaf before they are grouped.
 
     An extension may not change persons to mend a household. If it ends with one that breaks a rule, it starts again
-    from records that keep them all, which were found before its charge, and never lets one be broken.
+    from records that keep them all, which were found before its charge, and never lets one be broken. A replicate has
+    other earlier counts, which may allow no such records, so it is left as it ends.
     """
     batch, specification, random = turn.batch, turn.batch.estimation.specification, np.random.default_rng(state)
     ungrouped = specification.households and not (specification.earlier and specification.earlier.households)
@@ -224,7 +250,7 @@ def _begin(turn: Turn, state: State) -> Search:
         search.anneal(turn.stages[:alone], state)
         search.replace(grouping.grouped(batch, search.people, random))
     search.anneal(turn.stages[alone:], state)
-    if specification.earlier and not settle_rules(search, state):
+    if specification.earlier and not settle_rules(search, state) and batch.estimation.original is None:
         search.replace(keeping_rules(batch.estimation))
         search.anneal(turn.stages, state, keep_rules=True)
     return search

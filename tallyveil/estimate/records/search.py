@@ -14,7 +14,7 @@ from tallyveil.estimate.records import grouping, held, start
 from tallyveil.estimate.records.batch import Batch, People, marginals_of
 from tallyveil.estimate.records.chance import State
 from tallyveil.estimate.records.field import start_walk
-from tallyveil.estimate.records.homes import homes_of, membership_of, settle
+from tallyveil.estimate.records.homes import homes_of, membership_of, seen_by_households, settle
 from tallyveil.estimate.records.layout import layout_of, zeros_of
 from tallyveil.estimate.records.moves import Population, count_into, sweep
 from tallyveil.estimate.records.proposals import Census, Offers, Side, offer
@@ -60,6 +60,14 @@ def side_of(domain: Domain, measured: Sequence[Marginal], zeros: Sequence[Box], 
     return Side(layout_of(domain, measured), zeros_of(domain, zeros), layout_of(domain, kept), depths)
 
 
+def persons_alone(domain: Domain, persons: Side, people: Population, leaf: Ints, ancestors: Ints) -> Census:
+    """A census in which nobody has a household, and nobody leaves their leaf."""
+    nothing, no_room = side_of(Domain((), ()), (), ()), np.zeros(len(ancestors), np.int64)
+    homes = homes_of(leaf, np.full(len(leaf), -1), np.zeros((len(leaf), 0), np.int16), no_room, 0)
+    membership = membership_of(domain, None, nothing.zeros)
+    return Census(persons, nothing, membership, people, homes, leaf, ancestors, ancestors.shape[1] - 1)
+
+
 class Search:
     """A batch in memory. It changes `people` in place.
 
@@ -67,9 +75,7 @@ class Search:
     Until it is `grouped`, nobody has a home, and the persons are searched alone.
     """
 
-    def __init__(
-        self, batch: Batch, people: People, local: Mapping[Area, Floats | None], grouped: bool = True
-    ) -> None:
+    def __init__(self, batch: Batch, people: People, local: Mapping[Area, Floats | None], grouped: bool = True) -> None:
         self.batch, self.ancestors = batch, batch.ancestors()
         self.field = field = batch.field(self.ancestors)
         self.specification, self.grouped = batch.estimation.specification, grouped
@@ -158,52 +164,41 @@ class Search:
         yield plain._replace(moves=moves * BETWEEN_SHARE, odds=BETWEEN, order=order)
 
     def _census(self, people: People) -> Census:
-        batch, persons, grouped = self.batch, self.specification.persons, self.grouped
-        households, linkage = (self.specification.households, self.specification.linkage) if grouped else (None, None)
-        of_persons = side_of(persons.domain, batch.placed(persons), persons.cells.zeros, persons.held)
-        of_households = side_of(Domain((), ()), (), ())
-        if households:
-            of_households = side_of(
-                households.domain, batch.placed(households), households.cells.zeros, households.held
-            )
-        membership = membership_of(persons.domain, linkage, of_households.zeros)
-        reads = [
-            np.vstack([sorts, membership.table[membership.source == at, : len(sorts)]])
-            for at, sorts in enumerate(membership.sorts)
-        ]
-        limits, types = batch.limits(), persons.types
-        kinds = people.leaf * types + (people.values[:, 0] if types > 1 else 0)
+        batch, persons, limits = self.batch, self.specification.persons, self.batch.limits()
+        kinds = people.leaf * persons.types + (people.values[:, 0] if persons.types > 1 else 0)
         by_type = np.bincount(kinds, minlength=limits.low.size).reshape(limits.low.shape)
-        first = np.searchsorted(people.leaf, np.arange(len(by_type) + 1))
-        classes, donors = held.classes_of(persons.domain, persons.held, reads), start.donors(persons.cells)
-        population = Population(people.values, first, classes, by_type - limits.low, limits.high - by_type, donors)
-        of_home, marginals = people.of_home[:, : len(membership.source)], len(of_households.layout.starts)
-        homes = homes_of(membership, people.leaf, people.home, of_home, batch.room() * grouped, marginals)
-        if households:
-            settle(membership, *of_households[:2], homes, people.values)
+        first, classes = np.searchsorted(people.leaf, np.arange(len(by_type) + 1)), held.classes_of(persons)
+        spare, room, donors = by_type - limits.low, limits.high - by_type, start.donors(persons.cells)
+        population = Population(people.values, first, classes, spare, room, donors)
+        side = side_of(persons.domain, batch.placed(persons), persons.cells.zeros, persons.held)
+        census = persons_alone(persons.domain, side, population, people.leaf, self.ancestors)
+        if not (self.grouped and (households := self.specification.households)):
+            return census
+        side = side_of(households.domain, batch.placed(households), households.cells.zeros, households.held)
+        membership = membership_of(persons.domain, self.specification.linkage, side.zeros)
+        homes = homes_of(people.leaf, people.home, people.of_home, batch.room(), len(side.layout.starts))
+        settle(membership, side.layout, side.zeros, homes, people.values)
+        classes[:] = held.classes_of(persons, seen_by_households(membership))
         fixed = batch.depth if persons.held else persons.invariant_depth or 0
-        return Census(of_persons, of_households, membership, population, homes, people.leaf, self.ancestors, fixed)
+        return census._replace(households=side, membership=membership, homes=homes, fixed=fixed)
 
     def _households(self) -> tuple[Ints, Population]:
         """The households in order of leaf, and their slots. Only their own attributes can change."""
-        homes, membership, leaves = self.census.homes, self.census.membership, len(self.ancestors)
+        homes, households, leaves = self.census.homes, self.specification.households, len(self.ancestors)
+        assert households
         slots = np.flatnonzero(homes.tally[: len(homes.unused), -1])
         slots = slots[np.argsort(homes.leaf[slots], kind="stable")]
         first, untyped = np.searchsorted(homes.leaf[slots], np.arange(leaves + 1)), np.zeros((leaves, 1), np.int64)
-        classes = np.zeros((0, 0), np.int64)
-        if len(membership.source):
-            households = self.specification.households
-            assert households
-            values = np.arange(max(households.domain.shape))[None]
-            reads = [values * (at not in membership.own) for at in range(len(membership.source))]
-            classes = held.classes_of(households.domain, households.held, reads)
+        classes = held.classes_of(households, held.only(households.domain, self.census.membership.own)[:, None])
         return slots, Population(homes.values[slots], first, classes, untyped, untyped, homes.values[slots])
 
     def _count(self, sign: int) -> None:
         """Add everyone to the field, or take them out."""
         census = self.census
-        for side, records in ((census.persons, census.people), (census.households, self._households()[1])):
-            count_into(side.layout, self.field, records.values, records.first, sign)
+        count_into(census.persons.layout, self.field, census.people.values, census.people.first, sign)
+        if self.grouped and self.specification.households:
+            households = self._households()[1]
+            count_into(census.households.layout, self.field, households.values, households.first, sign)
 
     @cached_property
     def _lowest_areas(self) -> Floats:

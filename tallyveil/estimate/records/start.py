@@ -1,6 +1,6 @@
 """The records that a search starts from. They keep every rule, and have the nation's shares of each attribute."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -77,9 +77,7 @@ def split_among_types(sizes: Ints, shares: Floats, low: Ints, high: Ints) -> Int
     return counts
 
 
-def fill(
-    programme: Cells, values: Values, free: Bools, shares: Sequence[Floats], random: np.random.Generator
-) -> None:
+def fill(programme: Cells, values: Values, free: Bools, shares: Sequence[Floats], random: np.random.Generator) -> None:
     """Draw the free attributes in turn, and draw again those of each zero that a record still breaks.
 
     Drawing again alone (Moser and Tardos 2010) would wipe out a rare pair of values that zeros tie together.
@@ -94,8 +92,8 @@ def fill(
         for zero, rows in zip(programme.zeros, broken, strict=True):
             for at in (at for at in map(domain.position, zero) if free[at]):
                 values[rows, at] = random.choice(len(shares[at]), len(rows), p=shares[at])
-    for rows, found in completions(programme, values[pending], free):
-        for name, value in found.items():
+    for rows, _, found in _completions(programme, values[pending], free):
+        for name, value in (found or {}).items():
             values[pending[rows], domain.position(name)] = value
 
 
@@ -115,22 +113,28 @@ def _draw_given_earlier(
         values[rows, at] = random.choice(len(p), len(rows), p=p / p.sum() if p.any() else shares)
 
 
-def completions(programme: Cells, values: Values, free: Bools) -> list[tuple[Ints, dict[str, int]]]:
-    """Sets of records, each with values that keep them out of every zero. Only an earlier release's can have none."""
-    domain, found = programme.domain, []
+def require_completions(programme: Cells, values: Values, free: Bools) -> None:
+    """Refuse zeros that an earlier release's records cannot leave by their free attributes."""
+    for _, record, found in _completions(programme, values, free):
+        if found is None:
+            described = ", ".join(f"{name} {programme.domain.axes[name].values[v]}" for name, v in record.items())
+            raise ConfigError(
+                f"extends: the earlier release has records with {described}, which the new structural zeros rule "
+                "out. Its counts must stay, so narrow those zeros."
+            )
+
+
+def _completions(
+    programme: Cells, values: Values, free: Bools
+) -> Iterator[tuple[Ints, dict[str, int], dict[str, int] | None]]:
+    """Sets of records, the values that they are bound to, and with those any that keep them out of every zero."""
+    domain = programme.domain
     given = [name for name in dict.fromkeys(chain(*programme.zeros)) if not free[domain.position(name)]]
     sorts, which = np.unique(values[:, [domain.position(name) for name in given]], axis=0, return_inverse=True)
     members = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which)))
     for sort, rows in zip(sorts.tolist(), members, strict=False):
         record = dict(zip(given, sort, strict=True))
-        if (completed := completion(domain, programme.zeros, record)) is None:
-            described = ", ".join(f"{name} {domain.axes[name].values[value]}" for name, value in record.items())
-            raise ConfigError(
-                f"extends: the earlier release has records with {described}, which the new structural zeros rule "
-                "out. Its counts must stay, so narrow those zeros."
-            )
-        found.append((rows, completed))
-    return found
+        yield rows, record, completion(domain, programme.zeros, record)
 
 
 def donors(programme: Cells) -> Values:
