@@ -7,7 +7,7 @@ import numpy as np
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Bools
 from tallyveil.spec.cells import Values
-from tallyveil.spec.domain import Box, Domain
+from tallyveil.spec.domain import Box, Domain, is_empty
 
 MOST_STEPS = 200_000
 
@@ -29,7 +29,11 @@ def within_any(domain: Domain, boxes: Sequence[Box], values: Values) -> Bools:
 
 
 def has_record(domain: Domain, zeros: Sequence[Box], box: Box) -> bool:
-    """Whether some record within the box lies in no zero."""
+    """Whether some record within the box lies in no zero. One at its last values often does, and is tried first."""
+    if is_empty(box):
+        return False
+    if completion(domain, zeros, {name: max(values) for name, values in box.items()}) is not None:
+        return True
     return completion(domain, [*domain.around(box), *zeros], {}) is not None
 
 

@@ -10,7 +10,7 @@ import tallyveil
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.published.opening import Published
 from tallyveil.runtime.workers import Workers
-from tallyveil.spec import drafting, drafts, programme
+from tallyveil.spec import drafting, drafts, implied, programme
 from tallyveil.spec.config import config_from
 from tallyveil.steps.measure import charge, measure
 from tallyveil.steps.prepare import prepare
@@ -52,9 +52,25 @@ def other_recodes(patch):
     patch.setattr(programme, "_implied_recode", recode)
 
 
+def other_attributes(patch):
+    patch.setattr(implied.Implying, "_words", lambda self, box: ["new"])
+
+
+def other_edition(patch):
+    patch.setattr("tallyveil.spec.config.EDITION", None)
+
+
 @pytest.mark.parametrize(
     ("config", "upgrade"),
-    [(CUBE, other_queries), (CUBE, other_way), (CENSUS, other_levels), (CENSUS, other_parts), (IMPLIED, other_recodes)],
+    [
+        (CUBE, other_queries),
+        (CUBE, other_way),
+        (CENSUS, other_levels),
+        (CENSUS, other_parts),
+        (IMPLIED, other_recodes),
+        (CENSUS, other_attributes),
+        (CENSUS, other_edition),
+    ],
     ids=lambda each: getattr(each, "__name__", ""),
 )
 def test_a_rerun_under_other_defaults_draws_only_what_is_lacking(config, upgrade, monkeypatch, home, tmp_path):
