@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from tallyveil.gate.earlier import EARLIER_COUNTS
 from tallyveil.gate.estimates_and_intervals import estimate_names
-from tallyveil.gate.households import ATTRIBUTES, MEMBERS, SIZE, UNITS
+from tallyveil.gate.households import ATTRIBUTES, MEMBERS, SIZE, TABLES_MEASURED, UNITS
 from tallyveil.gate.relations import relations_of
 from tallyveil.outputs.layout import SOLVING, ReleaseFolder
 from tallyveil.spec.specification import Specification
@@ -27,7 +27,8 @@ def idle_rules(specification: Specification, release: ReleaseFolder) -> dict[str
         "too_many_residents": (residence, no_units),
         "structural_zeros": (any(u.cells.zeros for u in specification.universes), "Nothing is ruled out."),
         MEMBERS: (linkage, no_households),
-        ATTRIBUTES: (linkage and linkage.counted, "No attribute counts a household's members."),
+        ATTRIBUTES: (linkage and (linkage.counted or linkage.chosen), "No attribute follows from the members."),
+        TABLES_MEASURED: (specification.members, "No table counts persons by their household."),
         SIZE: (linkage and linkage.largest, "No largest size is set."),
         UNITS: (linkage and specification.units, no_units if linkage else no_households),
         "estimates": (estimate_names(release), "There are no unbiased estimates."),

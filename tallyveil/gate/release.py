@@ -108,8 +108,6 @@ def run_gate(
         inspected = not breaches.counts["files"]
     made_up = [f"{name} is made up, and `tallyveil reconcile` leaves it out" for name in specification.unmeasured]
     breaches.add(TABLES_MEASURED, len(made_up), made_up)
-    if not specification.members:
-        idle[TABLES_MEASURED] = "No table counts persons by their household."
     suite = load_suite("release")
     names = [expectation["meta"]["name"] for expectation in suite]
     # A rule that could not be looked at everywhere has no value, and so cannot pass.

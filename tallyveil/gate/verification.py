@@ -25,7 +25,7 @@ GUARANTEE = "The stated guarantee follows from the specification."
 REMEDY = "Move out any file that does not belong, or copy the release again from its publisher or a backup."
 RECONCILE = (
     "Its files are as they were published, and those counts are wrong. `tallyveil reconcile RELEASE --out NEW` mends "
-    "them from the same measurements, at no cost in privacy."
+    "them from the same measurements at no cost in privacy, and leaves out any table that was never measured."
 )
 
 

@@ -35,6 +35,9 @@ JOIN, FOUND, CHANGE, SWAP, EXCHANGE, REFIT, TRADE = range(7)
 # How often a person who joins or founds a household changes too, as a head must who joins another head. And how often
 # a household whose members changed draws an own attribute anew, where no rule asks for it.
 RECAST, REDRAW = 0.5, 0.25
+# How often a person who leaves takes along the next in the list, if that is a fellow member. A household of four can
+# then become two of two, where households of one and of three have no place.
+TOGETHER = 0.25
 # So many values of its own attributes are tried for a household that they put in a zero.
 REPAIRS = 12
 # A move whose breaches cost so many temperatures is not priced.
@@ -159,6 +162,9 @@ def _offer_among(
         seed, signature, breach, valid = np.int64(state[0] * np.uint64(0x9E3779B97F4A7C15)) | 1, 0, 0, False
         for at in range(4):
             trial.length[at] = 0
+        mate, home = p + 1 if uniform(state) < 0.5 else p - 1, census.homes.home
+        together = local and kind <= FOUND and start <= mate < stop and home[mate] == home[p] >= 0
+        together = together and uniform(state) < TOGETHER
         for part in range(2):
             dice[0], persons, slots = seed, trial.length[PERSONS], trial.length[SLOTS]
             if not _plan(census, offers, trial, p, q, kind, start, stop, dice):
@@ -166,11 +172,14 @@ def _offer_among(
             _change_persons(census, trial, persons)
             allowed, more = _change_homes(census, trial, slots, dice)
             breach += more
-            if not allowed or (breach > 0 and penalty * breach > HOPELESS * temperature):
+            if not allowed or (not together and breach > 0 and penalty * breach > HOPELESS * temperature):
                 break
             if not (local and kind == SWAP):
                 signature += _count_persons(census, trial, persons)
             signature += _count_homes(census, trial, slots)
+            if together:
+                p, q, kind, seed, together = mate, p, JOIN, np.int64(dice[0]), False
+                continue
             valid = signature == 0
             if valid or part or local:
                 break

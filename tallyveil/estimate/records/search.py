@@ -135,11 +135,11 @@ class Search:
             settle(census.membership, *census.households[:2], census.homes, census.people.values)
         for offers in self._offers(stage, np.random.default_rng(state)):
             changes += offer(census, field, walk, offers, heat, penalty, state)
-        if (np.diff(census.leaf) < 0).any():
-            order = np.argsort(census.leaf, kind="stable")
+        if self.grouped and self.specification.households:
+            order = np.argsort(census.leaf << 32 | census.homes.home + 1, kind="stable")
             for array in (census.leaf, census.people.values, census.homes.home):
                 array[:] = array[order]
-        census.people.first[:] = np.searchsorted(census.leaf, np.arange(len(census.people.first)))
+            census.people.first[:] = np.searchsorted(census.leaf, np.arange(len(census.people.first)))
         return changes
 
     def _offers(self, stage: Stage, random: np.random.Generator) -> Iterator[Offers]:
