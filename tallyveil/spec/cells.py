@@ -123,14 +123,17 @@ class Marginal:
             index = index * len(axis.values) + coarse.reshape([-1 if other is finer else 1 for other in self.axes])
         return index.ravel(), math.prod(len(axis.values) for axis in axes)
 
+    def cell_of(self, domain: Domain, values: Values) -> Ints:
+        """Each record's place among this marginal's own cells."""
+        cell = np.zeros(len(values), np.int32)
+        for axis in self.axes:
+            cell = cell * len(axis.values) + np.array(axis.group, np.int32)[values[:, domain.position(axis.name)]]
+        return cell
+
     def tabulate(self, domain: Domain, records: Records, areas: int) -> Sparse:
         """Areas by this marginal's own cells."""
-        cell = np.zeros(len(records.area), np.int32)
-        for axis in self.axes:
-            cell = (
-                cell * len(axis.values) + np.array(axis.group, np.int32)[records.values[:, domain.position(axis.name)]]
-            )
-        return sp.csr_array((records.counts, (records.area.astype(np.int32), cell)), shape=(areas, self.size))
+        places = records.area.astype(np.int32), self.cell_of(domain, records.values)
+        return sp.csr_array((records.counts, places), shape=(areas, self.size))
 
 
 @dataclass(frozen=True, eq=False)

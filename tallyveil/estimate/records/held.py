@@ -10,8 +10,8 @@ from itertools import combinations
 import numpy as np
 
 from tallyveil.errors import ConfigError
-from tallyveil.estimate.records.layout import layout_of
 from tallyveil.estimate.records.proposals import Census, Offers
+from tallyveil.estimate.records.signatures import held_of
 from tallyveil.runtime.arrays import Bools, Ints
 from tallyveil.spec.cells import Marginal, Values
 from tallyveil.spec.domain import Axis, Domain
@@ -20,6 +20,8 @@ from tallyveil.spec.universe import Universe
 
 # To change a crossing of k things whose margins are all held takes 2^(k-1) records. A move has up to four.
 MOST_CROSSED = 3
+# The chances that a first exchange must keep every held marginal, all but those of its crossing, or all but any one.
+SPARING = 0.2, 0.2, 0.6
 # The chances of the kinds of move, as `proposals.py` numbers them.
 OF_PERSONS, OF_HOUSEHOLDS = np.cumsum([0, 0, 0.1, 0.05, 0.86]), np.cumsum([0.25, 0.05, 0.05, 0.3, 0.1, 0.05, 0.21])
 
@@ -34,10 +36,13 @@ def redrawn(specification: Specification) -> Bools:
 
 
 def unsettled(measured: Sequence[Marginal], held: Sequence[Marginal]) -> list[Marginal]:
-    """Of each measured marginal, the part whose attributes are held, where no held marginal gives that part."""
-    bound = {axis.attribute for marginal in held for axis in marginal.axes}
-    parts = [Marginal(tuple(a for a in each.axes if a.attribute in bound), depth=each.depth) for each in measured]
-    return [part for part in parts if part.axes and not _is_held(held, part.axes, part.depth)]
+    """The measured marginals that cross held attributes as no held marginal does at their level."""
+    return [each for each in measured if (axes := _bound(each, held)) and not _is_held(held, axes, each.depth)]
+
+
+def _bound(marginal: Marginal, held: Sequence[Marginal]) -> list[Axis]:
+    """Its axes whose attributes are in a held marginal."""
+    return [axis for axis in marginal.axes if any(axis.attribute in each.by_attribute for each in held)]
 
 
 def _is_held(held: Sequence[Marginal], axes: Sequence[Axis], depth: int) -> bool:
@@ -50,7 +55,8 @@ def require_within_reach(specification: Specification) -> None:
         assert universe.programme
         held = universe.held
         for part in unsettled(universe.programme.measured(0), held):
-            for axes in (*combinations(part.axes, MOST_CROSSED), *combinations(part.axes, MOST_CROSSED + 1)):
+            bound = _bound(part, held)
+            for axes in (*combinations(bound, MOST_CROSSED), *combinations(bound, MOST_CROSSED + 1)):
                 depth = next((d for d in range(part.depth + 1) if not _is_held(held, axes, d)), None)
                 margins = combinations(axes, len(axes) - 1)
                 if depth is None or len(axes) + (depth > 0) <= MOST_CROSSED:
@@ -90,17 +96,22 @@ def exchanges(
 ) -> Offers:
     """Exchanges of one attribute of an unsettled marginal of persons, which leave another of them where it is.
 
-    A held marginal that crosses the two can be kept only by a second exchange, so half of the time it is left to that.
+    Some held marginals may be left for a second exchange to keep: those that cross the two attributes, which no one
+    exchange can keep, or any one. That one's own cells then shift among smaller areas, which can make room.
     """
-    chosen = [part.axes[at].attribute for at in random.permutation(len(part.axes))[:2]]
-    spared = len(chosen) == 2 and random.random() < 0.5
-    kept = [each for each in held if not (spared and all(name in each.by_attribute for name in chosen))]
+    chosen = random.permutation([axis.attribute for axis in _bound(part, held)])[:2].tolist()
+    crossing = [each for each in held if len(chosen) == 2 and all(name in each.by_attribute for name in chosen)]
+    having = [each for each in held if chosen[0] in each.by_attribute]
+    one = [having[random.integers(len(having))]]
+    spared = [[], crossing or one, one][random.choice(3, p=SPARING)]
+    kept = [each for each in held if each not in spared]
     touched = [each for each in kept if any(name in each.by_attribute for name in chosen[: random.integers(1, 3)])]
     depth = random.choice([len(census.ancestors.T) - 1, *(each.depth for each in touched)])
     columns = _columns(domain, touched, chosen, census.people.values, random)
     order, attribute = _order([census.ancestors[census.leaf, depth], *columns], random), domain.position(chosen[0])
-    depths = np.array([each.depth for each in kept], np.int64)
-    return Offers(moves, OF_PERSONS, np.array([attribute]), order, layout_of(domain, kept), depths)
+    return Offers(
+        moves, OF_PERSONS, np.array([attribute]), order, order[:0], held_of(domain, kept), held_of(domain, spared)
+    )
 
 
 def regroupings(

@@ -2,9 +2,7 @@
 
 A move is priced on the tables of both, plus a penalty on each household's breach of the rules.
 
-An extension must keep the counts of the earlier release. Each held count has a random 64-bit number, and a move's
-signature is the sum of those numbers times its changes to the counts: 0 if it keeps them all. Any other move is
-remembered, until one with the opposite signature turns up. The two are then priced as one.
+A move that changes a count of an earlier release is kept only along with one that changes it back (`signatures.py`).
 """
 
 from typing import NamedTuple
@@ -25,6 +23,7 @@ from tallyveil.estimate.records.homes import (
 )
 from tallyveil.estimate.records.layout import Layout, Zeros, broken_zero, locate
 from tallyveil.estimate.records.moves import Population, borrow
+from tallyveil.estimate.records.signatures import Held, directory, look_up, no_moves, recall, signature_of
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.compiled import compiled, inlined
 from tallyveil.spec.cells import Values
@@ -46,12 +45,11 @@ PERSONS, SLOTS, ENTRIES, FOUNDED = range(4)
 
 
 class Side(NamedTuple):
-    """Persons or households: their measured marginals, their zeros, and the marginals held down to `depths`."""
+    """Persons or households: their measured marginals, their zeros, and their held marginals."""
 
     layout: Layout
     zeros: Zeros
-    held: Layout
-    depths: Ints
+    held: Held
 
 
 class Census(NamedTuple):
@@ -70,16 +68,18 @@ class Census(NamedTuple):
 class Offers(NamedTuple):
     """So many `moves` for each person, of the kinds whose chances add up to `odds`, on one of the `attributes`.
 
-    A partner is of the same leaf, or with an `order` of the persons, near in that. An exchange takes along all the
-    attributes that it must, to keep the marginals of `kept` down to their `depths`.
+    A partner is of the same leaf, or with an `order` of the persons, near in that. Most moves then start from the
+    places in `focus`. An exchange takes along all the attributes that it must, to keep the marginals of `kept`. Those
+    that are `spared` it leaves to a second exchange.
     """
 
     moves: float
     odds: Floats
     attributes: Ints
     order: Ints
-    kept: Layout
-    depths: Ints
+    focus: Ints
+    kept: Held
+    spared: Held
 
 
 class Trial(NamedTuple):
@@ -104,12 +104,14 @@ def offer(
 ) -> int:
     """Returns the number of moves that were kept."""
     sides, values = (census.persons, census.households), census.people.values
-    widest = max(len(layout.starts) for side in sides for layout in (side.layout, side.held, offers.kept))
+    widest = max(len(layout.starts) for side in sides for layout in (side.layout, side.held.layout, offers.kept.layout))
     four, slots, entries = np.zeros((3, 4), np.int64), np.zeros(COPIES, np.int64), np.zeros((24 * widest, 3), np.int64)
     records, cells = np.zeros((4, values.shape[1]), values.dtype), np.zeros((2, widest), np.int64)
     trial = Trial(np.zeros(4, np.int64), four[0], records, four[1], four[2], slots, entries, cells)
-    matching = len(offers.order) and len(census.persons.depths)
-    memory = np.zeros((1 << min(len(values).bit_length() + 2, 22) if matching else 1, 5), np.int64)
+    if len(offers.spared.depths):
+        memory = directory(offers.spared, census.ancestors, census.leaf, values)
+    else:
+        memory = no_moves(len(values) if len(offers.order) and len(census.persons.held.depths) else 0)
     return _offer(census, field, walk, offers, trial, memory, temperature, penalty, state, state.copy())
 
 
@@ -155,7 +157,7 @@ def _offer_among(
     """A move follows from its two persons, its kind and the seed of `dice`, so those are all that `memory` keeps."""
     kept, local = 0, len(offers.order) == 0
     for _ in range(int(offers.moves * (stop - start) + uniform(state))):
-        p, q = _pair(offers.order, start, stop, state)
+        p, q = _pair(offers, start, stop, state)
         kind, drawn = 0, uniform(state)
         while drawn >= offers.odds[kind]:
             kind += 1
@@ -183,12 +185,12 @@ def _offer_among(
             valid = signature == 0
             if valid or part or local:
                 break
-            here, there = _place(memory, signature), _place(memory, -signature)
-            memory[here, 0], memory[here, 1], memory[here, 2], memory[here, 3] = signature, p, q, kind
-            memory[here, 4] = seed
-            if memory[there, 0] != -signature:
+            if len(offers.spared.depths):
+                p, q = _opposite(census, offers.spared, memory, trial, p, q, state)
+            else:
+                p, q, kind, seed = recall(memory, signature, p, q, kind, seed)
+            if p < 0:
                 break
-            p, q, kind, seed = memory[there, 1], memory[there, 2], memory[there, 3], memory[there, 4]
         if valid and accepts(state, _price(field, walk, trial, local, 1) + penalty * breach, temperature):
             _keep(census.homes, trial)
             kept += 1
@@ -200,18 +202,31 @@ def _offer_among(
 
 
 @inlined
-def _pair(order: Ints, start: int, stop: int, state: State) -> tuple[int, int]:
+def _pair(offers: Offers, start: int, stop: int, state: State) -> tuple[int, int]:
     """In an order, a partner is mostly within a few places, and now and then at any distance."""
-    p = start + below(state, stop - start)
+    p, order, focus = start + below(state, stop - start), offers.order, offers.focus
     if len(order) == 0:
         return p, start + below(state, stop - start)
+    if len(focus) and uniform(state) < (0.8 if len(offers.spared.depths) else 0.5):
+        p = focus[below(state, len(focus))]
     distance = int(float(len(order)) ** (uniform(state) ** 3))
     return order[p], order[(p + (distance if uniform(state) < 0.5 else len(order) - distance)) % len(order)]
 
 
 @inlined
-def _place(memory: Ints, signature: int) -> int:
-    return (signature >> 20) & (len(memory) - 1)
+def _opposite(
+    census: Census, spared: Held, listed: Ints, trial: Trial, p: int, q: int, state: State
+) -> tuple[int, int]:
+    """Two persons who were listed in the spared cells that p and q have just entered, and so can take their old ones."""
+    values, leaf, one = census.people.values, census.leaf, -1
+    for i in range(2):
+        person = q if i else p
+        cells = signature_of(spared, census.ancestors, leaf[person], values[person], trial.cells[0], 0)
+        found = look_up(listed, cells, leaf[one] if i else -1, state)
+        if i or found < 0:
+            return one if found >= 0 else -1, found
+        one = found
+    return -1, -1
 
 
 @inlined
@@ -259,13 +274,13 @@ def _plan_exchange(census: Census, offers: Offers, trial: Trial, e: int, a: int)
 
     Each marginal then has either both records where they were, or each in the other's place.
     """
-    one, other, kept, differing = trial.record[e], trial.record[e + 1], offers.kept, trial.cells[0]
+    one, other, kept, differing = trial.record[e], trial.record[e + 1], offers.kept.layout, trial.cells[0]
     moving = -1 if a < 0 else 1 << a
     if a >= 0 and one[a] == other[a]:
         return False
-    for m in range(len(offers.depths)):
+    for m in range(len(offers.kept.depths)):
         differing[m] = 0
-    for b in range(len(one) if len(offers.depths) else 0):
+    for b in range(len(one) if len(offers.kept.depths) else 0):
         for f in range(kept.first_form[b], kept.first_form[b + 1]):
             if kept.group[f, one[b]] != kept.group[f, other[b]]:
                 for u in range(kept.first_use[f], kept.first_use[f + 1]):
@@ -273,9 +288,9 @@ def _plan_exchange(census: Census, offers: Offers, trial: Trial, e: int, a: int)
     before, areas = 0, census.ancestors
     while before != moving:
         before = moving
-        for m in range(len(offers.depths)):
+        for m in range(len(offers.kept.depths)):
             if differing[m] & moving:
-                if areas[trial.leaf[e], offers.depths[m]] != areas[trial.leaf[e + 1], offers.depths[m]]:
+                if areas[trial.leaf[e], offers.kept.depths[m]] != areas[trial.leaf[e + 1], offers.kept.depths[m]]:
                     return False
                 moving |= differing[m]
     for b in range(len(one)):
@@ -398,7 +413,7 @@ def _count_persons(census: Census, trial: Trial, first: int) -> int:
             continue
         for i in range(2):
             record, leaf = (values[p], census.leaf[p]) if i else (trial.record[e], trial.leaf[e])
-            signature += (2 * i - 1) * _signature(side, census.ancestors, leaf, record, trial.cells[i], 1)
+            signature += (2 * i - 1) * signature_of(side.held, census.ancestors, leaf, record, trial.cells[i], 1)
             locate(side.layout, record, trial.cells[i])
         for m in range(len(side.layout.starts)):
             if moved or trial.cells[0, m] != trial.cells[1, m]:
@@ -419,7 +434,7 @@ def _count_homes(census: Census, trial: Trial, first: int) -> int:
         locate(side.layout, homes.values[slot], homes.cells[slot])
         for i in range(1 - was, 1 + now):
             row, sign = slot if i else copy, 2 * i - 1
-            signature += sign * _signature(side, census.ancestors, leaf, homes.values[row], trial.cells[0], 2)
+            signature += sign * signature_of(side.held, census.ancestors, leaf, homes.values[row], trial.cells[0], 2)
             for m in range(homes.cells.shape[1]):
                 if was != now or homes.cells[slot, m] != homes.cells[copy, m]:
                     _enter(trial, leaf, homes.cells[row, m], sign)
@@ -449,21 +464,6 @@ def _refit(census: Census, slot: int, dice: State) -> int:
             break
         values[slot, h] = (values[slot, h] + 1) % sizes[h] if attempt % 6 else below(dice, sizes[h])
     return breach
-
-
-@inlined
-def _signature(side: Side, ancestors: Ints, leaf: int, record: Values, cells: Ints, salt: int) -> int:
-    """The sum of the numbers of the held counts that a record is in. They are mixed as in SplitMix64."""
-    if len(side.depths) == 0:
-        return 0
-    locate(side.held, record, cells)
-    total = np.uint64(0)
-    for m in range(len(side.depths)):
-        bits = np.uint64((ancestors[leaf, side.depths[m]] << 34) + (cells[m] << 14) + (m << 2) + salt)
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        total += bits ^ (bits >> np.uint64(31))
-    return int(np.int64(total))
 
 
 @inlined

@@ -18,9 +18,11 @@ from tallyveil.estimate.records.homes import homes_of, membership_of, seen_by_ho
 from tallyveil.estimate.records.layout import layout_of, zeros_of
 from tallyveil.estimate.records.moves import Population, count_into, sweep
 from tallyveil.estimate.records.proposals import Census, Offers, Side, offer
-from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.estimate.records.signatures import held_of
+from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.cells import Marginal
 from tallyveil.spec.domain import Box, Domain
+from tallyveil.spec.universe import Universe
 
 # A depth, and an area's number there.
 Area = tuple[int, int]
@@ -56,8 +58,7 @@ class Stage:
 
 
 def side_of(domain: Domain, measured: Sequence[Marginal], zeros: Sequence[Box], kept: Sequence[Marginal] = ()) -> Side:
-    depths = np.array([marginal.depth for marginal in kept], np.int64)
-    return Side(layout_of(domain, measured), zeros_of(domain, zeros), layout_of(domain, kept), depths)
+    return Side(layout_of(domain, measured), zeros_of(domain, zeros), held_of(domain, kept))
 
 
 def persons_alone(domain: Domain, persons: Side, people: Population, leaf: Ints, ancestors: Ints) -> Census:
@@ -146,22 +147,47 @@ class Search:
         """Each is made once the one before has been carried out. Those that let persons change leaves come last."""
         census, persons, households = self.census, self.specification.persons, self.specification.households
         moves, none = stage.moves / stage.parts, np.zeros(0, np.int64)
-        plain = Offers(moves, WITHIN, census.membership.linked, none, census.persons.held, census.persons.depths)
+        plain = Offers(
+            moves, WITHIN, census.membership.linked, none, none, census.persons.held, held_of(persons.domain, ())
+        )
         kept = persons.held
         if not stage.temperature and len(census.leaf) <= FEW_RECORDS:
             # Among few records, every single move that would mend a larger area's table breaks a leaf's.
             kept = kept or tuple(marginals_of(persons, max((m.depth for m in marginals_of(persons)), default=0)))
-        if parts := held.unsettled(marginals_of(persons), kept):
-            for at in random.choice(len(parts), ORDERS):
-                yield held.exchanges(census, persons.domain, kept, parts[at], moves / ORDERS, random)
+        for part, surplus in self._unsettled(persons, kept, random):
+            offers = held.exchanges(census, persons.domain, kept, part, moves / ORDERS, random)
+            yield offers._replace(focus=np.flatnonzero(surplus[offers.order]))
         if not (households and self.grouped):
             return
         yield plain
-        if parts := held.unsettled(marginals_of(households), households.held):
-            for at in random.choice(len(parts), ORDERS):
-                yield held.regroupings(census, households, parts[at], plain._replace(moves=moves / ORDERS), random)
+        for part, surplus in self._unsettled(households, households.held, random):
+            offers = held.regroupings(census, households, part, plain._replace(moves=moves / ORDERS), random)
+            yield offers._replace(focus=np.flatnonzero(surplus[offers.order]))
         order = np.argsort(self.ancestors[census.leaf, -2] + random.random(len(census.leaf)))
         yield plain._replace(moves=moves * BETWEEN_SHARE, odds=BETWEEN, order=order)
+
+    def _unsettled(
+        self, universe: Universe, kept: Sequence[Marginal], random: np.random.Generator
+    ) -> Iterator[tuple[Marginal, Bools]]:
+        """Some of the marginals that only paired moves can mend, each with a sample of the persons that it has too many of.
+
+        Those persons are often one in a hundred, and are found far sooner so. The marginals with most come up most often.
+        """
+        if parts := held.unsettled(self.batch.placed(universe), kept):
+            chances = np.array([self._surplus(universe, part).sum() + 1 for part in parts])
+            for at in random.choice(len(parts), ORDERS, p=chances / chances.sum()):
+                yield parts[at], random.random(len(self.census.leaf)) < self._surplus(universe, parts[at])
+
+    def _surplus(self, universe: Universe, marginal: Marginal) -> Floats:
+        """For each person: the share of those in their cell, or in their household's, that lie beyond its target."""
+        census, homes = self.census, self.census.homes
+        values = homes.values[homes.home] if universe.kind.made_of_persons else census.people.values
+        cell = self.field.rows[census.leaf, marginal.depth] + marginal.start + marginal.cell_of(universe.domain, values)
+        share = (
+            (homes.home >= 0) / np.maximum(homes.tally[homes.home, -1], 1) if universe.kind.made_of_persons else None
+        )
+        surplus: Floats = np.maximum(self.field.miss[cell], 0) / np.maximum(np.bincount(cell, share)[cell], 1)
+        return surplus
 
     def _census(self, people: People) -> Census:
         batch, persons, limits = self.batch, self.specification.persons, self.batch.limits()
