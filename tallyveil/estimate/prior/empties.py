@@ -1,11 +1,14 @@
-"""Keep empty leaves and cells empty where no unit file says how large a leaf is.
+"""Keep empty leaves and cells empty.
 
-The leaves' totals then get a prior of their own, whose posterior stands in for the units. A posterior median still
+With a unit file, the residents of each type of home that can be vacant get a prior of their own, which may be zero.
+
+With none, the leaves' totals get such a prior, whose posterior stands in for the units. A posterior median still
 gives people to many a count that is truly zero, because being one off costs as little there as anywhere. So filling
 a count costs more the likelier it is to be zero, by a `caution` that is learnt too.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +16,7 @@ import numpy as np
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.prior import posterior, spread
 from tallyveil.estimate.prior.posterior import Belief, Observed, Summary
-from tallyveil.estimate.prior.regression import Siblings
+from tallyveil.estimate.prior.regression import OFTEN_EMPTY, Homes, Siblings
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 
 # People come in households, so a count with mean m has a variance of about CLUMPING x m even in an even mix.
@@ -40,22 +43,47 @@ class Aim(NamedTuple):
 FOR_CELLS, FOR_TOTALS = Aim(0.025, 0.02), Aim(0.0, 0.005)
 
 
-def measured_totals(cells: Observed, parent: Floats, evidence: Evidence, children: slice, answer: Ints) -> Observed:
-    """Each leaf's total, from every query that covers all its cells. `answer` is the margins' at those cells.
+def measured_totals(siblings: Siblings, some: Bools, evidence: Evidence, children: slice, answer: Ints) -> Observed:
+    """Each leaf's total of `some` cells, from the queries that count those and no others. `answer` is the margins'.
 
     A query's answers are weighed by how much of the total they are expected to hold, as a plain sum would add the
     whole noise of answers that are nearly empty.
     """
-    shares = parent / parent.sum()
-    queries = [(cells.value, cells.variance, shares)]
-    for q in np.flatnonzero((answer >= 0).all(axis=1) & evidence.sum_weight[children].all(axis=0)):
-        answers, of_cell = np.unique(answer[q], return_inverse=True)
-        values = evidence.sums[children][:, answers]
-        noise = np.broadcast_to(1 / evidence.sum_weight[children, q, None], values.shape)
-        queries.append((values, noise, np.bincount(of_cell, shares)))
-    rough, variance = _combined([(values.sum(axis=1), noise.sum(axis=1)) for values, noise, _ in queries])
+    cells, shares = siblings.observed, siblings.parent[some] / siblings.parent[some].sum()
+    leaves, totals = cells.variance[:, some].all(axis=1), np.zeros((2, len(cells.value), 1))
+    sums, weights = evidence.sums[children][leaves], evidence.sum_weight[children][leaves]
+    queries = [(cells.value[leaves][:, some], cells.variance[leaves][:, some], shares)]
+    usable, others = [np.ones(len(sums), bool)], cells.variance[leaves][:, ~some] > 0
+    for q in np.flatnonzero((answer[:, some] >= 0).all(axis=1) & weights.all(axis=0)):
+        answers, of_cell = np.unique(answer[q, some], return_inverse=True)
+        noise = np.broadcast_to(1 / weights[:, q, None], (len(sums), len(answers)))
+        queries.append((sums[:, answers], noise, np.bincount(of_cell, shares)))
+        usable.append(~(others @ np.isin(answer[q, ~some], answers)))
+    rough, variance = _combined([(values.sum(axis=1), noise.sum(axis=1)) for values, noise, _ in queries], usable)
     size = np.maximum(rough, np.sqrt(variance))
-    return Observed(*_combined([_weighed(size, *query) for query in queries]), False)
+    totals[:, leaves] = _combined([_weighed(size, *query) for query in queries], usable)
+    return Observed(totals[0], totals[1], False)
+
+
+def homes_of(siblings: Siblings, types: Ints, evidence: Evidence, children: slice, answer: Ints) -> Homes | None:
+    """The residents of the types whose units can be vacant, if the family has any. `types` is by cell."""
+    cells = np.unique(types[siblings.crowded == 0])[:, None] == types
+    if not len(cells):
+        return None
+    totals = [measured_totals(siblings, some, evidence, children, answer) for some in cells]
+    observed = Observed(np.hstack([t.value for t in totals]), np.hstack([t.variance for t in totals]), False)
+    units, each = siblings.units.take(cells.argmax(axis=1), axis=1), np.arange(len(cells))
+    residents = Siblings(observed, cells @ siblings.parent, units, np.zeros(len(cells)), each[None], each)
+    return Homes(replace(residents, empty_odds=OFTEN_EMPTY), cells)
+
+
+def vacated(siblings: Siblings, vacant: Bools) -> Siblings:
+    """The same leaves, with the cells of each type of home closed where it is `vacant`, unless that is everywhere."""
+    assert siblings.homes
+    lived_in = ~vacant & (siblings.homes.residents.observed.variance > 0)
+    is_open = ~((vacant & lived_in.any(axis=0)) @ siblings.homes.cells)
+    value, variance, laplace = siblings.observed
+    return replace(siblings, observed=Observed(value * is_open, variance * is_open, laplace))
 
 
 def totals_of(siblings: Siblings) -> Siblings:
@@ -131,9 +159,10 @@ def _unevenness(size: Floats, values: Floats, noise: Floats, shares: Floats) -> 
     return found.sum(), (size**2 * shares * (1 - shares)).sum()
 
 
-def _combined(estimates: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
-    """The inverse-variance mean and its variance, as columns."""
+def _combined(estimates: list[tuple[Floats, Floats]], usable: list[Bools]) -> tuple[Floats, Floats]:
+    """The inverse-variance mean of those that are usable in each leaf, and its variance, as columns."""
     values, variances = np.array(estimates).swapaxes(0, 1)
+    variances = np.where(usable, variances, np.inf)
     variance = 1 / (1 / variances).sum(axis=0)
     return ((values / variances).sum(axis=0) * variance)[:, None], variance[:, None]
 

@@ -31,6 +31,9 @@ LEAST_VARIANCE = 0.05
 # Added to a posterior variance, so that no count is too firm for the fit to move.
 SLACK = 0.02
 LEAST_SIZE = 0.05
+# Homes are held empty above this probability of having nobody. Less empties more that are lived in, and more fills
+# more that are not. On invented towns and Rhode Island, 0.5 emptied a few more of each, and 0.7 far fewer vacant ones.
+VACANT = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,10 @@ class Prior:
     def summary(self, siblings: Siblings) -> Summary:
         return posterior.summarise(siblings.observed, siblings.parent, self.belief(siblings), self.caution)
 
+    def draw(self, siblings: Siblings, random: np.random.Generator) -> tuple[Floats, Floats]:
+        """A draw of the leaves' counts from the posterior, and their variances."""
+        return posterior.draw(siblings.observed, siblings.parent, self.belief(siblings), random)
+
     def cautious(self, families: list[Siblings], aim: empties.Aim) -> "Prior":
         return replace(
             self, caution=empties.calibrate([(siblings, self.belief(siblings)) for siblings in families], aim)
@@ -66,26 +73,31 @@ class Prior:
 
 @dataclass(frozen=True, eq=False)
 class LeafModel:
-    """The prior of the totals is for leaves whose sizes nothing public gives. If `sized`, they take them from it."""
+    """The priors of the leaves' cells and totals, and the strength of the push that keeps their spread.
+
+    `totals` is for leaves whose sizes nothing public gives, and if `sized` they take them from it. `homes` is for the
+    residents of units that can be vacant.
+    """
 
     cells: Prior
     totals: Prior | None = None
     sized: bool = False
     strength: float = 0.0
+    homes: Prior | None = None
 
     @classmethod
     def read(cls, path: Path) -> "LeafModel | None":
         if (stored := json.loads(path.read_bytes())) is None:
             return None
-        totals = stored["totals"] and Prior.from_json(stored["totals"])
-        return cls(Prior.from_json(stored), totals, stored["sized"], stored["strength"])
+        totals, homes = (stored.get(key) and Prior.from_json(stored[key]) for key in ("totals", "homes"))
+        return cls(Prior.from_json(stored), totals, stored["sized"], stored["strength"], homes)
 
     def as_json(self) -> dict[str, Any]:
-        totals = self.totals and self.totals.as_json()
-        return self.cells.as_json() | {"totals": totals, "sized": self.sized, "strength": self.strength}
+        totals, homes = (prior and prior.as_json() for prior in (self.totals, self.homes))
+        return self.cells.as_json() | {"totals": totals, "homes": homes, "sized": self.sized, "strength": self.strength}
 
     def summary(self, siblings: Siblings) -> Summary:
-        siblings, empty = _sized(siblings, self.totals, self.sized)
+        siblings, empty = _sized(_inhabited(siblings, self.homes), self.totals, self.sized)
         summary = self.cells.summary(siblings)
         if empty is None:
             return summary
@@ -101,8 +113,9 @@ class LeafModel:
 
     def drawn(self, problem: Problem, siblings: Siblings, random: np.random.Generator) -> Problem:
         """The problem whose answer is a draw from the posterior, mended to keep every rule."""
-        belief = self.cells.belief(_sized(siblings, self.totals, self.sized)[0])
-        return _retargeted(problem, *posterior.draw(siblings.observed, siblings.parent, belief, random))
+        if self.homes and siblings.homes:
+            siblings = empties.vacated(siblings, self.homes.draw(siblings.homes.residents, random)[0] == 0)
+        return _retargeted(problem, *self.cells.draw(_sized(siblings, self.totals, self.sized)[0], random))
 
 
 def siblings_of(specification: Specification, split: Split, evidence: Evidence) -> Siblings | None:
@@ -118,22 +131,22 @@ def siblings_of(specification: Specification, split: Split, evidence: Evidence) 
     sizes = split.units.take(types, axis=1).astype(float)
     if family.limits.total is not None and universe.types == 1:
         sizes[:] = family.limits.total[:, None]
-    laplace, parent, totals = specification.mechanism is Mechanism.LAPLACE, split.parent.astype(float), None
-    observed = Observed(np.where(is_open, family.target, 0.0).copy(), variance, laplace)
-    if not residence and family.limits.total is None:
-        answer = evidence.marginals.answer[:, split.cells]
-        totals = empties.measured_totals(observed, parent, evidence, split.children, answer)
-    kinds = _kinds(universe)[split.cells]
-    return Siblings(
-        observed,
-        parent,
+    laplace, kinds = specification.mechanism is Mechanism.LAPLACE, _kinds(universe)[split.cells]
+    siblings = Siblings(
+        Observed(np.where(is_open, family.target, 0.0).copy(), variance, laplace),
+        split.parent.astype(float),
         sizes,
         (residence.least[types] > 0).astype(float) if residence else np.zeros(len(types)),
         regression.groupings(universe).take(split.cells, axis=1),
         (np.bincount(kinds) > 0).cumsum()[kinds] - 1,
-        totals,
-        regression.NEVER_EMPTY if residence else regression.OFTEN_EMPTY,
+        empty_odds=regression.NEVER_EMPTY if residence else regression.OFTEN_EMPTY,
     )
+    if family.limits.total is not None:
+        return siblings
+    measured = evidence, split.children, evidence.marginals.answer[:, split.cells]
+    if residence:
+        return replace(siblings, homes=empties.homes_of(siblings, types, *measured))
+    return replace(siblings, totals=empties.measured_totals(siblings, np.ones(len(types), bool), *measured))
 
 
 def learn_model(estimation: Estimation, workers: Workers) -> LeafModel | None:
@@ -150,20 +163,34 @@ def learn_model(estimation: Estimation, workers: Workers) -> LeafModel | None:
 
 
 def model_of(families: list[Siblings], each: Each = map) -> LeafModel:
-    step, totals, sized = math.ceil(sum(siblings.units.size for siblings in families) / LEARNING_COUNTS), None, False
+    totals, sized = None, False
+    residents = [siblings.homes.residents for siblings in families if siblings.homes]
+    homes = Prior(*learn(_some(residents), each)) if residents else None
+    families = [_inhabited(siblings, homes) for siblings in families]
     if families[0].totals is not None:
-        whole = [empties.totals_of(siblings) for siblings in families]
-        whole = whole[:: math.ceil(sum(siblings.units.size for siblings in whole) / LEARNING_COUNTS)]
+        whole = _some([empties.totals_of(siblings) for siblings in families])
         totals, sized = (
             Prior(*learn(whole, each)).cautious(whole, empties.FOR_TOTALS),
             empties.totals_give_sizes(families),
         )
     resized = [_sized(siblings, totals, sized)[0] for siblings in families]
-    cells = Prior(*learn(resized[::step], each))
-    model = LeafModel(cells.cautious(resized[::step], empties.FOR_CELLS) if totals else cells, totals, sized)
+    cells = Prior(*learn(_some(resized), each))
+    model = LeafModel(cells.cautious(_some(resized), empties.FOR_CELLS) if totals else cells, totals, sized)
     expected = (regression.belief(s, regression.first_features(s), cells.first).mean for s in resized)
     posteriors = zip(resized, expected, each(model.summary, families), strict=True)
-    return replace(model, strength=spread.calibrate(posteriors))
+    return replace(model, strength=spread.calibrate(posteriors), homes=homes)
+
+
+def _some(families: list[Siblings]) -> list[Siblings]:
+    """Every so many, with about LEARNING_COUNTS counts between them."""
+    return families[:: math.ceil(sum(siblings.units.size for siblings in families) / LEARNING_COUNTS)]
+
+
+def _inhabited(siblings: Siblings, homes: Prior | None) -> Siblings:
+    """The leaves with each type of home closed where it is probably vacant."""
+    if not (homes and siblings.homes):
+        return siblings
+    return empties.vacated(siblings, homes.summary(siblings.homes.residents).zero > VACANT)
 
 
 def _sized(siblings: Siblings, totals: Prior | None, sized: bool) -> tuple[Siblings, Bools | None]:
@@ -190,13 +217,19 @@ def _thinned(siblings: Siblings, step: int) -> Siblings:
     """Every so many children of a huge family, with their likely part of the parent."""
     if step == 1 or len(siblings.units) < 50 * step:
         return siblings
+    homes = siblings.homes and siblings.homes._replace(residents=_thinned(siblings.homes.residents, step))
 
     def some(observed: Observed) -> Observed:
         return Observed(observed.value[::step].copy(), observed.variance[::step].copy(), observed.laplace)
 
     parent, units, totals = np.ceil(siblings.parent / step), siblings.units[::step].copy(), siblings.totals
     return replace(
-        siblings, observed=some(siblings.observed), parent=parent, units=units, totals=totals and some(totals)
+        siblings,
+        observed=some(siblings.observed),
+        parent=parent,
+        units=units,
+        totals=totals and some(totals),
+        homes=homes,
     )
 
 

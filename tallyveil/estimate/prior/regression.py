@@ -16,7 +16,7 @@ import numpy as np
 
 from tallyveil.estimate.prior import posterior
 from tallyveil.estimate.prior.posterior import Belief, Observed
-from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.runtime.compiled import compiled
 from tallyveil.spec.universe import Universe
 
@@ -44,6 +44,14 @@ class Siblings:
     kinds: Ints
     totals: Observed | None = None  # the leaves' totals as measured, where nothing public gives their sizes
     empty_odds: tuple[float, float] = NEVER_EMPTY  # the bounds on the odds that a count is simply zero
+    homes: "Homes | None" = None  # with a unit file, where some residence type's units can be vacant
+
+
+class Homes(NamedTuple):
+    """The leaves' residents in the types that can be vacant, with each type as one cell, and the cells of each type."""
+
+    residents: Siblings
+    cells: Bools
 
 
 class Stage(NamedTuple):
