@@ -27,6 +27,7 @@ class Stop(Enum):
     ledger_behind = "Published releases have charges that the ledger lacks."
     # What would be published wrong.
     unmeasured_attribute = "The microdata have an attribute that nothing measures, and its values there are arbitrary."
+    unsettled_ties = "Larger areas may have been given tables that leave smaller ones far from their measurements."
     rows_of_totals = "Some rows look like totals of the others."
     kind_in_two_areas = "A code of a kind of area lies in two larger areas, and is published as one area."
     guessed_encoding = "Published names or codes were read in a code page that was guessed."

@@ -3,8 +3,12 @@
 The choice binds every descendant: a parent that puts its old people in the wrong kind of home leaves its children no
 table near their own margins. So guides are made from the leaves up. Each is the area's own fit, with its ties
 settled by the sum of its children's guides, or in a leaf by taking the attributes as independent.
+
+Those guides cannot foresee what only a higher level measures. Where that matters, they are only the start of a joint
+fit of the leaves' tables to the measurements of every level.
 """
 
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +18,9 @@ from tallyveil.estimate.estimation import PartitionJob
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.solve import fit_kernel
 from tallyveil.estimate.solve.family import build_family
+from tallyveil.estimate.solve.tree_fit import Level, fit_tree
 from tallyveil.geography.tree import Partition
-from tallyveil.runtime.arrays import Floats, Ints, Sparse, sum_rows
+from tallyveil.runtime.arrays import Floats, Ints, Sparse, indicator, sum_rows
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.compiled import compiled
 from tallyveil.spec.universe import Universe
@@ -23,6 +28,8 @@ from tallyveil.spec.universe import Universe
 # Areas with no parent are separate problems, and are fitted about this many counts at a time.
 COUNTS_AT_ONCE, FITS_IN_MEMORY = 400, 500
 SWEEPS = 8
+# A joint fit holds all the leaves' cells in one process. So many take about a gigabyte and some minutes.
+MOST_JOINT_COUNTS = 5_000_000
 
 
 def first_guided_depth(universe: Universe) -> int | None:
@@ -40,8 +47,9 @@ def guides(job: PartitionJob, evidence: Evidence) -> Sparse | None:
     universe, partition, first = job.universe, job.partition, first_guided_depth(job.universe)
     if first is None or partition.depth < first:
         return None
-    if (stored := job.pooling.path("own-guides", partition)).exists():
-        return sp.load_npz(stored)
+    for kind in ("joint-guides", "own-guides"):
+        if (stored := job.pooling.path(kind, partition)).exists():
+            return sp.load_npz(stored)
     rules, step = job.rules, max(COUNTS_AT_ONCE // universe.domain.size, 1)
     limits, below, found = rules.limits(partition.depth, partition.areas), _sums_below(job), []
     at_once = step * max(FITS_IN_MEMORY * COUNTS_AT_ONCE // (step * universe.domain.size), 1)
@@ -65,9 +73,79 @@ def write_sums(job: PartitionJob, of_children: Sparse) -> None:
     """The children's own guides are kept too, for their fit."""
     parents, starts = job.estimation.tree.families(job.partition)
     sums = sum_rows(of_children, np.repeat(np.arange(len(parents)), np.diff(starts)), len(parents))
-    for kind, matrix in (("own-guides", of_children), ("guides", sums)):
-        with atomic_file(job.pooling.path(kind, job.partition)) as partial, partial.open("wb") as file:
-            sp.save_npz(file, matrix, compressed=False)
+    _write(job, "own-guides", of_children)
+    _write(job, "guides", sums)
+
+
+def can_mislead(universe: Universe, only_children: bool = True) -> bool:
+    """Whether guides made from the leaves up can mislead some level.
+
+    Such a level must fit something, of its own or from above, that no lower level measures. It is safe all the same
+    if one of its own queries gives everything that the lower levels measure or bound. Only children are not measured,
+    so with those any one level's queries may be all that is known of an area.
+    """
+    levels = [[query for query, _ in shares] for shares in universe.budget.query_shares] if universe.budget else []
+    answers = [[universe.domain.marginal(query.axes)[0] for query in queries] for queries in levels]
+    total = [] if universe.total_depth is None else [np.zeros(universe.domain.size, np.int64)]
+    for depth in range(len(levels) - 1):
+        above, below = [*chain(total, *answers[: depth + 1])], [*chain(*answers[depth + 1 :])]
+        known = answers[depth:] if only_children else [below]
+        foreseen = all(any(_gives(lower, upper) for lower in queries) for queries in known for upper in above)
+        safe = any(all(_gives(own, lower) for lower in [*below, universe.type_of_cell]) for own in answers[depth])
+        if not (foreseen or safe):
+            return True
+    return False
+
+
+def too_large_to_fit_jointly(universe: Universe, leaves: int) -> bool:
+    """Whether it is a cube with more counts in its leaves than a joint fit takes."""
+    return not universe.programme and leaves * universe.domain.size > MOST_JOINT_COUNTS
+
+
+def fit_jointly(levels: list[list[PartitionJob]]) -> None:
+    """Where a joint fit is needed, store it as the guides of every level's partitions. All must have passed up."""
+    root, leaves = levels[0][0], range(levels[-1][-1].partition.areas.stop)
+    universe, rules, done = root.universe, root.rules, root.pooling.path("joint-guides", root.partition).exists()
+    if done or too_large_to_fit_jointly(universe, len(leaves)) or not can_mislead(universe):
+        return
+    start = sp.vstack([sp.load_npz(job.pooling.path("own-guides", job.partition)) for job in levels[-1]]).toarray()
+    is_open = universe.allowed & (rules.limits(len(levels) - 1, leaves).high[:, rules.class_of_cell] > 0)
+    tables = fit_tree([_level(jobs) for jobs in levels], start, is_open)
+    for job in reversed([*chain(*levels)]):  # the root's comes last, and shows that all are there
+        _write(job, "joint-guides", sp.csr_array(tables[job.partition.depth][job.partition.areas]))
+
+
+def _level(jobs: list[PartitionJob]) -> Level:
+    """A whole level's rows: its measured margins and cells, its invariant totals, and the leaves' bounds."""
+    job, areas, measured = jobs[0], range(jobs[-1].partition.areas.stop), [job.measured() for job in jobs]
+    depth, size, marginals = job.partition.depth, job.universe.domain.size, measured[0].marginals
+    members = sp.hstack([sum(indicator(a, marginals.starts[-1]) for a in marginals.answer), sp.eye_array(size)])
+    values = np.vstack([np.hstack([own.sums, own.cells[own.slot].reshape(-1, size)]) for own in measured])
+    weights = np.vstack([np.hstack([own.sum_weight, own.cell_weight[own.slot] * (own.slot >= 0)]) for own in measured])
+    variance = np.divide(1, weights, out=np.full(weights.shape, np.inf), where=weights > 0)
+    variance = variance.repeat([*np.diff(marginals.starts), *[job.universe.cells_per_type] * job.universe.types], 1)
+    asked, limits = np.isfinite(variance).any(axis=0), job.rules.limits(depth, areas)
+    rows = [(members.tocsc()[:, asked], values[:, asked], values[:, asked], variance[:, asked])]
+    if limits.total is not None:
+        rows.append((np.ones((size, 1)), limits.total[:, None], limits.total[:, None], np.zeros((len(areas), 1))))
+    if job.at_leaves:
+        classes = indicator(job.rules.class_of_cell, limits.low.shape[1])
+        rows.append((classes, limits.low, limits.high, np.zeros(limits.low.shape)))
+    matrices, *columns = zip(*rows, strict=True)
+    low, high, variance = map(np.hstack, columns)
+    return Level(sp.hstack(matrices, format="csr"), low, high, variance, job.estimation.tree.parents(depth, areas))
+
+
+def _gives(fine: Ints, coarse: Ints) -> bool:
+    """Whether one query's answers add up to another's. Each has the answer that every cell counts in, or -1."""
+    lookup = np.full(fine.max() + 2, -1)
+    lookup[fine[fine >= 0]] = coarse[fine >= 0]
+    return np.array_equal(lookup[fine], coarse)
+
+
+def _write(job: PartitionJob, kind: str, matrix: Sparse) -> None:
+    with atomic_file(job.pooling.path(kind, job.partition)) as partial, partial.open("wb") as file:
+        sp.save_npz(file, matrix, compressed=False)
 
 
 def _sums_below(job: PartitionJob) -> Sparse | None:

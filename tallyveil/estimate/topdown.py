@@ -61,6 +61,7 @@ def estimate(estimation: Estimation, workers: Workers, alongside: Alongside | No
         for level, jobs in reversed(list(zip(names, levels, strict=True))[1:]):
             missing = [job for job in jobs if not estimator.has_passed_up(job) or _needs_guides(job)]
             workers.all(f"pool {universe.name}: {level}", pool_partition, missing)
+        guides.fit_jointly(levels)
         for level, jobs in zip(names, levels, strict=True):
             model = None
             if jobs[0].at_leaves and universe.kind.has_prior:

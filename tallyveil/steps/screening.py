@@ -1,11 +1,13 @@
 """All that can stop a release before its charge. `tallyveil check` and a release go through the same functions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tallyveil.errors import BudgetRefused, ConfigError, InputRefused, MeasurementsLost, RecordsRefused, TallyveilError
+from tallyveil.estimate.guides import MOST_JOINT_COUNTS, can_mislead, too_large_to_fit_jointly
 from tallyveil.estimate.solve.models import require_solver
 from tallyveil.findings import REASON, Finding, Note, Stop, unaccepted
 from tallyveil.geography.names import AreaNames
@@ -52,7 +54,7 @@ def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: 
         _require_same_records(run, checked.fingerprints(geography, specification.earlier))
     return [
         *columns_left_out(checked),
-        *_where_mendable(run, of_records(checked)),
+        *_where_mendable(run, [*of_records(checked), *_unsettled_ties(run, geography)]),
         *of_kinds(checked, [kind for kind in checked.kinds if kind not in checked.split_by]),
         *(of_earlier_charges(run, headcounts, geography, checked.people) if run.is_new else ()),
     ]
@@ -123,6 +125,19 @@ def _where_mendable(run: Run, findings: list[Finding]) -> list[Finding]:
         return finding
 
     return [*map(of_run, findings)]
+
+
+def _unsettled_ties(run: Run, geography: Path) -> Iterator[Finding]:
+    leaves = sum(pq.read_metadata(path).num_rows for path in PublicFolder(geography).spine.glob("*.parquet"))
+    for universe in run.config.specification.universes:
+        if too_large_to_fit_jointly(universe, leaves) and can_mislead(universe, only_children=False):
+            text = (
+                f"Higher levels of {universe.name} know margins or totals that lower ones do not measure. To keep all "
+                f"of them, every area must be fitted at once, and {leaves:,} areas of {universe.domain.size:,} cells "
+                f"are over the limit of {MOST_JOINT_COUNTS:,} counts. Under [{universe.name}.budget], give every level "
+                "some `detailed`, or give all levels the same queries, with one that counts everybody."
+            )
+            yield Finding(Stop.unsettled_ties, text, public=True)
 
 
 def _require_whole_ledger(run: Run) -> None:
