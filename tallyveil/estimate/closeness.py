@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from tallyveil.estimate.estimation import PartitionJob
 from tallyveil.estimate.evidence import Evidence, weights_at
+from tallyveil.estimate.guides import can_mislead, too_large_to_fit_jointly
 from tallyveil.estimate.pool.marginals import noise_range
 from tallyveil.estimate.solve.solver import FamilySolver
 from tallyveil.estimate.splits import splits
@@ -23,7 +24,7 @@ from tallyveil.runtime.compiled import compiled
 # An area may lie at TIMES x the root of N, plus LEEWAY, plus FORCED x what the rules force on its family.
 # A single Laplace draw passes LEEWAY standard deviations once in 1e15.
 TIMES, LEEWAY, FORCED = 2, 25, 3
-# No count is further from its measurement than so many times the sum of all the noise that can reach it.
+# No margin is further from its measurement than so many standard deviations of all the noise that can reach it.
 REACH = 10
 # A search may add this variance, and this share of the coarsest query's, whose cells it weighs above their due.
 SEARCH_VARIANCE, SEARCH_SHARE = 1.0, 0.01
@@ -84,20 +85,19 @@ def strayed(job: PartitionJob, evidence: Evidence, counts: Sparse) -> Iterator[S
 def beyond_reach(job: PartitionJob, evidence: Evidence, counts: Sparse) -> Bools:
     """The areas that a parent has forced further off than all the noise above them can explain.
 
-    Only a badly settled tie does that. It can be told where the guides settle ties well: where every level measures
-    the same margins of persons, and one of them covers everybody.
+    Only a badly settled tie does that, so this is for leaves that measure only margins. Units are left out, as the
+    persons can force them any distance off, and so is a release that is too large for its ties to be settled well.
     """
     specification, universe, tree = job.estimation.specification, job.universe, job.estimation.tree
-    assert universe.budget
-    names = {frozenset(query.name for query, _ in level) for level in universe.budget.query_shares}
-    covering = (evidence.marginals.answer >= 0).all(axis=1).any()
-    if universe.counts_by_type_are_invariant or len(names) > 1 or "detailed" in names.pop() or not covering:
+    weights = [weights_at(specification, universe, depth, 1) for depth in range(len(tree.cuts))]
+    large = too_large_to_fit_jointly(universe, tree.size(len(weights) - 1))
+    if weights[-1][-1] or universe.counts_by_type_are_invariant or (large and can_mislead(universe)):
         return np.zeros(counts.shape[0], bool)
-    reach, sizes = 0.0, np.diff(evidence.marginals.starts)
-    for depth in range(len(tree.cuts)):
+    variance, sizes = 0.0, np.append(np.diff(evidence.marginals.starts), universe.domain.size)
+    for depth, weight in enumerate(weights):
         widest = np.bincount(tree.parents(depth, range(tree.size(depth)))).max()
-        reach += widest * (universe.domain.size + sizes @ weights_at(specification, universe, depth, 1)[:-1] ** -0.5)
-    return _distances(evidence, slice(None), counts)[2] > REACH * reach
+        variance += widest * (universe.domain.size + sizes[weight > 0] @ (1 / weight[weight > 0]))
+    return _distances(evidence, slice(None), counts)[2] > REACH * math.sqrt(variance)
 
 
 def _distances(evidence: Evidence, areas: slice, counts: Sparse) -> tuple[Floats, Floats, Floats]:

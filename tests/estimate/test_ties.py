@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 
 import tallyveil
-from tallyveil.errors import GateFailed
+from tallyveil.errors import ConfigError, GateFailed
 from tallyveil.estimate import guides, topdown
 from tallyveil.estimate.prior import model as leaves
+from tallyveil.spec.schema import SpecificationDocument
+from tallyveil.spec.specification import resolve
 
 METHODS = [("bayes", "auto"), ("bureau", "auto"), ("bureau", "pyomo")]
 # The young all study and the old all work, and each lives in a town and a kind of home of their own.
@@ -61,6 +63,81 @@ def test_the_gate_stops_a_parent_whose_ties_ignore_its_children(tmp_path, monkey
     monkeypatch.setattr(guides, "first_guided_depth", lambda universe: None)
     with pytest.raises(GateFailed, match=r"\(near_measurements\)"):
         release(tmp_path, ["total", "age", "job"])
+
+
+# Each level has a crossing of its own, and most combinations are empty in each ward, so few tables fit all of them.
+CROSSINGS = {"nation": ["x*y"], "county": ["y*z", "x"], "town": ["x*z"], "ward": ["x*y", "z"]}
+WARDS = pd.DataFrame({"county": list("aaaabbbb"), "town": list("ccddeeff"), "ward": list("ghijklmn")})
+
+
+def crossed(crossings=CROSSINGS, **persons):
+    """A configuration whose noise has a standard deviation of at most 2, and its inputs."""
+    random = np.random.default_rng(3)
+    cells = pd.MultiIndex.from_product([list("pq"), list("pqrs"), list("pqr")], names=list("xyz")).to_frame(index=False)
+    counts = random.multinomial(30_000, random.dirichlet(np.full(len(cells), 0.06), len(WARDS)))
+    people = WARDS.merge(cells, how="cross").assign(count=counts.ravel())
+    queries = {level: dict.fromkeys(names, f"1/{len(names)}") for level, names in crossings.items()}
+    attributes = {name: {"values": sorted(set(cells[name]))} for name in cells}
+    config = {
+        "dataset": "crossed",
+        "budget": {"rho": 2},
+        "geography": {"levels": [{"name": name} for name in WARDS]},
+        "persons": {"attributes": attributes, "budget": {"queries_at": queries}, **persons},
+        "tables": {"xy": {"by": ["x", "y"]}},
+    }
+    return config, {"persons": people, "areas": WARDS}
+
+
+@pytest.mark.parametrize(
+    ("estimator", "crossings", "persons"),
+    [
+        ("bayes", CROSSINGS, {}),
+        ("bureau", CROSSINGS | {"nation": ["detailed"]}, {"invariant_total": "town"}),
+    ],
+)
+def test_a_margin_stays_within_its_noise_where_higher_levels_measure_others(estimator, crossings, persons, tmp_path):
+    config, inputs = crossed(crossings, **persons)
+    folder = tallyveil.release(config, tmp_path / "out", **inputs, seed=1, estimator=estimator)
+    published = tallyveil.read_tables(folder, level="ward")["xy"].set_index("geoid").iloc[:, 2:]
+    true = inputs["persons"].pivot_table("count", "ward", ["x", "y"], aggfunc="sum")
+    assert np.abs(published.to_numpy() - true.to_numpy()).max() <= 8
+
+
+def test_the_gate_stops_guides_that_ignore_the_higher_levels(tmp_path, monkeypatch):
+    config, inputs = crossed()
+    monkeypatch.setattr(guides, "fit_jointly", lambda levels: None)
+    with pytest.raises(GateFailed, match=r"\(near_measurements\)"):
+        tallyveil.release(config, tmp_path / "out", **inputs, seed=1)
+
+
+def test_a_cube_too_large_for_its_joint_fit_is_refused_unless_it_is_charged(tmp_path, monkeypatch):
+    config, inputs = crossed()
+    with tallyveil.open_release(config, tmp_path / "out", **inputs) as steps:
+        steps.prepare()
+        steps.measure()
+    monkeypatch.setattr(guides, "MOST_JOINT_COUNTS", 100)
+    with pytest.raises(ConfigError) as refusal:
+        tallyveil.release(config, tmp_path / "new", **inputs, home=tmp_path / "other")
+    assert refusal.value.findings == ("unsettled_ties",)
+    assert tallyveil.release(config, tmp_path / "out", **inputs).exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "always", "with_only_children"),
+    [
+        ({}, True, True),
+        ({"ward": ["x"]}, True, True),
+        ({"ward": ["detailed"]}, False, True),
+        ({level: ["detailed"] for level in ("nation", "county", "town")}, False, False),
+        ({level: ["x*y", "y*z"] for level in CROSSINGS}, False, False),
+        ({"nation": ["detailed"], "county": ["x*z"], "town": ["x", "z"], "ward": ["total"]}, False, False),
+    ],
+)
+def test_only_a_level_that_can_be_misled_needs_a_joint_fit(changes, always, with_only_children):
+    config = {key: value for key, value in crossed(CROSSINGS | changes)[0].items() if key != "dataset"}
+    specification = resolve(SpecificationDocument.model_validate(config))
+    assert guides.can_mislead(specification.persons, only_children=False) == always
+    assert guides.can_mislead(specification.persons) == with_only_children
 
 
 def test_a_family_that_its_prior_leads_astray_is_fitted_to_its_measurements(tmp_path, monkeypatch):
