@@ -37,7 +37,14 @@ def excesses(job: PartitionJob, inherited: bool = True) -> Floats:
     earlier = np.column_stack([_earlier_error(job, marginal) for marginal in marginals]) * inherited
     distances = (np.sqrt(squares) - earlier) / np.sqrt(measured.variances + WHOLE_VARIANCE)
     excess: Floats = distances - TIMES * np.sqrt([marginal.size for marginal in marginals])
+    excess[:, [marginal in job.universe.locked for marginal in marginals]] = -np.inf  # no table is made from those
     return excess
+
+
+def name_of(job: PartitionJob, marginal: Marginal) -> str:
+    return (
+        f"{job.universe_name} by {', '.join(marginal.names)}" if marginal.axes else f"the number of {job.universe_name}"
+    )
 
 
 def _earlier_error(job: PartitionJob, marginal: Marginal) -> Floats:

@@ -48,7 +48,7 @@ def estimate(estimation: Estimation, workers: Workers, alongside: Alongside | No
     auditing: list[Callable[[], object]] = []
     for universe in searched(specification):
         shares.update(write_aims(estimation, universe, workers))
-    searches = fit_records(estimation, workers) if specification.persons.programme else []
+    searches = fit_records(estimation, workers) if specification.persons.programme else {}
     for universe in (universe for universe in specification.universes if not universe.programme):
         if universe.held:
             _carry_over(estimation, universe.name)
@@ -85,7 +85,7 @@ def estimate(estimation: Estimation, workers: Workers, alongside: Alongside | No
             ]
             for key in ("audit", "audits_unfinished")
         },
-        **({"search_audit": searches} if specification.persons.programme else {}),
+        **searches,
         "units_bounded_by_persons": bounded,
         "prior": prior and prior.as_json(),
     }

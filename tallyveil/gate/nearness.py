@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from tallyveil import sql
 from tallyveil.estimate.closeness import too_far_off
-from tallyveil.estimate.distances import excesses, leeway
+from tallyveil.estimate.distances import excesses, leeway, name_of
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.occupancy import write_occupancy_bounds
 from tallyveil.estimate.replicates import Replicate, run_replicate
@@ -123,7 +123,10 @@ def _inspect_partition(inspection: tuple[PartitionJob, Floats | float]) -> Breac
             NEARNESS, too_far_off(job, estimation.solution.read(job.universe_name, depth, areas)), _level(job), ids
         )
         return breaches
-    too_far = excesses(job) > leeway(estimation.specification) + forced
+    level, too_far = (
+        estimation.specification.hierarchy.names[depth],
+        excesses(job) > leeway(estimation.specification) + forced,
+    )
     for marginal, of_areas in zip(programme.measured(depth), too_far.T, strict=True):
-        breaches.flag(NEARNESS, of_areas, f"{' by '.join(marginal.names) or 'the number'} of {_level(job)}", ids)
+        breaches.flag(NEARNESS, of_areas, f"{name_of(job, marginal)}: {level}", ids)
     return breaches

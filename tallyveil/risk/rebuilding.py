@@ -12,6 +12,7 @@ from tallyveil.estimate.records.search import persons_alone, side_of
 from tallyveil.risk.lines import Counts, Lines
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.cells import Records
+from tallyveil.spec.holding import unsettled
 
 # A search makes about this many visits to records, within the limits on its sweeps.
 VISITS, FEWEST_SWEEPS, MOST_SWEEPS, FINISHING_SWEEPS = 8_000_000, 40, 100, 5
@@ -38,7 +39,7 @@ def rebuild(lines: Lines, counts: Counts, ancestors: Ints, random: np.random.Gen
         sweep(layout, zeros, field, start_walk(field), people, stage.temperature, state, 0, 1)
     # A single move that would mend a larger area's table often breaks a leaf's. An exchange within the leaf does not.
     leaf, kept = np.repeat(np.arange(len(sizes)), sizes), programme.measured(programme.depth)
-    census, parts = persons_alone(domain, side, people, leaf, ancestors), held.unsettled(programme.measured(0), kept)
+    census, parts = persons_alone(domain, side, people, leaf, ancestors), unsettled(programme.measured(0), kept)
     for _ in range(FINISHING_SWEEPS):
         for part in parts * bool(len(leaf)):
             offers = held.exchanges(census, domain, kept, part, EXCHANGES, random)

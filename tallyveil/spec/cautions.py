@@ -30,8 +30,8 @@ def tables_left_out(specification: Specification) -> Iterator[Finding]:
     if names := specification.unmeasured:
         text = (
             f"Left out: {some(names)}. An earlier version measured this release without the queries that determine "
-            "these persons by their household, so who lives with whom would be made up. To publish them, name the "
-            "new release as `extends` in a configuration that has them."
+            "those tables, or on top of earlier counts that leave no way to fit them, so they would be made up. To "
+            "publish them, extend the new release, or make a new `revision`."
         )
         yield Finding(Note.tables_left_out, text, public=True)
 

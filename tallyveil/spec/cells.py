@@ -123,7 +123,7 @@ class Marginal:
             index = index * len(axis.values) + coarse.reshape([-1 if other is finer else 1 for other in self.axes])
         return index.ravel(), math.prod(len(axis.values) for axis in axes)
 
-    def cell_of(self, domain: Domain, values: Values) -> Ints:
+    def cell_of(self, domain: Domain, values: Values) -> NDArray[np.int32]:
         """Each record's place among this marginal's own cells."""
         cell = np.zeros(len(values), np.int32)
         for axis in self.axes:

@@ -98,7 +98,11 @@ def held_marginals(earlier: Universe, domain: Domain, leaf_depth: int) -> tuple[
         if domain.axes[name] != axis:
             raise changed(f"{earlier.name}: {name}")
     by_type = Marginal(domain.attributes[: earlier.types > 1], depth=leaf_depth)
-    return (*earlier.held, *(marginal for marginal in earlier.cells.marginals if marginal.depth >= 0), by_type)
+    return (
+        *earlier.held,
+        *(marginal for marginal in earlier.cells.marginals if marginal.depth >= 0 and marginal not in earlier.locked),
+        by_type,
+    )
 
 
 def require_same_households(earlier: Linkage, linkage: Linkage) -> None:

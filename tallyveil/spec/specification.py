@@ -86,7 +86,11 @@ class Specification:
         sources, total = {}, Marginal((), depth=self.hierarchy.leaf_depth)  # which is measured, unless it is exact
         for table in self.tables_of(self.members) if self.members else ():
             marginals = {
-                universe.name: [m for m in (*universe.cells.marginals, *universe.held, total) if m.depth >= table.depth]
+                universe.name: [
+                    m
+                    for m in (*universe.cells.marginals, *universe.held, total)
+                    if m.depth >= table.depth and m not in universe.locked
+                ]
                 for universe in self.universes
             }
             known, lines = Known(self.templates.composition, marginals), (line.box for line in table.lines)
@@ -97,8 +101,9 @@ class Specification:
 
     @property
     def unmeasured(self) -> list[str]:
-        """The tables that no measurements determine, and those that are made from them. Only an old charge has any."""
+        """The tables that would be made up, and those that are made from them. Only an old charge has any."""
         names = [table.name for table in self.tables if table.universe == MEMBERS.name and table not in self.sources]
+        names += [table.name for table in self.tables if table.marginal in self.universe(table.universe).locked]
         for name, section in self.document.tables.items():
             names += [name] * (name not in names and any(entry.table in names for entry in section.lines or ()))
         return names + [table.name for table in self.derived if any(source.name in names for source in table.sources)]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tallyveil.runtime.arrays import Bools, Ints, Sparse
 from tallyveil.spec.budget import Budget
 from tallyveil.spec.cells import Cells, Marginal, Programme
 from tallyveil.spec.domain import Domain
+from tallyveil.spec.holding import locked_crossings
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,12 @@ class Universe:
     def cells_per_type(self) -> int:
         """Of a cube."""
         return self.domain.size // self.types
+
+    @cached_property
+    def locked(self) -> dict[Marginal, Marginal]:
+        """The measured marginals that held counts put beyond the search's reach, each with a crossing that is."""
+        measured = self.programme.measured(0) if self.programme else ()
+        return {each: crossing for each in measured for crossing in locked_crossings(each, self.held)}
 
     def headcounts(self, counts: Sparse) -> Ints:
         """The number of records in each area, from areas by cells."""

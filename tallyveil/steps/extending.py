@@ -6,18 +6,20 @@ from pathlib import Path
 import numpy as np
 
 from tallyveil import sql
-from tallyveil.errors import ConfigError
+from tallyveil.errors import ConfigError, GateFailed
 from tallyveil.estimate.estimation import Estimation
 from tallyveil.estimate.records.feasible import keeping_rules
 from tallyveil.estimate.records.held import redrawn
 from tallyveil.estimate.records.start import require_completions
 from tallyveil.gate.earlier import carried_files, read_part, store_records
+from tallyveil.gate.verification import verify
 from tallyveil.geography.public import FOLDERS, PublicFolder
 from tallyveil.geography.tree import Tree
 from tallyveil.outputs.layout import MANIFEST
 from tallyveil.outputs.seeded import NOT_PRIVATE
 from tallyveil.published.opening import Published
 from tallyveil.runtime.atomic import new_folder
+from tallyveil.runtime.workers import Workers
 from tallyveil.spec.options import Options
 from tallyveil.spec.specification import Specification
 
@@ -60,6 +62,28 @@ def _require_within_largest(specification: Specification, earlier: Published, sc
             raise ConfigError(
                 f"extends: the microdata of {earlier.path} have a household of {size}, and `households.max_size` is "
                 f"{linkage.largest}. Raise it."
+            )
+
+
+def require_right(earlier: Published) -> None:
+    """Refuse an earlier release with wrong counts, which the gate of formats 1 and 2 did not look for in all."""
+    before = earlier.manifest.specification
+    if earlier.manifest.format_version < 3 and (before.households or before.earlier):
+        try:
+            verify(earlier.path, Workers()).require_passed()
+        except GateFailed as error:
+            raise ConfigError(f"extends: an extension would repeat the counts of {earlier.path}. {error}") from None
+
+
+def require_within_reach(specification: Specification) -> None:
+    """Refuse a new crossing that the search has no move for."""
+    for universe in specification.universes:
+        for crossing in universe.locked.values():
+            raise ConfigError(
+                f"extends: {universe.name} by {', '.join(crossing.names)} cannot be fitted for each "
+                f"{specification.hierarchy.names[crossing.depth]}. The earlier releases hold every margin of that "
+                "crossing, which leaves the search no move. Leave one of its attributes out, stop the table at a "
+                "higher level, or publish it with the earlier tables in a new `revision`."
             )
 
 

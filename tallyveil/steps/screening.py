@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 
 from tallyveil.errors import BudgetRefused, ConfigError, InputRefused, MeasurementsLost, RecordsRefused, TallyveilError
 from tallyveil.estimate.guides import MOST_JOINT_COUNTS, can_mislead, too_large_to_fit_jointly
-from tallyveil.estimate.records.held import require_within_reach
 from tallyveil.estimate.solve.models import require_solver
 from tallyveil.findings import REASON, Finding, Note, Stop, unaccepted
 from tallyveil.geography.names import AreaNames
@@ -23,8 +22,10 @@ from tallyveil.spec.limits import require_computable_noise
 from tallyveil.steps.extending import (
     open_earlier,
     require_extensible,
+    require_right,
     require_rules_can_be_kept,
     require_same_geography,
+    require_within_reach,
 )
 from tallyveil.steps.run import Run
 from tallyveil.steps.spending import of_earlier_charges, of_ledger
@@ -50,6 +51,8 @@ def before_reading(run: Run) -> list[Finding]:
             require_extensible(specification, open_earlier(specification, earlier), run.seed is None, scratch)
         if run.is_new:
             _earlier_key(run)
+        if not run.is_charged:
+            require_right(open_earlier(specification, earlier))
     return [*_where_mendable(run, [*of_specification(specification)]), *(of_ledger(run) if run.seed is None else ())]
 
 
@@ -58,7 +61,7 @@ def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: 
     specification, earlier = run.config.specification, run.config.inputs.earlier
     if earlier:
         require_same_geography(open_earlier(specification, earlier), PublicFolder(geography), checked.scratch)
-    if earlier and not run.is_charged:
+    if earlier:
         require_rules_can_be_kept(
             specification, open_earlier(specification, earlier), Tree(geography / "tree"), checked.scratch
         )

@@ -80,7 +80,7 @@ def _filled(section: UniverseSection, charged: UniverseSection) -> UniverseSecti
         filled["measure"] = section.measure or charged.measure
     if isinstance(charged, HouseholdsSection):
         implied = {name: attribute for name, attribute in charged.attributes.items() if attribute.implied}
-        filled |= {"edition": charged.edition, "attributes": section.attributes | implied}
+        filled |= {"edition": charged.edition, "attributes": section.attributes | implied | section.attributes}
     return section.model_copy(update=filled)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tallyveil.estimate.aims import read_aims, read_sizes
 from tallyveil.estimate.estimation import Estimation, PartitionJob
@@ -65,7 +66,7 @@ class Batch:
     def width_at(self, depth: int) -> int:
         return sum(marginal.size for _, marginal in self._row if marginal.depth >= depth)
 
-    def aims(self, depth: int, areas: range) -> tuple[Floats, Floats]:
+    def aims(self, depth: int, areas: range) -> tuple[Floats, NDArray[np.float32]]:
         """Targets and weights, as areas by the level's row."""
         shape = len(areas), self.width_at(depth)
         targets, weights = np.empty(shape), np.empty(shape, np.float32)

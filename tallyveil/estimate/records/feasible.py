@@ -4,6 +4,7 @@ It reads no new measurement and has a fixed seed. So what it finds before the ch
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tallyveil.errors import ConfigError
 from tallyveil.estimate.estimation import Estimation
@@ -23,7 +24,7 @@ PATIENCE = 12
 class Aimless(Batch):
     """A batch in which only the rules matter."""
 
-    def aims(self, depth: int, areas: range) -> tuple[Floats, Floats]:
+    def aims(self, depth: int, areas: range) -> tuple[Floats, NDArray[np.float32]]:
         shape = len(areas), self.width_at(depth)
         return np.zeros(shape), np.zeros(shape, np.float32)
 
@@ -46,8 +47,7 @@ def keeping_rules(estimation: Estimation) -> People:
     raise ConfigError(
         f"extends: the earlier release's counts must stay, and in {len(np.unique(homes.leaf[broken])):,} of the "
         f"smallest areas no households were found for them that keep `households.structural_zeros`. The zero broken "
-        f"most is that {rule}. Leave it out, or release persons and households together as a new `revision`. "
-        "Nothing was spent."
+        f"most is that {rule}. Leave it out, or release persons and households together as a new `revision`."
     )
 
 

@@ -5,21 +5,18 @@ can then exchange a group of attributes, if they agree on all that the held tabl
 """
 
 from collections.abc import Sequence
-from itertools import combinations
 
 import numpy as np
 
-from tallyveil.errors import ConfigError
 from tallyveil.estimate.records.proposals import Census, Offers
 from tallyveil.estimate.records.signatures import held_of
 from tallyveil.runtime.arrays import Bools, Ints
 from tallyveil.spec.cells import Marginal, Values
-from tallyveil.spec.domain import Axis, Domain
+from tallyveil.spec.domain import Domain
+from tallyveil.spec.holding import bound_axes
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
-# To change a crossing of k things whose margins are all held takes 2^(k-1) records. A move has up to four.
-MOST_CROSSED = 3
 # The chances that a first exchange must keep every held marginal, all but those of its crossing, or all but any one.
 SPARING = 0.2, 0.2, 0.6
 # The chances of the kinds of move, as `proposals.py` numbers them.
@@ -33,41 +30,6 @@ def redrawn(specification: Specification) -> Bools:
     if earlier and earlier.households:
         held |= earlier.persons.domain.axes.keys()
     return np.array([axis.name not in held for axis in persons.domain.attributes], bool)
-
-
-def unsettled(measured: Sequence[Marginal], held: Sequence[Marginal]) -> list[Marginal]:
-    """The measured marginals that cross held attributes as no held marginal does at their level."""
-    return [each for each in measured if (axes := _bound(each, held)) and not _is_held(held, axes, each.depth)]
-
-
-def _bound(marginal: Marginal, held: Sequence[Marginal]) -> list[Axis]:
-    """Its axes whose attributes are in a held marginal."""
-    return [axis for axis in marginal.axes if any(axis.attribute in each.by_attribute for each in held)]
-
-
-def _is_held(held: Sequence[Marginal], axes: Sequence[Axis], depth: int) -> bool:
-    return any(marginal.depth >= depth and marginal.settles(axes) for marginal in held)
-
-
-def require_within_reach(specification: Specification) -> None:
-    """Refuse a new crossing that no move can change, because every one of its many margins is held."""
-    for universe in (universe for universe in specification.universes if universe.programme):
-        assert universe.programme
-        held = universe.held
-        for part in unsettled(universe.programme.measured(0), held):
-            bound = _bound(part, held)
-            for axes in (*combinations(bound, MOST_CROSSED), *combinations(bound, MOST_CROSSED + 1)):
-                depth = next((d for d in range(part.depth + 1) if not _is_held(held, axes, d)), None)
-                margins = combinations(axes, len(axes) - 1)
-                if depth is None or len(axes) + (depth > 0) <= MOST_CROSSED:
-                    continue
-                if all(_is_held(held, margin, depth) for margin in margins):
-                    raise ConfigError(
-                        f"extends: {universe.name} by {', '.join(axis.name for axis in axes)} cannot be fitted for "
-                        f"each {specification.hierarchy.names[depth]}. The earlier releases hold every margin of that "
-                        "crossing, which leaves the search no move. Leave one of its attributes out, stop the table "
-                        "at a higher level, or publish it in a new `revision` with the earlier tables."
-                    )
 
 
 def classes_of(universe: Universe, seen: Sequence[Ints] | Ints = ()) -> Ints:
@@ -99,7 +61,7 @@ def exchanges(
     Some held marginals may be left for a second exchange to keep: those that cross the two attributes, which no one
     exchange can keep, or any one. That one's own cells then shift among smaller areas, which can make room.
     """
-    chosen = random.permutation([axis.attribute for axis in _bound(part, held)])[:2].tolist()
+    chosen = random.permutation([axis.attribute for axis in bound_axes(part, held)])[:2].tolist()
     crossing = [each for each in held if len(chosen) == 2 and all(name in each.by_attribute for name in chosen)]
     having = [each for each in held if chosen[0] in each.by_attribute]
     one = [having[random.integers(len(having))]]

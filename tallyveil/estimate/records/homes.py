@@ -8,7 +8,7 @@ from tallyveil.estimate.records.layout import Layout, Zeros, locate, meets
 from tallyveil.runtime.arrays import Ints
 from tallyveil.runtime.compiled import compiled, inlined
 from tallyveil.spec.cells import Values
-from tallyveil.spec.domain import Domain
+from tallyveil.spec.domain import Box, Domain
 from tallyveil.spec.households import Linkage
 
 COUNTED, OWN = -1, -2
@@ -63,7 +63,9 @@ def membership_of(persons: Domain, linkage: Linkage | None, zeros: Zeros) -> Mem
         [0, *persons.shape, *(axis.bands[-1] + 1 for axis in axes if linkage and axis.name in linkage.counted)]
     )
     source, table = np.full(len(axes), OWN), np.zeros((len(axes), longest), np.int64)
-    boxes = {len(axes): {}} | ({} if linkage and linkage.outside is None else {OUTSIDE: linkage and linkage.outside})
+    boxes: dict[int, Box] = {} if linkage else {OUTSIDE: {}}
+    if linkage and linkage.outside is not None:
+        boxes[OUTSIDE] = linkage.outside
     for at, axis in enumerate(axes):
         assert linkage
         if axis.name in linkage.counted:
@@ -75,7 +77,7 @@ def membership_of(persons: Domain, linkage: Linkage | None, zeros: Zeros) -> Mem
     everyone = sum(1 << bit for bit in boxes)
     sorts = np.full((len(persons.shape), max(persons.shape, default=0)), everyone)
     for bit, box in boxes.items():
-        for name, values in (box or {}).items():
+        for name, values in box.items():
             sorts[persons.position(name), ~np.isin(np.arange(sorts.shape[1]), list(values))] &= ~(1 << bit)
     linked = np.union1d(np.flatnonzero((sorts != everyone).any(axis=1)), source[source >= 0])
     exits, largest = _exits(zeros, source, table), (linkage and linkage.largest) or UNLIMITED

@@ -161,7 +161,7 @@ def _offer_among(
         kind, drawn = 0, uniform(state)
         while drawn >= offers.odds[kind]:
             kind += 1
-        seed, signature, breach, valid = np.int64(state[0] * np.uint64(0x9E3779B97F4A7C15)) | 1, 0, 0, False
+        seed, signature, breach, valid = int(np.int64(state[0] * np.uint64(0x9E3779B97F4A7C15))) | 1, 0, 0, False
         for at in range(4):
             trial.length[at] = 0
         mate, home = p + 1 if uniform(state) < 0.5 else p - 1, census.homes.home
@@ -180,7 +180,7 @@ def _offer_among(
                 signature += _count_persons(census, trial, persons)
             signature += _count_homes(census, trial, slots)
             if together:
-                p, q, kind, seed, together = mate, p, JOIN, np.int64(dice[0]), False
+                p, q, kind, seed, together = mate, p, JOIN, int(np.int64(dice[0])), False
                 continue
             valid = signature == 0
             if valid or part or local:
@@ -217,7 +217,7 @@ def _pair(offers: Offers, start: int, stop: int, state: State) -> tuple[int, int
 def _opposite(
     census: Census, spared: Held, listed: Ints, trial: Trial, p: int, q: int, state: State
 ) -> tuple[int, int]:
-    """Two persons who were listed in the spared cells that p and q have just entered, and so can take their old ones."""
+    """Two persons who are listed in the spared cells that p and q have just entered, and can take their old ones."""
     values, leaf, one = census.people.values, census.leaf, -1
     for i in range(2):
         person = q if i else p

@@ -14,20 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from tallyveil.estimate.distances import excesses, leeway
+from tallyveil.estimate.distances import excesses, leeway, name_of
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.records import grouping, start
 from tallyveil.estimate.records.audit import audit
 from tallyveil.estimate.records.batch import Batch, People, marginals_of, searched
 from tallyveil.estimate.records.chance import State, state_of
 from tallyveil.estimate.records.feasible import keeping_rules, settle_rules
-from tallyveil.estimate.records.held import unsettled
 from tallyveil.estimate.records.search import Area, Search, Stage
 from tallyveil.estimate.rows import load_rows, save_rows
 from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
+from tallyveil.spec.holding import unsettled
 
 HOTTEST, COLDEST = 2.0, 0.1
 # A search makes about this many visits to records, within the limits on its sweeps.
@@ -99,8 +99,8 @@ class Shared:
         return {number: self.counts[number] - share * miss for number, share in self.shares().items()}
 
 
-def fit_records(estimation: Estimation, workers: Workers) -> list[dict[str, Any]]:
-    """Write the persons and households, and their counts at every level. Returns the audits.
+def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:
+    """Write the persons and households, and their counts at every level. Returns what `solving.json` has of it.
 
     The aims must have been written. A search that ends well away from the measurements is made again with more sweeps,
     for as long as that brings it much nearer.
@@ -111,16 +111,27 @@ def fit_records(estimation: Estimation, workers: Workers) -> list[dict[str, Any]
     for effort in EFFORTS:
         if not (path := estimation.folder / "search" / f"{effort}.json").exists():
             audits = _search(batches, effort, workers)
-            write_json(path, {"audits": audits, "excess": max(workers.all("check records", _excess, jobs), default=0)})
-        result = json.loads(path.read_bytes())
-        if not NEAR_ENOUGH * leeway(specification) < result["excess"] < MUCH_NEARER * before:
+            write_json(path, [audits, list(chain(*workers.all("check records", _far_off, jobs)))])
+        audits, far_off = json.loads(path.read_bytes())
+        worst = max((excess for excess, _, _ in far_off), default=0)
+        if not 0 < worst < MUCH_NEARER * before:
             break
-        before = result["excess"]
-    return list(result["audits"])
+        before = worst
+    by_miss = sorted(far_off, key=lambda entry: entry[2])
+    forced = {name: miss for excess, name, miss in by_miss if excess > leeway(specification)}
+    return {"search_audit": audits, "forced": forced}
 
 
-def _excess(job: PartitionJob) -> float:
-    return float(excesses(job).max(initial=0))
+def _far_off(job: PartitionJob) -> list[tuple[float, str, int]]:
+    """The queries that are not near enough: their largest excess, their name, and the largest miss of such an area."""
+    found, excess, measured = [], excesses(job), job.measured_marginals()
+    far = excess > NEAR_ENOUGH * leeway(job.estimation.specification)
+    for at in np.flatnonzero(far.any(axis=0)).tolist():
+        marginal = marginals_of(job.universe)[at]
+        counts = job.estimation.solution.read(job.universe_name, job.partition.depth, job.partition.areas)
+        misses = (counts[:, marginal.span].toarray() - measured.values[:, marginal.span])[far[:, at]]
+        found.append((float(excess[:, at].max()), name_of(job, marginal), int(abs(misses).max())))
+    return found
 
 
 def _search(batches: Sequence[Batch], effort: int, workers: Workers) -> list[dict[str, Any]]:

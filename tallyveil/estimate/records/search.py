@@ -22,6 +22,7 @@ from tallyveil.estimate.records.signatures import held_of
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.cells import Marginal
 from tallyveil.spec.domain import Box, Domain
+from tallyveil.spec.holding import unsettled
 from tallyveil.spec.universe import Universe
 
 # A depth, and an area's number there.
@@ -169,11 +170,11 @@ class Search:
     def _unsettled(
         self, universe: Universe, kept: Sequence[Marginal], random: np.random.Generator
     ) -> Iterator[tuple[Marginal, Bools]]:
-        """Some of the marginals that only paired moves can mend, each with a sample of the persons that it has too many of.
+        """Some marginals that only paired moves can mend, each with a sample of the persons that it has too many of.
 
-        Those persons are often one in a hundred, and are found far sooner so. The marginals with most come up most often.
+        Those persons are often one in a hundred, and are found far sooner so. Marginals with more come up more often.
         """
-        if parts := held.unsettled(self.batch.placed(universe), kept):
+        if parts := unsettled(self.batch.placed(universe), kept):
             chances = np.array([self._surplus(universe, part).sum() + 1 for part in parts])
             for at in random.choice(len(parts), ORDERS, p=chances / chances.sum()):
                 yield parts[at], random.random(len(self.census.leaf)) < self._surplus(universe, parts[at])

@@ -1,0 +1,100 @@
+"""Tell whether moves keep the counts of an earlier release, and find the second move that makes up for a first.
+
+Each held count has a random 64-bit number. A record's signature is the sum of the numbers of the counts that it is in,
+and a move's is the change in the sum over all records. So moves keep every held count if their signatures add to 0.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tallyveil.estimate.records.chance import State, below
+from tallyveil.estimate.records.layout import Layout, layout_of, locate
+from tallyveil.runtime.arrays import Ints
+from tallyveil.runtime.compiled import compiled, inlined
+from tallyveil.spec.cells import Marginal, Values
+from tallyveil.spec.domain import Domain
+
+# A directory's key has a leaf's number in these bits, and a signature in the rest.
+LEAF_BITS = (1 << 26) - 1
+
+
+class Held(NamedTuple):
+    """Marginals whose counts must stay, in the areas down to `depths`."""
+
+    layout: Layout
+    depths: Ints
+
+
+def held_of(domain: Domain, marginals: Sequence[Marginal]) -> Held:
+    return Held(layout_of(domain, marginals), np.array([marginal.depth for marginal in marginals], np.int64))
+
+
+@inlined
+def signature_of(held: Held, ancestors: Ints, leaf: int, record: Values, cells: Ints, salt: int) -> int:
+    """A count's number is its area, marginal and cell, mixed as in SplitMix64. `salt` parts persons from households."""
+    if len(held.depths) == 0:
+        return 0
+    locate(held.layout, record, cells)
+    total = np.uint64(0)
+    for m in range(len(held.depths)):
+        bits = np.uint64((ancestors[leaf, held.depths[m]] << 36) + (cells[m] << 16) + (m << 2) + salt + 1)
+        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        total += bits ^ (bits >> np.uint64(31))
+    return int(np.int64(total))
+
+
+def directory(held: Held, ancestors: Ints, leaf: Ints, values: Values) -> Ints:
+    """A row for each person, with a key and the person, in order of signature and then of leaf."""
+    keys = _signatures(held, ancestors, leaf, values) & ~LEAF_BITS | leaf
+    order = np.argsort(keys)
+    return np.column_stack([keys[order], order])
+
+
+@compiled
+def _signatures(held: Held, ancestors: Ints, leaf: Ints, values: Values) -> Ints:
+    signatures, cells = np.empty(len(leaf), np.int64), np.empty(len(held.depths), np.int64)
+    for p in range(len(leaf)):
+        signatures[p] = signature_of(held, ancestors, leaf[p], values[p], cells, 0)
+    return signatures
+
+
+@inlined
+def look_up(listed: Ints, signature: int, leaf: int, state: State) -> int:
+    """Someone in a directory with this signature, or -1. They are of the leaf, if it has any such."""
+    key = signature & ~LEAF_BITS
+    for anywhere in range(leaf < 0, 2):
+        start = _first_above(listed, key - 1 if anywhere else key + leaf - 1)
+        stop = _first_above(listed, key + LEAF_BITS if anywhere else key + leaf)
+        if start < stop:
+            return int(listed[start + below(state, stop - start), 1])
+    return -1
+
+
+@inlined
+def _first_above(listed: Ints, key: int) -> int:
+    low, high = 0, len(listed)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if listed[middle, 0] <= key else (low, middle)
+    return low
+
+
+def no_moves(persons: int) -> Ints:
+    """An empty memory of moves, with a few rows for each of so many persons."""
+    return np.zeros((1 << min(persons.bit_length() + 2, 22), 5), np.int64)
+
+
+@inlined
+def recall(memory: Ints, signature: int, p: int, q: int, kind: int, seed: int) -> tuple[int, int, int, int]:
+    """Remember a move, and return the last one with the opposite signature. Its first person is -1 if there is none."""
+    here, there = signature >> 20 & len(memory) - 1, -signature >> 20 & len(memory) - 1
+    memory[here, 0], memory[here, 1], memory[here, 2], memory[here, 3], memory[here, 4] = signature, p, q, kind, seed
+    return (
+        memory[there, 1] if memory[there, 0] == -signature else -1,
+        memory[there, 2],
+        memory[there, 3],
+        memory[there, 4],
+    )
