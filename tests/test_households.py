@@ -10,7 +10,7 @@ from households import CENSUS, WITH_UNITS, census, codes, errors, group, invent,
 from programmes import microdata, release
 
 from tallyveil.estimate.records import rounds
-from tallyveil.estimate.records.households import HouseholdBatch
+from tallyveil.estimate.records.batch import Batch
 from tallyveil.geography import tree
 from tallyveil.published.opening import Published
 
@@ -108,19 +108,46 @@ def test_the_rules_hold_in_every_leaf_under_heavy_noise(name, tmp_path):
     out = release(config, inputs, tmp_path / "out", estimator="bureau" if "Bureau" in name else "bayes")
     published, _ = linked(config, out)
     assert published.region.value_counts().to_dict() == persons.region.value_counts().to_dict()
-    changed = json.loads((out / "solving.json").read_bytes())["persons_changed"]
-    if "spare" in name or name in ("zeros", "units"):  # in these two, a neighbour can always be exchanged
-        assert (changed["nation"] > 0) == ("spare" in name)
 
 
-def test_a_leaf_of_only_children_exchanges_one_within_its_region(tmp_path):
-    """Age is not measured in towns, so the persons' search leaves some with only children."""
+def test_a_rule_is_kept_in_the_towns_at_no_cost_to_the_regions(tmp_path):
+    """Age is not measured in towns, so a search of the persons alone would leave some with only children."""
     tables = {"people": {"by": ["lives", "age"], "down_to": "region"}, "sizes": CENSUS["tables"]["sizes"]}
     config, inputs = census(budget={"rho": 1e9}, tables=tables), invent(80, towns=[40, 40], seed=2)
     out = release(config, inputs, tmp_path / "out")
     linked(config, out)
-    assert json.loads((out / "solving.json").read_bytes())["persons_changed"]["town"] > 0
     assert not errors(config, out, inputs["persons"], group(inputs["persons"]))["people", "region"].any()
+
+
+def families(sizes, towns):
+    """Households of these sizes in turn, each with one adult, and in each town so many."""
+    areas = pd.DataFrame({"region": "r", "town": [f"t{town:03}" for town in range(len(towns))]})
+    town = np.repeat(areas.town, towns).to_numpy()
+    key = np.repeat(np.arange(len(town)), np.resize(sizes, len(town)))
+    age = np.where(np.diff(key, prepend=-1), "adult", "child")
+    return {"areas": areas, "persons": pd.DataFrame({"region": "r", "town": town[key], "age": age, "key": key})}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "towns", "rho", "tolerance"),
+    [([1, 2, 2, 3, 5], [20, 150, 60], 1e6, 1), ([30, 30, 2], [30, 60], 2, 12), ([2], [9] * 120, 2, 12)],
+    ids=["a head that only the region counts", "large households", "couples in towns of odd sizes"],
+)
+def test_households_by_size_are_right_under_a_rule_of_one_head(sizes, towns, rho, tolerance, tmp_path):
+    attributes = {
+        "size": {"members": {}, "bands": list(range(1, max(sizes) + 2))},
+        "heads": {"members": {"age": "adult"}, "bands": [0, 1, 2]},
+    }
+    config = census(
+        budget={"rho": rho},
+        persons={"attributes": {"age": {"values": ["child", "adult"]}}},
+        households={"id": "key", "attributes": attributes, "structural_zeros": [{"heads": ["0", "2+"]}]},
+        tables={"ages": {"by": ["age"], "down_to": "region"}, "sizes": {"universe": "households", "by": ["size"]}},
+    )
+    out = release(config, families(sizes, towns), tmp_path / "out")
+    true = np.bincount(np.resize(sizes, sum(towns)), minlength=max(sizes) + 2)[1:]
+    published = pd.read_parquet(out / "tables" / "sizes").query("level == 'nation'").iloc[0, 3:].to_numpy()
+    assert np.abs(published - true).max() <= tolerance
 
 
 def test_an_input_with_nobody_in_a_household_and_households_with_no_attribute(tmp_path):
@@ -132,19 +159,19 @@ def test_an_input_with_nobody_in_a_household_and_households_with_no_attribute(tm
 
 
 def test_batches_resume_and_give_the_same_records_on_two_workers(tmp_path, monkeypatch):
-    inputs, write, calls = invent(600, towns=[4] * 6), HouseholdBatch.write, []
+    inputs, write, calls = invent(600, towns=[4] * 6), Batch.write, []
     monkeypatch.setattr(tree, "FEWEST_AREAS", 4)
     monkeypatch.setattr(rounds, "BATCH_RECORDS", 500)
     expected = linked(CENSUS, release(CENSUS, inputs, tmp_path / "two", workers=2))
 
-    def fail_once(batch, partition, records):
-        write(batch, partition, records)
-        calls.append(partition.number)
-        if len(calls) == 3:
-            batch.estimation.solution.path("households", partition).unlink()
+    def fail_once(batch, people):
+        write(batch, people)
+        calls.append(batch.leaves)
+        if len(calls) == 2:
+            batch.estimation.solution.path("households", batch.partitions[-1]).unlink()
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(HouseholdBatch, "write", fail_once)
+    monkeypatch.setattr(Batch, "write", fail_once)
     with pytest.raises(KeyboardInterrupt):
         release(CENSUS, inputs, tmp_path / "resumed", workers=1)
     found = linked(CENSUS, release(CENSUS, inputs, tmp_path / "resumed", workers=1))

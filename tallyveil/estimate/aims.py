@@ -22,6 +22,7 @@ from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
+from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
 
@@ -54,6 +55,13 @@ def read_sizes(estimation: Estimation, universe: Universe, depth: int, areas: ra
     return load_rows(_paths(estimation, universe, depth, areas), areas, 1)[0]
 
 
+def finest_variance(specification: Specification) -> float:
+    """Of any query that the search aims at."""
+    return min(
+        noise_range(specification, each)[0] for each in specification.universes if each.programme and each.budget
+    )
+
+
 def _path(estimation: Estimation, universe: Universe, partition: Partition) -> Path:
     return estimation.folder / "aims" / f"{universe.name}-{partition.depth:02}-{partition.number:05}.npz"
 
@@ -68,12 +76,7 @@ def _pass_up(job: PartitionJob) -> None:
 
 def _aim(job: PartitionJob) -> None:
     estimation, universe, partition, pooling = job.estimation, job.universe, job.partition, job.marginal_pooling
-    depth, programme, tree, specification = (
-        partition.depth,
-        pooling.programme,
-        estimation.tree,
-        estimation.specification,
-    )
+    depth, programme, tree = partition.depth, pooling.programme, estimation.tree
     parents, starts = tree.families(partition)
     sizes, shares = _known_sizes(job), Counter[str]()
     targets = variances = np.zeros((len(partition.areas), 0))
@@ -97,11 +100,7 @@ def _aim(job: PartitionJob) -> None:
         known = Known(
             programme.measured(depth),
             measured,
-            min(
-                noise_range(specification, each)[0]
-                for each in specification.universes
-                if each.programme and each.budget
-            ),
+            finest_variance(estimation.specification),
             estimates,
             pooled,
             sizes,

@@ -25,6 +25,8 @@ def leeway(specification: Specification) -> float:
 def excesses(job: PartitionJob, inherited: bool = True) -> Floats:
     """Areas by the level's marginals: the solution's distance, less TIMES x the root of N.
 
+    Where its furthest answer, taken alone, has a larger excess, it is that.
+
     An extension's counts carry the errors of the earlier ones. Those are taken off too, if they are `inherited`.
     """
     assert job.universe.programme
@@ -33,10 +35,13 @@ def excesses(job: PartitionJob, inherited: bool = True) -> Floats:
     if not marginals:
         return np.zeros((len(areas), 0))
     counts = job.estimation.solution.read(job.universe_name, depth, areas)[:, :width].toarray()
-    squares = np.add.reduceat((counts - measured.values) ** 2, [marginal.start for marginal in marginals], axis=1)
+    squares, starts = (counts - measured.values) ** 2, [marginal.start for marginal in marginals]
     earlier = np.column_stack([_earlier_error(job, marginal) for marginal in marginals]) * inherited
-    distances = (np.sqrt(squares) - earlier) / np.sqrt(measured.variances + WHOLE_VARIANCE)
-    excess: Floats = distances - TIMES * np.sqrt([marginal.size for marginal in marginals])
+    of_all, of_furthest = (
+        (np.sqrt(over.reduceat(squares, starts, axis=1)) - earlier) / np.sqrt(measured.variances + WHOLE_VARIANCE)
+        for over in (np.add, np.maximum)
+    )
+    excess: Floats = np.maximum(of_all - TIMES * np.sqrt([each.size for each in marginals]), of_furthest - TIMES)
     excess[:, [marginal in job.universe.locked for marginal in marginals]] = -np.inf  # no table is made from those
     return excess
 

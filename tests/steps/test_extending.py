@@ -112,6 +112,21 @@ def test_what_cannot_keep_the_earlier_counts_is_refused_before_measuring(
     assert not list(home.rglob("measurements/*"))
 
 
+@pytest.mark.parametrize(("crossed", "above"), [(3, True), (4, False), (5, False)])
+def test_a_crossing_whose_every_margin_is_held_is_refused_where_the_search_has_no_move(crossed, above, home, tmp_path):
+    names, random = list("abcde"[:crossed]), np.random.default_rng(0)
+    inputs = INPUTS | {"persons": INPUTS["persons"].assign(**{name: random.choice(["x", "y"], 600) for name in names})}
+    margins = {f"not_{name}": {"by": [other for other in names if other != name]} for name in names}
+    persons = {"measure": "tables", "attributes": {name: {"values": ["x", "y"]} for name in names}}
+    tables = margins | ({"all": {"by": names, "down_to": "region"}} if above else {})
+    earlier = release(programme(persons=persons, tables=tables), inputs, tmp_path / "1", home=tmp_path / "home")
+    with pytest.raises(
+        ConfigError, match=f"by {', '.join(names)} cannot be fitted for each {'town' if above else 'nation'}"
+    ):
+        release(extension(earlier, persons={}, tables={"all": {"by": names}}), inputs, tmp_path / "2")
+    assert not list(home.rglob("measurements/*"))
+
+
 def test_a_seeded_or_an_edited_release_is_not_extended(first, tmp_path):
     with pytest.raises(ConfigError, match="is marked NOT PRIVATE"):
         release(extension(first), INPUTS, tmp_path / "out", seed=None)

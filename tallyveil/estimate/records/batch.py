@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,15 +53,16 @@ class Batch:
     def depth(self) -> int:
         return self.partitions[0].depth
 
-    @cached_property
+    @property
     def _row(self) -> list[tuple[Universe, Marginal]]:
         universes = searched(self.estimation.specification)
         return sorted(((u, each) for u in universes for each in marginals_of(u)), key=lambda pair: -pair[1].depth)
 
     def placed(self, universe: Universe | None) -> list[Marginal]:
         """A universe's measured marginals, each with its start in the row."""
-        starts = np.cumsum([0, *(marginal.size for _, marginal in self._row)]).tolist()
-        return [replace(each, start=at) for (of, each), at in zip(self._row, starts, strict=False) if of is universe]
+        row = self._row
+        starts = accumulate((marginal.size for _, marginal in row), initial=0)
+        return [replace(each, start=at) for (of, each), at in zip(row, starts, strict=False) if of is universe]
 
     def width_at(self, depth: int) -> int:
         return sum(marginal.size for _, marginal in self._row if marginal.depth >= depth)

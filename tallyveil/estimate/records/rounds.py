@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tallyveil.estimate.aims import finest_variance
 from tallyveil.estimate.distances import excesses, leeway, name_of
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.records import grouping, start
@@ -32,8 +33,9 @@ from tallyveil.spec.holding import unsettled
 HOTTEST, COLDEST = 2.0, 0.1
 # A search makes about this many visits to records, within the limits on its sweeps.
 VISITS, FEWEST_SWEEPS, MOST_SWEEPS = 10_000_000, 10, 40
-# And it offers about this many moves, within the limits on those for each person in a sweep.
-OFFERS, FEWEST_MOVES, MOST_MOVES = 10_000_000, 6, 24
+# And it offers about this many moves, within the limits on those for each person. Five times the fewest fitted a real
+# census no better. More take out errors of a person or two, so they are divided by the variance of the finest noise.
+OFFERS, FEWEST_MOVES, MOST_MOVES = 10_000_000, 60, 1_000
 # A batch is closed once it has this many records, or its leaves this many cells.
 BATCH_RECORDS, BATCH_CELLS = 200_000, 10_000_000
 # After the first sweep come so many rounds, and then the sweeps that take the batches in turn, each in so many parts.
@@ -44,7 +46,7 @@ IN_TURN = len(PARTS)
 GREEDY_SWEEPS, AUDIT_EVERY = 5, 8
 # The sweeps are multiplied by each of these in turn, until the furthest query has used no more than a share of the
 # gate's leeway, or its excess has not fallen to a share of what it was.
-EFFORTS, NEAR_ENOUGH, MUCH_NEARER = (1, 4, 16), 0.4, 0.8
+EFFORTS, NEAR_ENOUGH, MUCH_NEARER = (1, 4, 16), 0.8, 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +141,8 @@ def _search(batches: Sequence[Batch], effort: int, workers: Workers) -> list[dic
     specification, tree = estimation.specification, estimation.tree
     people = max(sum(int(batch.sizes().sum()) for batch in batches), 1)
     sweeps = int(np.clip(VISITS // people, FEWEST_SWEEPS, MOST_SWEEPS))
-    stages = stages_of(sweeps * effort, float(np.clip(OFFERS / people / sweeps, FEWEST_MOVES, MOST_MOVES)))
+    blur = 1 if specification.earlier else max(finest_variance(specification), 1)
+    stages = stages_of(sweeps * effort, max(min(OFFERS / people, MOST_MOVES) / blur, FEWEST_MOVES) / sweeps)
     if len(batches) == 1:
         last = [Turn(batches[0], effort, 0, 0, stages + stages[-1:] * GREEDY_SWEEPS, {})]
         workers.all("fit records", _take, [turn for turn in last if not turn.path("json").exists()])
