@@ -16,9 +16,9 @@ from tallyveil.runtime.arrays import Floats
 from tallyveil.spec.zeros import within
 
 # In the first a rule may be broken on the way to keeping two, and in the second none is.
-LOOSE, STRICT = Stage(1.0, 1.0, 12), Stage(0.1, 0.0, 12)
+LOOSE, STRICT = Stage(1.0, 1.0, 4), Stage(0.1, 0.0, 1)
 # The search gives up after so many sweeps in a row that bring it no nearer.
-PATIENCE = 12
+PATIENCE = 8
 
 
 class Aimless(Batch):
@@ -36,7 +36,7 @@ def keeping_rules(estimation: Estimation) -> People:
     batch = Aimless(estimation, tuple(estimation.tree.partitions(specification.hierarchy.leaf_depth)))
     people = start.first_people(batch, random)
     search = Search(batch, people if specification.earlier.households else grouping.grouped(batch, people, random), {})
-    if settle_rules(search, state, LOOSE) or settle_rules(search, state):
+    if any(settle_rules(search, state, stage) for stage in (STRICT, LOOSE, STRICT)):
         return search.people
     homes, cells, broken = search.census.homes, specification.households.cells, search.broken
     zero = max(cells.zeros, key=lambda zero: within(cells.domain, zero, homes.values[broken]).sum())

@@ -46,7 +46,7 @@ IN_TURN = len(PARTS)
 GREEDY_SWEEPS, AUDIT_EVERY = 5, 8
 # The sweeps are multiplied by each of these in turn, until the furthest query has used no more than a share of the
 # gate's leeway, or its excess has not fallen to a share of what it was.
-EFFORTS, NEAR_ENOUGH, MUCH_NEARER = (1, 4, 16), 0.8, 0.8
+EFFORTS, NEAR_ENOUGH, MUCH_NEARER = (1, 4, 16), 0.8, 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,8 +252,8 @@ def _take(turn: Turn) -> None:
 def _begin(turn: Turn, state: State) -> Search:
     """The first tenth of the sweeps has the persons alone, to find who is in each leaf before they are grouped.
 
-    An extension may not change persons to mend a household. If it ends with one that breaks a rule, it starts again
-    from records that keep them all, which were found before its charge, and never lets one be broken. A replicate has
+    An extension may not change persons to mend a household. So once it keeps every rule, it lets none be broken. If it
+    never gets there, it starts again from the records that were found to keep them before its charge. A replicate has
     other earlier counts, which may allow no such records, so it is left as it ends.
     """
     batch, specification, random = turn.batch, turn.batch.estimation.specification, np.random.default_rng(state)
@@ -263,7 +263,7 @@ def _begin(turn: Turn, state: State) -> Search:
     if alone:
         search.anneal(turn.stages[:alone], state)
         search.replace(grouping.grouped(batch, search.people, random))
-    search.anneal(turn.stages[alone:], state)
+    search.anneal(turn.stages[alone:], state, keep_rules=bool(specification.earlier) and not len(search.broken))
     if specification.earlier and not settle_rules(search, state) and batch.estimation.original is None:
         search.replace(keeping_rules(batch.estimation))
         search.anneal(turn.stages, state, keep_rules=True)

@@ -35,6 +35,8 @@ MILDEST, SEVEREST, FORBIDDING = 4.0, 40.0, 1e9
 WITHIN, BETWEEN = np.cumsum([0.3, 0.12, 0.2, 0.23, 0.16]), np.cumsum([0.6, 0.1, 0, 0.2, 0.11])
 # The moves between leaves for each one within. And the orders that a sweep tries for what is held.
 BETWEEN_SHARE, ORDERS = 0.1, 6
+# Once rules are hard, a sweep adds so many moves for each member of a broken household, up to so many a person.
+MENDING, MOST_MENDING = 400, 10
 FEW_RECORDS = 10_000
 
 
@@ -164,6 +166,10 @@ class Search:
         for part, surplus in self._unsettled(households, households.held, random):
             offers = held.regroupings(census, households, part, plain._replace(moves=moves / ORDERS), random)
             yield offers._replace(focus=np.flatnonzero(surplus[offers.order]))
+        if len(broken := self.broken) and not stage.softness:
+            order = np.argsort(census.leaf + random.random(len(census.leaf)))
+            focus = np.flatnonzero(np.isin(census.homes.home[order], broken))
+            yield plain._replace(moves=min(MENDING * len(focus) / len(order), MOST_MENDING), order=order, focus=focus)
         order = np.argsort(self.ancestors[census.leaf, -2] + random.random(len(census.leaf)))
         yield plain._replace(moves=moves * BETWEEN_SHARE, odds=BETWEEN, order=order)
 
