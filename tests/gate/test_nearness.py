@@ -57,8 +57,7 @@ def test_counts_that_a_search_left_far_off_are_stopped_and_reconciling_mends_the
     assert json.loads((tmp_path / "right" / "solving.json").read_bytes())["forced"] == {}
 
 
-def test_the_errors_of_many_small_areas_may_force_an_extension_and_its_report_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(rounds, "EFFORTS", (1,))
+def test_the_errors_of_many_small_areas_may_force_an_extension_and_its_report_says_so(tmp_path):
     inputs = pupils(150, 3_000)
     out = release(waves(tmp_path, inputs, 1), inputs, tmp_path / "second")
     tables = tallyveil.read_tables(out, level="town")

@@ -47,6 +47,10 @@ GREEDY_SWEEPS, AUDIT_EVERY = 5, 8
 # The sweeps are multiplied by each of these in turn, until the furthest query has used no more than a share of the
 # gate's leeway, or its excess has not fallen to a share of what it was.
 EFFORTS, NEAR_ENOUGH, MUCH_NEARER = (1, 4, 16), 0.8, 0.6
+# An extension adds spells of so many sweeps and moves, while each cuts its strain to a share and leaves more than
+# one cell's at 5 standard deviations. Together they offer about so many moves, within the limits on their number.
+SPELL, SPELL_MOVES, STILL_GAINING, SLIGHT_STRAIN = 12, 6, 0.97, 20
+SPELL_OFFERS, FEWEST_SPELLS, MOST_SPELLS = 80_000_000, 3, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,12 +109,12 @@ def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:
     """Write the persons and households, and their counts at every level. Returns what `solving.json` has of it.
 
     The aims must have been written. A search that ends well away from the measurements is made again with more sweeps,
-    for as long as that brings it much nearer.
+    for as long as that brings it much nearer. An extension's goes on instead.
     """
     specification, batches, before = estimation.specification, _batches(estimation), np.inf
     levels = [estimation.tree.partitions(depth) for depth in range(len(estimation.tree.cuts))]
     jobs = [PartitionJob(estimation, u.name, p) for u in searched(specification) if u.budget for p in chain(*levels)]
-    for effort in EFFORTS:
+    for effort in EFFORTS[: 1 if specification.earlier else None]:
         if not (path := estimation.folder / "search" / f"{effort}.json").exists():
             audits = _search(batches, effort, workers)
             write_json(path, [audits, list(chain(*workers.all("check records", _far_off, jobs)))])
@@ -267,7 +271,20 @@ def _begin(turn: Turn, state: State) -> Search:
     if specification.earlier and not settle_rules(search, state) and batch.estimation.original is None:
         search.replace(keeping_rules(batch.estimation))
         search.anneal(turn.stages, state, keep_rules=True)
+    if specification.earlier:
+        _persevere(search, turn.stages[-1], state)
     return search
+
+
+def _persevere(search: Search, greedy: Stage, state: State) -> None:
+    """Held counts leave wide plateaus, which take time to cross. So an extension goes on for as long as that pays."""
+    cold, before = replace(greedy, temperature=COLDEST, moves=max(greedy.moves, SPELL_MOVES)), np.inf
+    spells = SPELL_OFFERS // (SPELL * SPELL_MOVES * len(search.people.leaf) + 1)
+    for _ in range(np.clip(spells, FEWEST_SPELLS, MOST_SPELLS)):
+        if not SLIGHT_STRAIN < search.strain < STILL_GAINING * before:
+            break
+        before = search.strain
+        search.anneal([cold] * SPELL + [greedy], state)
 
 
 def _write(turn: Turn) -> None:

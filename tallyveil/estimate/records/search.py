@@ -102,6 +102,11 @@ class Search:
         homes = self.census.homes
         return np.flatnonzero(homes.breach[: len(homes.unused)])
 
+    @property
+    def strain(self) -> float:
+        """The part of the objective that lies beyond two standard deviations of each cell, and so is not mere noise."""
+        return float(np.maximum(self.field.weight * self.field.miss**2 - 4, 0).sum())
+
     def replace(self, people: People) -> None:
         """Go on with these, who have their homes."""
         self._count(-1)
