@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from households import CENSUS, WITH_UNITS, census, invent, units_of
+from households import CENSUS, WITH_UNITS, census, errors, group, invent, linked, units_of
 from programmes import measured, microdata, release
 
 import tallyveil
 from tallyveil.errors import ConfigError
+from tallyveil.estimate.records import rounds
+from tallyveil.gate.earlier import store_records
 from tallyveil.inputs.frames import as_arrow
 from tallyveil.planning.plan import make_plan
 from tallyveil.privacy.ledger import Ledger
@@ -17,7 +19,6 @@ from tallyveil.published.opening import Published
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import config_from
 from tallyveil.spec.households import home_of
-from tallyveil.steps.extending import store_records
 
 INPUTS = invent(60)
 PERSONS = INPUTS["persons"].assign(car=lambda rows: np.where(rows.key.str[-1] < "5", "yes", "no"))
@@ -132,3 +133,19 @@ def test_households_are_added_to_persons_but_not_to_units(tmp_path):
     with_units = release(OF_PERSONS | WITH_UNITS, INPUTS | {"units": units_of(PERSONS)}, tmp_path / "units")
     with pytest.raises(ConfigError, match="has units and no households"):
         load(extension(with_units, **added))
+
+
+def test_rules_that_the_earlier_counts_cannot_keep_are_refused_and_others_are_kept(home, tmp_path, monkeypatch):
+    """Under heavy noise some towns were left with only children."""
+    inputs, tables = invent(60, towns=[12, 1, 12], seed=1), {"sizes": CENSUS["tables"]["sizes"]}
+    added = {"households": CENSUS["households"], "tables": tables}
+    noisy = release(OF_PERSONS | {"budget": {"rho": 0.02}}, inputs, tmp_path / "noisy", home=tmp_path / "home")
+    with pytest.raises(ConfigError, match=r"in \d+ of the smallest areas .* adults is 0"):
+        release(extension(noisy, **added), inputs, tmp_path / "out")
+    assert not list(home.rglob("measurements/*"))
+    exact = release(OF_PERSONS | {"budget": {"rho": 1e6}}, inputs, tmp_path / "exact", home=tmp_path / "home")
+    monkeypatch.setattr(rounds, "settle_rules", lambda search, state: False)  # so it starts again from those found
+    out = release(extension(exact, **added, budget={"rho": 1e6}), inputs, tmp_path / "out")
+    linked(OF_PERSONS | added, out)
+    found = errors(added, out, inputs["persons"], group(inputs["persons"]))
+    assert max(np.abs(error).max() for error in found.values()) <= 2
