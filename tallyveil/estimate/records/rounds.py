@@ -271,7 +271,7 @@ def _begin(turn: Turn, state: State) -> Search:
     if specification.earlier and not settle_rules(search, state) and batch.estimation.original is None:
         search.replace(keeping_rules(batch.estimation))
         search.anneal(turn.stages, state, keep_rules=True)
-    if specification.earlier:
+    if specification.earlier and not turn.stages[-1].temperature:
         _persevere(search, turn.stages[-1], state)
     return search
 
