@@ -8,6 +8,7 @@ from pathlib import Path
 from tallyveil.errors import ConfigError
 from tallyveil.spec.cells import Marginal
 from tallyveil.spec.domain import Domain
+from tallyveil.spec.holding import Carried
 from tallyveil.spec.households import Linkage
 from tallyveil.spec.schema import ConfigDocument, EarlierSection, HouseholdsSection, UniverseSection
 from tallyveil.spec.tables import Table
@@ -97,7 +98,7 @@ def held_marginals(earlier: Universe, domain: Domain, leaf_depth: int) -> tuple[
     for name, axis in earlier.domain.axes.items():
         if domain.axes[name] != axis:
             raise changed(f"{earlier.name}: {name}")
-    by_type = Marginal(domain.attributes[: earlier.types > 1], depth=leaf_depth)
+    by_type = Carried(domain.attributes[: earlier.types > 1], depth=leaf_depth)
     return (
         *earlier.held,
         *(marginal for marginal in earlier.cells.marginals if marginal.depth >= 0 and marginal not in earlier.locked),

@@ -10,9 +10,13 @@ from tallyveil.spec.domain import Axis
 MOST_CROSSED = 3
 
 
+class Carried(Marginal):
+    """Each leaf's number of each residence type, in the earlier microdata. Only their sum was surely measured."""
+
+
 def unsettled(measured: Sequence[Marginal], held: Sequence[Marginal]) -> list[Marginal]:
     """The measured marginals that cross held attributes as no held marginal does at their level."""
-    return [each for each in measured if (axes := bound_axes(each, held)) and not _is_held(held, axes, each.depth)]
+    return [each for each in measured if (axes := bound_axes(each, held)) and not is_held(held, axes, each.depth)]
 
 
 def bound_axes(marginal: Marginal, held: Sequence[Marginal]) -> list[Axis]:
@@ -29,12 +33,12 @@ def locked_crossings(marginal: Marginal, held: Sequence[Marginal]) -> Iterator[M
     bound, widest = bound_axes(marginal, held), max((len(each.axes) for each in held), default=0)
     for count in range(MOST_CROSSED, min(widest + 1, len(held)) + 1):
         for axes in combinations(bound, count):
-            depth = next((depth for depth in range(marginal.depth + 1) if not _is_held(held, axes, depth)), None)
+            depth = next((depth for depth in range(marginal.depth + 1) if not is_held(held, axes, depth)), None)
             if depth is None or count + (depth > 0) <= MOST_CROSSED:
                 continue
-            if all(_is_held(held, margin, depth) for margin in combinations(axes, count - 1)):
+            if all(is_held(held, margin, depth) for margin in combinations(axes, count - 1)):
                 yield Marginal(axes, depth=depth)
 
 
-def _is_held(held: Sequence[Marginal], axes: Sequence[Axis], depth: int) -> bool:
+def is_held(held: Sequence[Marginal], axes: Sequence[Axis], depth: int) -> bool:
     return any(marginal.depth >= depth and marginal.settles(axes) for marginal in held)

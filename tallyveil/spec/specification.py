@@ -27,6 +27,7 @@ from tallyveil.spec.drafting import as_resolved, domains_of, drafts_of, finished
 from tallyveil.spec.drafts import CubeDraft
 from tallyveil.spec.earlier import changed, require_same_households, require_same_tables
 from tallyveil.spec.hierarchy import Hierarchy, resolve_hierarchy
+from tallyveil.spec.holding import is_held
 from tallyveil.spec.households import Linkage, resolve_linkage
 from tallyveil.spec.members import Known, Source, counts_of, members_universe
 from tallyveil.spec.residence import Residence, housed, resolve_residence, type_axis
@@ -88,7 +89,7 @@ class Specification:
             marginals = {
                 universe.name: [
                     m
-                    for m in (*universe.cells.marginals, *universe.held, total)
+                    for m in (*universe.cells.marginals, *universe.kept, total)
                     if m.depth >= table.depth and m not in universe.locked
                 ]
                 for universe in self.universes
@@ -100,10 +101,18 @@ class Specification:
         return sources
 
     @property
+    def tables_by_guessed_types(self) -> list[Table]:
+        """An extension's tables by residence type alone, in areas for which no release has measured that."""
+        tables = self.tables_of(self.persons) if self.earlier else ()
+        counted = (table for table in tables if table.marginal.depth < table.depth)
+        return [table for table in counted if not is_held(self.persons.kept, table.marginal.axes, table.depth)]
+
+    @property
     def unmeasured(self) -> list[str]:
         """The tables that would be made up, and those that are made from them. Only an old charge has any."""
         names = [table.name for table in self.tables if table.universe == MEMBERS.name and table not in self.sources]
         names += [table.name for table in self.tables if table.marginal in self.universe(table.universe).locked]
+        names += [table.name for table in self.tables_by_guessed_types]
         for name, section in self.document.tables.items():
             names += [name] * (name not in names and any(entry.table in names for entry in section.lines or ()))
         return names + [table.name for table in self.derived if any(source.name in names for source in table.sources)]

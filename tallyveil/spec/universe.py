@@ -11,7 +11,7 @@ from tallyveil.runtime.arrays import Bools, Ints, Sparse
 from tallyveil.spec.budget import Budget
 from tallyveil.spec.cells import Cells, Marginal, Programme
 from tallyveil.spec.domain import Domain
-from tallyveil.spec.holding import locked_crossings
+from tallyveil.spec.holding import Carried, locked_crossings
 
 
 @dataclass(frozen=True)
@@ -100,10 +100,15 @@ class Universe:
         return self.domain.size // self.types
 
     @cached_property
+    def kept(self) -> tuple[Marginal, ...]:
+        """The held marginals as far as they were measured, which the search must keep."""
+        return tuple(Marginal((), depth=each.depth) if isinstance(each, Carried) else each for each in self.held)
+
+    @cached_property
     def locked(self) -> dict[Marginal, Marginal]:
         """The measured marginals that held counts put beyond the search's reach, each with a crossing that is."""
         measured = self.programme.measured(0) if self.programme else ()
-        return {each: crossing for each in measured for crossing in locked_crossings(each, self.held)}
+        return {each: crossing for each in measured for crossing in locked_crossings(each, self.kept)}
 
     def headcounts(self, counts: Sparse) -> Ints:
         """The number of records in each area, from areas by cells."""

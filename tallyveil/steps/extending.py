@@ -76,7 +76,13 @@ def require_right(earlier: Published) -> None:
 
 
 def require_within_reach(specification: Specification) -> None:
-    """Refuse a new crossing that the search has no move for."""
+    """Refuse a new table that nothing would measure, or that the search has no move for."""
+    for table in specification.tables_by_guessed_types:
+        level = specification.hierarchy.names[table.depth]
+        raise ConfigError(
+            f"extends: no release has measured the table {table.name} for each {level}. Cross it with another "
+            f'attribute, or give "{table.marginal.name}" a share under `persons.budget.queries_at.{level}`.'
+        )
     for universe in specification.universes:
         for crossing in universe.locked.values():
             raise ConfigError(

@@ -4,6 +4,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from households import CENSUS, WITH_UNITS, census, errors, group, invent, linked, units_of
 from programmes import measured, microdata, release
@@ -124,8 +125,9 @@ def test_households_are_added_to_persons_but_not_to_units(tmp_path):
         "households": CENSUS["households"],
         "tables": {name: CENSUS["tables"][name] for name in ("sizes", "families")},
     }
-    earlier = release(OF_PERSONS, INPUTS, tmp_path / "persons", seed=None, home=tmp_path / "workspace")
-    Ledger(tmp_path / "workspace" / "ledger.sqlite").set_limit("homes", Fraction(4), "households")
+    exact = OF_PERSONS | {"budget": {"rho": 1_000}}  # noise could leave a town with only children
+    earlier = release(exact, INPUTS, tmp_path / "persons", seed=None, home=tmp_path / "workspace")
+    Ledger(tmp_path / "workspace" / "ledger.sqlite").set_limit("homes", Fraction(1_002), "households")
     prepare(earlier, tmp_path / "out", **added)
     persons, households = load(extension(earlier, **added)).specification.universes
     assert (persons.budget, households.held) == (None, ())
@@ -149,3 +151,21 @@ def test_rules_that_the_earlier_counts_cannot_keep_are_refused_and_others_are_ke
     linked(OF_PERSONS | added, out)
     found = errors(added, out, inputs["persons"], group(inputs["persons"]))
     assert max(np.abs(error).max() for error in found.values()) <= 2
+
+
+def test_residence_types_that_no_release_measured_in_the_towns_are_fitted_or_refused(tmp_path):
+    config = (
+        OF_PERSONS | WITH_UNITS | {"budget": {"rho": 1e6}, "tables": {"people": {"by": ["lives"], "down_to": "nation"}}}
+    )
+    config["persons"] = config["persons"] | {"measure": "tables"}
+    persons = PERSONS.assign(lives=PERSONS.lives.mask((PERSONS.age == "old") & PERSONS.key.duplicated(), "ward"))
+    units = pd.concat([units_of(PERSONS), INPUTS["areas"].assign(lives="ward", use="occupied")])
+    inputs, exact = INPUTS | {"persons": persons, "units": units}, {"budget": {"rho": 1e6}}
+    earlier = release(config, inputs, tmp_path / "first")
+    with pytest.raises(ConfigError, match="no release has measured the table people for each town"):
+        release(
+            extension(earlier, tables={"people": {"by": ["lives"]}, "sexes": {"by": ["sex"]}}), inputs, tmp_path / "out"
+        )
+    added = {"tables": {"sexes": {"by": ["lives", "sex"]}}}
+    out = release(extension(earlier, **added, **exact), inputs, tmp_path / "out")
+    assert not errors(added, out, persons, None)["sexes", "town"].any()

@@ -105,6 +105,17 @@ class Batch:
     def limits(self) -> Limits:
         return PartitionJob(self.estimation, "persons", self.partitions[0]).rules.limits(self.depth, self.leaves)
 
+    def earlier_occupied(self) -> tuple[int, Ints, int] | None:
+        """The type of unit that can be vacant, each leaf's occupied ones in an earlier release, and what one holds."""
+        units, residence = self.estimation.specification.units, self.estimation.specification.residence
+        if not (units and units.held and residence and residence.occupied is not None):
+            return None
+        kind, counts = (
+            units.type_of_cell[residence.occupied][0],
+            self.estimation.earlier.solution.read(units.name, self.depth, self.leaves),
+        )
+        return kind, counts @ residence.occupied, residence.most[kind]
+
     def room(self) -> Ints:
         """The most households that each leaf may have."""
         linkage = self.estimation.specification.linkage

@@ -40,7 +40,7 @@ def classes_of(universe: Universe, seen: Sequence[Ints] | Ints = ()) -> Ints:
     domain = universe.domain
     classes = np.zeros((len(domain.shape), max(domain.shape, default=0)), np.int64)
     for at, (attribute, size) in enumerate(zip(domain.attributes, domain.shape, strict=True)):
-        rows = [axis.group for each in universe.held if (axis := each.by_attribute.get(attribute.name))]
+        rows = [axis.group for each in universe.kept if (axis := each.by_attribute.get(attribute.name))]
         rows += list(seen[at][:, :size]) if len(seen) else []
         classes[at, :size] = np.unique([[0] * size, *rows], axis=1, return_inverse=True)[1]
     return classes

@@ -7,6 +7,7 @@ batches in turn, each against all that the others have left. Finished rounds are
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import chain, product
 from pathlib import Path
@@ -51,6 +52,8 @@ EFFORTS, NEAR_ENOUGH, MUCH_NEARER = (1, 4, 16), 0.8, 0.6
 # one cell's at 5 standard deviations. Together they offer about so many moves, within the limits on their number.
 SPELL, SPELL_MOVES, STILL_GAINING, SLIGHT_STRAIN = 12, 6, 0.97, 20
 SPELL_OFFERS, FEWEST_SPELLS, MOST_SPELLS = 80_000_000, 3, 30
+# Below this variance, up to so many leaves are annealed again, unless more than so many counts miss their targets.
+NO_NOISE, POLISHES, MOST_ASTRAY = 0.05, 40, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +189,7 @@ def _batches(estimation: Estimation) -> list[Batch]:
     specification, records, cells = estimation.specification, 0, 0
     groups: list[list[Partition]] = []
     persons = specification.persons
-    whole = persons.held and (specification.households or unsettled(marginals_of(persons), persons.held))
+    whole = persons.held and (specification.households or unsettled(marginals_of(persons), persons.kept))
     for partition in estimation.tree.partitions(specification.hierarchy.leaf_depth):
         if not groups or (not whole and (records >= BATCH_RECORDS or cells >= BATCH_CELLS)):
             groups.append([])
@@ -273,6 +276,8 @@ def _begin(turn: Turn, state: State) -> Search:
         search.anneal(turn.stages, state, keep_rules=True)
     if specification.earlier and not turn.stages[-1].temperature:
         _persevere(search, turn.stages[-1], state)
+    if specification.households and not turn.stages[-1].temperature and finest_variance(specification) < NO_NOISE:
+        _polish(search, turn.stages, state)
     return search
 
 
@@ -285,6 +290,21 @@ def _persevere(search: Search, greedy: Stage, state: State) -> None:
             break
         before = search.strain
         search.anneal([cold] * SPELL + [greedy], state)
+
+
+def _polish(search: Search, stages: Sequence[Stage], state: State) -> None:
+    """With next to no noise every target can be met. So anneal again the few leaves that miss one, and keep any gain.
+
+    One household in the wrong cell is as many errors as it has members in a table of persons by their household.
+    """
+    random = np.random.default_rng(state)
+    for _ in range(POLISHES):
+        if not 0 < (astray := search.astray()).sum() <= MOST_ASTRAY:
+            break
+        before, people = search.soft_objective, deepcopy(search.people)
+        search.anneal(stages, state, leaf=int(random.choice(len(astray), p=astray / astray.sum())))
+        if search.soft_objective > before or len(search.broken):
+            search.replace(people)
 
 
 def _write(turn: Turn) -> None:

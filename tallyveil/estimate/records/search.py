@@ -72,6 +72,11 @@ def persons_alone(domain: Domain, persons: Side, people: Population, leaf: Ints,
     return Census(persons, nothing, membership, people, homes, leaf, ancestors, ancestors.shape[1] - 1)
 
 
+def _within(records: Population, leaf: int | None) -> Population:
+    """The same records, of which a sweep visits only this leaf's."""
+    return records if leaf is None else records._replace(first=np.clip(records.first, *records.first[leaf : leaf + 2]))
+
+
 class Search:
     """A batch in memory. It changes `people` in place.
 
@@ -107,6 +112,21 @@ class Search:
         """The part of the objective that lies beyond two standard deviations of each cell, and so is not mere noise."""
         return float(np.maximum(self.field.weight * self.field.miss**2 - 4, 0).sum())
 
+    @property
+    def soft_objective(self) -> float:
+        """With the larger areas very soft, so that one leaf gains by no longer making up for another."""
+        weighted, above = self.field.weight * self.field.miss**2, len(self._lowest_areas)
+        return float(weighted[above:].sum() + (weighted[:above] / self._lowest_areas**2).sum())
+
+    def astray(self) -> Floats:
+        """For each leaf, its share of the counts that miss their targets by over a half, each at its lowest level."""
+        field = self.field
+        missing = np.append(0, np.cumsum((abs(field.miss) > 0.5) & (field.weight > 0)))
+        counts = missing[field.rows + field.widths] - missing[field.rows + np.append(field.widths[1:], 0)]
+        sharing = np.column_stack([np.bincount(areas)[areas] for areas in self.ancestors.T])
+        shares: Floats = (counts / sharing).sum(axis=1)
+        return shares
+
     def replace(self, people: People) -> None:
         """Go on with these, who have their homes."""
         self._count(-1)
@@ -114,13 +134,13 @@ class Search:
         self.census = self._census(people)
         self._count(1)
 
-    def anneal(self, stages: Sequence[Stage], state: State, keep_rules: bool = False) -> None:
-        """A sweep for each stage. Those at a temperature of 0 end as soon as one changes nothing."""
+    def anneal(self, stages: Sequence[Stage], state: State, keep_rules: bool = False, leaf: int | None = None) -> None:
+        """A sweep for each stage, over every leaf or within one. Those at 0 degrees end once one changes nothing."""
         field, true = self.field, self.field.weight.copy()
         for stage in stages:
             field.weight[:] = np.maximum(true, (true > 0) * np.float32(LIGHTEST * stage.softness))
             field.weight[: len(self._lowest_areas)] *= self._lowest_areas**-stage.softness
-            changes = self._sweep(stage, FORBIDDING if keep_rules else stage.penalty, state)
+            changes = self._sweep(stage, FORBIDDING if keep_rules else stage.penalty, state, leaf)
             if not stage.softness and len(self.broken) and not self.specification.earlier:
                 self.replace(grouping.mended(self.specification.templates, self.people, self.broken))
             if not (stage.temperature or changes):
@@ -131,19 +151,21 @@ class Search:
         """The batch's part of an area that has local targets."""
         return (self.field.miss[self._row(area)] + self._targets[area]).round()
 
-    def _sweep(self, stage: Stage, penalty: float, state: State) -> int:
-        """Returns the number of changes."""
+    def _sweep(self, stage: Stage, penalty: float, state: State, leaf: int | None) -> int:
+        """Over every leaf, or within one. Returns the number of changes."""
         census, field, heat, walk = self.census, self.field, stage.temperature, start_walk(self.field)
         if not len(census.leaf):
             return 0
-        changes = sweep(*census.persons[:2], field, walk, census.people, heat, state, stage.part, stage.parts)
+        people = _within(census.people, leaf)
+        changes = sweep(*census.persons[:2], field, walk, people, heat, state, stage.part, stage.parts)
         if len(census.membership.own):
             slots, households = self._households()
+            households = _within(households, leaf)
             changes += sweep(*census.households[:2], field, walk, households, heat, state, stage.part, stage.parts)
             census.homes.values[slots] = households.values
             settle(census.membership, *census.households[:2], census.homes, census.people.values)
-        for offers in self._offers(stage, np.random.default_rng(state)):
-            changes += offer(census, field, walk, offers, heat, penalty, state)
+        for offers in self._offers(stage, np.random.default_rng(state)) if leaf is None else [self._plain(stage)]:
+            changes += offer(census._replace(people=people), field, walk, offers, heat, penalty, state)
         if self.grouped and self.specification.households:
             order = np.argsort(census.leaf << 32 | census.homes.home + 1, kind="stable")
             for array in (census.leaf, census.people.values, census.homes.home):
@@ -151,14 +173,17 @@ class Search:
             census.people.first[:] = np.searchsorted(census.leaf, np.arange(len(census.people.first)))
         return changes
 
+    def _plain(self, stage: Stage) -> Offers:
+        """The moves within leaves."""
+        none, spared = np.zeros(0, np.int64), held_of(self.specification.persons.domain, ())
+        linked, kept = self.census.membership.linked, self.census.persons.held
+        return Offers(stage.moves / stage.parts, WITHIN, linked, none, none, kept, spared)
+
     def _offers(self, stage: Stage, random: np.random.Generator) -> Iterator[Offers]:
         """Each is made once the one before has been carried out. Those that let persons change leaves come last."""
         census, persons, households = self.census, self.specification.persons, self.specification.households
-        moves, none = stage.moves / stage.parts, np.zeros(0, np.int64)
-        plain = Offers(
-            moves, WITHIN, census.membership.linked, none, none, census.persons.held, held_of(persons.domain, ())
-        )
-        kept = persons.held
+        plain, moves = self._plain(stage), stage.moves / stage.parts
+        kept = persons.kept
         if not stage.temperature and len(census.leaf) <= FEW_RECORDS:
             # Among few records, every single move that would mend a larger area's table breaks a leaf's.
             kept = kept or tuple(marginals_of(persons, max((m.depth for m in marginals_of(persons)), default=0)))
@@ -207,8 +232,12 @@ class Search:
         by_type = np.bincount(kinds, minlength=limits.low.size).reshape(limits.low.shape)
         first, classes = np.searchsorted(people.leaf, np.arange(len(by_type) + 1)), held.classes_of(persons)
         spare, room, donors = by_type - limits.low, limits.high - by_type, start.donors(persons.cells)
+        if (occupied := batch.earlier_occupied()) is not None:
+            kind, units, most = occupied
+            spare[:, kind] = np.clip(by_type[:, kind] - units, 0, spare[:, kind])
+            room[:, kind] = np.clip(units * most - by_type[:, kind], 0, room[:, kind])
         population = Population(people.values, first, classes, spare, room, donors)
-        side = side_of(persons.domain, batch.placed(persons), persons.cells.zeros, persons.held)
+        side = side_of(persons.domain, batch.placed(persons), persons.cells.zeros, persons.kept)
         census = persons_alone(persons.domain, side, population, people.leaf, self.ancestors)
         if not (self.grouped and (households := self.specification.households)):
             return census
