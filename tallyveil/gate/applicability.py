@@ -28,7 +28,7 @@ def idle_rules(specification: Specification, release: ReleaseFolder) -> dict[str
         "structural_zeros": (any(u.cells.zeros for u in specification.universes), "Nothing is ruled out."),
         MEMBERS: (linkage, no_households),
         ATTRIBUTES: (linkage and (linkage.counted or linkage.chosen), "No attribute follows from the members."),
-        TABLES_MEASURED: (specification.members, "No table counts persons by their household."),
+        TABLES_MEASURED: (specification.members or specification.earlier, "Each table is measured as it stands."),
         SIZE: (linkage and linkage.largest, "No largest size is set."),
         UNITS: (linkage and specification.units, no_units if linkage else no_households),
         "estimates": (estimate_names(release), "There are no unbiased estimates."),

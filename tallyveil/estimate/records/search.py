@@ -166,7 +166,7 @@ class Search:
             settle(census.membership, *census.households[:2], census.homes, census.people.values)
         for offers in self._offers(stage, np.random.default_rng(state)) if leaf is None else [self._plain(stage)]:
             changes += offer(census._replace(people=people), field, walk, offers, heat, penalty, state)
-        if self.grouped and self.specification.households:
+        if self._mobile:
             order = np.argsort(census.leaf << 32 | census.homes.home + 1, kind="stable")
             for array in (census.leaf, census.people.values, census.homes.home):
                 array[:] = array[order]
@@ -190,8 +190,19 @@ class Search:
         for part, surplus in self._unsettled(persons, kept, random):
             offers = held.exchanges(census, persons.domain, kept, part, moves / ORDERS, random)
             yield offers._replace(focus=np.flatnonzero(surplus[offers.order]))
-        if not (households and self.grouped):
-            return
+        if households and self.grouped:
+            yield from self._regroupings(households, plain, stage, random)
+        elif self._mobile:
+            plain = plain._replace(attributes=np.zeros(1, np.int64))
+        if self._mobile:
+            order = np.argsort(self.ancestors[census.leaf, -2] + random.random(len(census.leaf)))
+            yield plain._replace(moves=moves * BETWEEN_SHARE, odds=BETWEEN, order=order)
+
+    def _regroupings(
+        self, households: Universe, plain: Offers, stage: Stage, random: np.random.Generator
+    ) -> Iterator[Offers]:
+        """The moves within leaves, those for what is held of the households, and those for any that break a rule."""
+        census, moves = self.census, plain.moves
         yield plain
         for part, surplus in self._unsettled(households, households.held, random):
             offers = held.regroupings(census, households, part, plain._replace(moves=moves / ORDERS), random)
@@ -200,8 +211,6 @@ class Search:
             order = np.argsort(census.leaf + random.random(len(census.leaf)))
             focus = np.flatnonzero(np.isin(census.homes.home[order], broken))
             yield plain._replace(moves=min(MENDING * len(focus) / len(order), MOST_MENDING), order=order, focus=focus)
-        order = np.argsort(self.ancestors[census.leaf, -2] + random.random(len(census.leaf)))
-        yield plain._replace(moves=moves * BETWEEN_SHARE, odds=BETWEEN, order=order)
 
     def _unsettled(
         self, universe: Universe, kept: Sequence[Marginal], random: np.random.Generator
@@ -239,6 +248,7 @@ class Search:
         population = Population(people.values, first, classes, spare, room, donors)
         side = side_of(persons.domain, batch.placed(persons), persons.cells.zeros, persons.kept)
         census = persons_alone(persons.domain, side, population, people.leaf, self.ancestors)
+        census = census._replace(fixed=batch.depth if persons.held else persons.invariant_depth or 0)
         if not (self.grouped and (households := self.specification.households)):
             return census
         side = side_of(households.domain, batch.placed(households), households.cells.zeros, households.held)
@@ -246,8 +256,7 @@ class Search:
         homes = homes_of(people.leaf, people.home, people.of_home, batch.room(), len(side.layout.starts))
         settle(membership, side.layout, side.zeros, homes, people.values)
         classes[:] = held.classes_of(persons, seen_by_households(membership))
-        fixed = batch.depth if persons.held else persons.invariant_depth or 0
-        return census._replace(households=side, membership=membership, homes=homes, fixed=fixed)
+        return census._replace(households=side, membership=membership, homes=homes)
 
     def _households(self) -> tuple[Ints, Population]:
         """The households in order of leaf, and their slots. Only their own attributes can change."""
@@ -266,6 +275,12 @@ class Search:
         if self.grouped and self.specification.households:
             households = self._households()[1]
             count_into(census.households.layout, self.field, households.values, households.first, sign)
+
+    @property
+    def _mobile(self) -> bool:
+        """Whether persons may change leaves. A leaf's size could otherwise force its households or residence types."""
+        specification = self.specification
+        return bool(self.grouped if specification.households else specification.persons.types > 1)
 
     @cached_property
     def _lowest_areas(self) -> Floats:
