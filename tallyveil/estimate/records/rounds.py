@@ -34,20 +34,20 @@ from tallyveil.spec.holding import unsettled
 HOTTEST, COLDEST = 2.0, 0.1
 # A search makes about this many visits to records, within the limits on its sweeps.
 VISITS, FEWEST_SWEEPS, MOST_SWEEPS = 10_000_000, 10, 40
-# And it offers about this many moves, within the limits on those for each person. Five times the fewest fitted a real
+# And it offers about this many moves, within the limits on those for each person. Six times the fewest fitted a real
 # census no better. More take out errors of a person or two, so they are divided by the variance of the finest noise.
-OFFERS, FEWEST_MOVES, MOST_MOVES = 10_000_000, 60, 1_000
+OFFERS, FEWEST_MOVES, MOST_MOVES = 10_000_000, 45, 1_000
 # A batch is closed once it has this many records, or its leaves this many cells.
 BATCH_RECORDS, BATCH_CELLS = 200_000, 10_000_000
-# After the first sweep come so many rounds, and then the sweeps that take the batches in turn, each in so many parts.
+# After the first sweeps come so many rounds, and then the sweeps that take the batches in turn, each in so many parts.
 # A visit mends only some of an area's miss, as its ancestors hold it back until the other areas have given way. So
 # many short visits leave far less than a few long ones.
-ROUNDS, PARTS = 3, (1, 8, 4)
+ALONE, ROUNDS, PARTS = 2, 3, (1, 8, 4)
 IN_TURN = len(PARTS)
 GREEDY_SWEEPS, AUDIT_EVERY = 5, 8
-# The sweeps are multiplied by each of these in turn, until the furthest query has used no more than a share of the
-# gate's leeway, or its excess has not fallen to a share of what it was.
-EFFORTS, NEAR_ENOUGH, MUCH_NEARER = (1, 4, 16), 0.8, 0.6
+# The sweeps are multiplied by each of these in turn, until every query is as near its measurements as the gate asks, or
+# the furthest has not come to this share of its excess.
+EFFORTS, MUCH_NEARER = (1, 4, 16), 0.6
 # An extension adds spells of so many sweeps and moves, while each cuts its strain to a share and leaves more than
 # one cell's at 5 standard deviations. Together they offer about so many moves, within the limits on their number.
 SPELL, SPELL_MOVES, STILL_GAINING, SLIGHT_STRAIN = 12, 6, 0.97, 20
@@ -111,7 +111,7 @@ class Shared:
 def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:
     """Write the persons and households, and their counts at every level. Returns what `solving.json` has of it.
 
-    The aims must have been written. A search that ends well away from the measurements is made again with more sweeps,
+    The aims must have been written. A search that ends too far from the measurements is made again with more sweeps,
     for as long as that brings it much nearer. An extension's goes on instead.
     """
     specification, batches, before = estimation.specification, _batches(estimation), np.inf
@@ -126,15 +126,14 @@ def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:
         if not 0 < worst < MUCH_NEARER * before:
             break
         before = worst
-    by_miss = sorted(far_off, key=lambda entry: entry[2])
-    forced = {name: miss for excess, name, miss in by_miss if excess > leeway(specification)}
+    forced = {name: miss for _, name, miss in sorted(far_off, key=lambda entry: entry[2])}
     return {"search_audit": audits, "forced": forced}
 
 
 def _far_off(job: PartitionJob) -> list[tuple[float, str, int]]:
     """The queries that are not near enough: their largest excess, their name, and the largest miss of such an area."""
     found, excess, measured = [], excesses(job), job.measured_marginals()
-    far = excess > NEAR_ENOUGH * leeway(job.estimation.specification)
+    far = excess > leeway(job.estimation.specification)
     for at in np.flatnonzero(far.any(axis=0)).tolist():
         marginal = marginals_of(job.universe)[at]
         counts = job.estimation.solution.read(job.universe_name, job.partition.depth, job.partition.areas)
@@ -154,9 +153,9 @@ def _search(batches: Sequence[Batch], effort: int, workers: Workers) -> list[dic
         last = [Turn(batches[0], effort, 0, 0, stages + stages[-1:] * GREEDY_SWEEPS, {})]
         workers.all("fit records", _take, [turn for turn in last if not turn.path("json").exists()])
     else:
-        shared, apart = _shared(batches), stages[1:-IN_TURN]
+        shared, apart = _shared(batches), stages[ALONE:-IN_TURN]
         rounds = [
-            stages[:1],
+            stages[:ALONE],
             *(apart[len(apart) * n // ROUNDS : len(apart) * (n + 1) // ROUNDS] for n in range(ROUNDS)),
         ]
         for round, part in enumerate(rounds):
@@ -257,7 +256,7 @@ def _take(turn: Turn) -> None:
 
 
 def _begin(turn: Turn, state: State) -> Search:
-    """The first tenth of the sweeps has the persons alone, to find who is in each leaf before they are grouped.
+    """The first sweeps have the persons alone, to find who is in each leaf before they are grouped.
 
     An extension may not change persons to mend a household. So once it keeps every rule, it lets none be broken. If it
     never gets there, it starts again from the records that were found to keep them before its charge. A replicate has
@@ -265,7 +264,7 @@ def _begin(turn: Turn, state: State) -> Search:
     """
     batch, specification, random = turn.batch, turn.batch.estimation.specification, np.random.default_rng(state)
     ungrouped = specification.households and not (specification.earlier and specification.earlier.households)
-    alone = max(len(turn.stages) // 10, 1) if ungrouped else 0
+    alone = max(len(turn.stages) // 10, ALONE) if ungrouped else 0
     search = Search(batch, start.first_people(batch, random), turn.local, grouped=not alone)
     if alone:
         search.anneal(turn.stages[:alone], state)

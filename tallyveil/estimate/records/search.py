@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tallyveil.estimate.aims import finest_variance
 from tallyveil.estimate.records import grouping, held, start
 from tallyveil.estimate.records.batch import Batch, People, marginals_of
 from tallyveil.estimate.records.chance import State
@@ -27,8 +28,9 @@ from tallyveil.spec.universe import Universe
 
 # A depth, and an area's number there.
 Area = tuple[int, int]
-# Cells far lighter than this would still be adrift when the heavy ones freeze. So they start at this weight.
-LIGHTEST = 0.04
+# Cells far lighter than this would still be adrift at the last temperature, and their sudden settling would fall on a
+# few leaves. So they start at this weight, and keep it unless their variance is over so many times the finest query's.
+LIGHTEST, ALIKE = 0.1, 4
 # The penalty on a broken rule rises between these as the search hardens, and at the end nothing outweighs it.
 MILDEST, SEVEREST, FORBIDDING = 4.0, 40.0, 1e9
 # The chances of the kinds of move within a leaf, and between leaves, as `proposals.py` numbers them.
@@ -137,8 +139,9 @@ class Search:
     def anneal(self, stages: Sequence[Stage], state: State, keep_rules: bool = False, leaf: int | None = None) -> None:
         """A sweep for each stage, over every leaf or within one. Those at 0 degrees end once one changes nothing."""
         field, true = self.field, self.field.weight.copy()
+        raised = np.maximum(true, LIGHTEST * np.minimum(true * ALIKE * (finest_variance(self.specification) + 1), 1))
         for stage in stages:
-            field.weight[:] = np.maximum(true, (true > 0) * np.float32(LIGHTEST * stage.softness))
+            field.weight[:] = np.maximum(raised, (true > 0) * np.float32(LIGHTEST * stage.softness))
             field.weight[: len(self._lowest_areas)] *= self._lowest_areas**-stage.softness
             changes = self._sweep(stage, FORBIDDING if keep_rules else stage.penalty, state, leaf)
             if not stage.softness and len(self.broken) and not self.specification.earlier:
