@@ -6,7 +6,7 @@ from generated import generate, try_case
 from judge import SLACK
 
 # Each feature that shapes the fit is in a case with next to no noise, where the judge is strictest.
-SEEDS = [45, 56, 58, 97, 109, 170, 253, 268, 273, 331, 339, 359, 398, 400]
+SEEDS = [45, 53, 56, 58, 109, 142, 159, 170, 253, 268, 331, 339, 359, 398]
 
 
 @pytest.fixture(scope="module", params=SEEDS)

@@ -6,6 +6,7 @@ A size is always a number of persons. For households it is their members, which 
 import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,10 @@ from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
+
+# A replicate's truth is a posterior mean, with a gain g. Its mean squared error is then only g (2 - g) of the real one.
+# Taking its measurements as so many times as precise makes that 0.67 at a gain of 0.2, and 0.93 to 1.06 from 0.4 up.
+REPLICATES_TRUST = 2
 
 
 def write_aims(estimation: Estimation, universe: Universe, workers: Workers) -> Counter[str]:
@@ -97,22 +102,32 @@ def _aim(job: PartitionJob) -> None:
             if of_parents is not None:
                 members = read_sizes(estimation, universe, depth - 1, parents)[family]
                 expected = sizes * np.maximum(of_parents[:, 0], 1) / np.maximum(members, 1)
+        shapes = _borrowed_shapes(job)
         known = Known(
             programme.measured(depth),
             measured,
             finest_variance(estimation.specification),
             estimates,
-            pooled,
+            pooled / (REPLICATES_TRUST if shapes else 1),
             sizes,
             of_parents,
             present.astype(np.int64) @ programme.open_to[:width].T > 0,
             expected,
+            shapes,
         )
         targets, variances = estimator_of(estimation.options).aim(known)
+        write_json(_path(estimation, universe, partition).with_suffix(".shapes"), known.shapes)
     assert sizes is not None
     weights = (1 / (variances + 1)).astype(np.float32)
     write_json(_path(estimation, universe, partition).with_suffix(".json"), shares)
     save_rows(_path(estimation, universe, partition), partition.areas.start, sizes, targets, weights)
+
+
+def _borrowed_shapes(job: PartitionJob) -> list[float]:
+    """A replicate's truth is smoother than the real one. Priors learnt from it would understate the errors."""
+    original = replace(job.estimation, folder=job.estimation.original or job.estimation.folder)
+    path = _path(original, job.universe, job.partition).with_suffix(".shapes")
+    return list(json.loads(path.read_bytes())) if path.exists() else []
 
 
 def _known_sizes(job: PartitionJob) -> Ints | None:

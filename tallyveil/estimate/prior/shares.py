@@ -4,6 +4,7 @@ Its shape is learnt for each marginal and partition, by maximum marginal likelih
 wider, so that it cannot hold a precise measurement back.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +29,8 @@ class Known:
     """Of a partition's areas, by the cells of the level's `marginals`. `estimates` and `variances` are the pooled ones.
 
     `parents` has the targets of each area's parent, and `possible` the cells that no rule makes zero. Where the totals
-    are not the `sizes`, and are left to the search, `expected` has their prior means.
+    are not the `sizes`, and are left to the search, `expected` has their prior means. `shapes` has those of the priors
+    in the order of their use. Any that it lacks are learnt, and added to it.
     """
 
     marginals: Sequence[Marginal]
@@ -39,7 +41,8 @@ class Known:
     sizes: Ints
     parents: Floats | None
     possible: Bools
-    expected: Floats | None = None
+    expected: Floats | None
+    shapes: list[float]
 
 
 def posteriors(known: Known) -> tuple[Floats, Floats]:
@@ -49,6 +52,15 @@ def posteriors(known: Known) -> tuple[Floats, Floats]:
     margins of a first posterior, and applied again.
     """
     means, variances = np.empty((2, *known.estimates.shape))
+    turns = itertools.count()
+
+    def posterior(estimates: Floats, variances: Floats, expected: Floats) -> tuple[Floats, Floats]:
+        cells = [np.ravel(array) for array in (estimates, np.maximum(variances, 1e-2), expected)]
+        if (turn := next(turns)) == len(known.shapes):
+            known.shapes.append(_likeliest_shape(*cells))
+        mean, variance, _ = _posteriors(cells[0], cells[1], cells[2], known.shapes[turn])
+        return mean.reshape(estimates.shape), variance.reshape(estimates.shape)
+
     totals, marginals = known.sizes.astype(float), known.marginals
     if known.expected is not None:
         means[:, 0], variances[:, 0] = posterior(known.estimates[:, 0], known.variances[:, 0], known.expected)
@@ -86,13 +98,10 @@ def _independent(estimates: Floats, marginal: Marginal) -> Floats:
     return shares.reshape(1, -1)
 
 
-def posterior(estimates: Floats, variances: Floats, expected: Floats) -> tuple[Floats, Floats]:
-    """Each cell's posterior mean and variance, from its unbiased estimate and its prior mean."""
-    values, noise, prior = (np.ravel(array) for array in (estimates, np.maximum(variances, 1e-2), expected))
-    some = np.random.default_rng(0).choice(len(values), min(len(values), CELLS_LEARNT_FROM), replace=False)
-    shape = max(SHAPES, key=lambda shape: _posteriors(values[some], noise[some], prior[some], shape)[2])
-    mean, variance, _ = _posteriors(values, noise, prior, shape)
-    return mean.reshape(estimates.shape), variance.reshape(estimates.shape)
+def _likeliest_shape(estimates: Floats, variances: Floats, expected: Floats) -> float:
+    """From a sample of the cells' unbiased estimates and prior means."""
+    some = np.random.default_rng(0).choice(len(estimates), min(len(estimates), CELLS_LEARNT_FROM), replace=False)
+    return float(max(SHAPES, key=lambda shape: _posteriors(estimates[some], variances[some], expected[some], shape)[2]))
 
 
 @compiled
