@@ -27,7 +27,7 @@ from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
 # A replicate's truth is a posterior mean, with a gain g. Its mean squared error is then only g (2 - g) of the real one.
-# Taking its measurements as so many times as precise makes that 0.67 at a gain of 0.2, and 0.93 to 1.06 from 0.4 up.
+# Taking its measurements as so many times as precise makes that 0.67 at a gain of 0.2, and 0.93 to 1.05 from 0.4 up.
 REPLICATES_TRUST = 2
 
 
