@@ -83,9 +83,9 @@ def _forced(job: NearnessInspection, estimation: Estimation, jobs: list[Partitio
     """By level, and for each marginal: how much further off the earlier counts can force an extension.
 
     Where a true count is zero, each small area's earlier errors can only push it up, and those pushes add up. To see by
-    how much, the whole chain is measured and fitted again with the published records as the truth. The search has found
-    those once, so its own failings are not among what this allows. The Bureau's estimator keeps the errors as large as
-    the noise, where a prior would shrink them towards records that it has smoothed itself.
+    how much, the whole chain is measured and fitted again with the published records as the truth. The Bureau's
+    estimator keeps the errors as large as the noise, where a prior would shrink them towards records that it has
+    smoothed itself. Whatever the search leaves unfitted in the replicate counts as forced too.
     """
     published = replace(estimation, folder=job.scratch / "published", options=Options(estimator="bureau"))
     store_records(job.release, published)

@@ -132,10 +132,10 @@ def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:
 
 def _far_off(job: PartitionJob) -> list[tuple[float, str, int]]:
     """The queries that are not near enough: their largest excess, their name, and the largest miss of such an area."""
-    found, excess, measured = [], excesses(job), job.measured_marginals()
+    found, excess = [], excesses(job)
     far = excess > leeway(job.estimation.specification)
     for at in np.flatnonzero(far.any(axis=0)).tolist():
-        marginal = marginals_of(job.universe)[at]
+        marginal, measured = marginals_of(job.universe)[at], job.measured_marginals()
         counts = job.estimation.solution.read(job.universe_name, job.partition.depth, job.partition.areas)
         misses = (counts[:, marginal.span].toarray() - measured.values[:, marginal.span])[far[:, at]]
         found.append((float(excess[:, at].max()), name_of(job, marginal), int(abs(misses).max())))
