@@ -1,7 +1,7 @@
 """Delimited text: find the delimiter and the header from the first lines, then parse the records with Arrow.
 
-Arrow gives no line numbers and silently merges the rows after an open quote. So the text is first split into records
-by a regular expression, which refuses bad quoting. The `csv` module, several times slower, only samples the first rows.
+Arrow gives no line numbers and silently merges the rows after an open quote. So it only gets text in which each line is
+known to be one record. Any other goes through the `csv` module first, which is slower, and is strict about quotes.
 """
 
 import csv
@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +34,6 @@ _RAGGED = (
     "the row has {} values where {} are expected. Put quotes around a value that holds the delimiter, delete any "
     "notes below the table, and check that the file is not cut short."
 )
-_QUOTED = '"[^"]*(?:""[^"]*)*"'
 _SPACE = r"[\s\v\x1c-\x1f\x85\p{Z}]"  # What str.strip() removes, in the syntax of Arrow's regular expressions.
 
 
@@ -73,7 +73,7 @@ class DelimitedTable:
             for again in (header, "\ufeff" + header) if width > 1 else ():
                 if (at := pc.index(records, again).as_py()) >= 0:
                     raise repeated_header(self.file, lines[at])
-            blank = matching(records, f'^(?:(?: *"{_SPACE}*"|{_SPACE}*)[{self.delimiter}\n])+$')
+            blank = matching(records, f'^(?:(?:"{_SPACE}*"|{_SPACE}*)[{self.delimiter}\n])+$')
             if request.keep_blank_rows and blank.any():
                 blank &= pc.count_substring(records, self.delimiter).to_numpy() != width - 1
             if blank.any():
@@ -83,33 +83,37 @@ class DelimitedTable:
 
     def _records(self, pieces: Iterable[str], width: int) -> Iterator[tuple[pa.StringArray, Ints]]:
         """Each piece's records, and the lines that they start on. An unfinished record joins the next piece."""
-        field = f' *(?:{_QUOTED}|[^" \n{self.delimiter}][^\n{self.delimiter}]*)?'
-        record = f"{field}(?:[{self.delimiter}]{field})*\n"
+        value = f'(?:"(?:[^"]|"")*"| *(?:[^" \n{self.delimiter}][^\n{self.delimiter}]*)?)'
         line, rest = self.lines[self.header], ""
         for piece in pieces:
-            piece, rest = rest + piece, ""
-            records = _lines(piece)
+            records = _lines(rest + piece)
             lines = numbered(line, len(records) + 1)
-            if '"' in piece and not matching(records, f"^{record}$").all():
-                texts = [text for text in re.findall(f"(?s)({record})|.+", piece) if text]
-                records, rest = pa.array(texts, pa.string()), piece[sum(map(len, texts)) :]
-                lines = np.cumsum([line, *(text.count("\n") for text in texts)])
-                for at in np.flatnonzero(np.diff(lines) > 1):
-                    if len(texts[at]) > decoding.MAX_LINE + 1:
-                        raise self._fault(lines[at], texts[at], _OPEN_QUOTE)
-                    if width > 1 and all(p.count(self.delimiter) == width - 1 for p in texts[at][:-1].split("\n")):
-                        raise self._fault(lines[at], texts[at], _SWALLOWED_ROWS)
-            if '"' in piece and matching(pa.array([piece]), f'(?:^|[\n{self.delimiter}]) +"')[0]:
-                # Drop the spaces before an opening quote, which Arrow would take for text.
-                value = f" *({_QUOTED})|([^\n{self.delimiter}]*)"
-                records = pc.replace_substring_regex(records, f"(?:{value})([\n{self.delimiter}])", r"\1\2\3")
+            if rest or ('"' in piece and not matching(records, f"^{value}(?:[{self.delimiter}]{value})*\n$").all()):
+                texts = records.to_pylist()
+                records, lines = self._requoted(texts, line, width)
+                rest = "".join(texts[lines[-1] - line :])
             if len(records):
                 yield records, lines[:-1]
             line = lines[-1]
-            if len(rest) > decoding.MAX_LINE:
-                break
         if rest:
             raise self._fault(line, rest, _OPEN_QUOTE)
+
+    def _requoted(self, texts: list[str], line: int, width: int) -> tuple[pa.StringArray, Ints]:
+        """The whole records among these lines as Arrow expects them, and the lines on which each and the rest start."""
+        reader = csv.reader(texts, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        records, starts = list[str](), [0]
+        writer = csv.writer(SimpleNamespace(write=records.append), delimiter=self.delimiter, lineterminator="\n")
+        try:
+            for row in reader:
+                spanned = texts[starts[-1] : reader.line_num]
+                if len(spanned) > 1 and width > 1 and all(text.count(self.delimiter) == width - 1 for text in spanned):
+                    raise self._fault(line + starts[-1], "".join(spanned), _SWALLOWED_ROWS)
+                writer.writerow(row)
+                starts.append(reader.line_num)
+        except csv.Error:
+            if reader.line_num < len(texts):
+                raise self._fault(line + starts[-1], texts[starts[-1]], _OPEN_QUOTE) from None
+        return pa.array(records, pa.string()), np.add(starts, line)
 
     def _parse(self, records: pa.StringArray, lines: Ints, width: int, request: Request) -> pa.Table:
         """The asked columns. Every record must have `width` values, and none beyond the header's names."""

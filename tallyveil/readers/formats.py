@@ -68,7 +68,7 @@ class Opener:
         if "xl/workbook.xml" in members:
             from tallyveil.readers.workbook import open_sheets
 
-            return open_sheets(path, name, members, self.expected)
+            return open_sheets(path, name, self.expected)
         if members.keys() & {"mimetype", "[Content_Types].xml"}:
             raise _not_read(name, "an office document other than xlsx")
         tables: list[OpenTable] = []

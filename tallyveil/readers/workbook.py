@@ -1,31 +1,43 @@
 """Excel workbooks. A sheet is read whole, which its limit of about a million rows allows."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
-import fastexcel
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError
 
 from tallyveil.errors import UnreadableFile
 from tallyveil.readers.batch import Batch, Request, numbered, resized
 from tallyveil.readers.header import HEAD_ROWS, find_header, refuse_records_above, repeated_header
-from tallyveil.readers.merged import Merge, Origins, check_extent, merges_of, origins, sheet_parts
-from tallyveil.readers.packing import Stored
 from tallyveil.readers.text import float_text
 from tallyveil.runtime.arrays import Bools, Ints
 
+# For each cell of a column, the row and the column of the cell that holds its value.
+Origins: TypeAlias = tuple[Ints, Ints]
+
 _LAST_ROW = 1_048_576
 _EXACT_BELOW = 1e15  # Excel keeps 15 digits.
+_ERROR = "\0"  # Stands for an error such as #N/A. XML cannot hold this character.
+_ROWS_AT_ONCE = 10_000  # The library gives every cell as a Python object.
+
+
+class Merge(NamedTuple):
+    """A merged range. Rows and columns are counted from 0, and the last ones are included."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
 
 
 @dataclass
 class Sheet:
-    load: Callable[..., Any]  # the sheet's cells, as the `dtypes` that it is given
+    cells: CalamineSheet
     file: str
     head: Sequence[Sequence[str]]
     header: int
@@ -36,34 +48,31 @@ class Sheet:
 
     def batches(self, request: Request) -> Iterator[Batch]:
         refuse_records_above(self.file, self.head, range(1, len(self.head) + 1), self.header)
-        cells, errors = self.load(dtypes="string").to_arrow_with_errors()
+        cells = pa.concat_batches(list(_as_text(self.cells, _ROWS_AT_ONCE)))
         if cells.num_rows >= _LAST_ROW:
             raise UnreadableFile(
                 f"{self.file} fills all {_LAST_ROW:,} rows of a sheet, so Excel has probably cut it short. "
                 "Export the table from its source as CSV or Parquet."
             )
         filled = self._filled(cells)
-        merges = [m for m in self.merges if m.top < len(filled) and m.left < len(self.names) and filled[m.top, m.left]]
+        merges = [m for m in self.merges if m.top < len(filled) and filled[m.top, m.left]]
         # A heading may reach down below the header's row, but its text is no record's.
         start = max([self.header, *(m.bottom for m in merges if m.top <= self.header)]) + 1
         merges = [merge for merge in merges if merge.top > self.header]
         self._refuse_notes(cells, filled, merges)
         rows = max([len(filled), *(merge.bottom + 1 for merge in merges)])
-        sources = {name: origins(merges, at, rows) for name, at in request.columns.items()}
+        sources = {name: _origins(merges, at, rows) for name, at in request.columns.items()}
         needed = {int(at): name for name, (_, columns) in sources.items() for at in np.unique(columns)}
-        for error in errors.errors if errors else ():
-            row, column = error.offset_position
-            if row > self.header and column in needed:
+        for at, name in needed.items():
+            if (row := pc.index(cells.column(at), _ERROR, start=self.header + 1).as_py()) >= 0:
                 raise UnreadableFile(
-                    f"{self.file}, line {row + 1}: the column {needed[column]} holds an error such as #N/A. "
-                    "Correct the formula, or type the value.",
-                    error.detail,
+                    f"{self.file}, line {row + 1}: the column {name} holds an error such as #N/A. "
+                    "Correct the formula, or type the value."
                 )
         keep = self._rows_to_keep(filled, start, rows, sources, request.keep_blank_rows)
         for name in sources.keys() & set(request.counts):
             self._refuse_merged_counts(name, request.columns[name], sources[name], keep)
-        text = self._with_exact_numbers(cells, needed)
-        table = pa.table({name: _gathered(text, *source).filter(pa.array(keep)) for name, source in sources.items()})
+        table = pa.table({name: _gathered(cells, *source).filter(pa.array(keep)) for name, source in sources.items()})
         yield from resized([Batch(self.file, table, numbered(1, rows)[keep])], request.batch_rows)
 
     def _filled(self, cells: pa.RecordBatch) -> Bools:
@@ -71,7 +80,7 @@ class Sheet:
         filled = np.zeros((cells.num_rows, cells.num_columns), dtype=bool)
         repeats = (np.arange(cells.num_rows) > self.header) & (cells.num_columns > 1)
         for at, (name, column) in enumerate(zip(self.names, cells.columns, strict=True)):
-            text = pc.utf8_trim_whitespace(column.fill_null(""))
+            text = pc.utf8_trim_whitespace(column)
             filled[:, at] = pc.not_equal(text, "").to_numpy(zero_copy_only=False)
             repeats &= pc.equal(text, name.strip()).to_numpy(zero_copy_only=False)
         if repeats.any():
@@ -120,52 +129,71 @@ class Sheet:
                     text,
                 )
 
-    def _with_exact_numbers(self, cells: pa.RecordBatch, columns: Iterable[int]) -> dict[int, pa.Array]:
-        """The columns as text, with numbers formatted by `float_text`.
 
-        fastexcel would round to nine places, and spell out digits that Excel has lost.
-        Read as floats, text such as 01001 becomes a number too. Read as booleans, only numbers and booleans
-        have a value, which tells them from text.
-        """
-        floats = self.load(dtypes="float").to_arrow()
-        booleans = self.load(dtypes="boolean").to_arrow()
-        exact = {}
-        for at in columns:
-            text = pc.replace_substring_regex(cells.column(at), r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
-            is_boolean = pc.is_in(text, pa.array(["true", "false"]))
-            is_number = pc.and_not(booleans.column(at).is_valid(), is_boolean)
-            exact[at] = pc.if_else(is_number, float_text(floats.column(at), _EXACT_BELOW), text)
-        return exact
+def open_sheets(path: Path, file: str, expected: Sequence[str]) -> list[Sheet]:
+    """Every sheet that is not blank, hidden ones too."""
+    with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
+        names = [f"{file}, sheet {at + 1}" for at in range(len(book.sheet_names))]
+        sheets = [_open_sheet(book, at, name if len(names) > 1 else file, expected) for at, name in enumerate(names)]
+    return [sheet for sheet in sheets if sheet]
 
 
-def open_sheets(path: Path, file: str, parts: Mapping[str, Stored], expected: Sequence[str]) -> list[Sheet]:
-    """Every sheet that is not blank, hidden ones too. `parts` is the content of the workbook's zip."""
-    check_extent(file, parts)
-    book = fastexcel.read_excel(path if path.suffix.lower() == ".xlsx" else path.read_bytes())
-    sheets, xml = [], sheet_parts(parts)
-    for index in range(len(book.sheet_names)):
-        name = f"{file}, sheet {index + 1}" if len(book.sheet_names) > 1 else file
-        # With skip_rows=0 the empty rows at the top are kept, so that positions are Excel's row numbers.
-        load = partial(book.load_sheet, index, header_row=None, skip_rows=0)
-        sheet = load(dtypes="string", n_rows=HEAD_ROWS)
-        cells = sheet.to_arrow()
-        columns = [column.fill_null("").to_pylist() for column in cells.columns]
-        head = [list(row) for row in zip(*columns, strict=True)]
-        merges = merges_of(xml[sheet.name], sheet.selected_columns[0].absolute_index) if columns else []
-        for top, bottom, left, _ in merges:  # Downwards only: a title that spans the columns does not name them.
-            for row in head[top + 1 : bottom + 1] if left < len(columns) else ():
-                row[left] = head[top][left] or row[left]
-        if found := find_header(head, expected):
-            sheets.append(Sheet(load, name, head, found[0], merges))
-        elif sheet.total_height > HEAD_ROWS:
-            raise UnreadableFile(f"{name} starts with over {HEAD_ROWS} empty rows. Delete them.")
-    return sheets
+def _open_sheet(book: CalamineWorkbook, index: int, name: str, expected: Sequence[str]) -> Sheet | None:
+    try:
+        cells = book.get_sheet_by_index(index, load_merged_cells=True)
+    except CalamineError as error:
+        if "Cell limit" not in str(error):
+            raise
+        raise UnreadableFile(
+            f"{name} spans more cells than can be held. Delete stray cells far from the table, or save it as CSV."
+        ) from None
+    if cells.start is None:
+        return None
+    first = cells.start[1]  # Rows come from the sheet's top, and columns from the first that has a value.
+    merges = sorted(
+        Merge(top, bottom, left - first, right - first)
+        for (top, left), (bottom, right) in cells.merged_cell_ranges
+        if first <= left < first + cells.width
+    )
+    head = [list(row.values()) for row in next(_as_text(cells, HEAD_ROWS)).to_pylist()]
+    for top, bottom, left, _ in merges:  # Downwards only: a title that spans the columns does not name them.
+        for row in head[top + 1 : bottom + 1]:
+            row[left] = head[top][left] or row[left]
+    if found := find_header(head, expected):
+        return Sheet(cells, name, head, found[0], merges)
+    if cells.start[0] + cells.height > HEAD_ROWS:
+        raise UnreadableFile(f"{name} starts with over {HEAD_ROWS} empty rows. Delete them.")
+    return None
 
 
-def _gathered(text: Mapping[int, pa.Array], from_rows: Ints, from_columns: Ints) -> pa.Array:
+def _as_text(cells: CalamineSheet, rows: int) -> Iterator[pa.RecordBatch]:
+    """A sheet's cells as text, so many `rows` at a time."""
+    remaining = cells.iter_rows(preserve_errors=True)
+    while part := list(islice(remaining, rows)):
+        yield pa.record_batch({str(at): _column_text(column) for at, column in enumerate(zip(*part, strict=True))})
+
+
+def _column_text(cells: Sequence[object]) -> pa.Array:
+    numbers = pa.array([cell if type(cell) is float else None for cell in cells], pa.float64())
+    texts = [cell if type(cell) is str else "" if type(cell) is float else _cell_text(cell) for cell in cells]
+    return pc.coalesce(float_text(numbers, _EXACT_BELOW), pa.array(texts, pa.string()))
+
+
+def _cell_text(cell: object) -> str:
+    """The text of a truth value, a date, a time or an error."""
+    return _ERROR if isinstance(cell, CellError) else str(cell).lower()
+
+
+def _origins(merges: Sequence[Merge], column: int, rows: int) -> Origins:
+    from_rows, from_columns = np.arange(rows), np.full(rows, column)
+    for top, bottom, left, right in merges:
+        if left <= column <= right:
+            from_rows[top : bottom + 1], from_columns[top : bottom + 1] = top, left
+    return from_rows, from_columns
+
+
+def _gathered(cells: pa.RecordBatch, from_rows: Ints, from_columns: Ints) -> pa.Array:
     """The value at each pair of a row and a column. A merged range may reach below the last row that has any."""
     columns, which = np.unique(from_columns, return_inverse=True)
-    height = len(text[columns[0]])
-    return pa.concat_arrays([text[at] for at in columns]).take(
-        pa.array(which * height + from_rows, mask=from_rows >= height)
-    )
+    places = pa.array(which * len(cells) + from_rows, mask=from_rows >= len(cells))
+    return pa.concat_arrays([cells.column(at) for at in columns.tolist()]).take(places)
