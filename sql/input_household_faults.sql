@@ -11,6 +11,8 @@ WITH faults AS (
 {% for at, column in shared.items() %}
     UNION ALL
     SELECT 'members_disagree', {{ column | literal }}, unnest(dissent{{ at }}), household FROM households
+    UNION ALL
+    SELECT 'unstated_by_members', {{ column | literal }}, origin, household FROM households WHERE own{{ at }} IS NULL
 {% endfor %}
 {% if listed %}
     UNION ALL

@@ -1,6 +1,6 @@
 -- A row for each household, from its members. `count{i}` counts those whom attribute i selects, `member{i}` is the value
--- that it takes from the only one of them or else -1, and `own{i}` is a shared value.
--- Where members disagree, `dissent{i}` has the origins of two who do.
+-- that it takes from the only one of them or else -1, and `own{i}` is the value that those members give
+-- who give one. Where they disagree, `dissent{i}` has the origins of two who do. No household looks at another's rows.
 CREATE TABLE households AS
 SELECT
     leaf,
@@ -15,8 +15,11 @@ SELECT
 {% endif %}
 {% endfor %}
 {% for at in shared %}
-    , min(own{{ at }}) AS own{{ at }}
-    , if(min(own{{ at }}) < max(own{{ at }}), [arg_min(origin, own{{ at }}), arg_max(origin, own{{ at }})], NULL) AS dissent{{ at }}
+{% set stated %}FILTER (own{{ at }} >= 0){% endset %}
+    , coalesce(min(own{{ at }}) {{ stated }}, {{ unknown.get(at, "NULL") }}) AS own{{ at }}
+    , if(
+        min(own{{ at }}) {{ stated }} < max(own{{ at }}), [arg_min(origin, own{{ at }}) {{ stated }}, arg_max(origin, own{{ at }})], NULL
+    ) AS dissent{{ at }}
 {% endfor %}
 FROM {{ persons | parquet }}
 WHERE household IS NOT NULL

@@ -3,11 +3,11 @@ SELECT
 {% if merged %}
     {% for i in codes %}code{{ i }}, {% endfor %}
     cell,
-    {{ "blanks" if counted else "0::BIGINT AS blanks" }},
+    blanks,
     {{ "sum(n)::BIGINT" if counted else "count(*)" }} AS n,
     min(origin) AS origin
 {% else %}
-    *{{ "" if counted else ", 0::BIGINT AS blanks, 1::BIGINT AS n" }}
+    *{{ "" if counted else ", 1::BIGINT AS n" }}
 {% endif %}
 FROM batch
 {{ "WHERE n <> 0" if counted }}

@@ -1,9 +1,7 @@
--- The values of a column that only rows with no id have. There are none unless all those rows have such a value.
+-- The values of a column that only rows with nothing in some others have. There are none unless all those have one.
+{% set lacks %}true{% for column in columns %} AND regexp_matches({{ column }}, {{ blank | literal }}){% endfor %}{% endset %}
 WITH by_value AS (
-    SELECT
-        lower({{ other }}) AS text,
-        bool_or(regexp_matches({{ column }}, {{ blank | literal }})) AS some_lack,
-        bool_and(regexp_matches({{ column }}, {{ blank | literal }})) AS all_lack
+    SELECT lower({{ other }}) AS text, bool_or({{ lacks }}) AS some_lack, bool_and({{ lacks }}) AS all_lack
     FROM records
     GROUP BY text
 )

@@ -28,11 +28,16 @@ class Stop(Enum):
     # What would be published wrong.
     unmeasured_attribute = "The microdata have an attribute that nothing measures, and its values there are arbitrary."
     rows_of_totals = "Some rows look like totals of the others."
+    rows_of_nobody = "Some rows say nothing of a person, and are counted as people."
+    file_twice = "One file of the input has the same records as another."
     kind_in_two_areas = "A code of a kind of area lies in two larger areas, and is published as one area."
     guessed_encoding = "Published names or codes were read in a code page that was guessed."
     missing_counted = "A code that the file declares missing is counted as a number."
     household_id_spellings = "Some households' ids differ only in case or leading zeros."
-    household_id_digits = "The households' ids look as if a spreadsheet had cut them."
+    household_id_digits = "The households' ids look as if they had been rounded."
+    household_id_placeholder = "One household id looks as if it stood for no household."
+    household_id_partial = "A further column seems to tell apart households that have one id."
+    stated_once = "An attribute of persons is given for just one member of each household."
     households_of_one = "Every household has one member."
 
 

@@ -18,9 +18,10 @@ def init(
     attributes: Annotated[str, typer.Option(metavar="A,B", help="The columns to count people by.")] = "",
     count: Annotated[str, typer.Option(metavar="COLUMN", help="The column with each row's number of people.")] = "",
     no_count: Annotated[bool, typer.Option("--no-count", help="Each row is one person.")] = False,
-    household: Annotated[str, typer.Option(metavar="COLUMN", help="The column with each person's household id.")] = "",
+    household: Annotated[str, typer.Option(metavar="A,B", help="The column or columns of the household's id.")] = "",
     no_household: Annotated[bool, typer.Option("--no-household", help="Draft no households.")] = False,
     encoding: Annotated[str, typer.Option(metavar="NAME", help="The code page of a file that is not Unicode.")] = "",
+    layout: Annotated[str, typer.Option(metavar="A=1-2,B=3", help="The columns of a file of fixed width.")] = "",
 ) -> None:
     """Draft a configuration from a file of records. What is not given is guessed, and marked."""
     from tallyveil.readers.decoding import check_encoding
@@ -33,7 +34,7 @@ def init(
     check_encoding("--encoding", encoding or None)
     lengths = [int(length) for length in _split(prefixes)]
     columns = _split(geography), lengths, _split(attributes)
-    given = Given(*columns, count or None, no_count, encoding or None, household or None, no_household)
+    given = Given(*columns, count or None, no_count, encoding or None, _split(household), no_household, _layout(layout))
     drafted = draft_config(file, out, Workspace.open(), given)
     counting, guess = drafted.counting, drafted.guess
     how = f'by the column "{counting.column}"' if counting.column else "one each"
@@ -44,7 +45,8 @@ def init(
         say(f"  Attributes: {', '.join(guess.attributes) or 'none'}")
         if homes := guess.households:
             where = ", numbered within each area" * homes.id_repeats
-            say(f'  Households: {homes.count:,}, by the column "{homes.id}"{where}: {", ".join(homes.attributes)}')
+            key = " and ".join(f'the column "{name}"' for name in homes.key)
+            say(f"  Households: {homes.count:,}, by {key}{where}: {', '.join(homes.attributes)}")
             if homes.blanks:
                 fate = "They are `outside` households" if homes.outside else "Fill them in, or set `households.outside`"
                 say(f"  Rows with no household id: {homes.blanks:,}. {fate}.")
@@ -70,6 +72,15 @@ def init(
         say("For other attributes, edit the file, or draft another with --attributes.")
         say("Both files hold values from the records. Confirm that each is public, then delete its `from_data` line.")
     say(f"Next: tallyveil check {shlex.quote(str(out))}")
+
+
+def _layout(text: str) -> dict[str, tuple[int, int]]:
+    from tallyveil.spec.schema import span
+
+    try:
+        return {name.strip(): span(place) for name, place in (column.split("=") for column in _split(text))}
+    except ValueError:
+        raise ConfigError("--layout takes each column's name and positions, from 1, such as town=1-4,sex=5.") from None
 
 
 def _split(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Findings in input that has passed the checks of its rows. They name columns, lines and public areas."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,13 +8,17 @@ import numpy as np
 
 from tallyveil import sql
 from tallyveil.findings import Finding, Note, Stop, some
+from tallyveil.inputs.blanks import impersonal_rows
 from tallyveil.inputs.faults import EXAMPLES
 from tallyveil.inputs.names import read_in_code_page
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.inputs.respondents import of_respondents
 from tallyveil.inputs.rows import LINES_PER_FILE, Reading
+from tallyveil.inputs.tally import ID_SEPARATOR, stated_sql
 
 LARGE_HOUSEHOLD = 40
+# Two files of fewer records could be the same by chance.
+FEWEST_COPIED = 5
 # Units match the persons where they are this near them in this share of the leaves, which hold at least so many.
 MATCHING = {"near": 0.1, "share": 0.8, "fewest": 5}
 ID_SIGNS: dict[str, tuple[Stop | Note, str]] = {
@@ -23,8 +28,13 @@ ID_SIGNS: dict[str, tuple[Stop | Note, str]] = {
     ),
     "digits": (
         Stop.household_id_digits,
-        "every id has over 15 digits and ends in 0. A spreadsheet may have cut them, which joins households. "
-        "Export the ids as text.",
+        "every long id ends as it would if a spreadsheet or a floating-point type had rounded it, which joins "
+        "households. Export the ids from their source as text.",
+    ),
+    "placeholder": (
+        Stop.household_id_placeholder,
+        "an id is unlike the others, in its form or its number of members. If it stands for no household, its people "
+        "would be counted as one. Say who they are in `households.outside`, or give them their ids.",
     ),
     "alone": (Stop.households_of_one, "every household has one member. Name the household's id, not the person's."),
     "large": (
@@ -38,6 +48,7 @@ ID_SIGNS: dict[str, tuple[Stop | Note, str]] = {
 def describe_rows(checked: CheckedInput, name: str) -> str:
     reading = checked.readings[name]
     rows = f"{name.capitalize()}: {reading.rows:,} rows of {some(reading.files)}"
+    rows += f", and {reading.left_out:,} left out by input.keep or input.skip" * bool(reading.left_out)
     if name == "areas":
         return rows
     how = f'by the column "{reading.count_column}"' if reading.count_column else "one each"
@@ -50,7 +61,7 @@ def describe_rows(checked: CheckedInput, name: str) -> str:
 
 def columns_left_out(checked: CheckedInput) -> Iterator[Finding]:
     unsaid = "areas" in checked.readings and checked.config.document.area_kinds is None
-    if unsaid and (unused := checked.unused_columns("areas")):
+    if unsaid and (unused := checked.readings["areas"].unused):
         text = f"Not published from input.areas: {some(unused)}. Name any public kind of area in `area_kinds`."
         yield Finding(Note.columns_left_out, text)
 
@@ -58,8 +69,15 @@ def columns_left_out(checked: CheckedInput) -> Iterator[Finding]:
 def of_records(checked: CheckedInput) -> list[Finding]:
     """The findings on what is measured, which cannot be mended once it is charged."""
     found = [each for name, reading in reversed(checked.readings.items()) for each in _reading(checked, name, reading)]
-    found += [*_totals(checked), *_units(checked), *_occupancy(checked), *_households(checked)]
-    return [*found, *of_respondents(checked), *of_kinds(checked, checked.split_by)]
+    found += [
+        *_impersonal(checked),
+        *_copies(checked),
+        *_totals(checked),
+        *_units(checked),
+        *_occupancy(checked),
+        *_households(checked),
+    ]
+    return [*found, *of_respondents(checked), *of_kinds(checked, checked.split_by), *_restarting_kinds(checked)]
 
 
 def accented_area(checked: CheckedInput) -> str:
@@ -96,22 +114,56 @@ def _reading(checked: CheckedInput, name: str, reading: Reading) -> Iterator[Fin
         )
 
 
+def _impersonal(checked: CheckedInput) -> Iterator[Finding]:
+    """In a table of counts, the people of whom nothing is known are a cell like any other."""
+    persons = checked.config.specification.persons
+    if checked.readings["persons"].count_column or sum(bool(axis.unknown) for axis in persons.domain.attributes) < 2:
+        return
+    if found := impersonal_rows(checked.database, sql.parquet(checked.pieces["persons"]), stated_sql(persons)):
+        blanks = ", ".join(
+            f'{json.dumps(persons.domain.axes[name].column, ensure_ascii=False)} = ""' for name in found.columns
+        )
+        yield Finding(
+            Stop.rows_of_nobody,
+            f"{_lines(checked, found.origins)}: {found.rows:,} rows are blank in {some(found.columns)}, and would be "
+            "counted as people. If they stand for households or vacant dwellings, leave them out under [input]: "
+            f"`skip.persons = {{ {blanks} }}`.",
+        )
+
+
+def _copies(checked: CheckedInput) -> Iterator[Finding]:
+    for universe in checked.config.specification.universes:
+        reading = checked.readings.get(universe.name)
+        if universe.kind.made_of_persons or not reading or len(reading.files) < 2:
+            continue
+        facts = {"record": "digest" if universe.programme else "cell", "lines_per_file": LINES_PER_FILE}
+        text = sql.query("input_copies", pieces=checked.pieces[universe.name], fewest=FEWEST_COPIED, **facts)
+        for (origins,) in checked.database.execute(text).fetchall():
+            first, *others = (checked.files[origin // LINES_PER_FILE] for origin in origins)
+            yield Finding(
+                Stop.file_twice,
+                f"{first} has the same records as {some(others) or 'the other files together'}, so they would count "
+                f"twice. Move the copy away, or narrow the pattern in input.{universe.name}.",
+            )
+
+
 def _totals(checked: CheckedInput) -> Iterator[Finding]:
     for total in checked.totals:
         yield Finding(
             Stop.rows_of_totals,
             f"Column {total.column}, {_lines(checked, total.origins)}: the counts are the sum of the others'"
-            f"{'' if total.everywhere else ' in most places'}, so these rows look like totals, and their people count "
-            f'twice. Remove them, or if they are no totals, add "{total.name}" to `input.no_totals`.',
+            f"{'' if total.everywhere else ' in most places, or nearly so'}, so these rows look like totals, and their "
+            f'people count twice. Remove them, or if they are no totals, add "{total.name}" to `input.no_totals`.',
         )
 
 
 def _households(checked: CheckedInput) -> Iterator[Finding]:
     if section := checked.config.specification.document.households:
-        text = sql.query("input_household_cautions", large=section.max_size or LARGE_HOUSEHOLD, examples=EXAMPLES)
-        for sign, origins in checked.database.execute(text).fetchall():
-            kind, problem = ID_SIGNS[sign]
-            yield Finding(kind, f"Column {section.id}, {_lines(checked, origins)}: {problem}")
+        facts = {"parts": range(len(section.key)), "separator": ID_SEPARATOR, "examples": EXAMPLES}
+        text = sql.query("input_household_cautions", large=section.max_size or LARGE_HOUSEHOLD, **facts)
+        for sign, part, origins in checked.database.execute(text).fetchall():
+            (kind, problem), columns = ID_SIGNS[sign], some(section.key) if part is None else section.key[part]
+            yield Finding(kind, f"Column {columns}, {_lines(checked, origins)}: {problem}")
 
 
 def _units(checked: CheckedInput) -> Iterator[Finding]:
@@ -153,8 +205,7 @@ def of_kinds(checked: CheckedInput, kinds: list[str]) -> Iterator[Finding]:
     if not kinds or document.earlier:
         return
     # Large areas of one kind may well cross small ones of another, so only the highest level that divides is judged.
-    depths = range(1, len(document.geography.levels))
-    depth = next((d for d in depths if _first(checked, f"count(DISTINCT level{d}) > 1")), 0)
+    depth = _dividing_depth(checked)
     for kind in kinds:
         text = sql.query("input_kind", kind=checked.kinds.index(kind), depth=depth)
         crossing, example, numbers, varied = checked.database.execute(text).fetchall()[0]
@@ -173,6 +224,27 @@ def of_kinds(checked: CheckedInput, kinds: list[str]) -> Iterator[Finding]:
                 f'`area_within = {{ "{kind}" = "{names[depth]}" }}` at the top of the configuration. '
                 f'If it is one area, name "{document.geography.root}" there instead.',
             )
+
+
+def _restarting_kinds(checked: CheckedInput) -> Iterator[Finding]:
+    """Kinds of area that are numbered anew in each area of a level below the highest, or below `area_within`."""
+    names = checked.config.specification.hierarchy.names
+    for at, kind in enumerate(() if checked.config.document.earlier else checked.kinds):
+        above = checked.within.get(kind, _dividing_depth(checked))
+        for depth in range(len(names) - 2, above, -1) if above else ():
+            if checked.database.execute(sql.query("input_kind_restarts", kind=at, depth=depth)).fetchall()[0][0]:
+                yield Finding(
+                    Stop.kind_in_two_areas,
+                    f"The codes of {kind} start again in each {names[depth]}, and areas that share one would be "
+                    f'published as one. To keep them apart, set `area_within = {{ "{kind}" = "{names[depth]}" }}`.',
+                )
+                break
+
+
+def _dividing_depth(checked: CheckedInput) -> int:
+    """The highest level above the leaves that has several areas, or 0."""
+    depths = range(1, len(checked.config.document.geography.levels))
+    return next((depth for depth in depths if _first(checked, f"count(DISTINCT level{depth}) > 1")), 0)
 
 
 def _first(checked: CheckedInput, aggregate: str) -> Any:

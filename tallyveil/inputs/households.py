@@ -1,7 +1,7 @@
 """Group the checked persons into households, and check those. Ids go no further than the pieces of persons."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 
@@ -10,31 +10,28 @@ import numpy as np
 from tallyveil import sql
 from tallyveil.errors import UnreadableFile
 from tallyveil.inputs.faults import EXAMPLES
+from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.rows import LINES_PER_FILE
 from tallyveil.inputs.tally import Tallier, placed
-from tallyveil.inputs.vintages import read_header
 from tallyveil.readers import fold
 from tallyveil.runtime.arrays import Ints
 from tallyveil.spec.cells import Values
-from tallyveil.spec.config import Config
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.zeros import within
 
 ROWS_PER_PIECE = 1_000_000
 
 
-def own_attributes(config: Config, scratch: Path) -> tuple[list[str], list[str]]:
+def own_attributes(specification: Specification, files: Mapping[str, InputFile]) -> tuple[list[str], list[str]]:
     """Those that members share in the person file, and those that the file of households has."""
-    linkage, inputs = config.specification.linkage, config.inputs
+    linkage = specification.linkage
     assert linkage
-    header: Iterable[str] = ()
-    if inputs.households is not None:
-        header = read_header(inputs.households, [linkage.id], scratch=scratch, encoding=inputs.encoding)
+    header = files["households"].header(linkage.key) if "households" in files else ()
     columns = {name: fold(str(linkage.households.axes[name].column)) for name in linkage.own}
     listed = [name for name in columns if columns[name] in map(fold, header)]
     shared = [name for name in columns if name not in listed]
-    if inputs.households is not None and shared:
-        of_persons = read_header(inputs.persons, [linkage.id], scratch=scratch, encoding=inputs.encoding)
+    if "households" in files and shared:
+        of_persons = files["persons"].header(linkage.key)
         for name in (name for name in shared if columns[name] not in map(fold, of_persons)):
             raise UnreadableFile(
                 f'Neither the file of households nor that of persons has the column "{columns[name]}". '
@@ -57,9 +54,9 @@ def group_households(
     }
     taken = {domain.position(name): linkage.persons.position(one.axis.name) for name, one in linkage.chosen.items()}
     columns = {domain.position(name): str(domain.axes[name].column) for name in shared}
-    database.execute(
-        sql.query("input_households", persons=pieces["persons"], selections=selections, taken=taken, shared=columns)
-    )
+    unknown = {at: axis.values.index(axis.unknown) for at, axis in enumerate(domain.attributes) if axis.unknown}
+    facts = {"selections": selections, "taken": taken, "shared": columns, "unknown": unknown}
+    database.execute(sql.query("input_households", persons=pieces["persons"], **facts))
     text = sql.query(
         "input_household_faults",
         repeats=linkage.id_repeats,

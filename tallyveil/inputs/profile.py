@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from tallyveil import sql
 from tallyveil.errors import UnreadableFile
+from tallyveil.inputs.blanks import Impersonal, impersonal_rows
 from tallyveil.inputs.codes import MISSING, folded, number, tidy_id, unpadded
 from tallyveil.readers import Batch, Column
 from tallyveil.runtime.arrays import Ints
@@ -51,20 +52,35 @@ class ColumnProfile:
 
 @dataclass(frozen=True)
 class Grouping:
-    """The households that a column makes as their id: `count` of them with `rows` in all, and `of_several` members.
+    """The households that the columns `key` make: `count` of them with `rows` in all, and `of_several` members.
 
-    `repeated` ids occur in several leaves. Members always agree on the `shared` columns, and households do not. The
-    `sizes` mostly give the number of members, and some member has a blank in those `with_blanks`.
+    Of the `ids`, the `repeated` ones occur in several leaves. Members agree on the `shared` columns, or leave them to
+    one another, and households do not agree. The `sizes` mostly give the number of members. Some household has no
+    value in those `with_blanks`.
     """
 
-    column: str
+    key: list[str]
     count: int
     rows: int
     of_several: int
+    ids: int
     repeated: int
     shared: list[str]
     sizes: list[str]
     with_blanks: list[str]
+
+
+@dataclass(frozen=True)
+class Runs:
+    """So many `rows` make so many `groups`, which stand in so many `runs` of adjacent rows.
+
+    `numbered` has, by column, the share of groups whose rows it numbers 1, 2, 3 and so on.
+    """
+
+    rows: int
+    groups: int
+    runs: int
+    numbered: dict[str, float]
 
 
 class Profile:
@@ -90,8 +106,8 @@ class Profile:
         if not pieces:
             raise UnreadableFile("The file has a header and no rows. Check that it was exported whole.")
         self.sampled = min(self.rows, MOST_SAMPLED)
-        database.execute(f"CREATE VIEW records AS FROM {sql.parquet(pieces)}")
-        database.execute(f"CREATE TABLE first_rows AS FROM records LIMIT {self.sampled}")
+        database.execute(f"CREATE OR REPLACE VIEW records AS FROM {sql.parquet(pieces)}")
+        database.execute(f"CREATE OR REPLACE TABLE first_rows AS FROM records LIMIT {self.sampled}")
         self.columns = {name: self._profile(name) for name in names}
 
     def _profile(self, name: str) -> ColumnProfile:
@@ -104,17 +120,29 @@ class Profile:
         text = sql.query("profile_nesting", child=self._at[child], parent=self._at[parent])
         return bool(self._database.execute(text).fetchall()[0][0])
 
-    def grouping(self, name: str, leaf: Sequence[str], others: Sequence[str] = ()) -> Grouping:
+    def grouping(self, key: Sequence[str], leaf: Sequence[str], others: Sequence[str] = ()) -> Grouping:
         """`leaf` are the columns that name a leaf, and `others` those to compare between members."""
         places = {"leaf": [self._at[n] for n in leaf], "others": [self._at[n] for n in others]}
-        text = sql.query("profile_households", column=self._at[name], blank=NO_ID, **places)
-        count, rows, of_several, repeated, *facts = self._database.execute(text).fetchall()[0]
+        text = sql.query("profile_households", key=[self._at[name] for name in key], blank=NO_ID, **places)
+        count, rows, of_several, ids, repeated, *facts = self._database.execute(text).fetchall()[0]
         holding = [[other for other, fact in zip(others, facts, strict=True) if fact[at]] for at in range(3)]
-        return Grouping(name, count, rows, of_several, repeated, *holding)
+        return Grouping(list(key), count, rows, of_several, ids, repeated, *holding)
 
-    def without_id(self, name: str, other: str) -> list[str]:
-        """The values of `other`, in lower case, that pick exactly the rows with no id in `name`, if any do."""
-        text = sql.query("profile_outside", column=self._at[name], other=self._at[other], blank=NO_ID)
+    def runs(self, others: Sequence[str], name: str, numbers: Sequence[str]) -> Runs:
+        """The groups that an id in `name` makes together with the `others`, among the first `sampled` rows."""
+        key, counters = ([self._at[n] for n in names] for names in ([*others, name], numbers))
+        text = sql.query("profile_key", key=key, numbers=counters, blank=NO_ID)
+        rows, groups, runs, *shares = self._database.execute(text).fetchall()[0]
+        return Runs(rows, groups, runs, dict(zip(numbers, shares, strict=True)))
+
+    def impersonal(self, names: Sequence[str]) -> Impersonal | None:
+        """The rows that say nothing of a person in these columns."""
+        values = {name: f"if({self._at[name]} = '', NULL, hash(lower({self._at[name]})))" for name in names}
+        return impersonal_rows(self._database, "(SELECT *, 1 AS n, 0 AS origin FROM records)", values)
+
+    def without(self, names: Sequence[str], other: str) -> list[str]:
+        """The values of `other`, in lower case, that pick exactly the rows with nothing in `names`, if any do."""
+        text = sql.query("profile_outside", columns=[self._at[n] for n in names], other=self._at[other], blank=NO_ID)
         return [value for (value,) in self._database.execute(text).fetchall()]
 
     def pairs(self, names: Sequence[str]) -> int:

@@ -18,14 +18,14 @@ from tallyveil.geography.tree import Tree, build_tree
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.inputs.digests import cell_digests, headcounts, record_digests
 from tallyveil.inputs.faults import EXAMPLES, InputFaults
+from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.households import group_households, own_attributes
 from tallyveil.inputs.kinds import kinds_of, within_levels
 from tallyveil.inputs.rows import LINES_PER_FILE, Reading
 from tallyveil.inputs.tally import Tallier
 from tallyveil.inputs.totals import Total, find_totals
-from tallyveil.inputs.vintages import read_header
 from tallyveil.privacy.ledger import Fingerprints, Headcounts
-from tallyveil.readers import exists, fold
+from tallyveil.readers import exists
 from tallyveil.runtime.parquet import read_file, write_file
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import Config
@@ -100,11 +100,6 @@ class CheckedInput:
         measured = (universe.name for universe in self.config.specification.universes if universe.budget)
         return headcounts(self.database, {name: RELATIONS[name] for name in measured}, PublicFolder(public))
 
-    def unused_columns(self, name: str) -> list[str]:
-        inputs, used = self.config.inputs, self.readings[name].columns
-        header = read_header(getattr(inputs, name), used, scratch=self.scratch, encoding=inputs.encoding)
-        return [column for column in header if column and fold(column) not in map(fold, used)]
-
     @cached_property
     def people(self) -> pa.Table:
         return people_in(self.database, RELATIONS["persons"])
@@ -163,18 +158,19 @@ def _check(
         u for u in (specification.persons, specification.units) if u and (u.counts_by_type_are_invariant or not public)
     ]
     households = None if public else specification.households
-    shared, of_file = own_attributes(config, scratch) if households else ([], [])
+    files = {name: InputFile.of(config, name, scratch) for name in inputs.sources}
+    shared, of_file = own_attributes(specification, files) if households else ([], [])
     hierarchy, listed = specification.hierarchy, inputs.areas is not None
     kinds, split_by = kinds_of(config)
     within, totals = within_levels(config, list(kinds)), list[Total]()
-    tallier = Tallier(database, hierarchy, scratch, inputs.encoding, kinds)
-    pieces = {"areas": tallier.areas(inputs.areas)} if listed else {}
+    tallier = Tallier(database, hierarchy, scratch, kinds)
+    pieces = {"areas": tallier.areas(files["areas"])} if listed else {}
     for universe in reversed(universes):
-        source, defines = getattr(inputs, universe.name), universe.counts_by_type_are_invariant and not listed
+        file, defines = files[universe.name], universe.counts_by_type_are_invariant and not listed
         linkage = specification.linkage if universe is specification.persons else None
-        pieces[universe.name] = tallier.records(source, universe, inputs.count, defines, linkage, shared)
+        pieces[universe.name] = tallier.records(file, universe, inputs.count, defines, linkage, shared)
     if households and specification.linkage and inputs.households is not None:
-        pieces["households"] = tallier.households(inputs.households, specification.linkage, of_file)
+        pieces["households"] = tallier.households(files["households"], specification.linkage, of_file)
     # Rows that cannot be read would make the checks between rows report faults that are not there.
     if not tallier.faults:
         for universe in universes:
@@ -205,7 +201,8 @@ def _check(
         for rule, _, count, origins, values in database.execute(text).fetchall():
             tallier.note_origins(rule, "", count, origins, values)
         for universe in (universe for universe in universes if tallier.readings[universe.name].count_column):
-            totals += find_totals(database, hierarchy, universe, pieces[universe.name], _no_totals(config))
+            base = tallier.readings[universe.name].factor
+            totals += find_totals(database, hierarchy, universe, pieces[universe.name], _no_totals(config), base)
         for total in (total for total in totals if total.everywhere and not measured):
             lines = [(origin % LINES_PER_FILE, total.value) for origin in total.origins]
             tallier.faults.add(

@@ -1,9 +1,11 @@
-"""Signs that one person stands behind more than one record. The noise hides only one."""
+"""Signs that one person stands behind more than one record, or that what is a household's was taken for a person's."""
 
+import json
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -11,11 +13,12 @@ from tallyveil import sql
 from tallyveil.errors import UnreadableFile
 from tallyveil.findings import Finding, Stop, some
 from tallyveil.inputs.codes import read_counts
-from tallyveil.inputs.household_ids import guess_id
+from tallyveil.inputs.files import InputFile
+from tallyveil.inputs.household_ids import guess_id, missing_part
 from tallyveil.inputs.profile import MOST_COLUMNS, MOST_SAMPLED, UNNAMED, Profile
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.inputs.tabulation import cell_key, dimensions, has_repeats
-from tallyveil.inputs.vintages import read_batches
+from tallyveil.inputs.tally import stated_sql
 from tallyveil.inputs.words import is_household
 from tallyveil.readers import Batch, fold
 
@@ -26,14 +29,14 @@ ENOUGH_ROWS = 50
 # The ninth decile of weights over the first. Lognormal weights with a design effect of 3 have 15.
 WIDEST_WEIGHTS, WIDEST_FROM_ONE = 100, 30
 # Members could agree by chance in fewer households of several, or in fewer that differ from the rest. They may
-# disagree in this share of as many as differ, by a slip.
-FEWEST_HOUSEHOLDS, FEWEST_UNUSUAL, SLIPS = 20, 3, 0.02
+# disagree in this share of as many as differ, by a slip. So many rows are looked at.
+SHARING = {"fewest": 20, "fewest_unusual": 3, "slips": 0.02, "rows": 10**5}
 
 
 def of_respondents(checked: CheckedInput) -> list[Finding]:
     with ExitStack() as cleanup:
         file = _PersonFile(checked, cleanup)
-        return [*_weights(file), *_household_attributes(file)]
+        return [*_weights(file), *_household_attributes(file), *_stated_once(checked), *_partial_id(file)]
 
 
 class _PersonFile:
@@ -42,9 +45,9 @@ class _PersonFile:
     def __init__(self, checked: CheckedInput, cleanup: ExitStack) -> None:
         self.checked, self.reading, self._cleanup = checked, checked.readings["persons"], cleanup
         hierarchy = checked.config.specification.hierarchy
-        self.used = [fold(name) for name in self.reading.columns]
+        self.used = [*dict.fromkeys(map(fold, self.reading.columns))]
         self.geography = [name for name in map(fold, (*hierarchy.columns, hierarchy.code or "")) if name in self.used]
-        unused = [fold(name) for name in checked.unused_columns("persons")][:MOST_COLUMNS]
+        unused = [fold(name) for name in self.reading.unused][:MOST_COLUMNS]
         self.unused = [name for name in unused if unused.count(name) == 1 and not UNNAMED.fullmatch(name)]
 
     @cached_property
@@ -58,11 +61,9 @@ class _PersonFile:
         return Profile(batches, [*self.used, *self.unused], database, self.checked.scratch)
 
     def _first_rows(self, unused: list[str]) -> list[Batch]:
-        inputs, names, batches = self.checked.config.inputs, [*self.used, *unused], list[Batch]()
+        file, batches = InputFile.of(self.checked.config, "persons", self.checked.scratch), list[Batch]()
         with suppress(UnreadableFile):
-            for batch in read_batches(
-                inputs.persons, names, batch_rows=MOST_SAMPLED, scratch=self.checked.scratch, encoding=inputs.encoding
-            ):
+            for batch in file.batches([*self.used, *unused], batch_rows=MOST_SAMPLED):
                 batches.append(batch)
                 if sum(len(each.lines) for each in batches) >= MOST_SAMPLED:
                     break
@@ -112,7 +113,7 @@ def _household_attributes(file: _PersonFile) -> Iterator[Finding]:
     attributes, members = specification.persons.domain.attributes, {}
     judged = range(specification.persons.types > 1, len(attributes))  # the residence type is the dwelling's by design
     if judged and specification.linkage:
-        members[specification.linkage.id] = sql.parquet(file.checked.pieces["persons"])
+        members['" and "'.join(specification.linkage.key)] = sql.parquet(file.checked.pieces["persons"])
     elif judged and file.unused:
         profile, columns = file.profile, [fold(str(axis.column)) for axis in attributes]
         ids = [*filter(is_household, file.unused)]
@@ -123,8 +124,7 @@ def _household_attributes(file: _PersonFile) -> Iterator[Finding]:
             members['" and "'.join(key)] = f"members{at}"
             database.register(f"members{at}", profile.members(key, file.geography, columns))
     for column, persons in members.items():
-        limits = {"fewest": FEWEST_HOUSEHOLDS, "fewest_unusual": FEWEST_UNUSUAL, "slips": SLIPS, "rows": 10**5}
-        text = sql.query("input_shared_values", persons=persons, attributes=judged, **limits)
+        text = sql.query("input_shared_values", persons=persons, attributes=judged, **SHARING)
         if names := [attributes[at].name for (at,) in database.execute(text).fetchall()]:
             yield Finding(
                 Stop.household_attribute,
@@ -133,3 +133,33 @@ def _household_attributes(file: _PersonFile) -> Iterator[Finding]:
                 "[households.attributes] instead. Tables of persons can still use it.",
             )
             return
+
+
+def _stated_once(checked: CheckedInput) -> Iterator[Finding]:
+    specification = checked.config.specification
+    axes, stated = specification.persons.domain.axes, stated_sql(specification.persons)
+    values = {name: value for name, value in stated.items() if axes[name].unknown is not None}
+    if not (specification.linkage and values):
+        return
+    text = sql.query(
+        "input_stated_once", persons=sql.parquet(checked.pieces["persons"]), values=values.values(), **SHARING
+    )
+    if names := list(compress(values, checked.database.execute(text).fetchall()[0])):
+        yield Finding(
+            Stop.stated_once,
+            f"Just one member of each household has {some(names)}, and the others would be counted as unknown. If that "
+            "describes the household, declare it under [households.attributes] instead.",
+        )
+
+
+def _partial_id(file: _PersonFile) -> Iterator[Finding]:
+    linkage = file.checked.config.specification.linkage
+    if not (linkage and file.unused) or file.reading.count_column:
+        return
+    profile, key = file.profile, [*map(fold, linkage.key)]
+    if part := missing_part(profile, file.geography, key, file.unused):
+        yield Finding(
+            Stop.household_id_partial,
+            f'The column "{part}" tells apart households that have one id, and they would be counted as one. '
+            f"Under [households], set `id = {json.dumps([part, *linkage.key], ensure_ascii=False)}`.",
+        )

@@ -22,9 +22,9 @@ from tallyveil.inputs.codes import (
     tidy_id,
 )
 from tallyveil.inputs.faults import EXAMPLES, Faults
+from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.spellings import Spellings
-from tallyveil.inputs.vintages import read_batches
-from tallyveil.readers import Batch, Column, Source
+from tallyveil.readers import Batch, Column, fold
 from tallyveil.runtime.arrays import Bools
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
 
@@ -36,6 +36,7 @@ LINES_PER_FILE = 1 << 40
 class Reading:
     """What was read of one input: its files, the columns used, its rows, and the records that they stand for.
 
+    `header` is the first file's. The rows that the configuration has `left_out` are not among the `rows`.
     `factor` divides every count, and `filled_rows` have one above 0. `encoding` is a code page that was not declared.
     The last three name columns: whose codes were padded, and to what; whose codes lost decimals; and where a code that
     the file declares missing was counted as a value, with whether the configuration lists it.
@@ -43,7 +44,9 @@ class Reading:
 
     files: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
+    header: tuple[str, ...] = ()
     rows: int = 0
+    left_out: int = 0
     records: int = 0
     count_column: str | None = None
     factor: int = 0
@@ -53,13 +56,17 @@ class Reading:
     shortened: set[str] = field(default_factory=set)
     missing_counted: dict[str, bool] = field(default_factory=dict)
 
+    @property
+    def unused(self) -> list[str]:
+        used = set(map(fold, self.columns))
+        return [column for column in self.header if column and fold(column) not in used]
+
 
 @dataclass
 class RowReader:
     database: duckdb.DuckDBPyConnection
     hierarchy: Hierarchy
     scratch: Path
-    encoding: str | None = None
     kinds: Mapping[str, int | None] = field(default_factory=dict)  # of area, each with any declared width
     faults: Faults = field(default_factory=Faults)
     files: list[str] = field(default_factory=list)
@@ -69,7 +76,7 @@ class RowReader:
     def _batches(
         self,
         name: str,
-        source: Source,
+        file: InputFile,
         required: list[str],
         optional: list[str],
         defines_areas: bool,
@@ -81,23 +88,16 @@ class RowReader:
         self.faults.rows[f"input.{name}"] = 0
         rest = [column for column in columns if column not in needed]
         reading = self.readings[name] = Reading()
-        for batch in read_batches(
-            source,
-            needed + required,
-            rest + optional,
-            scratch=self.scratch,
-            encoding=self.encoding,
-            keep_missing=True,
-            counts=counts,
-        ):
-            if not isinstance(source, Path):
+        for batch in file.batches(needed + required, rest + optional, keep_missing=True, counts=counts):
+            if not isinstance(file.source, Path):
                 batch = replace(batch, file=f"the table of {name}")
             if reading.files[-1:] != [batch.file]:
                 reading.files.append(batch.file)
             reading.encoding = reading.encoding or batch.encoding
-            reading.columns = batch.table.column_names
+            reading.columns, reading.header = batch.table.column_names, reading.header or batch.header
             reading.rows += len(batch.lines)
             yield batch
+        reading.left_out = file.left_out
 
     def _placing(self, defines_areas: bool) -> list[str]:
         """The columns without which a row cannot be placed."""

@@ -15,20 +15,32 @@ from tallyveil.spec.members import described
 from tallyveil.spec.protection import FALSE_POSITIVES, in_hundred, strength_of, unprotected
 from tallyveil.spec.specification import Specification
 
+LAST_SIZE = 10
+
 
 def summary(checked: CheckedInput, tree: Tree, names: AreaNames) -> Iterator[str]:
     config, specification = checked.config, checked.config.specification
     yield f'Data set "{config.dataset}"' + (f", period {config.period}" if config.period else "")
     for name in reversed(checked.readings):
         yield describe_rows(checked, name)
-        if unused := checked.unused_columns(name):
+        if unused := checked.readings[name].unused:
             yield f"  columns not used: {some(unused)}"
+        if name == "persons" and specification.households:
+            yield from _sizes(checked)
     yield from _geography(checked)
     if names:
         counts = [f"{each['values']} ({each['counts']:,})" for each in names.rows["level"].value_counts().to_pylist()]
         yield f'Names of areas: {", ".join(counts)}, such as "{names.rows["name"][0]}"'
     yield from _specification(specification)
     yield announcement(published_exactly(specification, tree, [*specification.hierarchy.names, *checked.kinds]))
+
+
+def _sizes(checked: CheckedInput) -> Iterator[str]:
+    """The households by size, in which ids that join or split households show at a glance."""
+    text = f"SELECT least(size, {LAST_SIZE}) AS band, count(*), max(size) FROM households GROUP BY band ORDER BY band"
+    if rows := checked.database.execute(text).fetchall():
+        counts = ", ".join(f"{size}{'+' * (size == LAST_SIZE)} ({count:,})" for size, count, _ in rows)
+        yield f"  households by size: {counts}; the largest has {rows[-1][2]:,}"
 
 
 def _geography(checked: CheckedInput) -> Iterator[str]:

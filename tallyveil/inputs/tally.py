@@ -1,5 +1,6 @@
 """Check the values of each row, and tally the rows by leaf and cell into Parquet pieces."""
 
+import math
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,9 @@ from tallyveil.inputs.codes import (
     tidy,
 )
 from tallyveil.inputs.digests import record_digests
+from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.rows import RowReader, without_missing
-from tallyveil.readers import Batch, Column, Source
+from tallyveil.readers import Batch, Column
 from tallyveil.readers.column import matching
 from tallyveil.runtime.arrays import Bools
 from tallyveil.spec.cells import Values
@@ -33,19 +35,21 @@ from tallyveil.spec.zeros import within_any
 
 COUNT_COLUMN = "count"
 BLANKS_KEPT = 62
+# Joins the parts of a household's id. It is ASCII's separator of units, which no id has.
+ID_SEPARATOR = "\x1f"
 
 
 class Tallier(RowReader):
     """Pieces have `leaf`, its ancestors `level1`... where the file names them, `cell`, `n` and `origin`.
 
     For a programme `cell` is the residence type alone, and a row also has `value0`... and its `digest`.
-    In counted rows, bit i of `blanks` says that attribute i was blank. With households, a person has `household`, and
-    `own{i}` for each attribute i that members share.
+    Bit i of `blanks` says that attribute i was blank. With households, a person has `household`, and `own{i}` for each
+    attribute i that members share, which is BLANK where the row leaves it to the others.
     """
 
     def records(
         self,
-        source: Source,
+        file: InputFile,
         universe: Universe,
         count: str | None,
         defines_areas: bool,
@@ -55,28 +59,31 @@ class Tallier(RowReader):
         required, optional = _columns(universe.domain)
         if linkage:
             own = linkage.households.of(shared)
-            required, optional = [*required, linkage.id, *_columns(own)[0]], optional + _columns(own)[1]
+            required, optional = [*required, *linkage.key, *_columns(own)[0]], optional + _columns(own)[1]
         counted = count or COUNT_COLUMN
         if counted.casefold() in (name.casefold() for name in (*required, *optional, *self.hierarchy.columns)):
             counted = ""
         else:
             (required if count and not universe.counts_by_type_are_invariant else optional).append(counted)
         pieces: list[Path] = []
-        for batch in self._batches(universe.name, source, required, optional, defines_areas, [counted]):
+        for batch in self._batches(universe.name, file, required, optional, defines_areas, [counted]):
             values, unread = self._values(batch, universe.domain)
             rows: dict[str, Any] = {"origin": self._origins(batch)} | placed(universe, values, unread)
+            rows["blanks"] = _blanks(batch, universe.domain, values)
             if counted in batch.table.column_names:
                 column, reading = Column.of(without_missing(batch, counted)), self.readings[universe.name]
                 rows["n"] = read_counts(column.texts)[column.rows]
                 self._note("bad_count", batch, counted, rows["n"] < 0)
                 reading.count_column, reading.factor = counted, int(np.gcd.reduce(rows["n"], initial=reading.factor))
-                rows["blanks"] = _blanks(batch, universe)
                 reading.filled_rows += int(np.count_nonzero(rows["n"]))
             if universe.cells.zeros:
                 ruled_out = within_any(universe.domain, universe.cells.zeros, values)
                 self._note("structural_zero", batch, "", ruled_out & ~unread & (rows.get("n", 1) != 0))
             if linkage:
-                rows |= self._homes(batch, linkage, own, linkage.inside(values) & ~unread & (rows.get("n", 1) != 0))
+                inside = linkage.inside(values) & ~unread & (rows.get("n", 1) != 0)
+                rows |= {"household": self._household(batch, linkage, inside)} | self._shared(
+                    batch, linkage, own, inside
+                )
             codes = self._area_codes(batch, defines_areas)
             places = {f"code{i}": column.rows for i, column in enumerate(codes.values())}
             tally = self._tally(pa.table(rows | places), len(places), merged=not universe.programme)
@@ -88,37 +95,51 @@ class Tallier(RowReader):
             self.readings[universe.name].records += pc.sum(tally["n"]).as_py() or 0
         return pieces
 
-    def households(self, source: Source, linkage: Linkage, listed: Collection[str]) -> list[Path]:
+    def households(self, file: InputFile, linkage: Linkage, listed: Collection[str]) -> list[Path]:
         """Pieces of a file of households. Unless ids repeat, it need not say where they lie: `leaf` is then null."""
         pieces, own = list[Path](), linkage.households.of(listed)
         required, optional = _columns(own)
         for batch in self._batches(
-            "households", source, [linkage.id, *required], optional, False, needs_areas=linkage.id_repeats
+            "households", file, [*linkage.key, *required], optional, False, needs_areas=linkage.id_repeats
         ):
             origins, leaves = self._origins(batch), pa.nulls(len(batch.lines), pa.string())
             if self._says_where(batch):
                 codes = self._area_codes(batch, False)
                 texts = {name: column.texts.take(column.rows) for name, column in codes.items()}
                 leaves = self._ids(batch, texts, origins)["leaf"]
-            piece = {"leaf": leaves, "origin": origins} | self._homes(batch, linkage, own, np.ones(len(origins), bool))
+            ids = self._household(batch, linkage, np.ones(len(origins), bool))
+            piece = {"leaf": leaves, "origin": origins, "household": ids}
+            for axis, values in zip(own.attributes, self._values(batch, own)[0].T, strict=True):
+                piece[f"own{linkage.households.position(axis.name)}"] = values.astype(np.int16)
             pieces.append(self.write("households", len(pieces), piece))
             self.faults.rows["input.households"] += len(origins)
             self.readings["households"].records += len(origins)
         return pieces
 
-    def _homes(self, batch: Batch, linkage: Linkage, own: Domain, inside: Bools) -> dict[str, Any]:
-        """The id and the own attributes of each row's household. They are not read for the rows that are outside."""
-        column = Column.of(without_missing(batch, linkage.id))
-        ids = tidy(column.texts)
-        for rule, pattern in (
-            ("blank_household", rf"^(#.*[A!?]|\\N|[^\pL\pN]*)$|{MISSING}"),
-            ("rounded_household", ROUNDED),
-        ):
-            self._note(rule, batch, linkage.id, matching(ids, pattern)[column.rows] & inside)
-        values = self._values(batch, own, inside)[0].astype(np.int16)
-        return {"household": ids.take(pa.array(column.rows, mask=~inside))} | {
-            f"own{linkage.households.position(axis.name)}": values[:, at] for at, axis in enumerate(own.attributes)
-        }
+    def _household(self, batch: Batch, linkage: Linkage, inside: Bools) -> pa.Array:
+        """The id of each row's household. It is not read for the rows that are outside, and is null there."""
+        parts = []
+        for name in linkage.key:
+            column = Column.of(without_missing(batch, name))
+            ids = tidy(column.texts)
+            for rule, pattern in (
+                ("blank_household", rf"^(#.*[A!?]|\\N|[^\pL\pN]*)$|{MISSING}"),
+                ("rounded_household", ROUNDED),
+            ):
+                self._note(rule, batch, name, matching(ids, pattern)[column.rows] & inside)
+            parts.append(ids.take(pa.array(column.rows, mask=~inside)))
+        return pc.binary_join_element_wise(*parts, ID_SEPARATOR) if len(parts) > 1 else parts[0]
+
+    def _shared(self, batch: Batch, linkage: Linkage, own: Domain, inside: Bools) -> dict[str, NDArray[np.int16]]:
+        """What each row says of its household's own attributes. A blank or an `unknown` says nothing."""
+        columns = {}
+        for axis in own.attributes:
+            column = Column.of(without_missing(batch, str(axis.column), self._relied_on(batch, axis)))
+            silent = [BLANK] if axis.unknown is None else [axis.values.index(axis.unknown)]
+            stated = inside & ~np.isin(read_values(axis, column.texts), silent)[column.rows]
+            values = self._values(batch, own.of([axis.name]), stated)[0][:, 0]
+            columns[f"own{linkage.households.position(axis.name)}"] = np.where(stated, values, BLANK).astype(np.int16)
+        return columns
 
     def _tally(self, rows: pa.Table, codes: int, merged: bool) -> pa.Table:
         """Without rows that count nobody. Few records of a programme are equal, so merging them would gain nothing."""
@@ -128,11 +149,11 @@ class Tallier(RowReader):
         self.database.unregister("batch")
         return tally
 
-    def areas(self, source: Source) -> list[Path]:
+    def areas(self, file: InputFile) -> list[Path]:
         """Pieces of the public list of leaves, with `kind0`... in place of `cell` and `n`."""
         pieces: list[Path] = []
         further = [kind for kind in self.kinds if kind not in self.hierarchy.cut_by]
-        for batch in self._batches("areas", source, further, [], defines_areas=True):
+        for batch in self._batches("areas", file, further, [], defines_areas=True):
             texts = {name: column.texts.take(column.rows) for name, column in self._area_codes(batch, True).items()}
             origins = self._origins(batch)
             piece = self._ids(batch, texts, origins) | {"origin": origins}
@@ -197,10 +218,23 @@ def placed(universe: Universe, values: Values, unread: Bools) -> dict[str, NDArr
     return columns
 
 
-def _blanks(batch: Batch, universe: Universe) -> NDArray[np.int64]:
-    bits = np.zeros(len(batch.lines), np.int64)
-    for at, axis in enumerate(universe.domain.attributes[:BLANKS_KEPT]):
-        if axis.unknown is not None:
-            column = Column.of(batch.table[str(axis.column)])
-            bits |= matching(tidy(column.texts), "^$")[column.rows].astype(np.int64) << at
+def _blanks(batch: Batch, domain: Domain, values: Values) -> NDArray[np.int64]:
+    """A bit for each attribute that a row leaves blank. Only the rows that were read as `unknown` are looked at."""
+    bits = np.zeros(len(values), np.int64)
+    for at, axis in enumerate(domain.attributes[:BLANKS_KEPT]):
+        if axis.unknown is not None and len(rows := np.flatnonzero(values[:, at] == axis.values.index(axis.unknown))):
+            column = Column.of(batch.table[str(axis.column)].take(rows))
+            bits[rows] |= matching(tidy(column.texts), "^$")[column.rows].astype(np.int64) << at
     return bits
+
+
+def position_sql(universe: Universe, at: int) -> str:
+    """In SQL: the position of a piece's row on one attribute."""
+    shape = universe.domain.shape
+    return f"value{at}" if universe.programme else f"cell // {math.prod(shape[at + 1 :])} % {shape[at]}"
+
+
+def stated_sql(universe: Universe) -> dict[str, str]:
+    """In SQL, by attribute: the position of a piece's row, or null where it was blank."""
+    attributes = enumerate(universe.domain.attributes[:BLANKS_KEPT])
+    return {axis.name: f"if((blanks >> {at}) & 1 = 1, NULL, {position_sql(universe, at)})" for at, axis in attributes}

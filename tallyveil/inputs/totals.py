@@ -9,7 +9,7 @@ import duckdb
 
 from tallyveil import sql
 from tallyveil.inputs.faults import EXAMPLES
-from tallyveil.inputs.tally import BLANKS_KEPT
+from tallyveil.inputs.tally import BLANKS_KEPT, position_sql, stated_sql
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.hierarchy import Hierarchy
 from tallyveil.spec.universe import Universe
@@ -17,13 +17,15 @@ from tallyveil.spec.universe import Universe
 # Equal sums count as totals from this many people, and from these odds against chance. A blank needs no odds.
 FEWEST_PEOPLE, LEAST_ODDS = 20, 100
 BLANK = "-1"
+# Each count may have been rounded on its own to the counts' common factor, or perturbed by a few times as much.
+ROUNDINGS = (1, 4)
 
 
 @dataclass(frozen=True)
 class Total:
     """`name` is the attribute or the level. `column` may be shown, and `value` may be an area's id.
 
-    A sum that holds in most places but not `everywhere` may be a total with some of its parts left out.
+    A sum that does not hold exactly and `everywhere` may be a total that was rounded, or that lacks some parts.
     """
 
     name: str
@@ -53,19 +55,18 @@ def find_totals(
     universe: Universe,
     pieces: list[Path],
     known: Collection[str],
+    base: int,
 ) -> list[Total]:
     """Find the values and areas whose counts are sums of the others'.
 
-    `known` names the attributes and levels that are declared to have no totals.
+    `known` names the attributes and levels that are declared to have no totals. Every count is a multiple of `base`.
     """
     views = [
         view for view in _views(hierarchy, universe) if (view.axis.name if view.axis else hierarchy.leaf) not in known
     ]
-    rows = (
-        database.execute(sql.query("input_totals", views=views, pieces=pieces, examples=EXAMPLES)).fetchall()
-        if views
-        else []
-    )
+    steps = [0, *(base * times for times in ROUNDINGS)]
+    text = sql.query("input_totals", views=views, pieces=pieces, steps=steps, examples=EXAMPLES)
+    rows = database.execute(text).fetchall() if views else []
     found: dict[tuple[str, str], Total] = {}
     for number, value, everywhere, people, others, evidence, places, origins in rows:
         if axis := views[number].axis:
@@ -88,10 +89,9 @@ def _views(hierarchy: Hierarchy, universe: Universe) -> Iterator[View]:
     shape = universe.domain.shape
     for at, axis in enumerate(universe.domain.attributes):
         step = math.prod(shape[at + 1 :])
-        value = position = f"value{at}" if universe.programme else f"cell // {step} % {shape[at]}"
+        position = position_sql(universe, at)
         others = _record(universe, without=at) if universe.programme else f"(cell - {position} * {step})"
-        if axis.unknown is not None and at < BLANKS_KEPT:
-            value = f"if(((blanks >> {at}) & 1) = 1, {BLANK}, {position})"
+        value = f"coalesce({stated_sql(universe).get(axis.name, position)}, {BLANK})"
         yield View(
             value,
             f"leaf || ':' || {others} || ':' || (blanks & ~(1::BIGINT << {min(at, BLANKS_KEPT)}))",

@@ -22,6 +22,7 @@ class Batch:
 
     `encoding` names the code page in which the text was read, where it was not Unicode and none was given.
     `missing` has, for each asked column that holds any, the texts in this batch that the file declares missing.
+    `header` has all the file's column names.
     """
 
     file: str
@@ -29,6 +30,7 @@ class Batch:
     lines: NDArray[np.int64]
     encoding: str | None = None
     missing: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    header: tuple[str, ...] = ()
 
     def text(self, name: str, blanks: Collection[str] = ()) -> pa.StringArray:
         """A column as one array of plain text, with "" for nulls and for the texts in `blanks`."""

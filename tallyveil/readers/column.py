@@ -39,6 +39,13 @@ def matching(texts: pa.Array, pattern: str) -> Bools:
     return found
 
 
+def lines_of(text: str) -> pa.StringArray:
+    """Each line, with its line end."""
+    data = text.encode()
+    offsets = np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1).astype(np.int32)
+    return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+
+
 def bytes_of(texts: pa.StringArray) -> pa.Buffer:
     """The texts end to end, without a copy."""
     _, offsets, data = texts.buffers()

@@ -20,7 +20,7 @@ import pyarrow.csv as arrow_csv
 from tallyveil.errors import UnreadableFile
 from tallyveil.readers import decoding
 from tallyveil.readers.batch import Batch, Request, numbered, resized
-from tallyveil.readers.column import bytes_of, matching
+from tallyveil.readers.column import bytes_of, lines_of, matching
 from tallyveil.readers.header import HEAD_ROWS, Likeness, find_header, is_blank, refuse_records_above, repeated_header
 from tallyveil.readers.packing import Stored
 from tallyveil.runtime.arrays import Ints
@@ -86,7 +86,7 @@ class DelimitedTable:
         value = f'(?:"(?:[^"]|"")*"| *(?:[^" \n{self.delimiter}][^\n{self.delimiter}]*)?)'
         line, rest = self.lines[self.header], ""
         for piece in pieces:
-            records = _lines(rest + piece)
+            records = lines_of(rest + piece)
             lines = numbered(line, len(records) + 1)
             if rest or ('"' in piece and not matching(records, f"^{value}(?:[{self.delimiter}]{value})*\n$").all()):
                 texts = records.to_pylist()
@@ -159,7 +159,7 @@ def open_delimited(stored: Stored, expected: Sequence[str], encoding: str | None
     decoder = decoding.Decoder(encoding)
     with closing(decoding.pieces(stored, 1 << 16, decoder)) as pieces:
         for piece in pieces:
-            head += _lines(piece).to_pylist()
+            head += lines_of(piece).to_pylist()
             if len(head) >= HEAD_ROWS or sum(map(len, head)) > decoding.PIECE:
                 break
     delimiters, tables = DELIMITERS, []
@@ -175,13 +175,6 @@ def open_delimited(stored: Stored, expected: Sequence[str], encoding: str | None
             return []
         tables.append(DelimitedTable(stored, decoder, delimiter, rows, lines, *found))
     return [max(tables, key=DelimitedTable.merit)]
-
-
-def _lines(piece: str) -> pa.StringArray:
-    """Each line, with its line end."""
-    data = piece.encode()
-    offsets = np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1).astype(np.int32)
-    return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
 
 
 def _width(names: Sequence[str], below: Sequence[Sequence[str]]) -> int:

@@ -11,6 +11,7 @@ from tallyveil.readers import packing
 from tallyveil.readers.batch import OpenTable
 from tallyveil.readers.columnar import ArrowTable
 from tallyveil.readers.delimited import open_delimited
+from tallyveil.readers.fixed import FixedTable, Layout
 from tallyveil.readers.packing import Stored
 
 _MARKS = {
@@ -37,16 +38,19 @@ _MAX_LAYERS = 2
 
 @dataclass(frozen=True)
 class Opener:
-    """Opens files. Unpacked copies go under `scratch`, and last until `cleanup` closes."""
+    """Opens files, and text by any `layout`. Unpacked copies go under `scratch`, and last until `cleanup` closes."""
 
     expected: Sequence[str]
     scratch: Path
     cleanup: ExitStack
     encoding: str | None
+    layout: Layout | None
 
     def tables(self, stored: Stored, layers: int = 0) -> Sequence[OpenTable]:
         """Every table in the file that is not blank."""
         kind = _kind(stored)
+        if kind == "text" and self.layout:
+            return [FixedTable(stored, self.layout, self.encoding)]
         if kind == "text":
             return open_delimited(stored, self.expected, self.encoding)
         if kind in ("gzip", "zip") and layers >= _MAX_LAYERS:

@@ -12,6 +12,7 @@ from tallyveil.errors import UnreadableFile
 from tallyveil.readers.batch import Batch, OpenTable, Request
 from tallyveil.readers.column import map_distinct
 from tallyveil.readers.columnar import ArrowTable
+from tallyveil.readers.fixed import Layout
 from tallyveil.readers.formats import Opener
 from tallyveil.readers.header import Alias, aliased, fold, locate, matches, resembles
 from tallyveil.readers.packing import Stored
@@ -27,6 +28,7 @@ def read_header(
     scratch: Path,
     encoding: str | None = None,
     aliases: Mapping[str, Alias] | None = None,
+    layout: Layout | None = None,
 ) -> tuple[str, ...]:
     """The first file's column names as written, stripped.
 
@@ -35,7 +37,7 @@ def read_header(
     """
     file, part = _files(source)[0]
     with ExitStack() as cleanup:
-        table = _guarded(file, partial(_open, part, file, Opener(expected, scratch, cleanup, encoding), ()))
+        table = _guarded(file, partial(_open, part, file, Opener(expected, scratch, cleanup, encoding, layout), ()))
         return tuple(name.strip() for name in aliased(table.names, expected, aliases or {}))
 
 
@@ -51,13 +53,14 @@ def read_batches(
     keep_missing: bool = False,
     counts: Sequence[str] = (),
     aliases: Mapping[str, Alias] | None = None,
+    layout: Layout | None = None,
 ) -> Iterator[Batch]:
     """Every row of the source, in order, in batches of at most `batch_rows`.
 
     Blank rows of text files and sheets are passed over. With `keep_blank_rows`, one that has a place for
     every column is a row of blanks; in a file of one column that is any empty line below the header.
     Values that an SPSS, Stata or SAS file declares missing are blanks, or with `keep_missing` their codes.
-    `encoding` is that of text which is not Unicode.
+    `encoding` is that of text which is not Unicode. With a `layout`, text is of fixed width.
     Every cell of a merged range has its value. In the columns `counts` that would multiply it, and is refused.
     `aliases` has, by folded name, the columns that may stand in for absent ones.
     A fault may come after some batches, so use nothing until the last has been read.
@@ -67,9 +70,10 @@ def read_batches(
     first: tuple[str, set[str]] | None = None
     for file, part in _files(source):
         with ExitStack() as cleanup:
-            opener = Opener((*required, *optional), scratch, cleanup, encoding)
+            opener = Opener((*required, *optional), scratch, cleanup, encoding, layout)
             table = _guarded(file, partial(_open, part, file, opener, required))
-            columns = locate(table.file, aliased(table.names, opener.expected, aliases or {}), required, optional)
+            header = tuple(name.strip() for name in aliased(table.names, opener.expected, aliases or {}))
+            columns = locate(table.file, header, required, optional)
             first = first or (table.file, set(columns))
             if differing := sorted(first[1] ^ set(columns)):
                 raise UnreadableFile(
@@ -79,7 +83,7 @@ def read_batches(
             request = Request(columns, batch_rows, keep_blank_rows, keep_missing, counts)
             batches = cleanup.enter_context(closing(_batches(table, request, aliases or {})))
             while batch := _guarded(table.file, partial(next, batches, None)):
-                yield batch
+                yield replace(batch, header=header)
 
 
 def _batches(table: OpenTable, request: Request, aliases: Mapping[str, Alias]) -> Generator[Batch, None, None]:

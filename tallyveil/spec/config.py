@@ -194,7 +194,7 @@ def _path(folder: Path, key: str, path: str) -> Path:
 
 def require_confirmed(document: ConfigDocument) -> None:
     """Refuse the marks that `tallyveil init` left on what it took from the data."""
-    keys = ("areas_from_data", "count_guessed", "geography_guessed", "household_guessed")
+    keys = [key for key in type(document.input).model_fields if key.endswith(("_from_data", "_guessed"))]
     marks = [f"input.{key}" for key in keys if getattr(document.input, key)]
     for universe in KINDS:
         attributes = section.attributes if (section := getattr(document, universe)) else {}

@@ -53,7 +53,7 @@ class Linkage:
 
     persons: Domain
     households: Domain
-    id: str
+    key: tuple[str, ...]
     id_repeats: bool
     counted: Mapping[str, Box]
     chosen: Mapping[str, Chosen]
@@ -61,6 +61,11 @@ class Linkage:
     largest: int | None
     edition: int | None
     unit_type: int | None = None
+
+    @property
+    def id(self) -> str:
+        """The column of the microdata that numbers the households. It is named after the input's `key`."""
+        return "_".join(self.key)
 
     @property
     def own(self) -> list[str]:
@@ -153,20 +158,29 @@ def resolve_linkage(section: HouseholdsSection, persons: Domain, households: Dom
                 f"{key}: every household needs a band. Start the first at {int(not box)}, and the last at "
                 f"{MOST_COUNTED:,} or below."
             )
-    _require_own_columns(section.id, persons, households, hierarchy)
+    _require_own_columns(section.key, persons, households, hierarchy)
     outside = None if section.outside is None else persons.box("households.outside", section.outside)
     if outside is not None and is_empty(outside):
         outside = None
     return Linkage(
-        persons, households, section.id, section.id_repeats, counted, chosen, outside, section.max_size, section.edition
+        persons,
+        households,
+        section.key,
+        section.id_repeats,
+        counted,
+        chosen,
+        outside,
+        section.max_size,
+        section.edition,
     )
 
 
-def _require_own_columns(column: str, persons: Domain, households: Domain, hierarchy: Hierarchy) -> None:
+def _require_own_columns(key: Sequence[str], persons: Domain, households: Domain, hierarchy: Hierarchy) -> None:
     of_persons = {axis.column.casefold(): axis.name for axis in persons.axes.values() if axis.column}
     of_households = {axis.column.casefold(): axis for axis in households.axes.values() if axis.column}
     areas = [name.casefold() for name in (*hierarchy.columns, hierarchy.code) if name]
-    if column.casefold() in (*of_persons, *of_households, *areas):
+    column, published = "_".join(key), {*of_persons, *of_households, *areas}
+    if column.casefold() in published or {*map(str.casefold, key)} <= published:
         raise ConfigError(
             f'households.id: the column "{column}" is an attribute or an area too, and those are published. '
             "Name the column that holds only the household's id."

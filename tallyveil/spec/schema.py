@@ -119,11 +119,16 @@ class HouseholdsSection(UniverseSection):
     """Tallyveil sets `edition`, and never a user. Only an extension may leave out the `id`."""
 
     attributes: dict[Name, HouseholdAttributeSection] = {}  # type: ignore[assignment]
-    id: str = ""
+    id: str | Annotated[list[Code], Field(min_length=1, max_length=12)] = ""
     id_repeats: Flag = False
     outside: Annotated[Where, Field(min_length=1)] | None = None
     max_size: Annotated[int, Field(ge=1, le=10**9, strict=True)] | None = None
     edition: Literal[2] | None = None
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The columns that together name a household."""
+        return tuple(self.id) if isinstance(self.id, list) else (self.id,)
 
 
 class ResidenceSection(Section):
@@ -206,6 +211,24 @@ class SpecificationDocument(Section):
 INPUTS = ("persons", "households", "units", "areas", "names")
 
 
+def span(value: object) -> tuple[int, int]:
+    """The first and the last character of a column of fixed width."""
+    first, _, last = str(value).replace(" ", "").partition("-")
+    if not (first.isdecimal() and (last or first).isdecimal() and 1 <= int(first) <= int(last or first)):
+        raise ValueError('must be a position counted from 1, such as 7, or a first and a last, such as "7-9"')
+    return int(first), int(last or first)
+
+
+def _of_inputs(section: object) -> object:
+    if isinstance(section, dict) and not section.keys() <= set(INPUTS[:-1]):
+        raise ValueError(f"must first name the input, such as persons = {{ ... }}: one of {', '.join(INPUTS[:-1])}")
+    return section
+
+
+Span = Annotated[tuple[int, int], PlainValidator(span), PlainSerializer(lambda ends: f"{ends[0]}-{ends[1]}")]
+Texts = Annotated[list[Annotated[str, BeforeValidator(_code)]], BeforeValidator(_listed), Field(min_length=1)]
+
+
 class InputSection(Section):
     persons: str
     households: str | None = None
@@ -214,11 +237,16 @@ class InputSection(Section):
     names: str | None = None
     count: str | None = None
     encoding: str | None = None
+    layout: Annotated[dict[str, dict[str, Span]], BeforeValidator(_of_inputs)] = {}
+    keep: Annotated[dict[str, dict[str, Texts]], BeforeValidator(_of_inputs)] = {}
+    skip: Annotated[dict[str, dict[str, Texts]], BeforeValidator(_of_inputs)] = {}
     no_totals: list[str] = []
     areas_from_data: Flag = False
     count_guessed: Flag = False
     geography_guessed: Flag = False
     household_guessed: Flag = False
+    rows_guessed: Flag = False
+    encoding_guessed: Flag = False
 
 
 class ServiceSection(Section):

@@ -34,9 +34,10 @@ def guess_geography(profile: Profile, names: list[str]) -> list[str]:
     best = max(chains, key=lambda chain: (len({*chain} & {*named}), len(chain)), default=[])
     if not named:
         nest = f" These nest, as areas would, but so do other codes: {', '.join(best)}." if len(best) > 1 else ""
+        fixed = " If the file is of fixed width, give its columns as --layout." * (len(columns) == 1)
         raise ConfigError(
             f"No column is clearly geography.{nest} "
-            "Name the columns, largest area first, such as --geography region,district."
+            f"Name the columns, largest area first, such as --geography region,district.{fixed}"
         )
     # A second name for a level adds nothing. Numbers that start again in each parent are a level.
     apart = [name for name in named if name not in best and not profile.determines(best[-1], name)]

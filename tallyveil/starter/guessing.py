@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tallyveil.errors import ConfigError
-from tallyveil.inputs.household_ids import guess_id
+from tallyveil.inputs.household_ids import guess_key
 from tallyveil.inputs.profile import Profile
 from tallyveil.inputs.tally import COUNT_COLUMN
-from tallyveil.readers import fold
+from tallyveil.readers import Layout, fold
 from tallyveil.spec.domain import RESERVED
 from tallyveil.spec.programme import MAX_ATTRIBUTES
 from tallyveil.spec.schema import AttributeSection
@@ -17,7 +17,7 @@ from tallyveil.starter.areas import Areas, draft_areas
 from tallyveil.starter.attributes import AGE_BANDS, SINGLE_YEARS, draft_attribute, size_of
 from tallyveil.starter.counting import Counting, given_count, guess_count, people, total_notes
 from tallyveil.starter.geography import guess_geography
-from tallyveil.starter.households import DraftHouseholds, draft_households, split_attributes
+from tallyveil.starter.households import DraftHouseholds, draft_households, listed_attributes, split_attributes
 from tallyveil.starter.names import as_in_header, identifier
 from tallyveil.starter.programme import DraftProgramme, draft_programme
 
@@ -32,12 +32,13 @@ class Given:
     count: str | None = None
     no_count: bool = False
     encoding: str | None = None
-    household: str | None = None
+    household: Sequence[str] = ()
     no_household: bool = False
+    layout: Layout | None = None
 
     @property
     def columns(self) -> list[str]:
-        return [*self.geography, *self.attributes, *filter(None, [self.count, self.household])]
+        return [*self.geography, *self.attributes, *filter(None, [self.count]), *self.household]
 
     def spelt_as(self, header: list[str]) -> "Given":
         """The same, with the file's own spelling of each column."""
@@ -48,11 +49,11 @@ class Given:
             raise ConfigError("--count and --no-count contradict each other. Give one.")
         if count in (*geography, *attributes):
             raise ConfigError(f"--count: {count} is also named as geography or as an attribute. Give it one part.")
-        household = as_in_header(header, "--household", [self.household])[0] if self.household else None
+        household = as_in_header(header, "--household", self.household)
         if household and self.no_household:
             raise ConfigError("--household and --no-household contradict each other. Give one.")
-        if household and household in (*geography, *attributes, count):
-            raise ConfigError(f"--household: {household} is also named as something else. Give it one part.")
+        for name in (name for name in household if name in (*attributes, count) or {*household} <= {*geography}):
+            raise ConfigError(f"--household: {name} is also named as something else. Give it one part.")
         return replace(self, geography=geography, attributes=attributes, count=count, household=household)
 
 
@@ -69,15 +70,18 @@ class Guess:
     households: DraftHouseholds | None
 
 
-def guess(profile: Profile, given: Given) -> tuple[Counting, Guess]:
-    free = [name for name in profile.columns if name not in given.columns]
-    geography = list(given.geography) or guess_geography(profile, free)
-    free = [name for name in free if name not in geography]
+def geography_of(profile: Profile, given: Given) -> list[str]:
+    return list(given.geography) or guess_geography(profile, [n for n in profile.columns if n not in given.columns])
+
+
+def guess(profile: Profile, given: Given, geography: list[str], homes: Profile | None) -> tuple[Counting, Guess]:
+    """`profile` is of the persons, and `homes` of the file's other rows, if those may be the households."""
+    free = [name for name in profile.columns if name not in (*given.columns, *geography)]
     taken = {"nation", *RESERVED}
     areas = draft_areas(profile, geography, given.prefixes, taken)
     counting, household = _counting(profile, given, geography, free), given.household
-    if not (household or given.no_household or counting.column) and (household := guess_id(profile, geography, free)):
-        counting = _counting(profile, given, geography, [name for name in free if name != household])
+    if not (household or given.no_household or counting.column) and (household := guess_key(profile, geography, free)):
+        counting = _counting(profile, given, geography, [name for name in free if name not in household])
     chosen, left_out = _attributes(profile, given, geography, counting, household, AGE_BANDS)
     if is_large := math.prod(map(size_of, chosen.values())) >= MAX_LINES:
         chosen, left_out = _attributes(profile, given, geography, counting, household, SINGLE_YEARS)
@@ -93,7 +97,10 @@ def guess(profile: Profile, given: Given) -> tuple[Counting, Guess]:
         counting = replace(counting, notes=notes, in_doubt=counting.in_doubt or bool(hidden))
     found, own, sizes = split_attributes(profile, household, geography, chosen) if household else (None, {}, {})
     attributes = {identifier(name, taken): chosen[name] for name in chosen if name not in (*own, *sizes)}
-    households = draft_households(profile, found, attributes, own, not given.household, taken) if found else None
+    listed = listed_attributes(homes, profile, found, geography) if found and homes else {}
+    left_out = {name: reason for name, reason in left_out.items() if name not in listed}
+    households = found and draft_households(profile, found, attributes, own | listed, not given.household, taken)
+    households = households and replace(households, has_rows=bool(listed))
     areas = replace(areas, is_guess=areas.is_guess or not given.geography)
     levels = ["nation", *(level.name for level in areas.levels)]
     of_households = households.attributes if households else {}
@@ -118,11 +125,11 @@ def refuse_unused_count(unused: list[str]) -> None:
 
 
 def _attributes(
-    profile: Profile, given: Given, geography: list[str], counting: Counting, household: str | None, ages: list[int]
+    profile: Profile, given: Given, geography: list[str], counting: Counting, household: Sequence[str], ages: list[int]
 ) -> tuple[dict[str, AttributeSection], dict[str, str]]:
     """The attributes by their columns, and why each other column is left out."""
     columns, asked = profile.columns, bool(given.attributes)
-    used = (counting.column, household, *geography)
+    used = (counting.column, *household, *geography)
     rest = [name for name in given.attributes or columns if name not in used]
     chosen, left_out = dict[str, AttributeSection](), {}
     for name in rest:
@@ -132,7 +139,8 @@ def _attributes(
         if isinstance(section, str):
             left_out[name] = section
         elif not asked and profile.rows > 50 and not counting.column and profile.determines(geography[-1], name):
-            left_out[name] = "it describes the area and not the person"
+            varies = columns[name].distinct > 1
+            left_out[name] = "it describes the area and not the person" if varies else "everybody has the same value"
         elif size_of(section) >= MAX_LINES:
             left_out[name] = f"a table has at most {MAX_LINES:,} lines; group its values"
         elif len(chosen) == MAX_ATTRIBUTES:

@@ -10,7 +10,7 @@ from tallyveil.inputs.words import is_age, is_sex
 from tallyveil.spec.programme import MAX_ATTRIBUTES
 from tallyveil.spec.schema import AttributeSection, HouseholdAttributeSection
 from tallyveil.starter.attributes import draft_attribute
-from tallyveil.starter.names import identifier
+from tallyveil.starter.names import identifier, listed
 
 # With fewer households of several members, those could agree on a column by chance.
 FEWEST_SHARED = 10
@@ -21,24 +21,28 @@ BY_AGE = {"children": (15, "0-14", [0, 1, 2, 3]), "elderly": (65, "65+", [0, 1, 
 
 @dataclass(frozen=True)
 class DraftHouseholds:
-    """`outside` selects exactly the `blanks`, who are the rows with no id. It is empty where no attribute does."""
+    """`outside` selects exactly the `blanks`, who are the rows with no id. It is empty where no attribute does.
 
-    id: str
+    `has_rows` says that the file has a row for each household, from which some attributes are read.
+    """
+
+    key: list[str]
     id_repeats: bool
     count: int
     blanks: int
     outside: dict[str, list[str]]
     attributes: dict[str, HouseholdAttributeSection]
     is_guess: bool
+    has_rows: bool = False
 
 
 def split_attributes(
-    profile: Profile, column: str, geography: Sequence[str], chosen: Mapping[str, AttributeSection]
+    profile: Profile, key: Sequence[str], geography: Sequence[str], chosen: Mapping[str, AttributeSection]
 ) -> tuple[Grouping, dict[str, AttributeSection], dict[str, str]]:
     """The households, those of the `chosen` columns that are their own, and why some others are left out."""
-    found = profile.grouping(column, geography, [name for name in chosen if not (is_age(name) or is_sex(name))])
+    found = profile.grouping(key, geography, [name for name in chosen if not (is_age(name) or is_sex(name))])
     if not found.count:
-        raise ConfigError(f"--household: {column} is blank in every row. Name the column with the household's id.")
+        raise ConfigError(f"--household: {listed(key)} is blank in every row. Name the column with the household's id.")
     own, left_out = dict[str, AttributeSection](), {}
     for name in found.shared if found.of_several >= FEWEST_SHARED else ():
         if name in found.sizes:
@@ -48,6 +52,17 @@ def split_attributes(
             section = draft_attribute(of_members, profile.rows, True, [])
             own[name] = chosen[name] if isinstance(section, str) else section
     return found, own, left_out
+
+
+def listed_attributes(
+    homes: Profile, persons: Profile, found: Grouping, geography: Sequence[str]
+) -> dict[str, AttributeSection]:
+    """The attributes that only the rows `homes` fill, if each of those rows has an id of its own."""
+    if homes.grouping(found.key, geography).count < homes.rows:
+        return {}
+    names = [name for name, column in persons.columns.items() if not column.distinct]
+    sections = {name: draft_attribute(homes.columns[name], homes.rows, False, []) for name in names}
+    return {name: section for name, section in sections.items() if not isinstance(section, str)}
 
 
 def draft_households(
@@ -65,16 +80,16 @@ def draft_households(
         for name, (start, ages, bands) in BY_AGE.items():
             if start in (persons[age].bands or ()):
                 attributes[identifier(name, taken)] = HouseholdAttributeSection(members={age: [ages]}, bands=bands)
-    blanks, repeats = profile.rows - found.rows, ids_repeat(profile, found)
-    outside = _outside(profile, found.column, persons) if blanks else {}
+    blanks, repeats = profile.rows - found.rows, ids_repeat(found)
+    outside = _outside(profile, found.key[-1], persons) if blanks else {}
     from_data = is_guess or repeats or bool(outside)
-    return DraftHouseholds(found.column, repeats, found.count, blanks, outside, attributes | owned, from_data)
+    return DraftHouseholds(found.key, repeats, found.count, blanks, outside, attributes | owned, from_data)
 
 
 def _outside(profile: Profile, column: str, persons: Mapping[str, AttributeSection]) -> dict[str, list[str]]:
     for name, section in persons.items():
         known = {value.lower(): value for value in section.values or ()}
-        texts = profile.without_id(column, str(section.column)) if known else []
+        texts = profile.without([column], str(section.column)) if known else []
         if texts and known.keys() >= set(texts):
             return {name: [value for text, value in known.items() if text in texts]}
     return {}

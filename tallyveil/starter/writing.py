@@ -4,27 +4,33 @@ import csv
 import io
 import json
 import os
+import re
 import textwrap
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import jinja2
 
 from tallyveil import sql
 from tallyveil.errors import ConfigError
+from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.profile import MOST_COLUMNS, UNNAMED, Profile
 from tallyveil.inputs.reading import refusing
-from tallyveil.inputs.vintages import read_batches, read_header
 from tallyveil.readers import exists, fold
 from tallyveil.runtime.atomic import atomic_file, require_new
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.starter.counting import Counting
-from tallyveil.starter.guessing import Given, Guess, guess
+from tallyveil.starter.guessing import Given, Guess, geography_of, guess
 from tallyveil.starter.preset import PRESET, is_preset, preset_count
+from tallyveil.starter.rows import draft_rows
 
 BATCH_ROWS = 500_000
+# The code pages of Central European, Turkish and Baltic text, which passes for Western.
+LIKE_WESTERN = ("cp1250", "cp1254", "cp1257")
 
 
 @dataclass(frozen=True)
@@ -45,16 +51,34 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
     require_new(areas)
     if not exists(file):
         raise ConfigError(f"{file} is not there. Check the path.")
-    with refusing(workspace), workspace.scratch() as scratch, sql.connect(scratch) as database:
-        header = read_header(file, given.columns, scratch=scratch, encoding=given.encoding)
+    with refusing(workspace), workspace.scratch() as scratch, ExitStack() as cleanup:
+        whole = InputFile(file, scratch, given.encoding, given.layout)
+        header = whole.header(given.columns)
         names = [name for name in header if not UNNAMED.fullmatch(fold(name))]
         if not 0 < len(names) <= MOST_COLUMNS:
             raise ConfigError(f"{file} needs from 1 to {MOST_COLUMNS} named columns. Keep only those to publish.")
         given = given.spelt_as(names)
         preset = not (given.geography or given.attributes or given.household) and is_preset(names)
-        batches = read_batches(file, names, scratch=scratch, batch_rows=BATCH_ROWS, encoding=given.encoding)
-        profile = Profile(islice(batches, 1 if preset else None), names, database, scratch)
-        counting, guessed = (preset_count(profile, given), None) if preset else guess(profile, given)
+
+        def profiled(rows: InputFile) -> Profile:
+            folder = Path(cleanup.enter_context(TemporaryDirectory(dir=scratch)))
+            batches = islice(rows.batches(names, batch_rows=BATCH_ROWS), 1 if preset else None)
+            return Profile(batches, names, cleanup.enter_context(sql.connect(folder)), folder)
+
+        profile, rows, guessed = profiled(whole), None, None
+        code_page, notes = profile.code_page, _code_page_notes(profile)
+        if preset:
+            counting = preset_count(profile, given)
+        else:
+            geography, homes = geography_of(profile, given), None
+            if not given.count and (rows := draft_rows(profile, geography)):
+                homes = profiled(replace(whole, keep=rows.others)) if rows.others else None
+                everything, profile = profile, profiled(replace(whole, keep=rows.keep, skip=rows.skip))
+                notes.append(
+                    f"Rows that say nothing of a person, and are left out: {everything.rows - profile.rows:,}. "
+                    "Confirm that and delete `rows_guessed`."
+                )
+            counting, guessed = guess(profile, given, geography, homes)
     if guessed:
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(guessed.areas.listing)
@@ -64,23 +88,29 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
         preset=PRESET if preset else None,
         persons=Path(os.path.relpath(file, out.parent)).as_posix(),
         encoding=given.encoding,
+        code_page=code_page,
+        layout=given.layout,
+        rows=rows,
         areas=areas.name,
         counting=counting,
         guess=guessed,
     )
     _write(out, draft)
-    notes = [*_code_page_notes(profile), *counting.notes, *(guessed.areas.notes if guessed else [])]
+    notes += [*counting.notes, *(guessed.areas.notes if guessed else [])]
     return Drafted(out, areas if guessed else None, counting, guessed, notes)
 
 
 def _code_page_notes(profile: Profile) -> list[str]:
     if profile.code_page is None:
         return []
-    texts = (text for column in profile.columns.values() for text in (*column.values, column.name))
-    example = next((f', which gives "{text}"' for text in texts if not text.isascii()), "")
+    texts = [text for column in profile.columns.values() for text in (*column.values, column.name)]
+    example = max(texts, key=lambda text: len({letter for letter in text if not letter.isascii()}))
+    written = example.encode(profile.code_page, "replace")
+    others = [f'{page} gives "{text}"' for page in LIKE_WESTERN if (text := written.decode(page, "replace")) != example]
     return [
-        f"The file is not Unicode, and was read as {profile.code_page}{example}. If that is misspelt, draft again "
-        "with its code page, such as --encoding cp1250, which sets the key `input.encoding`."
+        f'The file is not Unicode, and was read as {profile.code_page}, which gives "{example}". If that is right, '
+        "keep `input.encoding` and delete `encoding_guessed`. If not, draft again with its code page as --encoding"
+        f"{': ' * bool(others)}{', '.join(others)}."
     ]
 
 
@@ -89,7 +119,7 @@ def _render(**values: object) -> str:
     environment.filters["toml"] = _toml
     environment.filters["bands"] = _bands
     environment.filters["comment"] = lambda text: _toml(text)[1:-1]
-    environment.filters["key"] = lambda name: name if name.isascii() else _toml(name)
+    environment.filters["key"] = lambda name: name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
     return environment.from_string(files(__package__).joinpath("draft.jinja").read_text(encoding="utf-8")).render(
         values
     )

@@ -125,7 +125,7 @@ CAUTIONS = {
     "household_id_spellings": edited(PERSONS, AT, key="0" + PERSONS.key[AT], age="adult"),
     "household_id_digits": PERSONS.assign(key="123456789012345" + PERSONS.key + "0"),
     "households_of_one": PERSONS.assign(key=PERSONS.index, age="adult"),
-    "large_household": pd.concat([PERSONS, *[PERSONS.loc[[AT]]] * 40]),
+    "large_household": pd.concat([PERSONS, *[PERSONS.loc[[AT]]] * 40]).replace({"key": {"0": "50"}}),
     "household_attribute": PERSONS.assign(sex=PERSONS.tenure.map({"owner": "f"}).fillna("m")),
     "": SAME["counted rows"]["persons"],
 }

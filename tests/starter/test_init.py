@@ -270,7 +270,9 @@ def test_code_pages(init, tmp_path):
     file.write_text("town,sex\nTřebíč,f\nBrno,m\n", encoding="cp1250")
     printed, path = init(file)
     assert "1252" in printed and "Tøebíè" in printed and "input.encoding" in printed
-    assert "encoding" not in read(path)["input"]
+    assert 'cp1250 gives "Třebíč"' in printed and read(path)["input"]["encoding"] == "Windows-1252"
+    with pytest.raises(ConfigError, match="encoding_guessed"):
+        confirmed(path)
     printed, path = init(file, "--encoding", "cp1250")
     assert "not Unicode" not in printed and leaves(path) == ["Brno", "Třebíč"]
     assert confirmed(path).inputs.encoding == "cp1250"

@@ -1,0 +1,70 @@
+"""One input as the configuration describes it: where it is, how it is laid out, and which of its rows count."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallyveil.errors import UnreadableFile
+from tallyveil.inputs.codes import tidy
+from tallyveil.inputs.spellings import spelling_keys
+from tallyveil.inputs.vintages import read_batches, read_header
+from tallyveil.readers import Batch, Column, Layout, Source
+from tallyveil.runtime.arrays import Bools
+from tallyveil.spec.config import Config
+
+# By column, the texts that it may hold. "" is a blank.
+Selection = Mapping[str, Sequence[str]]
+
+
+@dataclass
+class InputFile:
+    """A row counts if it matches `keep` and does not match `skip`. The others are `left_out` as they are read."""
+
+    source: Source
+    scratch: Path
+    encoding: str | None = None
+    layout: Layout | None = None
+    keep: Selection = field(default_factory=dict)
+    skip: Selection = field(default_factory=dict)
+    left_out: int = 0
+
+    @classmethod
+    def of(cls, config: Config, name: str, scratch: Path) -> "InputFile":
+        source, given = getattr(config.inputs, name), config.document.input
+        return cls(
+            source, scratch, given.encoding, given.layout.get(name), given.keep.get(name, {}), given.skip.get(name, {})
+        )
+
+    def header(self, expected: Sequence[str]) -> tuple[str, ...]:
+        return read_header(self.source, expected, scratch=self.scratch, encoding=self.encoding, layout=self.layout)
+
+    def batches(self, required: Sequence[str], optional: Sequence[str] = (), **options: Any) -> Iterator[Batch]:
+        """The rows that count, with the columns that select them. The `options` are those of `read_batches`."""
+        options |= {"scratch": self.scratch, "encoding": self.encoding, "layout": self.layout}
+        kept = self.left_out = 0
+        for batch in read_batches(self.source, [*required, *self.keep, *self.skip], optional, **options):
+            if self.keep or self.skip:
+                counts = _matches(batch, self.keep) & ~(_matches(batch, self.skip) & bool(self.skip))
+                self.left_out += np.count_nonzero(~counts)
+                batch = replace(batch, table=batch.table.filter(counts), lines=batch.lines[counts])
+            kept += len(batch.lines)
+            if len(batch.lines):
+                yield batch
+        if self.left_out and not kept:
+            raise UnreadableFile(f"input.keep and input.skip leave no row of {batch.file}. Check their values.")
+
+
+def _matches(batch: Batch, selection: Selection) -> Bools:
+    """The rows that have one of the given texts in every given column, whatever the case or the leading zeros."""
+    found = np.ones(len(batch.lines), bool)
+    for name, texts in selection.items():
+        column = Column.of(batch.table[name])
+        written, wanted = (spelling_keys(tidy(each)) for each in (column.texts, pa.array(texts, pa.string())))
+        blank = pc.and_(pc.is_in(column.texts, pa.array(batch.missing.get(name, ()), pa.string())), "" in texts)
+        found &= pc.or_(pc.is_in(written, wanted), blank).to_numpy(zero_copy_only=False)[column.rows]
+    return found

@@ -1,0 +1,59 @@
+"""Text of fixed width: no header and no delimiter, and each column at the same place in every line."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallyveil.errors import UnreadableFile
+from tallyveil.readers import decoding
+from tallyveil.readers.batch import Batch, Request, numbered, resized
+from tallyveil.readers.column import lines_of, matching
+from tallyveil.readers.packing import Stored
+from tallyveil.runtime.arrays import Ints
+
+# Each column's first and last character, counted from 1.
+Layout: TypeAlias = Mapping[str, tuple[int, int]]
+
+
+class FixedTable:
+    """A line may end early, as many programs drop trailing spaces. The columns beyond its end are blank."""
+
+    def __init__(self, stored: Stored, layout: Layout, encoding: str | None) -> None:
+        self._stored, self._spans, self._decoder = stored, list(layout.values()), decoding.Decoder(encoding)
+        self.file = stored.name
+        self.names: Sequence[str] = list(layout)
+        self.head: Sequence[Sequence[str]] = ()
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        return resized(self._cut({name: self._spans[at] for name, at in request.columns.items()}), request.batch_rows)
+
+    def _cut(self, layout: Layout) -> Iterator[Batch]:
+        line, longest = 1, 0
+        with closing(decoding.pieces(self._stored, decoding.PIECE, self._decoder)) as pieces:
+            for texts in map(lines_of, pieces):
+                filled = matching(texts, r"\S")
+                lines, line = numbered(line, len(texts))[filled], line + len(texts)
+                texts = texts.filter(filled)
+                lengths = pc.utf8_length(texts).to_numpy() - 1
+                longest = lengths.max(initial=longest)
+                self._refuse_shifted(texts, lengths, lines)
+                cut = (pc.utf8_slice_codeunits(texts, first - 1, last) for first, last in layout.values())
+                table = pa.table([*map(pc.utf8_trim_whitespace, cut)], list(layout))
+                yield Batch(self.file, table, lines, self._decoder.assumed)
+        if beyond := [name for name, (first, _) in layout.items() if first > longest > 0]:
+            raise UnreadableFile(f"{self.file}: no line reaches the column {beyond[0]}. Check it in input.layout.")
+
+    def _refuse_shifted(self, texts: pa.StringArray, lengths: Ints, lines: Ints) -> None:
+        """Refuse lines that were padded to a number of bytes, where letters of several bytes move the later columns."""
+        plain = pc.string_is_ascii(texts).to_numpy(zero_copy_only=False)
+        usual = lengths[plain] if plain.any() else pc.binary_length(texts).to_numpy() - 1
+        if len(usual) > 1 and np.ptp(usual) == 0 and (lengths != usual[0]).any() and np.ptp(lengths):
+            raise UnreadableFile(
+                f"{self.file}, line {lines[np.argmax(lengths != usual[0])]}: letters beyond ASCII give the line "
+                "another length, as when columns are counted in bytes. A layout counts characters. Export the file in "
+                "a code page of one byte a letter, or as CSV."
+            )

@@ -1,0 +1,30 @@
+import gzip
+
+import pytest
+
+from tallyveil.readers import decoding
+
+LAYOUT = {"ID": (1, 3), "x": (4, 4), "name": (5, 10)}
+
+
+@pytest.mark.parametrize("saved", ["utf-8", "utf-8-sig", "utf-16", "cp1250"])
+def test_columns_are_cut_by_characters(read, monkeypatch, saved):
+    monkeypatch.setattr(decoding, "PIECE", 16)
+    content = '007ňPlzeň |\r\n\r\n 12;"a, b\r\n  3\r\n'.encode(saved)
+    for packed in content, gzip.compress(content):
+        assert read(packed, layout=LAYOUT, encoding="cp1250") == [(1, "007", "Plzeň"), (3, "12", '"a, b'), (4, "3", "")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("0011SECRET\n0021SECRET\n003ñSECRE\n", "line 3: letters beyond ASCII"),
+        ("0011\n0022\n", "no line reaches the column name"),
+    ],
+)
+def test_a_layout_that_does_not_fit(refusal, content, cause):
+    assert cause in refusal(content, layout=LAYOUT)
+
+
+def test_a_missing_layout_is_named(refusal):
+    assert "input.layout" in refusal("0011SECRET\n0021SECRET\n")
