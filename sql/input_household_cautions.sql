@@ -6,12 +6,15 @@ WITH usual AS (
     SELECT
         {{ "split_part(household, %s, %d)" % (separator | literal, part + 1) if parts | length > 1 else "household" }} AS id,
         count(*) AS uses, min(size) AS smallest, avg(size) AS size, min(origin) AS origin,
-        NOT regexp_matches(id, '^([^-].*)?[0-9]') AS odd, try_cast(id AS HUGEINT) AS number
+        try_cast(id AS DOUBLE) AS magnitude, if(magnitude > 2 ** 24, try_cast(id AS HUGEINT), NULL) AS number,
+        if(isfinite(magnitude), magnitude < 0, NOT regexp_matches(id, '[0-9]')) AS odd
     FROM households GROUP BY id
 {% endfor %}
 ), signs AS (
     SELECT 'spellings' AS sign, NULL AS part, max(origin) AS origin
-    FROM households GROUP BY leaf, lower(regexp_replace(household, {{ ("(^|%s)0+" % separator) | literal }}, '\1', 'g'))
+    FROM households GROUP BY leaf, lower(ltrim(
+        {{ "regexp_replace(household, '%s0+', '%s', 'g')" % (separator, separator) if parts | length > 1 else "household" }}, '0'
+    ))
     HAVING count(*) > 1
 {% for part in parts %}
     -- A spreadsheet keeps 15 digits. Double and single precision keep whole numbers up to 2^53 and 2^24, and beyond that
@@ -20,13 +23,13 @@ WITH usual AS (
     SELECT 'digits', {{ part }}, min(origin) FROM ids{{ part }}
     HAVING count(*) FILTER (number >= 1e15) > 5
         AND bool_and(number % 10 = 0 OR (number > 2 ** 53 AND number = try_cast(number::DOUBLE AS HUGEINT))) FILTER (number >= 1e15)
-    OR count(*) FILTER (number > 2 ** 24 AND number % 10 > 0) > 20
-        AND bool_and(number = try_cast(number::FLOAT AS HUGEINT)) FILTER (number > 2 ** 24)
+    OR count(*) FILTER (number % 10 > 0) > 20
+        AND bool_and(number = try_cast(number::FLOAT AS HUGEINT))
     -- A placeholder has another form than the ids, or lies far beyond them, or gathers more people than households have.
     UNION ALL
     SELECT 'placeholder', {{ part }}, origin FROM ids{{ part }}, usual
     WHERE odd AND (SELECT count(*) FILTER (odd) <= least(3, count(*) FILTER (NOT odd) / 3) FROM ids{{ part }})
-    OR regexp_full_match(id, '99+') AND number > 2 * (SELECT max(number, 2)[2] FROM ids{{ part }} HAVING count(*) > 5)
+    OR regexp_full_match(id, '99+') AND magnitude > 2 * (SELECT max(magnitude, 2)[2] FROM ids{{ part }} HAVING count(*) > 5)
     OR (uses > 2 AND smallest > mean OR regexp_full_match(id, '0+|99+')) AND size > greatest(2 * mean, mean + 4 * spread / sqrt(uses))
 {% endfor %}
     UNION ALL

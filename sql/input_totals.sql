@@ -6,12 +6,12 @@
 {{ "UNION ALL" if not loop.first }}
 (
     WITH counted AS (
-        SELECT ({{ view.peers }})::VARCHAR AS peers, ({{ view.value }})::VARCHAR AS value, sum(n) AS n,
+        SELECT hash({{ view.peers }}) AS peers, ({{ view.value }})::VARCHAR AS value, sum(n)::BIGINT AS n,
             min(records.origin) AS origin
         FROM {{ pieces | parquet }} AS records{{ " JOIN leaves USING (leaf)" if view.of_areas }}
         GROUP BY ALL
     ), summed AS (
-        SELECT *, sum(n) OVER (PARTITION BY peers) - n AS rest, count(*) OVER (PARTITION BY peers) - 1 AS others
+        SELECT *, (sum(n) OVER (PARTITION BY peers) - n)::BIGINT AS rest, count(*) OVER (PARTITION BY peers) - 1 AS others
         FROM counted
     ), compared AS (
         SELECT *, step * (others + 1) // 2 AS slack, abs(n - rest) <= slack AS equal, ln(6.3 * n) / 2 - ln(2 * slack + 1) AS odds

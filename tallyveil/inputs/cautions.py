@@ -127,7 +127,7 @@ def _impersonal(checked: CheckedInput) -> Iterator[Finding]:
             Stop.rows_of_nobody,
             f"{_lines(checked, found.origins)}: {found.rows:,} rows are blank in {some(found.columns)}, and would be "
             "counted as people. If they stand for households or vacant dwellings, leave them out under [input]: "
-            f"`skip.persons = {{ {blanks} }}`.",
+            f"`skip.persons = {{ {blanks} }}`, with whatever the file writes for a blank.",
         )
 
 

@@ -50,7 +50,7 @@ class InputFile:
         for batch in read_batches(self.source, [*required, *self.keep, *self.skip], optional, **options):
             if self.keep or self.skip:
                 counts = _matches(batch, self.keep) & ~(_matches(batch, self.skip) & bool(self.skip))
-                self.left_out += np.count_nonzero(~counts)
+                self.left_out += int(np.count_nonzero(~counts))
                 batch = replace(batch, table=batch.table.filter(counts), lines=batch.lines[counts])
             kept += len(batch.lines)
             if len(batch.lines):

@@ -51,9 +51,10 @@ def missing_part(profile: Profile, geography: Sequence[str], key: Sequence[str],
 
 
 def _counters(profile: Profile, taken: Sequence[str]) -> list[str]:
-    """The further columns that hold the numbers from 1 up, and so may number each household's members."""
+    """The columns that hold the numbers from 1 up, with 1 the commonest, and so may number each household's members."""
     columns = (column for name, column in profile.columns.items() if name not in taken and column.distinct > 1)
-    return [column.name for column in columns if sorted(column.numbers) == list(range(1, len(column.values) + 1))]
+    counting = (column for column in columns if sorted(column.numbers) == list(range(1, len(column.values) + 1)))
+    return [column.name for column in counting if column.numbers[0] == 1]
 
 
 def _has_numbered_members(found: Runs) -> bool:

@@ -1,7 +1,7 @@
 """Statistics of one file's columns, by which a configuration is drafted or doubted. All of them are confidential."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,8 @@ from tallyveil.readers import Batch, Column
 from tallyveil.runtime.arrays import Ints
 
 MOST_COLUMNS, MOST_VALUES, MOST_SAMPLED = 500, 5_000, 50_000
+# Each further column is tried as part of an id, so that is done on fewer rows.
+MOST_KEYED = 10_000
 # A column with more values than these is no attribute, if it holds words and if it holds numbers.
 MOST_CATEGORIES, MOST_NUMERIC_CODES = 60, 20
 # The names that R and pandas give to a column of row numbers.
@@ -129,15 +131,18 @@ class Profile:
         return Grouping(list(key), count, rows, of_several, ids, repeated, *holding)
 
     def runs(self, others: Sequence[str], name: str, numbers: Sequence[str]) -> Runs:
-        """The groups that an id in `name` makes together with the `others`, among the first `sampled` rows."""
+        """The groups that an id in `name` makes together with the `others`, among the first MOST_KEYED rows."""
         key, counters = ([self._at[n] for n in names] for names in ([*others, name], numbers))
-        text = sql.query("profile_key", key=key, numbers=counters, blank=NO_ID)
+        text = sql.query("profile_key", key=key, numbers=counters, rows=MOST_KEYED, blank=NO_ID)
         rows, groups, runs, *shares = self._database.execute(text).fetchall()[0]
         return Runs(rows, groups, runs, dict(zip(numbers, shares, strict=True)))
 
-    def impersonal(self, names: Sequence[str]) -> Impersonal | None:
-        """The rows that say nothing of a person in these columns."""
-        values = {name: f"if({self._at[name]} = '', NULL, hash(lower({self._at[name]})))" for name in names}
+    def impersonal(self, blanks: Mapping[str, Sequence[str]]) -> Impersonal | None:
+        """The rows that say nothing of a person in these columns. Each comes with the texts that are blanks in it."""
+        values = {}
+        for name, texts in blanks.items():
+            column, listed = f"lower({self._at[name]})", ", ".join(sql.literal(text.lower()) for text in ("", *texts))
+            values[name] = f"if({column} IN ({listed}), NULL, hash({column}))"
         return impersonal_rows(self._database, "(SELECT *, 1 AS n, 0 AS origin FROM records)", values)
 
     def without(self, names: Sequence[str], other: str) -> list[str]:

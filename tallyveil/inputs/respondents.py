@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
@@ -136,15 +135,20 @@ def _household_attributes(file: _PersonFile) -> Iterator[Finding]:
 
 
 def _stated_once(checked: CheckedInput) -> Iterator[Finding]:
-    specification = checked.config.specification
-    axes, stated = specification.persons.domain.axes, stated_sql(specification.persons)
-    values = {name: value for name, value in stated.items() if axes[name].unknown is not None}
-    if not (specification.linkage and values):
+    specification, database = checked.config.specification, checked.database
+    if not specification.linkage:
         return
-    text = sql.query(
-        "input_stated_once", persons=sql.parquet(checked.pieces["persons"]), values=values.values(), **SHARING
-    )
-    if names := list(compress(values, checked.database.execute(text).fetchall()[0])):
+    persons, stated = sql.parquet(checked.pieces["persons"]), stated_sql(specification.persons)
+    # Grouping is slow, so it is left for the attributes that are given about as seldom as there are households.
+    counts = ", ".join(["count(*)", *(f"count({value})" for value in stated.values())])
+    rows, *given = database.execute(f"SELECT {counts} FROM {persons} WHERE household IS NOT NULL").fetchall()[0]
+    most = min(rows, 1.1 * database.execute("SELECT count(*) FROM households").fetchall()[0][0])
+    queries = {
+        name: sql.query("input_stated_once", persons=persons, value=value, **SHARING)
+        for (name, value), count in zip(stated.items(), given, strict=True)
+        if count < most
+    }
+    if names := [name for name, text in queries.items() if database.execute(text).fetchall()[0][0]]:
         yield Finding(
             Stop.stated_once,
             f"Just one member of each household has {some(names)}, and the others would be counted as unknown. If that "

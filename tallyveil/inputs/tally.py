@@ -69,7 +69,7 @@ class Tallier(RowReader):
         for batch in self._batches(universe.name, file, required, optional, defines_areas, [counted]):
             values, unread = self._values(batch, universe.domain)
             rows: dict[str, Any] = {"origin": self._origins(batch)} | placed(universe, values, unread)
-            rows["blanks"] = _blanks(batch, universe.domain, values)
+            rows["blanks"] = _blanks(batch, universe.domain, values, counted in batch.table.column_names)
             if counted in batch.table.column_names:
                 column, reading = Column.of(without_missing(batch, counted)), self.readings[universe.name]
                 rows["n"] = read_counts(column.texts)[column.rows]
@@ -218,13 +218,19 @@ def placed(universe: Universe, values: Values, unread: Bools) -> dict[str, NDArr
     return columns
 
 
-def _blanks(batch: Batch, domain: Domain, values: Values) -> NDArray[np.int64]:
-    """A bit for each attribute that a row leaves blank. Only the rows that were read as `unknown` are looked at."""
+def _blanks(batch: Batch, domain: Domain, values: Values, counted: bool) -> NDArray[np.int64]:
+    """A bit for each attribute that a row leaves blank. Only the rows that were read as `unknown` are looked at.
+
+    NA and a code that the file declares missing are blanks too, except in `counted` rows, where a blank may be a total.
+    """
     bits = np.zeros(len(values), np.int64)
     for at, axis in enumerate(domain.attributes[:BLANKS_KEPT]):
         if axis.unknown is not None and len(rows := np.flatnonzero(values[:, at] == axis.values.index(axis.unknown))):
             column = Column.of(batch.table[str(axis.column)].take(rows))
-            bits[rows] |= matching(tidy(column.texts), "^$")[column.rows].astype(np.int64) << at
+            blank = matching(tidy(column.texts), "^$" if counted else f"^$|{MISSING}")
+            if not counted:
+                blank |= np.isin(column.texts.to_pylist(), [*batch.missing.get(str(axis.column), ())])
+            bits[rows] |= blank[column.rows].astype(np.int64) << at
     return bits
 
 

@@ -81,7 +81,7 @@ class Sheet:
         repeats = (np.arange(cells.num_rows) > self.header) & (cells.num_columns > 1)
         for at, (name, column) in enumerate(zip(self.names, cells.columns, strict=True)):
             text = pc.utf8_trim_whitespace(column)
-            filled[:, at] = pc.not_equal(text, "").to_numpy(zero_copy_only=False)
+            filled[:, at] = ~pc.is_in(text, pa.array(["", _ERROR])).to_numpy(zero_copy_only=False)
             repeats &= pc.equal(text, name.strip()).to_numpy(zero_copy_only=False)
         if repeats.any():
             raise repeated_header(self.file, int(np.argmax(repeats)) + 1)
@@ -155,7 +155,8 @@ def _open_sheet(book: CalamineWorkbook, index: int, name: str, expected: Sequenc
         for (top, left), (bottom, right) in cells.merged_cell_ranges
         if first <= left < first + cells.width
     )
-    head = [list(row.values()) for row in next(_as_text(cells, HEAD_ROWS)).to_pylist()]
+    top_rows = next(_as_text(cells, HEAD_ROWS)).to_pylist()
+    head = [[text.replace(_ERROR, "") for text in row.values()] for row in top_rows]
     for top, bottom, left, _ in merges:  # Downwards only: a title that spans the columns does not name them.
         for row in head[top + 1 : bottom + 1]:
             row[left] = head[top][left] or row[left]

@@ -97,10 +97,12 @@ def guess(profile: Profile, given: Given, geography: list[str], homes: Profile |
         counting = replace(counting, notes=notes, in_doubt=counting.in_doubt or bool(hidden))
     found, own, sizes = split_attributes(profile, household, geography, chosen) if household else (None, {}, {})
     attributes = {identifier(name, taken): chosen[name] for name in chosen if name not in (*own, *sizes)}
-    listed = listed_attributes(homes, profile, found, geography) if found and homes else {}
-    left_out = {name: reason for name, reason in left_out.items() if name not in listed}
-    households = found and draft_households(profile, found, attributes, own | listed, not given.household, taken)
-    households = households and replace(households, has_rows=bool(listed))
+    households = None
+    if found:
+        listed = listed_attributes(homes, profile, found, geography) if homes else {}
+        left_out = {name: reason for name, reason in left_out.items() if name not in listed}
+        households = draft_households(profile, found, attributes, own | listed, not given.household, taken)
+        households = replace(households, has_rows=bool(listed))
     areas = replace(areas, is_guess=areas.is_guess or not given.geography)
     levels = ["nation", *(level.name for level in areas.levels)]
     of_households = households.attributes if households else {}

@@ -60,7 +60,7 @@ def listed_attributes(
     """The attributes that only the rows `homes` fill, if each of those rows has an id of its own."""
     if homes.grouping(found.key, geography).count < homes.rows:
         return {}
-    names = [name for name, column in persons.columns.items() if not column.distinct]
+    names = [name for name, column in persons.columns.items() if not column.distinct and name not in geography]
     sections = {name: draft_attribute(homes.columns[name], homes.rows, False, []) for name in names}
     return {name: section for name, section in sections.items() if not isinstance(section, str)}
 

@@ -1,10 +1,12 @@
 """Draft which rows are persons, in a file that has rows of households or of vacant dwellings among them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tallyveil.inputs.profile import Profile
-from tallyveil.inputs.words import is_age, is_sex
+from tallyveil.inputs.codes import MISSING
+from tallyveil.inputs.household_ids import guess_id, guess_key
+from tallyveil.inputs.profile import ColumnProfile, Profile
 
 # A column of record types has no more values than these.
 MOST_TYPES = 10
@@ -19,21 +21,41 @@ class DraftRows:
     others: dict[str, list[str]] = field(default_factory=dict)
 
 
-def draft_rows(profile: Profile, geography: Sequence[str]) -> DraftRows | None:
-    """Select by a record type where the persons have one of their own, and otherwise by the blanks."""
-    columns = profile.columns
-    with_blanks = [name for name in columns if columns[name].has_blanks and name not in geography]
-    # Children have no occupation and no industry, so the blanks must include whatever is known to be personal.
-    known = [name for name in columns if is_age(name) or is_sex(name)]
-    traits = [name for name in columns if name not in geography and columns[name].distinct <= MOST_TYPES]
-    if len(with_blanks) < 2:
+def draft_rows(profile: Profile, geography: Sequence[str], key: Sequence[str]) -> DraftRows | None:
+    """Select by a record type where the persons have one of their own, and otherwise by the blanks.
+
+    Any column may be personal but the areas, the household's `key`, and what the household's rows share.
+    """
+    columns, free = profile.columns, [name for name in profile.columns if name not in (*geography, *key)]
+    blanks = {name: _blanks(columns[name]) for name in free}
+    if sum(map(bool, blanks.values())) < 2:
         return None
-    if not (found := profile.impersonal(known if len(known) > 1 else [*dict.fromkeys(known + with_blanks + traits)])):
+    guessed = None if key else guess_id(profile, geography, free)
+    key = key or ([guessed] if guessed else guess_key(profile, geography, free))
+    shared = profile.grouping(key, geography, free).shared if key else []
+    empty = {name: blanks[name] for name in free if name not in (*key, *shared)}
+    for name in (name for name in empty if key and _numbers_members(profile, name, [*geography, *key])):
+        empty[name] = [*blanks[name], "0"]  # members are numbered from 1
+    found = profile.impersonal(empty) if empty else None
+    if not found or len(personal := [name for name in found.columns if blanks[name]]) < 2:
         return None
-    for name in (name for name in traits if name not in with_blanks):
-        others = profile.without(found.columns, name)
+    for name in (name for name in free if not blanks[name] and name not in found.columns):
+        others = profile.without(personal, name) if columns[name].distinct <= MOST_TYPES else []
         kept = [value for value in columns[name].values if value.lower() not in others]
         if others and len(kept) == 1:
             rest = {name: [value for value in columns[name].values if value not in kept]}
             return DraftRows(keep={name: kept}, others=rest if len(others) == 1 else {})
-    return DraftRows(skip={name: [""] for name in found.columns})
+    return DraftRows(skip={name: empty[name] for name in found.columns})
+
+
+def _blanks(column: ColumnProfile) -> list[str]:
+    """The ways in which the column says nothing."""
+    return [""] * column.has_blanks + [text for text in column.values if re.match(MISSING, text)]
+
+
+def _numbers_members(profile: Profile, name: str, placed: Sequence[str]) -> bool:
+    """Whether the column has zeros, and otherwise numbers the members of the households that `placed` make."""
+    column = profile.columns[name]
+    if "0" not in column.values or sorted(column.numbers) != list(range(column.distinct)) or column.distinct < 3:
+        return False
+    return profile.runs(placed[:-1], placed[-1], [name]).numbered[name] > 0.5

@@ -71,7 +71,7 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
             counting = preset_count(profile, given)
         else:
             geography, homes = geography_of(profile, given), None
-            if not given.count and (rows := draft_rows(profile, geography)):
+            if not given.count and (rows := draft_rows(profile, geography, given.household)):
                 homes = profiled(replace(whole, keep=rows.others)) if rows.others else None
                 everything, profile = profile, profiled(replace(whole, keep=rows.keep, skip=rows.skip))
                 notes.append(

@@ -202,6 +202,14 @@ def fixed(frame):
 DRAFTED = {
     "a value on the first row": (HEADS.to_csv(index=False), None),
     "vacant dwellings": (VACANT.rename(columns={"sex": "v1", "age": "v2"}).to_csv(index=False), None),
+    "as R writes them": (VACANT.assign(line=[*LINE, 0, 0, 0]).to_csv(index=False, na_rep="NA"), None),
+    "children with no job": (
+        PEOPLE.drop(columns="sex")
+        .assign(**{name: PEOPLE.sex.where(PEOPLE.age.astype(int) > 14) for name in ("job", "trade")})
+        .rename(columns={"age": "v1"})
+        .to_csv(index=False),
+        None,
+    ),
     "an id of two columns": (CLUSTERED.assign(line=LINE).to_csv(index=False), None),
     "record types of fixed width": fixed(TYPED),
 }

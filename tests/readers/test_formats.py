@@ -183,6 +183,16 @@ def test_workbook_faults(refusal, tmp_path, row, column, cause):
     assert cause in refusal(tmp_path / "a.xlsx")
 
 
+def test_errors_in_a_column_that_is_not_read_make_no_rows(read, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["id", "name", "x"])
+        sheet.write_row(1, 0, [1, "a"])
+        for row in 1, 2:
+            sheet.write_formula(row, 2, "=NA()", None, "#N/A")
+    assert read(tmp_path / "a.xlsx") == [(2, "1", "a")]
+
+
 def test_packed_text(read, tmp_path):
     extras = {"README.txt": "Read me, please.\n", "guide.pdf": "%PDF-1.4", "__MACOSX/._a.csv": b"\0\5"}
     archive = zipped(tmp_path / "a.zip", {**extras, "data/a.csv": CSV})
