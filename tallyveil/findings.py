@@ -27,6 +27,7 @@ class Stop(Enum):
     ledger_behind = "Published releases have charges that the ledger lacks."
     # What would be published wrong.
     unmeasured_attribute = "The microdata have an attribute that nothing measures, and its values there are arbitrary."
+    unsettled_ties = "Larger areas may have been given tables that leave smaller ones far from their measurements."
     rows_of_totals = "Some rows look like totals of the others."
     rows_of_nobody = "Some rows say nothing of a person, and are counted as people."
     file_twice = "One file of the input has the same records as another."

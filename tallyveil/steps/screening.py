@@ -1,12 +1,13 @@
 """All that can stop a release before its charge. `tallyveil check` and a release go through the same functions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tallyveil.errors import BudgetRefused, ConfigError, InputRefused, MeasurementsLost, RecordsRefused, TallyveilError
-from tallyveil.estimate.records.held import require_within_reach
+from tallyveil.estimate.guides import MOST_JOINT_COUNTS, can_mislead, too_large_to_fit_jointly
 from tallyveil.estimate.solve.models import require_solver
 from tallyveil.findings import REASON, Finding, Note, Stop, unaccepted
 from tallyveil.geography.names import AreaNames
@@ -21,8 +22,10 @@ from tallyveil.spec.limits import require_computable_noise
 from tallyveil.steps.extending import (
     open_earlier,
     require_extensible,
+    require_right,
     require_rules_can_be_kept,
     require_same_geography,
+    require_within_reach,
 )
 from tallyveil.steps.run import Run
 from tallyveil.steps.spending import of_earlier_charges, of_ledger
@@ -48,6 +51,8 @@ def before_reading(run: Run) -> list[Finding]:
             require_extensible(specification, open_earlier(specification, earlier), run.seed is None, scratch)
         if run.is_new:
             _earlier_key(run)
+        if not run.is_charged:
+            require_right(open_earlier(specification, earlier))
     return [*_where_mendable(run, [*of_specification(specification)]), *(of_ledger(run) if run.seed is None else ())]
 
 
@@ -56,7 +61,7 @@ def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: 
     specification, earlier = run.config.specification, run.config.inputs.earlier
     if earlier:
         require_same_geography(open_earlier(specification, earlier), PublicFolder(geography), checked.scratch)
-    if earlier and not run.is_charged:
+    if earlier:
         require_rules_can_be_kept(
             specification, open_earlier(specification, earlier), Tree(geography / "tree"), checked.scratch
         )
@@ -64,7 +69,7 @@ def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: 
         _require_same_records(run, checked.fingerprints(geography, specification.earlier))
     return [
         *columns_left_out(checked),
-        *_where_mendable(run, of_records(checked)),
+        *_where_mendable(run, [*of_records(checked), *_unsettled_ties(run, geography)]),
         *of_kinds(checked, [kind for kind in checked.kinds if kind not in checked.split_by]),
         *(of_earlier_charges(run, headcounts, geography, checked.people) if run.is_new else ()),
     ]
@@ -135,6 +140,19 @@ def _where_mendable(run: Run, findings: list[Finding]) -> list[Finding]:
         return finding
 
     return [*map(of_run, findings)]
+
+
+def _unsettled_ties(run: Run, geography: Path) -> Iterator[Finding]:
+    leaves = sum(pq.read_metadata(path).num_rows for path in PublicFolder(geography).spine.glob("*.parquet"))
+    for universe in run.config.specification.universes:
+        if too_large_to_fit_jointly(universe, leaves) and can_mislead(universe, only_children=False):
+            text = (
+                f"Higher levels of {universe.name} know margins or totals that lower ones do not measure. To keep all "
+                f"of them, every area must be fitted at once, and {leaves:,} areas of {universe.domain.size:,} cells "
+                f"are over the limit of {MOST_JOINT_COUNTS:,} counts. Under [{universe.name}.budget], give every level "
+                "some `detailed`, or give all levels the same queries, with one that counts everybody."
+            )
+            yield Finding(Stop.unsettled_ties, text, public=True)
 
 
 def _require_whole_ledger(run: Run) -> None:

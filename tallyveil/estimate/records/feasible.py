@@ -4,6 +4,7 @@ It reads no new measurement and has a fixed seed. So what it finds before the ch
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tallyveil.errors import ConfigError
 from tallyveil.estimate.estimation import Estimation
@@ -15,15 +16,15 @@ from tallyveil.runtime.arrays import Floats
 from tallyveil.spec.zeros import within
 
 # In the first a rule may be broken on the way to keeping two, and in the second none is.
-LOOSE, STRICT = Stage(1.0, 1.0, 12), Stage(0.1, 0.0, 12)
+LOOSE, STRICT = Stage(1.0, 1.0, 4), Stage(0.1, 0.0, 1)
 # The search gives up after so many sweeps in a row that bring it no nearer.
-PATIENCE = 12
+PATIENCE = 8
 
 
 class Aimless(Batch):
     """A batch in which only the rules matter."""
 
-    def aims(self, depth: int, areas: range) -> tuple[Floats, Floats]:
+    def aims(self, depth: int, areas: range) -> tuple[Floats, NDArray[np.float32]]:
         shape = len(areas), self.width_at(depth)
         return np.zeros(shape), np.zeros(shape, np.float32)
 
@@ -35,7 +36,7 @@ def keeping_rules(estimation: Estimation) -> People:
     batch = Aimless(estimation, tuple(estimation.tree.partitions(specification.hierarchy.leaf_depth)))
     people = start.first_people(batch, random)
     search = Search(batch, people if specification.earlier.households else grouping.grouped(batch, people, random), {})
-    if settle_rules(search, state, LOOSE) or settle_rules(search, state):
+    if any(settle_rules(search, state, stage) for stage in (STRICT, LOOSE, STRICT)):
         return search.people
     homes, cells, broken = search.census.homes, specification.households.cells, search.broken
     zero = max(cells.zeros, key=lambda zero: within(cells.domain, zero, homes.values[broken]).sum())
@@ -46,8 +47,7 @@ def keeping_rules(estimation: Estimation) -> People:
     raise ConfigError(
         f"extends: the earlier release's counts must stay, and in {len(np.unique(homes.leaf[broken])):,} of the "
         f"smallest areas no households were found for them that keep `households.structural_zeros`. The zero broken "
-        f"most is that {rule}. Leave it out, or release persons and households together as a new `revision`. "
-        "Nothing was spent."
+        f"most is that {rule}. Leave it out, or release persons and households together as a new `revision`."
     )
 
 

@@ -14,26 +14,28 @@ from typing import Any
 
 import numpy as np
 
-from tallyveil.estimate.distances import excesses, leeway
+from tallyveil.estimate.aims import finest_variance
+from tallyveil.estimate.distances import excesses, leeway, name_of
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.records import grouping, start
 from tallyveil.estimate.records.audit import audit
 from tallyveil.estimate.records.batch import Batch, People, marginals_of, searched
 from tallyveil.estimate.records.chance import State, state_of
 from tallyveil.estimate.records.feasible import keeping_rules, settle_rules
-from tallyveil.estimate.records.held import unsettled
 from tallyveil.estimate.records.search import Area, Search, Stage
 from tallyveil.estimate.rows import load_rows, save_rows
 from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
+from tallyveil.spec.holding import unsettled
 
 HOTTEST, COLDEST = 2.0, 0.1
 # A search makes about this many visits to records, within the limits on its sweeps.
 VISITS, FEWEST_SWEEPS, MOST_SWEEPS = 10_000_000, 10, 40
-# And it offers about this many moves, within the limits on those for each person in a sweep.
-OFFERS, FEWEST_MOVES, MOST_MOVES = 10_000_000, 6, 24
+# And it offers about this many moves, within the limits on those for each person. Five times the fewest fitted a real
+# census no better. More take out errors of a person or two, so they are divided by the variance of the finest noise.
+OFFERS, FEWEST_MOVES, MOST_MOVES = 10_000_000, 60, 1_000
 # A batch is closed once it has this many records, or its leaves this many cells.
 BATCH_RECORDS, BATCH_CELLS = 200_000, 10_000_000
 # After the first sweep come so many rounds, and then the sweeps that take the batches in turn, each in so many parts.
@@ -44,7 +46,11 @@ IN_TURN = len(PARTS)
 GREEDY_SWEEPS, AUDIT_EVERY = 5, 8
 # The sweeps are multiplied by each of these in turn, until the furthest query has used no more than a share of the
 # gate's leeway, or its excess has not fallen to a share of what it was.
-EFFORTS, NEAR_ENOUGH, MUCH_NEARER = (1, 4, 16), 0.4, 0.8
+EFFORTS, NEAR_ENOUGH, MUCH_NEARER = (1, 4, 16), 0.8, 0.6
+# An extension adds spells of so many sweeps and moves, while each cuts its strain to a share and leaves more than
+# one cell's at 5 standard deviations. Together they offer about so many moves, within the limits on their number.
+SPELL, SPELL_MOVES, STILL_GAINING, SLIGHT_STRAIN = 12, 6, 0.97, 20
+SPELL_OFFERS, FEWEST_SPELLS, MOST_SPELLS = 80_000_000, 3, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,28 +105,39 @@ class Shared:
         return {number: self.counts[number] - share * miss for number, share in self.shares().items()}
 
 
-def fit_records(estimation: Estimation, workers: Workers) -> list[dict[str, Any]]:
-    """Write the persons and households, and their counts at every level. Returns the audits.
+def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:
+    """Write the persons and households, and their counts at every level. Returns what `solving.json` has of it.
 
     The aims must have been written. A search that ends well away from the measurements is made again with more sweeps,
-    for as long as that brings it much nearer.
+    for as long as that brings it much nearer. An extension's goes on instead.
     """
     specification, batches, before = estimation.specification, _batches(estimation), np.inf
     levels = [estimation.tree.partitions(depth) for depth in range(len(estimation.tree.cuts))]
     jobs = [PartitionJob(estimation, u.name, p) for u in searched(specification) if u.budget for p in chain(*levels)]
-    for effort in EFFORTS:
+    for effort in EFFORTS[: 1 if specification.earlier else None]:
         if not (path := estimation.folder / "search" / f"{effort}.json").exists():
             audits = _search(batches, effort, workers)
-            write_json(path, {"audits": audits, "excess": max(workers.all("check records", _excess, jobs), default=0)})
-        result = json.loads(path.read_bytes())
-        if not NEAR_ENOUGH * leeway(specification) < result["excess"] < MUCH_NEARER * before:
+            write_json(path, [audits, list(chain(*workers.all("check records", _far_off, jobs)))])
+        audits, far_off = json.loads(path.read_bytes())
+        worst = max((excess for excess, _, _ in far_off), default=0)
+        if not 0 < worst < MUCH_NEARER * before:
             break
-        before = result["excess"]
-    return list(result["audits"])
+        before = worst
+    by_miss = sorted(far_off, key=lambda entry: entry[2])
+    forced = {name: miss for excess, name, miss in by_miss if excess > leeway(specification)}
+    return {"search_audit": audits, "forced": forced}
 
 
-def _excess(job: PartitionJob) -> float:
-    return float(excesses(job).max(initial=0))
+def _far_off(job: PartitionJob) -> list[tuple[float, str, int]]:
+    """The queries that are not near enough: their largest excess, their name, and the largest miss of such an area."""
+    found, excess, measured = [], excesses(job), job.measured_marginals()
+    far = excess > NEAR_ENOUGH * leeway(job.estimation.specification)
+    for at in np.flatnonzero(far.any(axis=0)).tolist():
+        marginal = marginals_of(job.universe)[at]
+        counts = job.estimation.solution.read(job.universe_name, job.partition.depth, job.partition.areas)
+        misses = (counts[:, marginal.span].toarray() - measured.values[:, marginal.span])[far[:, at]]
+        found.append((float(excess[:, at].max()), name_of(job, marginal), int(abs(misses).max())))
+    return found
 
 
 def _search(batches: Sequence[Batch], effort: int, workers: Workers) -> list[dict[str, Any]]:
@@ -128,7 +145,8 @@ def _search(batches: Sequence[Batch], effort: int, workers: Workers) -> list[dic
     specification, tree = estimation.specification, estimation.tree
     people = max(sum(int(batch.sizes().sum()) for batch in batches), 1)
     sweeps = int(np.clip(VISITS // people, FEWEST_SWEEPS, MOST_SWEEPS))
-    stages = stages_of(sweeps * effort, float(np.clip(OFFERS / people / sweeps, FEWEST_MOVES, MOST_MOVES)))
+    blur = 1 if specification.earlier else max(finest_variance(specification), 1)
+    stages = stages_of(sweeps * effort, max(min(OFFERS / people, MOST_MOVES) / blur, FEWEST_MOVES) / sweeps)
     if len(batches) == 1:
         last = [Turn(batches[0], effort, 0, 0, stages + stages[-1:] * GREEDY_SWEEPS, {})]
         workers.all("fit records", _take, [turn for turn in last if not turn.path("json").exists()])
@@ -238,8 +256,8 @@ def _take(turn: Turn) -> None:
 def _begin(turn: Turn, state: State) -> Search:
     """The first tenth of the sweeps has the persons alone, to find who is in each leaf before they are grouped.
 
-    An extension may not change persons to mend a household. If it ends with one that breaks a rule, it starts again
-    from records that keep them all, which were found before its charge, and never lets one be broken. A replicate has
+    An extension may not change persons to mend a household. So once it keeps every rule, it lets none be broken. If it
+    never gets there, it starts again from the records that were found to keep them before its charge. A replicate has
     other earlier counts, which may allow no such records, so it is left as it ends.
     """
     batch, specification, random = turn.batch, turn.batch.estimation.specification, np.random.default_rng(state)
@@ -249,11 +267,24 @@ def _begin(turn: Turn, state: State) -> Search:
     if alone:
         search.anneal(turn.stages[:alone], state)
         search.replace(grouping.grouped(batch, search.people, random))
-    search.anneal(turn.stages[alone:], state)
+    search.anneal(turn.stages[alone:], state, keep_rules=bool(specification.earlier) and not len(search.broken))
     if specification.earlier and not settle_rules(search, state) and batch.estimation.original is None:
         search.replace(keeping_rules(batch.estimation))
         search.anneal(turn.stages, state, keep_rules=True)
+    if specification.earlier:
+        _persevere(search, turn.stages[-1], state)
     return search
+
+
+def _persevere(search: Search, greedy: Stage, state: State) -> None:
+    """Held counts leave wide plateaus, which take time to cross. So an extension goes on for as long as that pays."""
+    cold, before = replace(greedy, temperature=COLDEST, moves=max(greedy.moves, SPELL_MOVES)), np.inf
+    spells = SPELL_OFFERS // (SPELL * SPELL_MOVES * len(search.people.leaf) + 1)
+    for _ in range(np.clip(spells, FEWEST_SPELLS, MOST_SPELLS)):
+        if not SLIGHT_STRAIN < search.strain < STILL_GAINING * before:
+            break
+        before = search.strain
+        search.anneal([cold] * SPELL + [greedy], state)
 
 
 def _write(turn: Turn) -> None:
