@@ -31,6 +31,8 @@ class Stop(Enum):
     kind_in_two_areas = "A code of a kind of area lies in two larger areas, and is published as one area."
     guessed_encoding = "Published names or codes were read in a code page that was guessed."
     missing_counted = "A code that the file declares missing is counted as a number."
+    labelled_code = "A code that the file labels as something else is counted as a number."
+    no_maximum = "An open band with no maximum holds numbers so large that they may be codes."
     household_id_spellings = "Some households' ids differ only in case or leading zeros."
     household_id_digits = "The households' ids look as if a spreadsheet had cut them."
     households_of_one = "Every household has one member."
@@ -49,6 +51,7 @@ class Note(Enum):
     persons_contradict_units = auto()
     untied_attribute = auto()
     tables_left_out = auto()
+    first_edition = auto()
     names_incomplete = auto()
     published_exactly = auto()
     weak_protection = auto()

@@ -41,6 +41,7 @@ def open_subjects(path: Path, releases: Sequence[Path], out: Path) -> tuple[Conf
                 f"{_title(config.dataset, config.period)}. Give releases of one data set and period, with their "
                 "configuration."
             )
+        config = _in_language_of(config, subject.release.manifest.specification)
         config = _with_implied(config, subject.release.manifest.specification)
         if not _can_count(config.specification, subject.release.manifest.specification):
             raise ConfigError(
@@ -63,6 +64,17 @@ def _require_apart(out: Path, releases: Path) -> None:
             raise ConfigError(
                 f"An evaluation is confidential, and {folder} is for publication. Choose an --out outside it."
             )
+
+
+def _in_language_of(config: Config, release: Specification) -> Config:
+    """With its ranges read as the release read them, so that the same records are counted."""
+    document = config.specification.document
+    if document.by_meaning != release.document.by_meaning:
+        with suppress(ConfigError):
+            return replace(
+                config, specification=resolve(document.model_copy(update={"edition": release.document.edition}))
+            )
+    return config
 
 
 def _with_implied(config: Config, release: Specification) -> Config:

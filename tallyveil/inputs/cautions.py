@@ -8,6 +8,7 @@ import numpy as np
 from tallyveil import sql
 from tallyveil.findings import Finding, Note, Stop, some
 from tallyveil.inputs.faults import EXAMPLES
+from tallyveil.inputs.misreadings import of_misreadings
 from tallyveil.inputs.names import read_in_code_page
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.inputs.respondents import of_respondents
@@ -88,12 +89,7 @@ def _reading(checked: CheckedInput, name: str, reading: Reading) -> Iterator[Fin
     dropped = "the codes are written as numbers with decimals, which were dropped."
     for column, text in (*rewritten.items(), *((column, dropped) for column in sorted(reading.shortened))):
         yield Finding(Note.codes_rewritten, f"input.{name}, column {column}: {text}")
-    for column, listed in sorted(reading.missing_counted.items()):
-        yield Finding(
-            Note.missing_listed if listed else Stop.missing_counted,
-            f"input.{name}, column {column}: the file declares a code to be missing, and the configuration "
-            "counts it as a value. To count it as not stated, give the attribute an `unknown` in its place.",
-        )
+    yield from of_misreadings(checked.config.specification, name, reading.misreadings)
 
 
 def _totals(checked: CheckedInput) -> Iterator[Finding]:

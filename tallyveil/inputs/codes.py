@@ -66,27 +66,34 @@ def folded(text: str) -> str:
 
 def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
     """Each text's position on the axis, or BLANK, or UNKNOWN."""
-    named = {folded(text): i for names in (axis.labels, axis.values) for i, text in enumerate(names)}
+    # Where the column has dates of birth, a text such as 0 is no age.
+    own = sorted(axis.blanks) if axis.births else range(len(axis.values))
+    codes = {axis.values[at]: at for at in own}
+    blank = BLANK if axis.unknown is None else axis.values.index(axis.unknown)
+    codes |= {code: blank for code in axis.unknowns if axis.bands or code not in codes}
+    named = {folded(axis.labels[at]): at for at in own} | {folded(code): at for code, at in codes.items()}
     numbered: dict[Decimal | None, int] = {}
-    for i, code in enumerate(axis.values):
-        numbered[number(code)] = UNKNOWN if number(code) in numbered else i
+    for code, at in codes.items():
+        numbered[number(code)] = at if numbered.get(number(code), at) == at else UNKNOWN
     numbered.pop(None, None)
     below = None if axis.maximum is None else axis.maximum + 1
 
+    def band(low: Decimal | int, high: Decimal | int) -> int:
+        first, last = (bisect_right(axis.bands, end) - 1 for end in (low, high))
+        return first if first == last >= 0 and (below is None or low < below) else UNKNOWN
+
     def position(written: str, text: str) -> int:
         if not text:
-            return BLANK if axis.unknown is None else axis.values.index(axis.unknown)
+            return blank
         value = number(text, below)
         if (found := named.get(written, named.get(text, numbered.get(value)))) is not None:
             return found
-        if axis.bands and value is not None and value >= axis.bands[0]:
-            return bisect_right(axis.bands, value) - 1 if below is None or value < below else UNKNOWN
-        if axis.bands and value is None and (span := number_range(text)):
-            low, high = closed(span)
-            first, last = (
-                bisect_right(axis.bands, end) - 1 for end in (axis.bands[0] if span[0] is None else low, high)
-            )
-            return first if first == last >= 0 and (below is None or low < below) else UNKNOWN
+        if axis.births:
+            return band(*ages) if (ages := axis.births.ages(text)) else UNKNOWN
+        if value is not None:
+            return band(value, value)
+        if axis.bands and (span := number_range(text)):
+            return band(axis.bands[0] if span[0] is None else span[0], closed(span)[1])
         return UNKNOWN
 
     pairs = zip(texts.to_pylist(), tidy(texts).to_pylist(), strict=True)
@@ -95,7 +102,7 @@ def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
 
 def names_value(axis: Axis, texts: pa.Array) -> Bools:
     """Which texts are a declared code or label, and do not merely fall in a band."""
-    return read_values(replace(axis, bands=()), texts) >= 0
+    return read_values(replace(axis, bands=(), births=None), texts) >= 0
 
 
 def read_counts(texts: pa.Array) -> Ints:

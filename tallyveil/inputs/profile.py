@@ -1,8 +1,8 @@
 """Statistics of one file's columns, by which a configuration is drafted or doubted. All of them are confidential."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -26,12 +26,16 @@ NO_ID = f"^$|{MISSING}"
 
 @dataclass(frozen=True)
 class ColumnProfile:
-    """`values` has each distinct text that is not blank, up to MOST_VALUES of them, commonest first."""
+    """`values` has each distinct text that is not blank, up to MOST_VALUES of them, commonest first.
+
+    `labels` are those that the file gives to its codes, whether or not they occur.
+    """
 
     name: str
     distinct: int
     has_blanks: bool
     values: tuple[str, ...]
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def numbers(self) -> list[float]:
@@ -79,12 +83,14 @@ class Profile:
         self._database, self._at = database, {name: f"column{at}" for at, name in enumerate(names)}
         self.rows = 0
         self.code_page: str | None = None
+        self._labels: dict[str, Mapping[str, str]] = {}
         pieces: list[Path] = []
         for batch in batches:
             columns = [Column.of(batch.table[name]) for name in names]
             texts = [tidy_id(column.texts).take(column.rows) for column in columns]
             pieces.append(scratch / f"rows-{len(pieces)}.parquet")
             pq.write_table(pa.table(texts, list(self._at.values())), pieces[-1])
+            self._labels |= batch.labels
             self.rows += len(batch.lines)
             self.code_page = self.code_page or batch.encoding
         if not pieces:
@@ -97,7 +103,7 @@ class Profile:
     def _profile(self, name: str) -> ColumnProfile:
         text = sql.query("profile_column", column=self._at[name], most=MOST_VALUES)
         distinct, has_blanks, values = self._database.execute(text).fetchall()[0]
-        return ColumnProfile(name, distinct, has_blanks, tuple(values or ()))
+        return ColumnProfile(name, distinct, has_blanks, tuple(values or ()), self._labels.get(name, {}))
 
     def determines(self, child: str, parent: str) -> bool:
         """Whether each value of `child` goes with just one value of `parent`."""

@@ -22,6 +22,7 @@ from tallyveil.inputs.codes import (
     tidy_id,
 )
 from tallyveil.inputs.faults import EXAMPLES, Faults
+from tallyveil.inputs.misreadings import Misreading
 from tallyveil.inputs.spellings import Spellings
 from tallyveil.inputs.vintages import read_batches
 from tallyveil.readers import Batch, Column, Source
@@ -37,8 +38,7 @@ class Reading:
     """What was read of one input: its files, the columns used, its rows, and the records that they stand for.
 
     `factor` divides every count, and `filled_rows` have one above 0. `encoding` is a code page that was not declared.
-    The last three name columns: whose codes were padded, and to what; whose codes lost decimals; and where a code that
-    the file declares missing was counted as a value, with whether the configuration lists it.
+    Two more name columns: whose codes were padded, and to what; and whose codes lost decimals.
     """
 
     files: list[str] = field(default_factory=list)
@@ -51,7 +51,7 @@ class Reading:
     encoding: str | None = None
     padded: dict[str, str] = field(default_factory=dict)
     shortened: set[str] = field(default_factory=set)
-    missing_counted: dict[str, bool] = field(default_factory=dict)
+    misreadings: set[Misreading] = field(default_factory=set)
 
 
 @dataclass

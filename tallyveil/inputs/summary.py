@@ -55,7 +55,8 @@ def _described(axis: Axis, linkage: Linkage | None) -> str:
     if linkage and axis.name in linkage.chosen:
         return f"one member's {linkage.chosen[axis.name].axis.name}: {some(axis.values)}"
     blanks = "" if axis.unknown is None else f' (a blank is "{axis.unknown}")'
-    return f'from the column "{axis.column}": {some(axis.values)}{blanks}'
+    age = f", as the age on {axis.births.age_on}" if axis.births else ""
+    return f'from the column "{axis.column}"{age}: {some(axis.values)}{blanks}'
 
 
 def _specification(specification: Specification) -> Iterator[str]:

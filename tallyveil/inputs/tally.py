@@ -15,18 +15,18 @@ from tallyveil.inputs.codes import (
     MISSING,
     ROUNDED,
     UNKNOWN,
-    names_value,
     read_counts,
     read_values,
     tidy,
 )
 from tallyveil.inputs.digests import record_digests
+from tallyveil.inputs.misreadings import kept_missing, misreadings
 from tallyveil.inputs.rows import RowReader, without_missing
 from tallyveil.readers import Batch, Column, Source
 from tallyveil.readers.column import matching
 from tallyveil.runtime.arrays import Bools
 from tallyveil.spec.cells import Values
-from tallyveil.spec.domain import Axis, Domain
+from tallyveil.spec.domain import Domain
 from tallyveil.spec.households import Linkage
 from tallyveil.spec.universe import Universe
 from tallyveil.spec.zeros import within_any
@@ -154,12 +154,18 @@ class Tallier(RowReader):
         for axis in domain.axes.values():
             if axis.column not in batch.table.column_names:
                 continue
-            column = Column.of(without_missing(batch, str(axis.column), self._relied_on(batch, axis)))
+            column = Column.of(without_missing(batch, str(axis.column), kept_missing(batch, axis)))
             values = read_values(axis, column.texts)
+            self._reading.misreadings.update(misreadings(batch, axis, column, values, checked))
             found = positions[axis.name] = values.take(column.rows)
             if (values < 0).any():
                 self._note("blank_value", batch, str(axis.column), (found == BLANK) & checked)
-                self._note("unknown_code", batch, str(axis.column), (found == UNKNOWN) & checked)
+                self._note(
+                    "bad_birth" if axis.births else "unknown_code",
+                    batch,
+                    str(axis.column),
+                    (found == UNKNOWN) & checked,
+                )
                 unread |= found < 0
             if axis.name == axis.attribute:
                 table[:, domain.position(axis.name)] = np.maximum(found, 0)
@@ -167,17 +173,6 @@ class Tallier(RowReader):
                 implied = np.array(axis.group, np.int32).take(positions[axis.attribute], mode="clip")
                 self._note("recode_disagrees", batch, str(axis.column), (implied != found) & ~unread & checked)
         return table, unread
-
-    def _relied_on(self, batch: Batch, axis: Axis) -> list[str]:
-        """The codes that the file declares missing, and that the configuration can read only as values."""
-        texts = pa.array(sorted(batch.missing.get(str(axis.column), ())), pa.string())
-        if not len(texts):
-            return []
-        found = read_values(axis, texts)
-        kept = names_value(axis, texts) if axis.unknown is not None else found >= 0
-        if any(axis.values[at] != axis.unknown for at in found[kept]):
-            self._reading.missing_counted[str(axis.column)] = bool(names_value(axis, texts)[kept].all())
-        return list(texts.filter(kept).to_pylist())
 
 
 def _columns(domain: Domain) -> tuple[list[str], list[str]]:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 AGE_WORDS = {"age", "alter", "edad", "eta", "idade", "leeftijd", "alder"}
+BIRTH_WORDS = re.compile(r"[dy]ob|born|.*(birth|geburt|geboorte|naiss|nacim|nasci|fodsel|fdsel).*")
 SEX_WORDS = {"sex", "gender", "sexe", "sexo", "sesso", "geschlecht", "geslacht", "kjonn", "kon", "sukupuoli"}
 HOUSEHOLD_WORDS = re.compile(
     r"(hh|hhld|hid|household|home|family|dwelling|serial|haushalts?|menage|hogar|famiglia|domicilio|huishouden|"
@@ -20,6 +21,10 @@ def words(name: str) -> set[str]:
 
 def is_age(name: str) -> bool:
     return bool(words(name) & AGE_WORDS)
+
+
+def is_birth(name: str) -> bool:
+    return any(map(BIRTH_WORDS.fullmatch, words(name)))
 
 
 def is_sex(name: str) -> bool:

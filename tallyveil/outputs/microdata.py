@@ -1,6 +1,7 @@
 """Records, one row each, in the input's columns and codes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +23,10 @@ IDS_PER_PART = 10**9
 
 
 def record_axes(universe: Universe) -> list[Axis]:
-    """The axes that have a column, each recode just before its attribute."""
+    """The axes that have a column, each recode just before its attribute. An age is never headed as a date of birth."""
     domain = universe.domain
-    return sorted((a for a in domain.recodes + domain.attributes if a.column), key=lambda a: domain.position(a.name))
+    axes = (replace(a, column=a.name) if a.births else a for a in domain.recodes + domain.attributes if a.column)
+    return sorted(axes, key=lambda a: domain.position(a.name))
 
 
 def id_columns(specification: Specification, universe: Universe) -> list[str]:

@@ -18,9 +18,15 @@ from tallyveil.spec.tables import Table
 
 VALUES_PER_BLOCK = 500_000
 # A flag is a sum of these bits.
-UNRELIABLE, APPROXIMATE, BLANK, UNASSESSED = 1, 2, 4, 8
-WORDS = {UNRELIABLE: "unreliable", APPROXIMATE: "approximate", BLANK: "base too small", UNASSESSED: "not assessed"}
-FLAGS = [", ".join(word for bit, word in WORDS.items() if flag & bit) for flag in range(16)]
+UNRELIABLE, APPROXIMATE, BLANK, UNASSESSED, UNBOUNDED = 1, 2, 4, 8, 16
+WORDS = {
+    UNRELIABLE: "unreliable",
+    APPROXIMATE: "approximate",
+    BLANK: "base too small",
+    UNASSESSED: "not assessed",
+    UNBOUNDED: "in the open band",
+}
+FLAGS = [", ".join(word for bit, word in WORDS.items() if flag & bit) for flag in range(2 ** len(WORDS))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +71,10 @@ class Figures:
         return isinstance(self.table, Derived) and self.table.statistic.banded
 
     @property
+    def may_be_unbounded(self) -> bool:
+        return isinstance(self.table, Derived) and self.table.statistic.is_open
+
+    @property
     def measure(self) -> str:
         """What a value is."""
         measure = self.table.measure if isinstance(self.table, Derived) else "count"
@@ -98,6 +108,10 @@ class Figures:
                 "A value is flagged as approximate if it rests on a band of several numbers. An interval covers the "
                 "noise, and not that approximation."
             )
+        if self.may_be_unbounded:
+            notes.append(
+                "A value is also blank if it rests mostly on the open top band, as it is then only known to be large."
+            )
         return notes
 
     def blocks(self, assess: bool = True, width: int = 0) -> Iterator[Block]:
@@ -107,7 +121,7 @@ class Figures:
         margins = selection.release.manifest.margins_of_error if assess else None
         share = float(selection.release.manifest.specification.quality.unreliable_above)
         ends = selection.rows(table, size, intervals=True) if margins else iter(())
-        for areas, values, approximate in self._values(size):
+        for areas, values, approximate, unbounded in self._values(size):
             low = high = error = np.full(values.shape, np.nan)
             if margins:
                 low, high = _matrix(next(ends)).reshape(*values.shape, 2).transpose(2, 0, 1)
@@ -117,7 +131,7 @@ class Figures:
                 error = self._standard_errors(areas)
             blank = np.isnan(values)
             flags = UNRELIABLE * (error > share * np.abs(values)) + APPROXIMATE * approximate
-            flags += BLANK * blank + UNASSESSED * (np.isnan(error) & ~blank)
+            flags += np.where(unbounded, UNBOUNDED, BLANK * blank) + UNASSESSED * (np.isnan(error) & ~blank)
             if selection.names:
                 areas = areas.append_column("name", selection.names.of(areas["level"], areas["geoid"]))
             yield Block(areas, values, low, high, error, flags)
@@ -139,16 +153,17 @@ class Figures:
         """With nulls for NaN, and counts as integers."""
         return pa.array(values, from_pandas=True).cast(pa.int64() if self.whole else pa.float64())
 
-    def _values(self, size: int) -> Iterator[tuple[pa.Table, Floats, Bools]]:
+    def _values(self, size: int) -> Iterator[tuple[pa.Table, Floats, Bools, Bools]]:
         table = self.table
         if isinstance(table, Table):
             for rows in self.selection.rows(table, size):
-                yield rows.select(KEYS), _matrix(rows), np.zeros((len(rows), len(table.lines)), bool)
+                neither = np.zeros((len(rows), len(table.lines)), bool)
+                yield rows.select(KEYS), _matrix(rows), neither, neither
             return
         for read in zip(*(self.selection.rows(source, size, like=table) for source in table.sources), strict=True):
             terms = [_matrix(rows) @ weights for rows, weights in zip(read, table.sources.values(), strict=True)]
             outcome = table.published(np.sum(terms, axis=0))
-            yield read[0].select(KEYS), outcome.values, outcome.approximate
+            yield read[0].select(KEYS), outcome.values, outcome.approximate, outcome.unbounded
 
     @cached_property
     def _estimates(self) -> ds.Dataset:

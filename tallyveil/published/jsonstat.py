@@ -12,11 +12,11 @@ import numpy as np
 from tallyveil.outputs.seeded import WARNING
 from tallyveil.published.cubes import AREA, MEASURE, PERIOD, AreaCodes, Cube, as_text
 from tallyveil.published.delimited import export_folder
-from tallyveil.published.figures import APPROXIMATE, BLANK, FLAGS, UNRELIABLE, figures_of
+from tallyveil.published.figures import APPROXIMATE, BLANK, FLAGS, UNBOUNDED, UNRELIABLE, figures_of
 from tallyveil.published.tables import Selection
 from tallyveil.spec.derived import DECIMALS
 
-STATUS = {UNRELIABLE: "u", APPROXIMATE: "e", UNRELIABLE + APPROXIMATE: "ue", BLANK: ".."}
+STATUS = {UNRELIABLE: "u", APPROXIMATE: "e", UNRELIABLE + APPROXIMATE: "ue", BLANK: "..", UNBOUNDED: ">"}
 
 
 def export_jsonstat(selection: Selection, out: Path) -> None:
@@ -33,7 +33,7 @@ def _write(cube: Cube, codes: AreaCodes, path: Path) -> None:
         for block in cube.blocks():
             values = np.stack([getattr(block, measure) for measure in measures], axis=-1)
             file.write("," * bool(written) + ",".join(as_text(values, "null")))
-            flags = block.flags.ravel() & (UNRELIABLE | APPROXIMATE | BLANK)
+            flags = block.flags.ravel() & (UNRELIABLE | APPROXIMATE | BLANK | UNBOUNDED)
             for at in np.flatnonzero(flags).tolist():
                 statuses.write(f'{"," * flagged}"{written + at * len(measures)}":"{STATUS[flags[at]]}"')
                 flagged = True

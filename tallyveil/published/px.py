@@ -10,7 +10,7 @@ import numpy as np
 from tallyveil.outputs.seeded import NOT_PRIVATE
 from tallyveil.published.cubes import AREA, MEASURE, PERIOD, AreaCodes, Cube, as_text, one_line
 from tallyveil.published.delimited import export_folder
-from tallyveil.published.figures import APPROXIMATE, BLANK, UNASSESSED, UNRELIABLE, figures_of
+from tallyveil.published.figures import APPROXIMATE, BLANK, UNASSESSED, UNBOUNDED, UNRELIABLE, figures_of
 from tallyveil.published.tables import Selection
 from tallyveil.spec.derived import DECIMALS
 from tallyveil.spec.dimensions import distinct
@@ -34,7 +34,7 @@ def _flags(cube: Cube) -> dict[int, str]:
 
 
 def _write(cube: Cube, codes: AreaCodes, path: Path) -> None:
-    unknown = {UNRELIABLE: BLANK | UNASSESSED, APPROXIMATE: BLANK}
+    unknown = {UNRELIABLE: BLANK | UNBOUNDED | UNASSESSED, APPROXIMATE: BLANK | UNBOUNDED}
     with path.open("w", encoding="utf-8", newline="\r\n") as file:
         file.writelines(f"{keyword}={value};\n" for keyword, value in _keywords(cube, codes))
         file.write("DATA=\n")

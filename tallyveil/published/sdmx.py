@@ -14,7 +14,16 @@ from tallyveil.errors import ConfigError
 from tallyveil.outputs.seeded import NOT_PRIVATE
 from tallyveil.published.cubes import AreaCodes, one_line
 from tallyveil.published.delimited import export_folder
-from tallyveil.published.figures import APPROXIMATE, BLANK, FLAGS, UNASSESSED, UNRELIABLE, Figures, figures_of
+from tallyveil.published.figures import (
+    APPROXIMATE,
+    BLANK,
+    FLAGS,
+    UNASSESSED,
+    UNBOUNDED,
+    UNRELIABLE,
+    Figures,
+    figures_of,
+)
 from tallyveil.published.tables import Selection
 from tallyveil.spec.dimensions import Dimension, distinct
 
@@ -35,8 +44,9 @@ STANDARD = {
     "WARNING": "Warning",
 }
 # An observation has one status: the first of these that applies. The codes are those of SDMX's own list.
-STATUS = {BLANK: "Q", UNRELIABLE: "U", APPROXIMATE: "E", UNASSESSED: ""}
+STATUS = {BLANK: "Q", UNBOUNDED: "O", UNRELIABLE: "U", APPROXIMATE: "E", UNASSESSED: ""}
 STATUS_NAMES = {"A": "Normal value", "E": "Approximate", "U": "Low reliability", "Q": "Suppressed: base too small"}
+UNBOUNDED_NAME = {"O": "Missing value: in the open band"}
 
 
 def export_sdmx(selection: Selection, out: Path, agency: str = AGENCY) -> None:
@@ -47,7 +57,8 @@ def export_sdmx(selection: Selection, out: Path, agency: str = AGENCY) -> None:
     area_list = structures.code_list("AREA", "Areas", map(_code, codes.codes(areas)), codes.labels(areas))
     for code, level in zip(area_list.iter("str:Code"), areas["level"].to_pylist(), strict=True):
         _text(code, "Description", level)
-    structures.code_list("OBS_STATUS", STANDARD["OBS_STATUS"], STATUS_NAMES, STATUS_NAMES.values())
+    statuses = STATUS_NAMES | (UNBOUNDED_NAME if any(each.may_be_unbounded for each in figures_of(selection)) else {})
+    structures.code_list("OBS_STATUS", STANDARD["OBS_STATUS"], statuses, statuses.values())
     with export_folder(selection, out) as folder:
         flows = distinct(_name(table.name) for table in selection.tables)
         for figures, flow in zip(figures_of(selection), flows, strict=True):

@@ -22,6 +22,7 @@ class Batch:
 
     `encoding` names the code page in which the text was read, where it was not Unicode and none was given.
     `missing` has, for each asked column that holds any, the texts in this batch that the file declares missing.
+    `labels` has, for each that has any, the labels that the file gives to its other codes.
     """
 
     file: str
@@ -29,6 +30,7 @@ class Batch:
     lines: NDArray[np.int64]
     encoding: str | None = None
     missing: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def text(self, name: str, blanks: Collection[str] = ()) -> pa.StringArray:
         """A column as one array of plain text, with "" for nulls and for the texts in `blanks`."""

@@ -1,8 +1,9 @@
-"""SPSS, Stata and SAS files. Values come as stored: value labels are not applied."""
+"""SPSS, Stata and SAS files. Values come as stored: value labels are passed on, and not applied."""
 
 import mmap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,8 @@ class StatisticalTable:
             self._check_transport()
         # Newer Stata files should be UTF-8, but keep the bytes of any older file that they were made from.
         self._undeclared = kind in ("xport", "dta")
-        self._decoder = Decoder(encoding)
-        self._about = self._read(metadataonly=True)[1]
+        self._encoding, self._decoder = encoding, Decoder(encoding)
+        self._about = self._read(metadataonly=True, **({"user_missing": True} if kind == "sav" else {}))[1]
         self.names: Sequence[str] = self._decoded(self._about.column_names)
         self.head: Sequence[Sequence[str]] = ()
 
@@ -41,7 +42,9 @@ class StatisticalTable:
         columns = {name: self._about.column_names[at] for name, at in request.columns.items()}
         stored = sorted(set(columns.values())) or self._about.column_names[:1]
         step = min(request.batch_rows, _VALUES_AT_ONCE // len(stored))
-        coded = request.keep_missing and self._declares_missing(stored)
+        # Only SPSS has codes for missing values. Stata's and SAS's .a to .z are not numbers, and are always blank.
+        coded = request.keep_missing and self._about.missing_ranges.keys() & set(stored)
+        labels = {name: found for name, column in columns.items() if (found := self._labels(name, column))}
         done = 0
         declared = self._about.number_rows
         while declared is None or done < declared:
@@ -53,18 +56,36 @@ class StatisticalTable:
                 if coded:
                     blanked, table = table, self._table(self._read(**part, user_missing=True)[0], columns)
                     missing = {name: codes for name in columns if (codes := _blanked(table[name], blanked[name]))}
-                yield Batch(self.file, table, numbered(done + 1, rows), self._decoder.assumed, missing)
+                yield Batch(self.file, table, numbered(done + 1, rows), self._decoder.assumed, missing, labels)
             done += rows
             if rows < step:
                 break
         if declared is not None and done < declared:
             raise self._cut_short()
 
-    def _declares_missing(self, stored: Sequence[str]) -> bool:
-        """Only SPSS has codes for missing values. Stata's and SAS's .a to .z are not numbers, and are always blank."""
-        if self._kind != "sav":
-            return False
-        return bool(self._read(metadataonly=True, user_missing=True)[1].missing_ranges.keys() & set(stored))
+    def _labels(self, name: str, stored: str) -> dict[str, str]:
+        """A column's value labels by the text of their codes, without those of missing values."""
+        is_text, missing = (
+            self._about.readstat_variable_types[stored] == "string",
+            self._about.missing_ranges.get(stored, ()),
+        )
+        labels = {
+            code: label
+            for code, label in self._about.variable_value_labels.get(stored, {}).items()
+            if isinstance(code, str) == is_text
+            and label.strip()
+            and not any(m["lo"] <= code <= m["hi"] for m in missing)
+        }
+        if not labels:
+            return {}
+        texts = list(labels.values())
+        if self._undeclared:  # with a decoder of their own, so that labels never settle how the values are read
+            with suppress(UnreadableFile):
+                decoder = Decoder(self._encoding)
+                decoder.decode("\n".join(texts), self.file)
+                texts = [decoder.decode(text, self.file) for text in texts]
+        codes = as_text(pa.array(list(labels)), self.file, name).to_pylist()
+        return {code: text.strip() for code, text in zip(codes, texts, strict=True) if code}
 
     def _table(self, values: Mapping[str, Any], columns: Mapping[str, str]) -> pa.Table:
         return pa.table({name: self._text(values[stored], name, stored) for name, stored in columns.items()})

@@ -24,6 +24,7 @@ def of_specification(specification: Specification) -> Iterator[Finding]:
         )
         yield Finding(Note.untied_attribute, text, public=True)
     yield from tables_left_out(specification)
+    yield from _first_edition(specification)
 
 
 def tables_left_out(specification: Specification) -> Iterator[Finding]:
@@ -34,6 +35,20 @@ def tables_left_out(specification: Specification) -> Iterator[Finding]:
             "new release as `extends` in a configuration that has them."
         )
         yield Finding(Note.tables_left_out, text, public=True)
+
+
+def _first_edition(specification: Specification) -> Iterator[Finding]:
+    if specification.document.by_meaning:
+        return
+    labelled = {a.name for u in specification.universes for a in u.domain.attributes if a.labels != a.values}
+    averaged = [table.name for table in specification.derived if table.statistic.banded]
+    if names := [*sorted(labelled & specification.quantities), *averaged]:
+        text = (
+            "An earlier version charged this release, so its ranges, means and medians go by codes and not by labels, "
+            f"and may rest on an open band. Look at {some(names)}. To read them as a new release would, put "
+            "`edition = 2` at the top of the configuration. That is no new charge, unless it changes what is measured."
+        )
+        yield Finding(Note.first_edition, text, public=True)
 
 
 def _unmeasured(specification: Specification, universe: Universe) -> list[str]:

@@ -2,7 +2,6 @@
 
 import datetime
 import os
-import typing
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,18 +10,26 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
 from tallyveil.errors import ConfigError
 from tallyveil.findings import REASON, Stop
 from tallyveil.readers.decoding import check_encoding
-from tallyveil.readers.toml import parse_toml, read_toml
+from tallyveil.readers.toml import BACKSLASH, parse_toml, read_toml
+from tallyveil.spec.code_books import read_code_book
 from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.earlier import extending
 from tallyveil.spec.period import PERIOD, with_period
-from tallyveil.spec.schema import EDITION, INPUTS, ConfigDocument, SpecificationDocument
+from tallyveil.spec.schema import (
+    EDITION,
+    FIRST_LANGUAGE,
+    INPUTS,
+    LANGUAGE,
+    AttributeSection,
+    ConfigDocument,
+    SpecificationDocument,
+)
 from tallyveil.spec.specification import Specification, resolve
 from tallyveil.spec.universe import KINDS
+from tallyveil.spec.validation import validated
 
 # A path, or in Python an Arrow table.
 Source = Any
@@ -30,7 +37,18 @@ Tables = Mapping[str, Source]
 NO_TABLES: Tables = MappingProxyType({})
 LONGEST_REASON = 500
 # Tables of shares and groups mean something only as a whole, so the user's replaces the preset's.
-REPLACED_WHOLE = {"levels", "queries", "groups", "where", "occupied", "children", "members", "member", "outside"}
+REPLACED_WHOLE = {
+    "levels",
+    "queries",
+    "groups",
+    "where",
+    "occupied",
+    "children",
+    "members",
+    "member",
+    "outside",
+    "numbers",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +127,12 @@ def config_from(
         document = _merge(_preset(str(document["preset"])), document)
     parsed = with_period(validated(ConfigDocument, document))
     parsed = parsed.model_copy(update={"revision": parsed.revisions.get(parsed.period, parsed.revision)})
+    check_encoding("input.encoding", parsed.input.encoding)
+    parsed = _with_code_books(parsed, folder)
     if not unconfirmed:
         require_confirmed(parsed)
+    if parsed.edition == FIRST_LANGUAGE:
+        raise ConfigError(f"`edition = {FIRST_LANGUAGE}` belongs in a manifest. Remove it.")
     if parsed.earlier:
         raise ConfigError("`earlier` belongs in a manifest. Name the earlier release's folder as `extends`.")
     if parsed.households and (
@@ -123,7 +145,8 @@ def config_from(
     parsed, given = in_edition(parsed, EDITION), parsed.input
     specification, refusal = _resolved(parsed)
     _check_acceptances(parsed.accept)
-    check_encoding("input.encoding", given.encoding)
+    for name in ("releases", "evaluations"):
+        _require_no_escape(f"service.{name}", getattr(parsed.service, name) or "")
     if specification.units and given.units is None:
         raise ConfigError(
             "input.units is missing. This specification publishes each area's units exactly, and they decide "
@@ -155,15 +178,42 @@ def config_from(
     return Config(specification, inputs, parsed, folder, refusal)
 
 
+def _with_code_books(document: ConfigDocument, folder: Path) -> ConfigDocument:
+    """The document with the values and labels of each `values_from` in its place, so that it needs no other file."""
+
+    def listed(key: str, attribute: AttributeSection) -> dict[str, object]:
+        if not (book := attribute.values_from):
+            return {}
+        key = f"{key}.values_from"
+        if attribute.values or attribute.labels or attribute.bands:
+            raise ConfigError(f"{key} gives the values and labels. Remove `values`, `labels` and `bands`.")
+        return {
+            **read_code_book(key, book, _path(folder, key, book.file), document.input.encoding),
+            "values_from": None,
+        }
+
+    return document.with_attributes(listed)
+
+
 def _resolved(document: ConfigDocument) -> tuple[Specification, str | None]:
-    """What only the present edition refuses may have been charged before it, so that refusal waits for the ledger."""
+    """What only the present editions refuse may have been charged before them, so that refusal waits for the ledger."""
     try:
         return specification_of(document), None
     except ConfigError as refusal:
-        if document.households and not document.earlier:
+        first = in_language(document, FIRST_LANGUAGE)
+        for older in [first, *([in_edition(first, None)] if document.households and not document.earlier else [])]:
             with suppress(ConfigError):
-                return specification_of(in_edition(document, None)), str(refusal)
+                return specification_of(older), str(refusal) + _of_earlier_language(document)
         raise
+
+
+def _of_earlier_language(document: ConfigDocument) -> str:
+    if not document.earlier or document.earlier.specification.by_meaning:
+        return ""
+    return (
+        " The release that this extends took codes for numbers, whatever their labels. To keep that meaning, repeat "
+        'the attribute with `numbers = "codes"`.'
+    )
 
 
 def in_edition(document: ConfigDocument, edition: int | None) -> ConfigDocument:
@@ -172,7 +222,13 @@ def in_edition(document: ConfigDocument, edition: int | None) -> ConfigDocument:
     return document.model_copy(update={"households": households})
 
 
+def in_language(document: ConfigDocument, edition: int) -> ConfigDocument:
+    """The document in that edition of the language, unless it names its own."""
+    return document.model_copy(update={"edition": document.edition or edition})
+
+
 def specification_of(document: ConfigDocument) -> Specification:
+    document = in_language(document, LANGUAGE)
     return resolve(SpecificationDocument(**{key: getattr(document, key) for key in SpecificationDocument.model_fields}))
 
 
@@ -189,59 +245,26 @@ def _check_acceptances(accept: Mapping[str, str]) -> None:
 def _path(folder: Path, key: str, path: str) -> Path:
     if not path.strip() or "\0" in path:
         raise ConfigError(f"{key} is not a path. Name the file.")
+    _require_no_escape(key, path)
     return folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser fails on a name such as ~old.csv)
+
+
+def _require_no_escape(key: str, path: str) -> None:
+    if {*path} & {*"\b\t\n\f\r"}:
+        raise ConfigError(f"{key} has a tab, a line break or the like in it. {BACKSLASH}")
 
 
 def require_confirmed(document: ConfigDocument) -> None:
     """Refuse the marks that `tallyveil init` left on what it took from the data."""
     keys = ("areas_from_data", "count_guessed", "geography_guessed", "household_guessed")
     marks = [f"input.{key}" for key in keys if getattr(document.input, key)]
-    for universe in KINDS:
-        attributes = section.attributes if (section := getattr(document, universe)) else {}
-        marks += [
-            f"{universe}.attributes.{name}.from_data" for name, attribute in attributes.items() if attribute.from_data
-        ]
+    marks += [f"{key}.from_data" for key, attribute in document.attributes.items() if attribute.from_data]
     if marks:
         raise ConfigError(
             "Some values were taken from the confidential data, and a release would publish them without noise. "
             "Check each against a public source, add any that the data lack, then delete its mark: "
             f"{', '.join(marks)}."
         )
-
-
-Model = typing.TypeVar("Model", bound=BaseModel)
-
-
-def validated(model: type[Model], document: dict[str, Any]) -> Model:
-    """The document as the model, or an error that names each wrong key and its likely fix."""
-    try:
-        return model.model_validate(document)
-    except ValidationError as error:
-        problems = []
-        for fault in sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")[:5]:
-            *parents, last = map(str, fault["loc"])
-            key = ".".join([*parents, last])
-            if fault["type"] == "extra_forbidden":
-                problems.append(str(unknown_name(key, last, _keys_at(model, parents))))
-            elif fault["type"] == "missing":
-                problems.append(f"{key} is missing. Add it.")
-            elif last == "[key]" or key.endswith("name"):
-                problems.append(f"{key}: a name is letters, digits and _, and starts with a letter.")
-            else:
-                problems.append(f"{key}: {fault['msg'].removeprefix('Value error, ')}.")
-        raise ConfigError("\n".join(problems)) from None
-
-
-def _keys_at(model: type[BaseModel], path: list[str]) -> list[str]:
-    for step in path:
-        pending = [model.model_fields[step].annotation] if step in model.model_fields else []
-        while pending:
-            kind = pending.pop()
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
-                model = kind
-                break
-            pending.extend(typing.get_args(kind))
-    return list(model.model_fields)
 
 
 def _preset(name: str) -> dict[str, Any]:
@@ -259,6 +282,8 @@ def _merge(preset: dict[str, Any], given: dict[str, Any], whole: bool = False) -
     merged = dict(preset)
     if _sets_amount(given):
         merged = {key: value for key, value in merged.items() if key not in ("rho", "epsilon")}
+    if "values_from" in given:
+        merged = {key: value for key, value in merged.items() if key not in ("values", "labels")}
     if "queries" in given:
         merged.pop("queries_at", None)
     for key, value in given.items():

@@ -18,7 +18,7 @@ from tallyveil.spec.hierarchy import Hierarchy
 from tallyveil.spec.households import Linkage
 from tallyveil.spec.members import members_domain
 from tallyveil.spec.schema import TableSection
-from tallyveil.spec.statistics import Mean, Median, Outcome, Ratio, Statistic, numbers_of
+from tallyveil.spec.statistics import Mean, Median, Outcome, Ratio, Statistic, numbers_of, require_named_truly
 from tallyveil.spec.tables import MAX_LINES, Table
 from tallyveil.spec.tiling import Tiling
 from tallyveil.spec.universe import MEMBERS, PERSONS
@@ -58,12 +58,12 @@ class Derived:
         return self.statistic.of(sums.reshape(len(sums), len(self.lines), sums.shape[1] // len(self.lines)))
 
     def published(self, sums: Floats) -> Outcome:
-        """Rounded, and blank where the base is too small."""
+        """Rounded, and blank where the base is too small or the value is unbounded."""
         outcome = self.raw(sums)
-        shown = outcome.base >= self.min_base
-        return Outcome(
-            np.where(shown, outcome.values.round(DECIMALS), np.nan), outcome.base, outcome.approximate & shown
-        )
+        enough = outcome.base >= self.min_base
+        shown = enough & ~outcome.unbounded
+        values = np.where(shown, outcome.values.round(DECIMALS), np.nan)
+        return Outcome(values, outcome.base, outcome.approximate & shown, outcome.unbounded & enough)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +74,7 @@ class Counted:
     domains: Mapping[str, Domain]
     tilings: Mapping[Table, Tiling]
     linkage: Linkage | None
+    by_meaning: bool
 
     def sources(self, parts: Sequence[Part], depth: int) -> dict[Table, Sparse] | None:
         """None if the tables that reach this depth do not give every part."""
@@ -100,9 +101,10 @@ def derive_tables(
     hierarchy: Hierarchy,
     linkage: Linkage | None,
     min_base: int,
+    by_meaning: bool,
 ) -> tuple[Derived, ...]:
     tilings = {table: Tiling([line.box for line in table.lines], domains[table.universe]) for table in tables}
-    counted = Counted(hierarchy, domains, tilings, linkage)
+    counted = Counted(hierarchy, domains, tilings, linkage, by_meaning)
     derived = tuple(_derive(name, section, counted, min_base) for name, section in sections.items())
     everything: list[Table | Derived] = [*tables, *derived]
     for texts in [table.name for table in everything], [table.columns[0] for table in everything]:
@@ -174,7 +176,9 @@ def _averages(
 ) -> Iterator[tuple[Statistic, list[Part]]]:
     """The ways to a mean or median, the best first. A mean number of members is exact as members over households."""
     attribute, linkage = counted.domains[universe].axes[axis.attribute], counted.linkage
-    groups, first, last, exact = numbers_of(key, axis, attribute, [at for at in groups_in(axis, whole) if at >= 0])
+    groups, bands = numbers_of(key, axis, attribute, [at for at in groups_in(axis, whole) if at >= 0])
+    if counted.by_meaning:
+        require_named_truly(key, axis, attribute)
     if (
         measure == "mean"
         and linkage
@@ -191,9 +195,14 @@ def _averages(
                 outside = [] if linkage.outside is None else [(PERSONS.name, meet(members, linkage.outside), -1)]
                 top = [(PERSONS.name, members, 1), *outside]
             parts += [top, [(universe, base, 1)]]
-        yield Ratio(1, (float(first[0]), np.inf)), parts
+        yield Ratio(1, (float(bands.first[0]), np.inf)), parts
     parts = [[(universe, meet(base, axis.box([group])), 1)] for base in bases for group in groups]
-    yield (Mean if measure == "mean" else Median)(first, last, exact), parts
+    yield (
+        (Mean if measure == "mean" else Median)(
+            bands.first, bands.last, bands.exact, bands.is_open and counted.by_meaning
+        ),
+        parts,
+    )
 
 
 def _title(section: TableSection, by: Sequence[str]) -> str:

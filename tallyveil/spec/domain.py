@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise
@@ -13,7 +13,8 @@ import numpy as np
 
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Bools, Ints
-from tallyveil.spec.ranges import closed, number_range
+from tallyveil.spec.births import Births, resolve_births
+from tallyveil.spec.ranges import Range, closed, covers, is_several, label_range, label_ranges, number_range
 from tallyveil.spec.schema import AttributeSection, RecodeSection, UniverseSection
 
 MAX_CELLS = 200_000
@@ -52,10 +53,25 @@ def unknown_name(key: str, name: str, known: Iterable[str]) -> ConfigError:
 
 
 @dataclass(frozen=True)
+class Scale:
+    """The numbers that each value of an axis stands for, or None.
+
+    The `unsettled` values may be numbers, though nothing says which. The others with None are known to be none.
+    `of_codes` is set where the configuration says in so many words which codes are numbers.
+    """
+
+    spans: tuple[Range | None, ...] = ()
+    unsettled: tuple[int, ...] = ()
+    of_codes: bool = False
+
+
+@dataclass(frozen=True)
 class Axis:
     """An attribute, or a recode of one. `group` maps each of the attribute's values to its own, or to -1.
 
     An attribute of one member has the value `nobody` in the households that lack that member.
+    `unknowns` are the codes for no answer, and the first is the value of a blank. Axes with the same cells are equal,
+    however records are read into them.
     """
 
     name: str
@@ -65,9 +81,21 @@ class Axis:
     labels: tuple[str, ...]
     group: tuple[int, ...]
     bands: tuple[int, ...] = ()
-    maximum: int | None = None
-    unknown: str | None = None
+    maximum: int | None = field(default=None, compare=False)
+    unknowns: tuple[str, ...] = field(default=(), compare=False)
     nobody: str | None = None
+    scale: Scale = field(default=Scale(), compare=False)
+    births: Births | None = field(default=None, compare=False)
+
+    @property
+    def unknown(self) -> str | None:
+        return self.unknowns[0] if self.unknowns else None
+
+    @cached_property
+    def blanks(self) -> frozenset[int]:
+        """The values of those who did not answer, and of the households that lack the member."""
+        codes = {*self.unknowns[: 1 if self.bands else None], self.nobody}
+        return frozenset(at for at, value in enumerate(self.values) if value in codes)
 
     @cached_property
     def members(self) -> tuple[frozenset[int], ...]:
@@ -100,17 +128,33 @@ class Axis:
         return [at for value in values for at in ([known[value]] if value in known else self._within(key, value))]
 
     def _within(self, key: str, text: str) -> list[int]:
-        wanted, inside = number_range(text.casefold()), []
-        for at, value in enumerate(self.values):
-            if wanted and wanted[0] != wanted[1] and value != self.unknown and (span := number_range(value.casefold())):
-                (low, high), (first, last) = closed(wanted), closed(span)
-                if low <= max(first, Decimal(0)) and last <= high:
-                    inside.append(at)
-                elif first <= high and low <= last:
-                    raise ConfigError(f'{key}: "{text}" takes only part of "{value}". Let it end where a value does.')
+        wanted, inside = label_range(text), dict[int, Range]()
+        if not (wanted and is_several(wanted)):
+            raise unknown_name(key, text, self.values)
+        for at, span in ((at, span) for at, span in enumerate(self.scale.spans) if span):
+            (low, high), (first, last) = closed(wanted), closed(span)
+            if low <= (Decimal(0) if span[0] is None else first) and last <= high:
+                inside[at] = span
+            elif first <= high and low <= last:
+                raise ConfigError(
+                    f'{key}: "{text}" takes only part of "{self.labels[at]}". Let it end where a value does.'
+                )
+        if self.scale.unsettled and not covers([*inside.values()], wanted):
+            raise self.no_number(f'{key}: "{text}" is a range of numbers', self.scale.unsettled[0], "List the values")
         if not inside:
             raise unknown_name(key, text, self.values)
-        return inside
+        return [*inside]
+
+    def no_number(self, need: str, at: int, way_out: str) -> ConfigError:
+        """The error for a value whose number is needed, and is not known."""
+        code, problem = self.values[at], f'{need}, and "{self.labels[at]}" of {self.name} is not a number or a range.'
+        if self.name != self.attribute:
+            return ConfigError(f"{problem} {way_out}, or name {self.attribute}.")
+        return ConfigError(
+            f'{problem} If it means no answer, add "{code}" to the attribute\'s `unknown`. If it stands for a number, '
+            f'say which, as in `numbers = {{ "{code}" = "5-9" }}`, or `numbers = "codes"` if each code is that number. '
+            f"{way_out} otherwise."
+        )
 
 
 @dataclass(frozen=True)
@@ -182,13 +226,15 @@ class Domain:
         return chosen
 
 
-def resolve_domain(key: str, section: UniverseSection, given: Mapping[str, Axis] | None = None) -> Domain:
+def resolve_domain(
+    key: str, section: UniverseSection, by_meaning: bool, given: Mapping[str, Axis] | None = None
+) -> Domain:
     """`given` are those of its attributes that are resolved already."""
     attributes = {
-        name: (given or {}).get(name) or resolve_attribute(f"{key}.attributes.{name}", name, attribute)
+        name: (given or {}).get(name) or resolve_attribute(f"{key}.attributes.{name}", name, attribute, by_meaning)
         for name, attribute in section.attributes.items()
     }
-    recodes = [_recode(f"{key}.recodes.{n}", n, r, attributes) for n, r in section.recodes.items()]
+    recodes = [_recode(f"{key}.recodes.{n}", n, r, attributes, by_meaning) for n, r in section.recodes.items()]
     names = [*attributes, *section.recodes]
     for name in names:
         if name in RESERVED or names.count(name) > 1:
@@ -196,16 +242,16 @@ def resolve_domain(key: str, section: UniverseSection, given: Mapping[str, Axis]
     return Domain(tuple(attributes.values()), tuple(recodes))
 
 
-def resolve_attribute(key: str, name: str, section: AttributeSection) -> Axis:
+def resolve_attribute(key: str, name: str, section: AttributeSection, by_meaning: bool) -> Axis:
     if (section.values is None) == (section.bands is None):
         raise ConfigError(f"{key}: give either `values` or `bands`.")
     values = list(section.values or band_codes(key, section.bands or [], section.maximum))
     if section.maximum is not None and not section.bands:
         raise ConfigError(f"{key}: `maximum` applies only to `bands`. Remove it.")
-    if section.unknown is not None and section.unknown not in values:
-        values.append(section.unknown)
+    unknowns = tuple(section.unknown or ())
+    values += [code for code in unknowns[:1] if code not in values]
     labels = list(section.labels or values)
-    if len(labels) == len(values) - 1 and section.unknown == values[-1]:
+    if len(labels) == len(values) - 1 and values[-1] in unknowns[:1]:
         labels.append(values[-1])
     if len(labels) != len(values):
         raise ConfigError(f"{key}: there are {len(values)} values and {len(labels)} labels. Give one each.")
@@ -214,8 +260,34 @@ def resolve_attribute(key: str, name: str, section: AttributeSection) -> Axis:
         if owners.setdefault(text.strip().casefold(), i) != i:
             raise ConfigError(f'{key}: "{text}" names two values. Make codes and labels distinct.')
     group, bands = tuple(range(len(values))), tuple(section.bands or ())
-    column = section.column or name
-    return Axis(name, name, column, tuple(values), tuple(labels), group, bands, section.maximum, section.unknown)
+    column, births = section.column or name, resolve_births(key, section)
+    axis = Axis(name, name, column, tuple(values), tuple(labels), group, bands, section.maximum, unknowns)
+    return replace(axis, scale=_scale(key, axis, section.numbers, by_meaning), births=births)
+
+
+def _scale(key: str, axis: Axis, numbers: str | Mapping[str, str] | None, by_meaning: bool) -> Scale:
+    """A value stands for what `numbers` says, or else its label. Its code counts only where some codes are ranges."""
+    given, spans = numbers if isinstance(numbers, Mapping) else {}, [number_range(v.casefold()) for v in axis.values]
+    if given and axis.bands:
+        raise ConfigError(f"{key}: `bands` say what their values stand for. Remove `numbers`.")
+    labelled = (by_meaning or bool(given)) and numbers != "codes" and not axis.bands
+    if labelled:
+        codes = spans if any(map(is_several, spans)) else [None] * len(spans)
+        spans = [label or code for label, code in zip(label_ranges(axis.labels), codes, strict=True)]
+    elif axis.bands and by_meaning:
+        ends = [*(Decimal(start - 1) for start in axis.bands[1:]), None]
+        spans[: len(ends)] = zip(map(Decimal, axis.bands), ends, strict=True)
+    for code, text in given.items():
+        if code not in axis.values:
+            raise unknown_name(f"{key}.numbers", code, axis.values)
+        if not (span := label_range(text)):
+            raise ConfigError(
+                f'{key}.numbers: "{text}" is not a whole number from 0 up, or a range such as 5-9 or 85+.'
+            )
+        spans[axis.values.index(code)] = span
+    unsettled = [at for at, span in enumerate(spans) if labelled and not span and at not in axis.blanks]
+    spans = [None if at in axis.blanks else span for at, span in enumerate(spans)]
+    return Scale(tuple(spans), tuple(unsettled), numbers is not None)
 
 
 def band_codes(key: str, starts: Sequence[int], maximum: int | None = None) -> list[str]:
@@ -224,7 +296,7 @@ def band_codes(key: str, starts: Sequence[int], maximum: int | None = None) -> l
     return [str(a) if b == a + 1 else f"{a}-{b - 1}" for a, b in pairwise(starts)] + [f"{starts[-1]}+"]
 
 
-def _recode(key: str, name: str, section: RecodeSection, attributes: Mapping[str, Axis]) -> Axis:
+def _recode(key: str, name: str, section: RecodeSection, attributes: Mapping[str, Axis], by_meaning: bool) -> Axis:
     if section.of not in attributes:
         raise unknown_name(f"{key}.of", section.of, attributes)
     source = attributes[section.of]
@@ -242,7 +314,18 @@ def _recode(key: str, name: str, section: RecodeSection, attributes: Mapping[str
             group[at] = i
     if section.column and -1 in group:
         raise ConfigError(f"{key}: a recode with a `column` must put every value of {source.name} in a group.")
-    return Axis(name, source.name, section.column, tuple(groups), tuple(groups), tuple(group))
+    axis = Axis(name, source.name, section.column, tuple(groups), tuple(groups), tuple(group))
+    by_names = Scale(tuple(number_range(value.casefold()) for value in axis.values))
+    return replace(axis, scale=_scale_of_groups(axis, source) if by_meaning else by_names)
+
+
+def _scale_of_groups(recode: Axis, source: Axis) -> Scale:
+    """A group stands for the range that it is named by, and for a single number only if its values do too."""
+    spans, answers = label_ranges(recode.values), [members - source.blanks for members in recode.members]
+    for at, span in enumerate(spans):
+        if not answers[at] or not (is_several(span) or {source.scale.spans[value] for value in answers[at]} == {span}):
+            spans[at] = None
+    return Scale(tuple(spans), tuple(at for at, span in enumerate(spans) if answers[at] and not span))
 
 
 def _banded_groups(key: str, source: Axis, starts: Sequence[int]) -> dict[str, list[str]]:

@@ -24,11 +24,13 @@ from tallyveil.spec.universe import HOUSEHOLDS, HOUSEHOLDS_UNITS, MEMBERS, PERSO
 
 
 def domains_of(document: SpecificationDocument) -> dict[str, Domain]:
-    domains = {"persons": resolve_domain("persons", document.persons)}
+    domains = {"persons": resolve_domain("persons", document.persons, document.by_meaning)}
     if document.households:
-        domains["households"] = households_domain(document.households, document.persons, domains["persons"])
+        domains["households"] = households_domain(
+            document.households, document.persons, domains["persons"], document.by_meaning
+        )
     if document.units:
-        domains["units"] = resolve_domain("units", document.units)
+        domains["units"] = resolve_domain("units", document.units, document.by_meaning)
     return domains
 
 

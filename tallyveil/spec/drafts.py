@@ -59,6 +59,8 @@ class Draft(ABC):
     def _universe(self, cells: Cells, budget: Budget | None) -> Universe:
         name, section, domain, hierarchy = self.kind.name, self.section, self.domain, self.hierarchy
         columns = [c.casefold() for c in (*hierarchy.columns, *(a.column for a in domain.axes.values())) if c]
+        ages = (a for a in domain.attributes if a.births and a.name.casefold() != str(a.column).casefold())
+        columns += [axis.name.casefold() for axis in ages]  # which head their columns in the microdata
         if len(set(columns)) < len(columns):
             raise ConfigError(f"{name}: two attributes or levels read the same column. Use a recode instead.")
         order = section.rounding_order

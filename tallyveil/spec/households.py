@@ -95,23 +95,25 @@ class Linkage:
         return found
 
 
-def households_domain(section: HouseholdsSection, of_persons: PersonsSection, persons: Domain) -> Domain:
+def households_domain(
+    section: HouseholdsSection, of_persons: PersonsSection, persons: Domain, by_meaning: bool
+) -> Domain:
     """An attribute of one member takes its values from the persons."""
     given = {
         name: _of_one_member(name, attribute, of_persons, persons)
         for name, attribute in section.attributes.items()
         if attribute.member is not None or attribute.of is not None
     }
-    return resolve_domain("households", section, given)
+    return resolve_domain("households", section, by_meaning, given)
 
 
 def _of_one_member(name: str, section: HouseholdAttributeSection, of_persons: PersonsSection, persons: Domain) -> Axis:
     """The further value is "none", or "no member" where the persons have a "none" of their own."""
-    key, others = f"households.attributes.{name}", ("members", "values", "bands", "maximum", "unknown")
+    key, others = f"households.attributes.{name}", ("members", "values", "numbers", "bands", "maximum", "unknown")
     if section.member is None or section.of is None or any(getattr(section, other) is not None for other in others):
         raise ConfigError(
-            f"{key} is one member's value, so it takes both `member` and `of`, and no `members`, `values`, `bands`, "
-            "`maximum` or `unknown`. Those come from the persons."
+            f"{key} is one member's value, so it takes both `member` and `of`, and no `members`, `values`, "
+            "`numbers`, `bands`, `maximum` or `unknown`. Those come from the persons."
         )
     source = persons.axis(f"{key}.of", section.of)
     labels, attribute = section.labels or source.labels, persons.axes[source.attribute]
@@ -119,11 +121,16 @@ def _of_one_member(name: str, section: HouseholdAttributeSection, of_persons: Pe
     (nobody,) = distinct(["no member" if "none" in taken else "none"], taken)
     labels = [*labels, nobody] if len(labels) == len(source.values) else list(labels)
     listed = AttributeSection(column=section.column, values=[*source.values, nobody], labels=labels)
+    unknowns = tuple(
+        code for code in (attribute.values[at] for at in sorted(attribute.blanks)) if code in source.values
+    )
+    spans = (None if code in unknowns else span for code, span in zip(source.values, source.scale.spans, strict=True))
     return replace(
-        resolve_attribute(key, name, listed),
+        resolve_attribute(key, name, listed, False),
         bands=source.bands if source is attribute else tuple(of_persons.recodes[source.name].bands or ()),
         maximum=attribute.maximum,
-        unknown=attribute.unknown if attribute.unknown in source.values else None,
+        unknowns=unknowns,
+        scale=replace(source.scale, spans=(*spans, None)),
         nobody=nobody,
     )
 

@@ -3,7 +3,7 @@
 import re
 
 from tallyveil.errors import ConfigError
-from tallyveil.spec.schema import INPUTS, ConfigDocument
+from tallyveil.spec.schema import INPUTS, AttributeSection, ConfigDocument
 
 PERIOD = "{period}"
 # A period becomes part of a path, so it can hold no separator, no pattern and no leading dot.
@@ -11,16 +11,21 @@ PERIOD_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,98}[A-Za-z0-9])?"
 
 
 def with_period(document: ConfigDocument) -> ConfigDocument:
-    """The document with its period, if it has one, in the input's paths and the data set's name."""
+    """The document with its period, if it has one, in the input's paths, the data set's name and each `age_on`."""
     given, period = document.input, document.period
     paths = {name: path for name in INPUTS if (path := getattr(given, name))}
+    days = {key: each.age_on for key, each in document.attributes.items() if each.age_on}
     if PERIOD not in given.persons:
-        if document.schedule or any(PERIOD in text for text in (document.dataset, *paths.values())):
+        if document.schedule or any(PERIOD in text for text in (document.dataset, *paths.values(), *days.values())):
             raise ConfigError(
                 f"A schedule, or a {PERIOD} elsewhere, needs {PERIOD} in input.persons, "
                 f'such as "incoming/{PERIOD}/persons.csv".'
             )
         return document
+    for key in (key for key, day in days.items() if PERIOD not in day):
+        raise ConfigError(
+            f'{key}.age_on would give every period the ages of one day. Put the period in it, such as "{PERIOD}-12-31".'
+        )
     if not period:
         return document
     if not re.fullmatch(PERIOD_NAME, period):
@@ -28,4 +33,9 @@ def with_period(document: ConfigDocument) -> ConfigDocument:
             f'The period "{period}" cannot be part of a path. Use letters and digits, with . _ - between.'
         )
     filled = given.model_copy(update={name: path.replace(PERIOD, period) for name, path in paths.items()})
-    return document.model_copy(update={"input": filled, "dataset": document.dataset.replace(PERIOD, period)})
+
+    def dated(key: str, attribute: AttributeSection) -> dict[str, object]:
+        return {"age_on": days[key].replace(PERIOD, period)} if key in days else {}
+
+    update = {"input": filled, "dataset": document.dataset.replace(PERIOD, period)}
+    return document.with_attributes(dated).model_copy(update=update)

@@ -1,9 +1,12 @@
 """Ranges of whole numbers as people write them: `0-14`, `100+`, `<1`."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
 Range = tuple[Decimal | None, Decimal | None]
+# A word that follows the numbers in so many labels, and is lacking in none, is their unit.
+FEWEST_WITH_UNIT = 3
 N = r"([0-9]{1,9})"
 # For each form with an open end: which end it gives, and how far that lies from the number that is written.
 OPEN = {
@@ -25,6 +28,38 @@ def number_range(text: str) -> Range | None:
         if found := re.fullmatch(form, text):
             return (None, Decimal(found[1]) + step) if end else (Decimal(found[1]) + step, None)
     return None
+
+
+def label_range(label: str) -> Range | None:
+    """The numbers that a label stands for. It may be typeset, and end in "old"."""
+    return number_range(re.sub("[\u2010-\u2014]", "-", label.strip().casefold()).removesuffix(" old"))
+
+
+def label_ranges(labels: Sequence[str]) -> list[Range | None]:
+    """The numbers that each of an attribute's labels stands for, whatever their unit: `0-4 ans`, `5-9 ans`."""
+    worded = [set(re.findall(r" [^\W\d]+", label)) for label in labels if re.match(r"[0-9].* [^\W\d]", label)]
+    units = set.intersection(*worded) if len(worded) >= FEWEST_WITH_UNIT else set()
+    unit = units.pop() if len(units) == 1 else ""
+    return [label_range(label) or label_range(label.replace(unit, "")) for label in labels]
+
+
+def stands_for(label: str, number: float | Decimal) -> bool:
+    """Whether a code's label says that it is that very number, as `90+` does for 90."""
+    span = label_range(label)
+    return span is not None and closed(span)[0] <= number <= closed(span)[1]
+
+
+def is_several(span: Range | None) -> bool:
+    """Whether it is a range of more than one number, which unlike a single number cannot be a mere code."""
+    return span is not None and span[0] != span[1]
+
+
+def covers(spans: Sequence[Range], wanted: Range) -> bool:
+    """Whether every whole number from 0 up within `wanted` is in one of the spans."""
+    reached, high = max(closed(wanted)[0], Decimal(0)) - 1, closed(wanted)[1]
+    for first, last in sorted(map(closed, spans)):
+        reached = max(reached, last) if first <= reached + 1 else reached
+    return reached >= high
 
 
 def closed(span: Range) -> tuple[Decimal, Decimal]:

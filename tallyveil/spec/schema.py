@@ -1,10 +1,17 @@
 """The configuration language: every key, its type and its default. `docs/configuration.md` explains them."""
 
+from collections.abc import Callable, Iterable
+from datetime import date
 from decimal import Decimal
 from fractions import Fraction
-from typing import Annotated, Literal
+from itertools import pairwise
+from typing import Annotated, Final, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, WrapValidator
+
+from tallyveil.spec.ranges import label_range
+
+LONGEST_RUN = 10_000
 
 
 def exact(value: object) -> Fraction:
@@ -27,15 +34,54 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _numbers(value: object, validate: Callable[[object], object]) -> object:
+    try:
+        return validate(value)
+    except ValueError:
+        raise ValueError('give "codes", or the number or range of each code, as in { 1 = 0, 9 = "8+" }') from None
+
+
+def _spelt_out(value: object) -> list[object]:
+    """A list, with the numbers of each run such as `{ from = 0, to = 85, step = 5 }` in its place."""
+    items: list[object] = []
+    for item in value if isinstance(value, Iterable) and not isinstance(value, str | dict) else [value]:
+        if not isinstance(item, dict):
+            items.append(item)
+            continue
+        first, last, step = numbers = item.get("from"), item.get("to"), item.get("step", 1)
+        if item.keys() - {"from", "to", "step"} or any(type(number) is not int for number in numbers):
+            raise ValueError("a run of whole numbers is written { from = 0, to = 85, step = 5 }")
+        if not 0 <= last - first < step * LONGEST_RUN or (last - first) % step:  # type: ignore[operator]
+            raise ValueError(f"a run must rise to its `to` in whole steps, and have at most {LONGEST_RUN:,} numbers")
+        items += range(first, last + 1, step)  # type: ignore[arg-type, operator]
+    return items
+
+
+def _starts(value: object) -> list[object]:
+    """Each band's first value, where bands may also be written as tables print them: "0-14", "15-64", "65+"."""
+    items = _spelt_out(value)
+    if all(not isinstance(item, str) or item.lstrip("-").isdecimal() for item in items):
+        return items
+    spans = [span for item in items if (span := label_range(str(item)))]
+    if len(spans) < len(items) or spans[-1][1] is not None or any(a[1] != (b[0] or 0) - 1 for a, b in pairwise(spans)):
+        raise ValueError(
+            "give each band's first value, as in [0, 15, 65], or bands with no gap or overlap of which the last is "
+            'open, as in ["0-14", "15-64", "65+"]. `maximum` ends the last'
+        )
+    return [int(low or 0) for low, _ in spans]
+
+
 Exact = Annotated[Fraction, PlainValidator(exact), PlainSerializer(str)]
 Code = Annotated[str, BeforeValidator(_code), Field(min_length=1)]
 Codes = Annotated[list[Code], BeforeValidator(_listed), Field(min_length=1)]
+Values = Annotated[list[Code], BeforeValidator(_spelt_out), Field(min_length=1)]
+Day = Annotated[str, BeforeValidator(lambda value: value.isoformat() if isinstance(value, date) else _code(value))]
 Name = Annotated[str, Field(pattern=r"^[^\W\d]\w*$", max_length=60)]
 Where = dict[str, Codes]
 Shares = dict[str, Exact]
 Count = Annotated[int, Field(ge=0, le=10**9, strict=True)]
 Base = Annotated[int, Field(ge=1, le=10**9, strict=True)]
-Bands = Annotated[list[int], Field(min_length=1, max_length=10_000)]
+Bands = Annotated[list[int], BeforeValidator(_starts), Field(min_length=1, max_length=LONGEST_RUN)]
 Flag = Annotated[bool, Field(strict=True)]
 Width = Annotated[int, Field(ge=1, le=60, strict=True)]
 
@@ -61,13 +107,27 @@ class GeographySection(Section):
     cut_by: Codes | None = None
 
 
+class CodeBookSection(Section):
+    """A file of codes and labels, and its columns. `label` is optional unless it is named."""
+
+    file: str
+    code: str = "code"
+    label: str | None = None
+
+
 class AttributeSection(Section):
+    """`values_from` is replaced by its `values` and `labels` when a configuration is loaded."""
+
     column: str | None = None
-    values: Codes | None = None
+    values: Values | None = None
+    values_from: CodeBookSection | None = None
     labels: Codes | None = None
+    numbers: Annotated[Literal["codes"] | dict[Code, Code] | None, WrapValidator(_numbers)] = None
     bands: Bands | None = None
     maximum: int | None = None
-    unknown: Code | None = None
+    unknown: Annotated[Values, PlainSerializer(lambda codes: codes if codes[1:] else codes[0])] | None = None
+    age_on: Day | None = None
+    date_format: str | None = None
     from_data: Flag | None = None
 
 
@@ -188,9 +248,16 @@ class EarlierSection(Section):
     specification: "SpecificationDocument"
 
 
+# In the first edition of the language, ranges, means and medians took every code for a number, and a median could
+# lie in an open band. A stored specification with no `edition` is of the first, and keeps that meaning.
+FIRST_LANGUAGE: Final = 1
+LANGUAGE: Final = 2
+
+
 class SpecificationDocument(Section):
     """What is counted, where, and at what privacy. A release's manifest carries it, fully resolved."""
 
+    edition: Literal[1, 2] | None = None
     geography: GeographySection
     persons: PersonsSection
     households: HouseholdsSection | None = None
@@ -201,6 +268,34 @@ class SpecificationDocument(Section):
     quality: QualitySection | None = None
     solver: SolverSection = SolverSection()
     earlier: EarlierSection | None = None
+
+    @property
+    def by_meaning(self) -> bool:
+        """Whether ranges, means and medians go by what the values stand for."""
+        return self.edition == LANGUAGE
+
+    @property
+    def _universes(self) -> dict[str, UniverseSection]:
+        return {name: section for name, section in self if isinstance(section, UniverseSection)}
+
+    @property
+    def attributes(self) -> dict[str, AttributeSection]:
+        """Those of every universe, by their whole keys."""
+        sections = self._universes.items()
+        return {
+            f"{of}.attributes.{name}": each for of, section in sections for name, each in section.attributes.items()
+        }
+
+    def with_attributes(self, changes: Callable[[str, AttributeSection], dict[str, object]]) -> Self:
+        """The document with the `changes` that each attribute gets, given its whole key."""
+        sections = {}
+        for of, section in self._universes.items():
+            attributes = {
+                name: each.model_copy(update=changes(f"{of}.attributes.{name}", each))
+                for name, each in section.attributes.items()
+            }
+            sections[of] = section.model_copy(update={"attributes": attributes})
+        return self.model_copy(update=sections)
 
 
 INPUTS = ("persons", "households", "units", "areas", "names")

@@ -1,6 +1,6 @@
 """The resolved specification: checked once, here, and trusted everywhere else."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -39,6 +39,8 @@ from tallyveil.spec.schema import (
 from tallyveil.spec.tables import Table, default_tables, define_tables
 from tallyveil.spec.templates import Templates
 from tallyveil.spec.universe import MEMBERS, UNITS, Universe
+
+SELECTIONS = {"where", "share", "structural_zeros", "members", "member", "outside", "occupied"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +141,16 @@ class Specification:
     def derived_at(self, grouping: str) -> tuple[Derived, ...]:
         return tuple(table for table in self.derived if table.depth >= self.hierarchy.depth_needed(grouping))
 
+    @cached_property
+    def quantities(self) -> set[str]:
+        """The attributes whose values are taken for numbers: by a mean, a median, or a range in a selection."""
+        axes = {name: axis for universe in self.counted for name, axis in universe.domain.axes.items()}
+        named = {name for table in self.document.tables.values() for name in (table.mean, table.median) if name}
+        for name, texts in _selections(self.document.model_dump(exclude={"earlier"}, exclude_none=True)):
+            if name in axes and not {*texts} <= {*axes[name].values, *axes[name].labels}:
+                named.add(name)
+        return {axes[name].attribute for name in named if name in axes}
+
     @property
     def quality(self) -> QualitySection:
         return self.document.quality or QualitySection()
@@ -216,6 +228,20 @@ class Specification:
         return specification_from_json, (self.document.model_dump_json(),)
 
 
+def _selections(node: Any, key: str = "") -> Iterator[tuple[str, list[str]]]:
+    """Each axis that a document selects or groups values of, with those values."""
+    if isinstance(node, list):
+        yield from (pair for item in node for pair in _selections(item, key))
+    elif isinstance(node, dict):
+        for name, inner in node.items():
+            if key in SELECTIONS and isinstance(inner, list):
+                yield name, inner
+            elif name == "groups" and isinstance(node.get("of"), str):
+                yield from ((node["of"], texts) for texts in inner.values())
+            else:
+                yield from _selections(inner, name)
+
+
 @lru_cache(maxsize=8)
 def specification_from_json(text: str) -> Specification:
     return resolve(SpecificationDocument.model_validate_json(text))
@@ -241,7 +267,8 @@ def resolve(document: SpecificationDocument) -> Specification:
 def _with_derived(specification: Specification, sections: Mapping[str, TableSection]) -> Specification:
     document, tables, hierarchy = specification.document, specification.tables, specification.hierarchy
     domains = with_members({universe.name: universe.domain for universe in specification.universes})
-    derived = derive_tables(sections, tables, domains, hierarchy, specification.linkage, specification.quality.min_base)
+    linkage, min_base = specification.linkage, specification.quality.min_base
+    derived = derive_tables(sections, tables, domains, hierarchy, linkage, min_base, document.by_meaning)
     whole = document.model_copy(update={"tables": {**document.tables, **sections}})
     return replace(specification, document=whole, derived=derived)
 

@@ -8,16 +8,20 @@ import numpy as np
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Bools, Floats
 from tallyveil.spec.domain import Axis
-from tallyveil.spec.ranges import number_range
+from tallyveil.spec.ranges import closed, is_several
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """Areas by lines. A value is NaN where its base, the number of records that it is taken over, is zero."""
+    """Areas by lines. A value is NaN where its base, the number of records that it is taken over, is zero.
+
+    One that is `unbounded` rests mostly on an open band, so the counts say only that it is large.
+    """
 
     values: Floats
     base: Floats
     approximate: Bools
+    unbounded: Bools
 
 
 class Statistic(Protocol):
@@ -27,6 +31,10 @@ class Statistic(Protocol):
     @property
     def banded(self) -> bool:
         """Whether bands can make a value approximate."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a value can be unbounded."""
 
     def of(self, sums: Floats) -> Outcome: ...
 
@@ -38,19 +46,24 @@ class Ratio:
     scale: float
     limits: tuple[float, float]
     banded: bool = False
+    is_open: bool = False
 
     def of(self, sums: Floats) -> Outcome:
         base = sums[..., 1]
-        return Outcome(self.scale * _over(sums[..., 0], base), base, np.zeros(base.shape, bool))
+        return Outcome(self.scale * _over(sums[..., 0], base), base, *np.zeros((2, *base.shape), bool))
 
 
 @dataclass(frozen=True, eq=False)
 class Bands:
-    """A part for each band of whole numbers, in rising order. A band is `exact` if it holds one number."""
+    """A part for each band of whole numbers, in rising order. A band is `exact` if it holds one number.
+
+    If the top band `is_open`, its `last` is only an assumption.
+    """
 
     first: Floats
     last: Floats
     exact: Bools
+    is_open: bool = False
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -63,9 +76,10 @@ class Bands:
 
 class Mean(Bands):
     def of(self, sums: Floats) -> Outcome:
-        """A band's records count at its middle."""
-        base = sums.sum(axis=-1)
-        return Outcome(_over(sums @ (self.first + self.last) / 2, base), base, sums @ ~self.exact > 0)
+        """A band's records count at its middle. The mean is unbounded if an open band gives most of the sum."""
+        base, middles = sums.sum(axis=-1), (self.first + self.last) / 2
+        unbounded = (2 * sums[..., -1] * abs(middles[-1]) > sums @ abs(middles)) & self.is_open
+        return Outcome(_over(sums @ middles, base), base, sums @ ~self.exact > 0, unbounded)
 
 
 class Median(Bands):
@@ -81,7 +95,7 @@ class Median(Bands):
             way = _over(rank - (upto - held) - 0.5, held)
             values += np.clip(first - 0.5 + way * (last - first + 1), first, last) / 2
             approximate |= ~self.exact[band]
-        return Outcome(values, base, approximate)
+        return Outcome(values, base, approximate, (band == len(self.first) - 1) & self.is_open)
 
 
 def _over(top: Floats, bottom: Floats) -> Floats:
@@ -89,35 +103,43 @@ def _over(top: Floats, bottom: Floats) -> Floats:
     return quotient
 
 
-def numbers_of(key: str, axis: Axis, attribute: Axis, groups: list[int]) -> tuple[list[int], Floats, Floats, Bools]:
+def numbers_of(key: str, axis: Axis, attribute: Axis, groups: list[int]) -> tuple[list[int], Bands]:
     """Those of the axis's values that are numbers, in rising order, and their `Bands`.
 
-    An open band is taken to be as wide as the one before it. Those who did not answer are left out, and so are
-    households that lack the member whose value it is.
+    An open band is taken to be as wide as the one before it, unless `maximum` ends it sooner. Those who did not
+    answer are left out, and so are households that lack the member whose value it is.
     """
-    spans, blanks = [], (attribute.unknown, attribute.nobody)
+    spans = []
     for group in groups:
-        values = [value for value in axis.members[group] if attribute.values[value] not in blanks]
-        if ends := [_span(key, attribute, value) for value in values]:
+        values = axis.members[group] - attribute.blanks
+        if ends := [_span(key, attribute, value) for value in sorted(values)]:
             spans.append((min(ends)[0], max(ends)[1], group, len(values) < len(axis.members[group])))
     spans.sort()
     first, last = (np.array([span[end] for span in spans], float) for end in (0, 1))
     if not spans or any(span[3] for span in spans) or (first[1:] <= last[:-1]).any():
         raise ConfigError(f"{key}: the values of {axis.name} are not bands of numbers that lie apart. Name another.")
-    exact = first == last
+    exact, is_open = first == last, False
     if np.isinf(last[-1]):
         width = last[-2] - first[-2] if len(spans) > 1 else 0
         last[-1] = min(first[-1] + width, np.inf if attribute.maximum is None else attribute.maximum)
-        exact[-1] = first[-1] == attribute.maximum
-    return [span[2] for span in spans], first, last, exact
+        exact[-1], is_open = first[-1] == attribute.maximum, bool(last[-1] != attribute.maximum)
+    return [span[2] for span in spans], Bands(first, last, exact, is_open)
+
+
+def require_named_truly(key: str, recode: Axis, attribute: Axis) -> None:
+    """Refuse a group that is named as a range which its values lie outside: those values are then mere codes."""
+    for label, named, members in zip(recode.labels, recode.scale.spans, recode.members, strict=False):
+        starts = (closed(span)[0] for value in members if (span := attribute.scale.spans[value]) and span[0])
+        if named and is_several(named) and not all(closed(named)[0] <= start <= closed(named)[1] for start in starts):
+            raise ConfigError(
+                f'{key}: the group "{label}" of {recode.name} holds other numbers of {attribute.name}. '
+                "Say what its codes stand for, in its `labels` or `numbers`."
+            )
 
 
 def _span(key: str, attribute: Axis, value: int) -> tuple[float, float]:
     if bands := attribute.bands:
         return bands[value], bands[value + 1] - 1 if value + 1 < len(bands) else np.inf
-    if not (span := number_range(attribute.values[value].casefold())):
-        raise ConfigError(
-            f'{key}: "{attribute.values[value]}" of {attribute.name} is not a number or a range such as 5-9. '
-            "Leave it out with `where`, or name an attribute that has `bands`."
-        )
+    if not (span := attribute.scale.spans[value]):
+        raise attribute.no_number(f"{key} needs numbers", value, "Leave it out with `where`")
     return float(span[0] or 0), np.inf if span[1] is None else float(span[1])

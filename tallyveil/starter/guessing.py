@@ -8,6 +8,7 @@ from tallyveil.errors import ConfigError
 from tallyveil.inputs.household_ids import guess_id
 from tallyveil.inputs.profile import Profile
 from tallyveil.inputs.tally import COUNT_COLUMN
+from tallyveil.inputs.words import is_age
 from tallyveil.readers import fold
 from tallyveil.spec.domain import RESERVED
 from tallyveil.spec.programme import MAX_ATTRIBUTES
@@ -92,7 +93,11 @@ def guess(profile: Profile, given: Given) -> tuple[Counting, Guess]:
             notes.append(f"Rows with no whole number in {counting.column}: {unread:,}. `check` gives their lines.")
         counting = replace(counting, notes=notes, in_doubt=counting.in_doubt or bool(hidden))
     found, own, sizes = split_attributes(profile, household, geography, chosen) if household else (None, {}, {})
-    attributes = {identifier(name, taken): chosen[name] for name in chosen if name not in (*own, *sizes)}
+    attributes = {
+        identifier("age" if chosen[name].age_on else name, taken): chosen[name]
+        for name in chosen
+        if name not in (*own, *sizes)
+    }
     households = draft_households(profile, found, attributes, own, not given.household, taken) if found else None
     areas = replace(areas, is_guess=areas.is_guess or not given.geography)
     levels = ["nation", *(level.name for level in areas.levels)]
@@ -133,6 +138,8 @@ def _attributes(
             left_out[name] = section
         elif not asked and profile.rows > 50 and not counting.column and profile.determines(geography[-1], name):
             left_out[name] = "it describes the area and not the person"
+        elif section.age_on and not asked and any(map(is_age, rest)):
+            left_out[name] = "it is a date of birth, and another column has the age"
         elif size_of(section) >= MAX_LINES:
             left_out[name] = f"a table has at most {MAX_LINES:,} lines; group its values"
         elif len(chosen) == MAX_ATTRIBUTES:

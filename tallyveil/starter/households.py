@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from tallyveil.errors import ConfigError
 from tallyveil.inputs.household_ids import ids_repeat
 from tallyveil.inputs.profile import Grouping, Profile
-from tallyveil.inputs.words import is_age, is_sex
+from tallyveil.inputs.words import is_sex
 from tallyveil.spec.programme import MAX_ATTRIBUTES
 from tallyveil.spec.schema import AttributeSection, HouseholdAttributeSection
-from tallyveil.starter.attributes import draft_attribute
+from tallyveil.starter.attributes import draft_attribute, holds_ages
 from tallyveil.starter.names import identifier
 
 # With fewer households of several members, those could agree on a column by chance.
@@ -36,7 +36,9 @@ def split_attributes(
     profile: Profile, column: str, geography: Sequence[str], chosen: Mapping[str, AttributeSection]
 ) -> tuple[Grouping, dict[str, AttributeSection], dict[str, str]]:
     """The households, those of the `chosen` columns that are their own, and why some others are left out."""
-    found = profile.grouping(column, geography, [name for name in chosen if not (is_age(name) or is_sex(name))])
+    found = profile.grouping(
+        column, geography, [name for name in chosen if not (holds_ages(chosen[name]) or is_sex(name))]
+    )
     if not found.count:
         raise ConfigError(f"--household: {column} is blank in every row. Name the column with the household's id.")
     own, left_out = dict[str, AttributeSection](), {}
@@ -61,7 +63,7 @@ def draft_households(
     """`persons` are by name and `own` by column. The counts of members come first, and size before all."""
     owned = {identifier(name, taken): HouseholdAttributeSection(**dict(section)) for name, section in own.items()}
     attributes = {identifier("size", taken): HouseholdAttributeSection(members={}, bands=SIZE_BANDS)}
-    for age in [name for name, section in persons.items() if section.bands and is_age(str(section.column))][:1]:
+    for age in [name for name, section in persons.items() if section.bands and holds_ages(section)][:1]:
         for name, (start, ages, bands) in BY_AGE.items():
             if start in (persons[age].bands or ()):
                 attributes[identifier(name, taken)] = HouseholdAttributeSection(members={age: [ages]}, bands=bands)

@@ -5,9 +5,9 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tallyveil.inputs.words import is_age, is_sex
+from tallyveil.inputs.words import is_sex
 from tallyveil.spec.schema import AttributeSection, RecodeSection
-from tallyveil.starter.attributes import AGE_BANDS, size_of
+from tallyveil.starter.attributes import AGE_BANDS, holds_ages, size_of
 from tallyveil.starter.names import identifier
 
 # A table stops one level higher for each of these that its cells exceed. No cross has more cells than the last.
@@ -54,7 +54,7 @@ def draft_programme(
             sizes[recode] = len(bands) + (section.unknown is not None)
             forms[name].insert(0, recode)
     sex = [name for name in forms if is_sex(str(attributes[name].column)) and sizes[name] <= MOST_SEXES][:1]
-    age = [name for name in forms if is_age(str(attributes[name].column)) and name not in sex][:1]
+    age = [name for name in forms if holds_ages(attributes[name]) and name not in sex][:1]
     main = [*sex, *age] or sorted(forms, key=sizes.__getitem__)[:1]
     leading, core = main[:-1], [*main[:-1], *(forms[name][0] for name in main[-1:])]
     tables, names = {}, set[str]()
@@ -83,7 +83,7 @@ def _groupings(section: AttributeSection) -> dict[str, list[int]]:
     bands = section.bands or []
     if len(bands) <= MOST_BROAD_BANDS:
         return {}
-    if is_age(str(section.column)):
+    if holds_ages(section):
         groupings = {"5": FIVE_YEARS, "broad": AGE_BANDS}
         return {suffix: [start for start in starts if start in bands] for suffix, starts in groupings.items()}
     return {"broad": bands[:: math.ceil(len(bands) / MOST_BROAD_BANDS)]}

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import os
-import textwrap
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import islice
@@ -25,6 +24,7 @@ from tallyveil.starter.guessing import Given, Guess, guess
 from tallyveil.starter.preset import PRESET, is_preset, preset_count
 
 BATCH_ROWS = 500_000
+MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
         areas=areas.name,
         counting=counting,
         guess=guessed,
+        labels={name: column.labels for name, column in profile.columns.items()},
     )
     _write(out, draft)
     notes = [*_code_page_notes(profile), *counting.notes, *(guessed.areas.notes if guessed else [])]
@@ -101,9 +102,11 @@ def _toml(value: object) -> str:
 
 
 def _bands(starts: list[int]) -> str:
-    """A long list goes on lines of its own."""
-    lines = textwrap.wrap(_toml(starts)[1:-1], 100)
-    return "\n    ".join(["[", *lines]) + "\n]" if len(lines) > 1 else _toml(starts)
+    """Many bands of one width are written as a run."""
+    step = starts[1] - starts[0] if len(starts) > MOST_LISTED else 0
+    if step and starts == list(range(starts[0], starts[-1] + 1, step)):
+        return f"{{ from = {starts[0]}, to = {starts[-1]}, step = {step} }}"
+    return _toml(starts)
 
 
 def _write(path: Path, text: str) -> None:

@@ -15,10 +15,16 @@ from tallyveil.privacy.ledger import Ledger
 from tallyveil.readers import fold
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.budget import ProgrammeBudget
-from tallyveil.spec.config import Config, in_edition, specification_of
+from tallyveil.spec.config import Config, in_edition, in_language, specification_of
 from tallyveil.spec.domain import Box
 from tallyveil.spec.households import Linkage
-from tallyveil.spec.schema import HouseholdsSection, PersonsSection, SpecificationDocument, UniverseSection
+from tallyveil.spec.schema import (
+    FIRST_LANGUAGE,
+    HouseholdsSection,
+    PersonsSection,
+    SpecificationDocument,
+    UniverseSection,
+)
 from tallyveil.spec.specification import resolve
 from tallyveil.spec.universe import KINDS, Universe
 
@@ -58,6 +64,7 @@ def _under(stored: str, config: Config) -> Config | None:
         sections = {name: (getattr(document, name), getattr(terms.specification, name)) for name in KINDS}
         filled = {name: _filled(*both) for name, both in sections.items() if all(both)}
         document = document.model_copy(update=filled | {"accept": terms.accept | document.accept})
+        document = in_language(document, terms.specification.edition or FIRST_LANGUAGE)
         kept = replace(config, document=document, specification=specification_of(document), refusal=None)
         charged = replace(config, specification=resolve(terms.specification))
         if measurement_key(kept) == measurement_key(charged, terms.split_by):
@@ -88,9 +95,9 @@ def _without_terms(config: Config, key: str, folder: Path) -> Config | None:
     """For a charge of ledger format 1 or 2, which only its key describes. A default that changes is undone here.
 
     Their spine was split by the first further column of the list of areas, unless `split_by` said otherwise.
-    Their households had no edition.
+    Their households had no edition, and their language was the first.
     """
-    document, hierarchy = in_edition(config.document, None), config.specification.hierarchy
+    document, hierarchy = in_language(in_edition(config.document, None), FIRST_LANGUAGE), config.specification.hierarchy
     try:
         config = replace(config, document=document, specification=specification_of(document), refusal=None)
     except ConfigError:

@@ -7,6 +7,7 @@ import pytest
 
 import tallyveil
 from tallyveil.errors import ConfigError, InputRefused
+from tallyveil.privacy.ledger import Ledger
 from tallyveil.spec.config import load_config
 
 SEXES = 'persons.attributes.sex.values = ["F", "M"]'
@@ -149,6 +150,51 @@ def test_a_declared_missing_code(office, found, attribute, last, finding):
     pyreadstat.write_sav(frame, config.with_name("persons.csv"), missing_ranges={"age": [99]})
     assert set.union(*found(config)) == {finding} - {None}
     assert last is None or counts(config, "nation").iloc[0, -2:].to_dict() == last
+
+
+@pytest.mark.parametrize(
+    ("keys", "stops"),
+    [
+        ("{ bands = [0, 65], maximum = 999, unknown = 999 }", {"labelled_code"}),
+        ("{ bands = [0, 65], unknown = 98 }", {"no_maximum"}),
+        ("{ bands = [0, 65], unknown = [98, 999] }", set()),
+        ('{ bands = [0, 65], unknown = 999, numbers = "codes" }', set()),
+        ("{ values = [30, 90, 98, 999] }", set()),
+        ('{ values = [30, 90, 98, 999] }\ntables = { n.by = ["age"], m.mean = "age" }', {"labelled_code"}),
+    ],
+)
+def test_a_code_is_not_counted_as_a_number(office, found, keys, stops):
+    config, frame = (
+        office(f"persons.attributes.age = {keys}", persons=""),
+        pd.DataFrame({"town": "Alta", "age": [30, 90, 98, 999]}),
+    )
+    labels = {"age": {90: "90 or more", 98: "Refused"}}
+    pyreadstat.write_dta(frame, config.with_name("persons.csv"), variable_value_labels=labels)
+    assert found(config)[0] == stops
+
+
+def test_a_charge_of_the_first_edition_finishes_as_it_was_read(office, home, monkeypatch):
+    keys = """persons.attributes.age = { values = [1, 2, 3, 9], labels = ["0-1", "2-3 years", "4+", "Refused"] }
+        tables.young = { by = [], where.age = "0-3" }
+        tables.ages.by = ["age"]
+        tables.mean.mean = "age"
+        """
+    persons, said = "town,age\nAlta,1\nAlta,3\nBerg,3\n", []
+    config = office(keys, persons=persons)
+    with monkeypatch.context() as patch:
+        patch.setattr("tallyveil.spec.config.LANGUAGE", None)
+        with tallyveil.open_release(config, config.with_name("halted")) as steps:
+            steps.prepare()
+            steps.measure()
+    before = Ledger(home / "ledger.sqlite").accounts()
+
+    def young(name):
+        release = tallyveil.release(config, config.with_name(name), say=said.append)
+        return tallyveil.read_tables(release, "young", level="nation")["young"].iloc[0, -1]
+
+    assert young("old") == 3 and any(line.startswith("Note (first_edition)") for line in said)
+    office(keys.replace('"Refused"]', '"Refused"], unknown = 9') + "edition = 2", persons=persons)
+    assert young("mended") == 1 and Ledger(home / "ledger.sqlite").accounts() == before
 
 
 def test_a_guessed_encoding_stops_only_what_would_be_published_in_it(office, found):

@@ -241,6 +241,38 @@ def test_open_ended_ages_are_ages(draft, init):
         assert (len(age["bands"]), age.get("unknown")) == (bands, unknown)
 
 
+def test_value_labels_are_drafted_and_never_banded(init, tmp_path):
+    frame = people(120).assign(age=[*range(1, 60), 98] * 2, cars=[1, 2, 3, 9] * 30, group=[*range(1, 31)] * 4)
+    labels = {
+        "age": {98: "Refused", 99: "Not asked"},
+        "cars": {1: "0", 2: "1", 3: "2+", 4: "Lorry", 9: "Missing"},
+        "group": {code: f"{3 * code - 3}-{3 * code - 1}" for code in range(1, 31)},
+    }
+    pyreadstat.write_sav(frame, tmp_path / "p.sav", variable_value_labels=labels, missing_ranges={"cars": [9]})
+    axes = load_config(init(tmp_path / "p.sav", "--no-count")[1], unconfirmed=True).specification.persons.domain.axes
+    assert axes["age"].unknowns == ("unknown", "98", "99") and axes["age"].bands
+    assert axes["cars"].labels == ("0", "1 (code 2)", "2+", "Lorry", "unknown")
+    assert axes["cars"].positions("where", ["0-1"]) == [0, 1] and axes["group"].positions("where", ["0-8"]) == [0, 1, 2]
+
+
+def test_several_impossible_ages_are_unknown(draft):
+    age = draft(people(60).assign(age=[*range(57), 999, 888, -1]))["persons"]["attributes"]["age"]
+    assert age["unknown"] == ["unknown", "-1", "888", "999"]
+
+
+@pytest.mark.parametrize(
+    ("form", "days", "drafted"),
+    [("{y}", 28, None), ("{d}.3.{y}", 28, "DD.MM.YYYY"), ("{d}/3/{y}", 12, "DD/MM/YYYY or MM/DD/YYYY")],
+)
+def test_a_birth_is_drafted_as_an_age_whose_date_must_be_given(init, form, days, drafted):
+    born = [form.format(y=1950 + at, d=1 + at % days) for at in range(60)]
+    path = init(people(60).drop(columns="age").assign(dob=born), "--no-count")[1]
+    age = read(path)["persons"]["attributes"]["age"]
+    assert (age["column"], age.get("date_format")) == ("dob", drafted)
+    with pytest.raises(ConfigError, match="age_on"):
+        load_config(path, unconfirmed=True)
+
+
 def test_an_id_is_text(init):
     for codes, options, listed, phrase in [
         (["5550001.00", "5550002.03"], (), ["5550001.00", "5550002.03"], ""),
