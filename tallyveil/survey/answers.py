@@ -1,7 +1,7 @@
 """Read raw answers and personal limits from a batch of text. Confidential: no value is ever quoted."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +13,11 @@ import pyarrow.compute as pc
 from tallyveil.errors import UnreadableFile
 from tallyveil.findings import Finding, Note, Tell
 from tallyveil.inputs.codes import TOTAL_WORDS
+from tallyveil.inputs.profile import MOST_NUMERIC_CODES
 from tallyveil.readers import Batch, fold, read_batches, read_header
 from tallyveil.readers.column import matching
 from tallyveil.runtime.arrays import Bools, Floats
+from tallyveil.spec.ranges import stands_for
 from tallyveil.survey.columns import BatchColumn, refuse_rows
 from tallyveil.survey.schema import NO_CODES, YES_CODES
 from tallyveil.survey.spec import Question, Survey, code_key
@@ -97,6 +99,12 @@ def _values(question: Question, column: BatchColumn, survey: Survey) -> Floats:
         numbers = yes.astype(np.float64)
     column.refuse(np.isnan(numbers) & ~missing, f"is not a number. Correct it, or add it to missing_codes. {MARK_FIX}")
     numbers[missing] = np.nan
+    if not question.yes_no:
+        column.refuse(
+            np.isin(numbers, _labelled_otherwise(question, column.batch.labels.get(question.name, {}))),
+            "has a code that the file labels as something other than that number. Add it to missing_codes if it "
+            "means no answer, or to number_codes if it is that number.",
+        )
     if question.compulsory:
         column.refuse(missing, "has no answer, but is compulsory. Fill it in, or remove compulsory = true.")
     if not question.clip:
@@ -106,6 +114,19 @@ def _values(question: Question, column: BatchColumn, survey: Survey) -> Floats:
             'means no answer, or set out_of_range = "clip".',
         )
     return numbers[column.rows]
+
+
+def _labelled_otherwise(question: Question, labels: Mapping[str, str]) -> list[float]:
+    """The codes that may be no answers, by their labels. The points of a short scale have words, and are answers."""
+    is_scale = question.high - question.low <= MOST_NUMERIC_CODES
+    codes = (
+        float(code) for code, label in labels.items() if re.match(NUMBER, code) and not stands_for(label, float(code))
+    )
+    return [
+        code
+        for code in codes
+        if code not in question.number_codes and not (is_scale and question.low <= code <= question.high)
+    ]
 
 
 def _limits(column: BatchColumn, survey: Survey) -> Floats:

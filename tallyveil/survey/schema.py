@@ -1,11 +1,12 @@
 """The keys of a survey's TOML file, with their types and defaults."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from tallyveil.errors import ConfigError
+from tallyveil.spec.validation import validated
 from tallyveil.survey import respondent
 from tallyveil.survey.report_format import FINGERPRINT
 
@@ -16,12 +17,19 @@ Mechanism = Literal["auto", "bisample", "three_way", "privkv", "harmony", "piece
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 
 
+def _fingerprint(text: str) -> str:
+    if not re.fullmatch(FINGERPRINT, text):
+        raise ValueError("this is not a fingerprint. Copy one whole from the column of that name in the reports")
+    return text
+
+
 class Defaults(BaseModel):
     """The keys that may be set for the whole survey or for one question."""
 
     model_config = ConfigDict(extra="forbid")
     mechanism: Mechanism = "bisample"
     missing_codes: list[Number | str] = []
+    number_codes: list[Number] = []
     yes_codes: list[Number | str] = Field([*YES_CODES], min_length=1)
     no_codes: list[Number | str] = Field([*NO_CODES], min_length=1)
     out_of_range: Literal["refuse", "clip"] = "refuse"
@@ -56,7 +64,7 @@ class ServiceKeys(BaseModel):
 
 class SurveyKeys(Defaults):
     title: str = UNTITLED
-    same_as: list[Annotated[str, Field(pattern=f"^{FINGERPRINT}$")]] = []
+    same_as: list[Annotated[str, AfterValidator(_fingerprint)]] = []
     language: str = "en"
     direction: Literal["ltr", "rtl"] | None = None
     texts: dict[str, str] = {}
@@ -79,23 +87,4 @@ def read_keys(settings: Mapping[str, Any]) -> SurveyKeys:
         groups = {name: [] for name in groups}
     if isinstance(groups, Mapping):
         groups = {name: keys if isinstance(keys, Mapping) else {"labels": keys} for name, keys in groups.items()}
-    try:
-        return SurveyKeys.model_validate({**settings, "groups": groups})
-    except ValidationError as error:
-        raise ConfigError("; ".join(_explain(fault) for fault in error.errors()) + ".") from None
-
-
-def _explain(fault: Mapping[str, Any]) -> str:
-    place = fault["loc"]
-    key = ".".join(map(str, place))
-    if fault["type"] == "extra_forbidden":
-        sections: dict[str, type[BaseModel]] = {
-            "questions": QuestionKeys,
-            "groups": GroupingKeys,
-            "service": ServiceKeys,
-        }
-        known = sections.get(place[0], SurveyKeys).model_fields
-        return f"{key} is not a key here (the keys are {', '.join(sorted(known))})"
-    if fault["type"] == "string_pattern_mismatch":
-        return f"{key} is not a fingerprint (copy one whole from the column of that name in the reports)"
-    return f"{key} is missing" if fault["type"] == "missing" else f"{key}: {fault['msg'].lower()}"
+    return validated(SurveyKeys, {**settings, "groups": groups})

@@ -38,6 +38,7 @@ class Question:
     yes_codes: tuple[str, ...]
     no_codes: tuple[str, ...]
     clip: bool
+    number_codes: tuple[float, ...] = ()
 
     @property
     def yes_no(self) -> bool:
@@ -224,6 +225,7 @@ def _question(name: str, keys: QuestionKeys, survey: SurveyKeys) -> Question:
         missing_codes=missing,
         yes_codes=yes,
         no_codes=no,
+        number_codes=tuple(keys.number_codes),
         clip=keys.out_of_range == "clip",
     )
 

@@ -30,6 +30,17 @@ def test_a_declared_missing_code_is_no_answer(tmp_path):
     np.testing.assert_equal(found, ([70, np.nan, np.nan], []))
 
 
+def test_a_labelled_code_is_no_number_until_the_survey_says_so(tmp_path):
+    labels = {"weight": {1: "Very light", 98: "Refused", 200: "200 or more"}}
+    pyreadstat.write_dta(pd.DataFrame({"weight": [70, 98, 200]}), tmp_path / "a.dta", variable_value_labels=labels)
+    (batch,) = read_batches(tmp_path / "a.dta", ["weight"], scratch=tmp_path)
+    with pytest.raises(UnreadableFile, match="line 2: weight has a code that the file labels"):
+        read_answers(survey_of(), batch)
+    np.testing.assert_equal(read_answers(survey_of({"missing_codes": [98]}), batch), [[70, np.nan, 200]])
+    for keys in ({"number_codes": [98]}, {"range": [90, 100], "out_of_range": "clip"}):
+        assert read_answers(survey_of(keys), batch)[0][1] == 98
+
+
 def test_a_code_that_the_survey_names_keeps_its_meaning(tmp_path):
     survey = parse_survey({"questions": {"smokes": SMOKES | {"no_codes": [2, 8]}}})
     values, (note,) = answers_in(tmp_path, survey, {"smokes": [8, 9]}, smokes=[1, 2, 8, 9])

@@ -52,7 +52,7 @@ def test_the_direction_follows_the_language_and_its_script():
     [
         ({"epsilon": 0}, {}, "questions.weight.epsilon"),
         ({"epsilon": True}, {}, "questions.weight.epsilon"),
-        ({"epsilom": 1}, {}, "epsilom is not a key here .*epsilon"),
+        ({"epsilom": 1}, {}, 'epsilom" is not known. Did you mean "epsilon"'),
         ({"range": [200, 20]}, {}, "lower number first"),
         ({"range": None}, {}, "has no range"),
         ({"type": "yes_no"}, {}, "Remove its range"),
@@ -68,7 +68,7 @@ def test_the_direction_follows_the_language_and_its_script():
         ({}, {"groups": {"region": {"labels": ["a"], "renamed": {"b": "c"}}}}, "renamed has 'c'"),
         ({}, {"groups": {"region": {"labels": ["a", "b"], "renamed": {"b": "a"}}}}, "each label once"),
         ({}, {"groups": {"region": {"labels": ["a"], "label_texts": {"b": "B"}}}}, "label_texts has 'b'"),
-        ({}, {"groups": {"region": {"label": ["a"]}}}, "label is not a key here .*labels"),
+        ({}, {"groups": {"region": {"label": ["a"]}}}, 'label" is not known. Did you mean "labels"'),
         ({}, {"language": "Spanish"}, "a tag such as"),
         ({}, {"texts": {"sned": "Go"}}, "sned is not a text .*send"),
         ({}, {"texts": {"send": " "}}, "blank"),
