@@ -23,6 +23,7 @@ from tallyveil.inputs.codes import (
 )
 from tallyveil.inputs.faults import EXAMPLES, Faults
 from tallyveil.inputs.files import InputFile
+from tallyveil.inputs.misreadings import Misreading
 from tallyveil.inputs.spellings import Spellings
 from tallyveil.readers import Batch, Column, fold
 from tallyveil.runtime.arrays import Bools
@@ -38,8 +39,7 @@ class Reading:
 
     `header` is the first file's. The rows that the configuration has `left_out` are not among the `rows`.
     `factor` divides every count, and `filled_rows` have one above 0. `encoding` is a code page that was not declared.
-    The last three name columns: whose codes were padded, and to what; whose codes lost decimals; and where a code that
-    the file declares missing was counted as a value, with whether the configuration lists it.
+    Two more name columns: whose codes were padded, and to what; and whose codes lost decimals.
     """
 
     files: list[str] = field(default_factory=list)
@@ -54,7 +54,7 @@ class Reading:
     encoding: str | None = None
     padded: dict[str, str] = field(default_factory=dict)
     shortened: set[str] = field(default_factory=set)
-    missing_counted: dict[str, bool] = field(default_factory=dict)
+    misreadings: set[Misreading] = field(default_factory=set)
 
     @property
     def unused(self) -> list[str]:

@@ -23,6 +23,7 @@ class Batch:
     `encoding` names the code page in which the text was read, where it was not Unicode and none was given.
     `missing` has, for each asked column that holds any, the texts in this batch that the file declares missing.
     `header` has all the file's column names.
+    `labels` has, for each that has any, the labels that the file gives to its other codes.
     """
 
     file: str
@@ -31,6 +32,7 @@ class Batch:
     encoding: str | None = None
     missing: Mapping[str, frozenset[str]] = field(default_factory=dict)
     header: tuple[str, ...] = ()
+    labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def text(self, name: str, blanks: Collection[str] = ()) -> pa.StringArray:
         """A column as one array of plain text, with "" for nulls and for the texts in `blanks`."""

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import textwrap
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib.resources import files
@@ -31,6 +30,7 @@ from tallyveil.starter.rows import draft_rows
 BATCH_ROWS = 500_000
 # The code pages of Central European, Turkish and Baltic text, which passes for Western.
 LIKE_WESTERN = ("cp1250", "cp1254", "cp1257")
+MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,7 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
         areas=areas.name,
         counting=counting,
         guess=guessed,
+        labels={name: column.labels for name, column in profile.columns.items()},
     )
     _write(out, draft)
     notes += [*counting.notes, *(guessed.areas.notes if guessed else [])]
@@ -131,9 +132,11 @@ def _toml(value: object) -> str:
 
 
 def _bands(starts: list[int]) -> str:
-    """A long list goes on lines of its own."""
-    lines = textwrap.wrap(_toml(starts)[1:-1], 100)
-    return "\n    ".join(["[", *lines]) + "\n]" if len(lines) > 1 else _toml(starts)
+    """Many bands of one width are written as a run."""
+    step = starts[1] - starts[0] if len(starts) > MOST_LISTED else 0
+    if step and starts == list(range(starts[0], starts[-1] + 1, step)):
+        return f"{{ from = {starts[0]}, to = {starts[-1]}, step = {step} }}"
+    return _toml(starts)
 
 
 def _write(path: Path, text: str) -> None:
