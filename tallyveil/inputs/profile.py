@@ -110,7 +110,7 @@ class Profile:
             pq.write_table(pa.table(texts, list(self._at.values())), pieces[-1])
             self._labels |= batch.labels
             self.rows += len(batch.lines)
-            self.code_page = self.code_page or batch.encoding
+            self.code_page = self.code_page or batch.encoding or batch.label_encoding
         if not pieces:
             raise UnreadableFile("The file has a header and no rows. Check that it was exported whole.")
         self.sampled = min(self.rows, MOST_SAMPLED)

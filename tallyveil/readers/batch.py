@@ -24,6 +24,7 @@ class Batch:
     `missing` has, for each asked column that holds any, the texts in this batch that the file declares missing.
     `header` has all the file's column names.
     `labels` has, for each that has any, the labels that the file gives to its other codes.
+    `label_encoding` is to those labels what `encoding` is to the values.
     """
 
     file: str
@@ -33,6 +34,7 @@ class Batch:
     missing: Mapping[str, frozenset[str]] = field(default_factory=dict)
     header: tuple[str, ...] = ()
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    label_encoding: str | None = None
 
     def text(self, name: str, blanks: Collection[str] = ()) -> pa.StringArray:
         """A column as one array of plain text, with "" for nulls and for the texts in `blanks`."""

@@ -34,6 +34,7 @@ class StatisticalTable:
         # Newer Stata files should be UTF-8, but keep the bytes of any older file that they were made from.
         self._undeclared = kind in ("xport", "dta")
         self._encoding, self._decoder = encoding, Decoder(encoding)
+        self._label_encoding: str | None = None
         self._about = self._read(metadataonly=True, **({"user_missing": True} if kind == "sav" else {}))[1]
         self.names: Sequence[str] = self._decoded(self._about.column_names)
         self.head: Sequence[Sequence[str]] = ()
@@ -56,7 +57,10 @@ class StatisticalTable:
                 if coded:
                     blanked, table = table, self._table(self._read(**part, user_missing=True)[0], columns)
                     missing = {name: codes for name in columns if (codes := _blanked(table[name], blanked[name]))}
-                yield Batch(self.file, table, numbered(done + 1, rows), self._decoder.assumed, missing, labels=labels)
+                lines, encoding = numbered(done + 1, rows), self._decoder.assumed
+                yield Batch(
+                    self.file, table, lines, encoding, missing, labels=labels, label_encoding=self._label_encoding
+                )
             done += rows
             if rows < step:
                 break
@@ -84,6 +88,7 @@ class StatisticalTable:
                 decoder = Decoder(self._encoding)
                 decoder.decode("\n".join(texts), self.file)
                 texts = [decoder.decode(text, self.file) for text in texts]
+                self._label_encoding = self._label_encoding or decoder.assumed
         codes = as_text(pa.array(list(labels)), self.file, name).to_pylist()
         return {code: text.strip() for code, text in zip(codes, texts, strict=True) if code}
 

@@ -20,7 +20,7 @@ MOST_UNKNOWN = 5
 
 
 def draft_attribute(column: ColumnProfile, rows: int, asked: bool, ages: list[int]) -> AttributeSection | str:
-    """The column as an attribute, or why it is not one. `ages` are the bands that an age gets."""
+    """The column as an attribute, or why it is not one. `ages` are the bands that an age gets: none for a household."""
     texts = [t for t in tidy(pa.array(column.values, pa.string())).to_pylist() if not re.match(TOTAL_WORDS, t)]
     unique = column.distinct > max(MOST_CATEGORIES, rows / 2) or column.distinct == rows > 10
     unique |= column.distinct > MOST_CATEGORIES and (
@@ -84,7 +84,8 @@ def _banded(column: ColumnProfile, texts: list[str], ages: list[int]) -> Attribu
 
     A code that the file labels as anything but that number is never banded.
     """
-    age, read = is_age(column.name), {text: number(folded(text), 1000) for text in [*texts, *column.labels]}
+    age = bool(ages) and is_age(column.name)
+    read = {text: number(folded(text), 1000) for text in [*texts, *column.labels]}
     coded = [code for code, label in column.labels.items() if (n := read[code]) is None or not stands_for(label, n)]
     numbers = {text: float(n) for text in texts if (n := read[text]) is not None and text not in coded}
     others = [text for text in texts if text not in numbers and text not in coded]

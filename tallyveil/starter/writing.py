@@ -104,7 +104,9 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
 def _code_page_notes(profile: Profile) -> list[str]:
     if profile.code_page is None:
         return []
-    texts = [text for column in profile.columns.values() for text in (*column.values, column.name)]
+    texts = [
+        text for column in profile.columns.values() for text in (*column.values, *column.labels.values(), column.name)
+    ]
     example = max(texts, key=lambda text: len({letter for letter in text if not letter.isascii()}))
     written = example.encode(profile.code_page, "replace")
     others = [f'{page} gives "{text}"' for page in LIKE_WESTERN if (text := written.decode(page, "replace")) != example]

@@ -80,6 +80,7 @@ def read(tmp_path, monkeypatch):
 RIGHT = {
     "a value on the first row": (homes(), HEADS, {}),
     "and an unknown on the others": (homes(TENURE | {"unknown": "0"}), HEADS.fillna("0")[::-1], {}),
+    "or a further code for no answer": (homes(TENURE | {"unknown": ["?", 9]}), HEADS.fillna("9"), {}),
     "vacant dwellings": (homes(), VACANT, {"skip": {"persons": {"SEX": "", "age": ""}}}),
     "record types": (
         homes(),
@@ -212,6 +213,12 @@ DRAFTED = {
     ),
     "an id of two columns": (CLUSTERED.assign(line=LINE).to_csv(index=False), None),
     "record types of fixed width": fixed(TYPED),
+    "an age of the dwelling on its own row": (
+        TYPED.assign(building_age=(TYPED.home.astype(int) % 30).astype(str).where(TYPED.type == 1))
+        .loc[:, ["type", "town", "home", "sex", "age", "building_age", "tenure"]]
+        .to_csv(index=False),
+        None,
+    ),
 }
 
 

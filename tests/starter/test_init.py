@@ -310,6 +310,16 @@ def test_code_pages(init, tmp_path):
     assert confirmed(path).inputs.encoding == "cp1250"
 
 
+def test_the_code_page_of_value_labels_is_marked_as_a_guess(init, tmp_path):
+    file, jobs = tmp_path / "old.dta", ("dělník", "student")
+    labels = {"job": {code: job.encode("cp1250").decode("latin-1") for code, job in enumerate(jobs, 1)}}
+    people(60).assign(job=[1, 2] * 30).to_stata(file, write_index=False, value_labels=labels)
+    printed, path = init(file, "--no-count")
+    assert 'cp1250 gives "dělník"' in printed and read(path)["input"]["encoding_guessed"]
+    path = init(file, "--no-count", "--encoding", "cp1250")[1]
+    assert confirmed(path).specification.persons.domain.axes["job"].labels == jobs
+
+
 def test_what_init_refuses(command, tmp_path):
     config, file, new = write_register(tmp_path), tmp_path / "people.csv", tmp_path / "new.toml"
     people()[["age", "sex"]].to_csv(tmp_path / "nowhere.csv", index=False)
