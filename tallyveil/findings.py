@@ -29,11 +29,18 @@ class Stop(Enum):
     unmeasured_attribute = "The microdata have an attribute that nothing measures, and its values there are arbitrary."
     unsettled_ties = "Larger areas may have been given tables that leave smaller ones far from their measurements."
     rows_of_totals = "Some rows look like totals of the others."
+    rows_of_nobody = "Some rows say nothing of a person, and are counted as people."
+    file_twice = "One file of the input has the same records as another."
     kind_in_two_areas = "A code of a kind of area lies in two larger areas, and is published as one area."
     guessed_encoding = "Published names or codes were read in a code page that was guessed."
     missing_counted = "A code that the file declares missing is counted as a number."
+    labelled_code = "A code that the file labels as something else is counted as a number."
+    no_maximum = "An open band with no maximum holds numbers so large that they may be codes."
     household_id_spellings = "Some households' ids differ only in case or leading zeros."
-    household_id_digits = "The households' ids look as if a spreadsheet had cut them."
+    household_id_digits = "The households' ids look as if they had been rounded."
+    household_id_placeholder = "One household id looks as if it stood for no household."
+    household_id_partial = "A further column seems to tell apart households that have one id."
+    stated_once = "An attribute of persons is given for just one member of each household."
     households_of_one = "Every household has one member."
 
 
@@ -50,6 +57,7 @@ class Note(Enum):
     persons_contradict_units = auto()
     untied_attribute = auto()
     tables_left_out = auto()
+    first_edition = auto()
     names_incomplete = auto()
     published_exactly = auto()
     weak_protection = auto()

@@ -53,7 +53,7 @@ class Linkage:
 
     persons: Domain
     households: Domain
-    id: str
+    key: tuple[str, ...]
     id_repeats: bool
     counted: Mapping[str, Box]
     chosen: Mapping[str, Chosen]
@@ -61,6 +61,11 @@ class Linkage:
     largest: int | None
     edition: int | None
     unit_type: int | None = None
+
+    @property
+    def id(self) -> str:
+        """The column of the microdata that numbers the households. It is named after the input's `key`."""
+        return "_".join(self.key)
 
     @property
     def own(self) -> list[str]:
@@ -95,23 +100,25 @@ class Linkage:
         return found
 
 
-def households_domain(section: HouseholdsSection, of_persons: PersonsSection, persons: Domain) -> Domain:
+def households_domain(
+    section: HouseholdsSection, of_persons: PersonsSection, persons: Domain, by_meaning: bool
+) -> Domain:
     """An attribute of one member takes its values from the persons."""
     given = {
         name: _of_one_member(name, attribute, of_persons, persons)
         for name, attribute in section.attributes.items()
         if attribute.member is not None or attribute.of is not None
     }
-    return resolve_domain("households", section, given)
+    return resolve_domain("households", section, by_meaning, given)
 
 
 def _of_one_member(name: str, section: HouseholdAttributeSection, of_persons: PersonsSection, persons: Domain) -> Axis:
     """The further value is "none", or "no member" where the persons have a "none" of their own."""
-    key, others = f"households.attributes.{name}", ("members", "values", "bands", "maximum", "unknown")
+    key, others = f"households.attributes.{name}", ("members", "values", "numbers", "bands", "maximum", "unknown")
     if section.member is None or section.of is None or any(getattr(section, other) is not None for other in others):
         raise ConfigError(
-            f"{key} is one member's value, so it takes both `member` and `of`, and no `members`, `values`, `bands`, "
-            "`maximum` or `unknown`. Those come from the persons."
+            f"{key} is one member's value, so it takes both `member` and `of`, and no `members`, `values`, "
+            "`numbers`, `bands`, `maximum` or `unknown`. Those come from the persons."
         )
     source = persons.axis(f"{key}.of", section.of)
     labels, attribute = section.labels or source.labels, persons.axes[source.attribute]
@@ -119,11 +126,16 @@ def _of_one_member(name: str, section: HouseholdAttributeSection, of_persons: Pe
     (nobody,) = distinct(["no member" if "none" in taken else "none"], taken)
     labels = [*labels, nobody] if len(labels) == len(source.values) else list(labels)
     listed = AttributeSection(column=section.column, values=[*source.values, nobody], labels=labels)
+    unknowns = tuple(
+        code for code in (attribute.values[at] for at in sorted(attribute.blanks)) if code in source.values
+    )
+    spans = (None if code in unknowns else span for code, span in zip(source.values, source.scale.spans, strict=True))
     return replace(
-        resolve_attribute(key, name, listed),
+        resolve_attribute(key, name, listed, False),
         bands=source.bands if source is attribute else tuple(of_persons.recodes[source.name].bands or ()),
         maximum=attribute.maximum,
-        unknown=attribute.unknown if attribute.unknown in source.values else None,
+        unknowns=unknowns,
+        scale=replace(source.scale, spans=(*spans, None)),
         nobody=nobody,
     )
 
@@ -153,20 +165,29 @@ def resolve_linkage(section: HouseholdsSection, persons: Domain, households: Dom
                 f"{key}: every household needs a band. Start the first at {int(not box)}, and the last at "
                 f"{MOST_COUNTED:,} or below."
             )
-    _require_own_columns(section.id, persons, households, hierarchy)
+    _require_own_columns(section.key, persons, households, hierarchy)
     outside = None if section.outside is None else persons.box("households.outside", section.outside)
     if outside is not None and is_empty(outside):
         outside = None
     return Linkage(
-        persons, households, section.id, section.id_repeats, counted, chosen, outside, section.max_size, section.edition
+        persons,
+        households,
+        section.key,
+        section.id_repeats,
+        counted,
+        chosen,
+        outside,
+        section.max_size,
+        section.edition,
     )
 
 
-def _require_own_columns(column: str, persons: Domain, households: Domain, hierarchy: Hierarchy) -> None:
+def _require_own_columns(key: Sequence[str], persons: Domain, households: Domain, hierarchy: Hierarchy) -> None:
     of_persons = {axis.column.casefold(): axis.name for axis in persons.axes.values() if axis.column}
     of_households = {axis.column.casefold(): axis for axis in households.axes.values() if axis.column}
     areas = [name.casefold() for name in (*hierarchy.columns, hierarchy.code) if name]
-    if column.casefold() in (*of_persons, *of_households, *areas):
+    column, published = "_".join(key), {*of_persons, *of_households, *areas}
+    if column.casefold() in published or {*map(str.casefold, key)} <= published:
         raise ConfigError(
             f'households.id: the column "{column}" is an attribute or an area too, and those are published. '
             "Name the column that holds only the household's id."
