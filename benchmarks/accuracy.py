@@ -20,8 +20,6 @@ from scale import country_of
 
 import tallyveil
 from tallyveil.evaluation.comparison import FIGURES, evaluate
-from tallyveil.planning.export import as_json
-from tallyveil.planning.plan import make_plan
 from tallyveil.runtime.workers import LocalWorkers, Workers
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import load_config
@@ -99,10 +97,12 @@ def margins(folder: Path) -> list[Method]:
 
 
 def programme(folder: Path) -> list[Method]:
-    equal = persons_alone(census_of(folder, 40_000))
-    plan = json.loads(as_json(make_plan(load_config(equal), Workspace.open(folder / "workspace"), (), (), 0.02)))
-    proposed = variant(equal, "proposed.toml", plan["better_shares"]["configuration"])
-    return [Method("equal shares", equal), Method("proposed shares", proposed)]
+    default = persons_alone(census_of(folder, 40_000))
+    # A configuration that is only loaded gives each query an equal share at each level.
+    levels = load_config(default).specification.as_json()["persons"]["budget"]["levels"]
+    stated = "".join(f'{level} = "{share}"\n' for level, share in levels.items())
+    equal = variant(default, "equal.toml", f"[persons.budget.levels]\n{stated}")
+    return [Method("equal shares", equal), Method("default shares", default)]
 
 
 def households(folder: Path) -> list[Method]:

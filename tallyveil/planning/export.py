@@ -23,22 +23,14 @@ def as_json(plan: Plan) -> str:
             {"split_by": split.split_by, "pieces": split.pieces, **_forecast(split.forecast)} for split in plan.splits
         ],
         "proposal": None,
-        "better_shares": None,
+        "better_shares": None,  # scripts for format 1 may read this and the next, which are always empty
+        "maybe_impossible": [],
         "other_ways": [asdict(way) | {"present": _finite(way.present)} for way in plan.other_ways],
-        "maybe_impossible": [asdict(suspect) for suspect in plan.suspects],
         "persons_by_household": [
             {"table": table.name, "queries": [{"universe": name, "query": marginal.name} for name, marginal in sources]}
             for table, sources in plan.specification.sources.items()
         ],
     }
-    if shares := plan.shares:
-        document["better_shares"] = {
-            "configuration": shares.configuration,
-            "mean_standard_errors": [
-                {"universe": name, "present": now, "proposed": then} for name, (now, then) in shares.errors.items()
-            ],
-            **_forecast(shares.forecast),
-        }
     if (proposal := plan.proposal) and plan.proposed:
         document["proposal"] = {
             "configuration": proposal.configuration,

@@ -1,11 +1,9 @@
 """Every table's expected errors under one budget."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-
-import numpy as np
 
 from tallyveil.planning.cube_model import CubeModel
 from tallyveil.planning.model import Model
@@ -14,7 +12,6 @@ from tallyveil.planning.programme_model import ProgrammeModel
 from tallyveil.planning.subjects import is_held, subjects_of
 from tallyveil.planning.targets import CONFIDENCE
 from tallyveil.privacy.accounting import Guarantee, guarantee_of
-from tallyveil.runtime.arrays import Floats
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
@@ -44,10 +41,6 @@ class Forecast:
     factor: Fraction
     guarantee: Guarantee
     accuracy: dict[tuple[str, str], Accuracy]
-
-    def errors(self, subjects: Iterable[tuple[Table, str]]) -> Floats:
-        """The standard errors of some tables, each in a grouping."""
-        return np.array([self.accuracy[table.name, name].standard_error for table, name in subjects])
 
 
 def model_of(

@@ -1,6 +1,6 @@
 """Whether a universe would be much more accurate measured the other way: by its cells, or by its tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tallyveil.errors import ConfigError
@@ -8,7 +8,7 @@ from tallyveil.planning.forecast import forecasts
 from tallyveil.planning.outline import SMALL_OUTLINE, Outline
 from tallyveil.planning.spine import Spine
 from tallyveil.spec.schema import UniverseBudgetSection
-from tallyveil.spec.specification import Specification, resolve
+from tallyveil.spec.specification import Specification, favouring_small_areas, resolve
 
 # The other way is worth a word where its error is at most this part of the present one.
 MUCH_BETTER = 0.75
@@ -24,7 +24,7 @@ class OtherWay:
     other: float
 
 
-def other_ways(specification: Specification, spine: Spine) -> Iterator[OtherWay]:
+def other_ways(specification: Specification, spine: Spine, areas: Sequence[int]) -> Iterator[OtherWay]:
     """The other way gets its default shares of the same budget. An extension has none, nor have households."""
     if specification.earlier or specification.households:
         return
@@ -36,7 +36,7 @@ def other_ways(specification: Specification, spine: Spine) -> Iterator[OtherWay]
         amount = UniverseBudgetSection(rho=section.budget.rho, epsilon=section.budget.epsilon)
         changed = section.model_copy(update={"measure": measure, "budget": amount})
         try:
-            rival = resolve(document.model_copy(update={universe.name: changed}))
+            rival = favouring_small_areas(resolve(document.model_copy(update={universe.name: changed})), areas)
         except ConfigError:  # it is past that way's limits
             continue
         cube = rival if universe.programme else specification

@@ -1,24 +1,22 @@
 """A plan: what a configuration's budget buys, what others would, and what to change."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
 
 from tallyveil.errors import ConfigError
 from tallyveil.planning.forecast import Forecast, amount_of, forecasts
-from tallyveil.planning.impossible import Suspect, suspects_of
 from tallyveil.planning.other_way import OtherWay, other_ways
 from tallyveil.planning.outline import Outline, outline_of, predictable
-from tallyveil.planning.proposal import BetterShares, Proposal, better_shares, propose
-from tallyveil.planning.reading import public_spines
+from tallyveil.planning.proposal import Proposal, propose
+from tallyveil.planning.reading import public_geography
 from tallyveil.planning.subjects import planned_tables, totals_of
 from tallyveil.planning.targets import read_target
 from tallyveil.planning.waste import Waste, waste_of
 from tallyveil.privacy.accounting import Mechanism, rho_of_epsilon
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import Config
-from tallyveil.spec.specification import Specification
+from tallyveil.spec.specification import Specification, favouring_small_areas
 from tallyveil.spec.tables import Table
 
 # Multiples of rho. Under pure DP their roots multiply epsilon, which spans about the same errors.
@@ -61,9 +59,7 @@ class Plan:
     splits: tuple[Split, ...]
     proposal: Proposal | None
     proposed: Forecast | None
-    shares: BetterShares | None  # only without targets
     other_ways: tuple[OtherWay, ...]
-    suspects: tuple[Suspect, ...]
 
     @property
     def present(self) -> Forecast:
@@ -85,17 +81,14 @@ def make_plan(
     factors = sorted(
         {Fraction(1), *([_factor(specification, e) for e in epsilons] or FACTORS[specification.mechanism])}
     )
-    tables = planned_tables(specification)
-    with closing(public_spines(config, workspace)) as spines:
+    with public_geography(config, workspace) as (areas, spines):
+        specification = favouring_small_areas(specification, areas)
         outline = outline_of(specification, next(spines))
         names = predictable(specification, outline)
         wanted = [read_target(text, specification, names) for text in targets]
         rivals = [_split(specification, outline_of(specification, spine)) for spine in spines]
     proposal = propose(specification, outline, wanted, reserve) if wanted else None
-    found = forecasts(specification, outline, tables, names, factors)
-    shares = (
-        None if wanted else better_shares(specification, outline, names, found[factors.index(Fraction(1))], reserve)
-    )
+    tables = planned_tables(specification)
     return Plan(
         config.dataset,
         specification,
@@ -103,14 +96,12 @@ def make_plan(
         tuple(Grouping(name, outline.sample(name).areas, len(outline.sample(name).weights)) for name in names),
         tuple(name for name in outline.spine.groupings if name not in names),
         not all(classes.exact for classes in outline.classes),
-        tuple(found),
+        tuple(forecasts(specification, outline, tables, names, factors)),
         tuple(waste_of(specification, outline.spine)),
         (_split(specification, outline), *rivals) if rivals else (),
         proposal,
         forecasts(proposal.specification, outline, tables, names)[0] if proposal else None,
-        shares,
-        tuple(other_ways(specification, outline.spine)),
-        tuple(suspects_of(specification)),
+        tuple(other_ways(specification, outline.spine, areas)),
     )
 
 

@@ -1,32 +1,21 @@
-"""A budget that meets accuracy targets, or better shares of the present one, as configuration to paste."""
+"""A budget that meets accuracy targets, as configuration to paste."""
 
 import json
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-import numpy as np
-
-from tallyveil.planning.forecast import Forecast, forecasts, model_of
+from tallyveil.planning.forecast import model_of
 from tallyveil.planning.outline import Outline
 from tallyveil.planning.search import CubeSearch, ProgrammeSearch
-from tallyveil.planning.shares import Sharing
 from tallyveil.planning.spread import Spread
-from tallyveil.planning.subjects import implied_tables, planned_tables, subjects_of, totals_of
 from tallyveil.planning.targets import Target
 from tallyveil.privacy.accounting import Guarantee, Mechanism, guarantee_of
 from tallyveil.readers.toml import parse_toml
-from tallyveil.runtime.arrays import Floats
 from tallyveil.spec.budget import Budget
 from tallyveil.spec.schema import SpecificationDocument
 from tallyveil.spec.specification import Specification, resolve
-from tallyveil.spec.tables import Table
-from tallyveil.spec.universe import Universe
-
-# Other shares are proposed only if they lower the mean error by this part.
-LEAST_GAIN = 0.01
 
 
 @dataclass(frozen=True)
@@ -50,74 +39,6 @@ class Proposal:
     outcomes: tuple[Outcome, ...]
     untouched: tuple[str, ...]
     with_present_shares: Guarantee | None
-
-
-@dataclass(frozen=True, eq=False)
-class BetterShares:
-    """The present budget in other shares. `errors` has each changed universe's weighted mean error, now and then."""
-
-    configuration: str
-    forecast: Forecast
-    errors: dict[str, tuple[float, float]]
-
-
-def better_shares(
-    specification: Specification, outline: Outline, groupings: Sequence[str], present: Forecast, reserve: float
-) -> BetterShares | None:
-    """The shares that minimise the weighted mean error of each programme's tables. None if the present are as good."""
-    budgets, aims, tables = {}, {}, (*specification.tables, *implied_tables(specification))
-    for universe in (universe for universe in specification.universes if universe.programme):
-        published = subjects_of(specification, universe, tables, groupings)
-        if subjects := [(table, name) for table, name in published if present.accuracy[table.name, name].is_noisy]:
-            weights = _weights(outline, subjects)
-            aims[universe.name] = subjects, weights
-            budgets[universe.name] = _best(specification, universe, outline, present, subjects, weights, reserve)
-    while budgets:
-        configuration = _shares_alone(specification, budgets)
-        proposed = _pasted(specification, configuration)
-        (forecast,) = forecasts(proposed, outline, planned_tables(proposed), groupings)
-        errors = {
-            name: (float(present.errors(subjects) @ weights), float(forecast.errors(subjects) @ weights))
-            for name, (subjects, weights) in aims.items()
-            if name in budgets
-        }
-        gains = {name: budgets[name] for name, (now, then) in errors.items() if then < (1 - LEAST_GAIN) * now}
-        if len(gains) == len(budgets):
-            return BetterShares(configuration, forecast, errors)
-        budgets = gains
-    return None
-
-
-def _best(
-    specification: Specification,
-    universe: Universe,
-    outline: Outline,
-    present: Forecast,
-    subjects: Sequence[tuple[Table, str]],
-    weights: Floats,
-    reserve: float,
-) -> Budget:
-    """The leaves' totals have no weight, and keep at least their present accuracy."""
-    assert universe.budget
-    totals, leaf = totals_of(specification, universe), specification.hierarchy.leaf
-    kept = [(totals, leaf)] * present.accuracy[totals.name, leaf].is_noisy
-    sharing = Sharing(specification, universe, outline.spine, [*subjects, *kept], reserve)
-    ceilings = sharing.errors(universe.budget)
-    ceilings[: len(subjects)] = np.inf
-    return sharing.best(np.pad(weights, (0, len(kept))), ceilings=ceilings)
-
-
-def _weights(outline: Outline, subjects: Sequence[tuple[Table, str]]) -> Floats:
-    """Each subject's part in the mean error: over a grouping's tables, and then over the groupings.
-
-    A published count errs by about its noise if it is large, and by about its own root if it is small. The geometric
-    mean of the two goes as the fourth root of the mean count. That is the population over the table's number of
-    counts, and the population, which is not known here, is the same for all.
-    """
-    tables = Counter(name for _, name in subjects)
-    weights = np.array([(outline.sample(name).areas * len(t.lines)) ** -0.25 / tables[name] for t, name in subjects])
-    parts: Floats = weights / weights.sum()
-    return parts
 
 
 def propose(specification: Specification, outline: Outline, targets: Sequence[Target], reserve: float) -> Proposal:
@@ -170,18 +91,6 @@ def _configuration(specification: Specification, budgets: Mapping[str, Budget]) 
     return "\n".join(lines) + "\n"
 
 
-def _shares_alone(specification: Specification, budgets: Mapping[str, Budget]) -> str:
-    """It leaves [budget] as it is, and repeats an amount that a universe's own section states."""
-    lines, whole = [], specification.document.budget
-    for name, budget in budgets.items():
-        lines += ["", f"[{name}.budget]"]
-        if whole.rho is None and whole.epsilon is None:
-            own = getattr(specification.document, name).budget
-            lines.append(f"rho = {_number(own.rho)}" if own.rho else f"epsilon = {_number(own.epsilon)}")
-        lines += _shares(specification, name, budget)
-    return "\n".join(lines[1:]) + "\n"
-
-
 def _shares(specification: Specification, name: str, budget: Budget) -> list[str]:
     levels = specification.hierarchy.names
     lines = [f"levels = {_inline(dict(zip(levels, budget.level_shares, strict=True)))}"]
@@ -199,10 +108,9 @@ def _shares(specification: Specification, name: str, budget: Budget) -> list[str
 def _pasted(specification: Specification, configuration: str) -> Specification:
     """The proposal read back as a user's file is, so that its predictions are those of the text."""
     document, sections = specification.document.model_dump(), parse_toml(configuration)
-    kept = () if "budget" in sections else ("rho", "epsilon")
-    document["budget"] = sections.pop("budget", document["budget"])
+    document["budget"] = sections.pop("budget")
     for name, section in sections.items():
-        document[name]["budget"] = {key: document[name]["budget"][key] for key in kept} | section["budget"]
+        document[name]["budget"] = section["budget"]
     return resolve(SpecificationDocument.model_validate(document))
 
 

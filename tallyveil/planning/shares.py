@@ -30,8 +30,6 @@ from tallyveil.spec.universe import Universe
 
 # Shares are written as decimals with this many parts. One under FAINT times an even share is dropped.
 PARTS, FAINT = 100_000, 0.02
-# The penalty on the squared logarithm by which an error passes its ceiling. It then passes by a fraction of 1%.
-STIFFNESS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,18 +78,17 @@ class Sharing:
     subjects: Sequence[tuple[Table, str]]
     reserve: float
 
-    def best(self, weights: Floats, power: int = 1, ceilings: Floats | float = np.inf) -> Budget:
-        """The shares with the least mean of this power of the subjects' weighted `errors`, each under its ceiling."""
+    def best(self, weights: Floats, power: int) -> Budget:
+        """The shares with the least mean of this power of the subjects' weighted `errors`."""
 
         def loss(roots: Floats) -> tuple[float, Floats]:
             """The logarithm of a power mean. The free shares are in proportion to the squares of `roots`."""
             variances, backward = self._variances(self._shares(roots**2))
             ratios = weights * np.sqrt(variances)
             parts = (ratios / ratios.max()) ** power
-            over = np.log(np.maximum(np.sqrt(variances) / ceilings, 1))
-            slopes = backward((parts / parts.sum() + 2 * STIFFNESS * over) / (2 * variances))
+            slopes = backward(parts / parts.sum() / (2 * variances))
             slopes, norm = slopes[self._open] * (1 - self.reserve), roots @ roots
-            value = np.log(ratios.max()) + np.log(parts.sum()) / power + STIFFNESS * over @ over
+            value = np.log(ratios.max()) + np.log(parts.sum()) / power
             return float(value), 2 * roots / norm * (slopes - slopes @ roots**2 / norm)
 
         # Laplace precision grows with the square of a share, which favours few levels and so makes local optima.

@@ -2,12 +2,12 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tallyveil.planning.forecast import Accuracy, Forecast
 from tallyveil.planning.parts import Grid, Section, Text
 from tallyveil.planning.plan import Plan
-from tallyveil.planning.proposal import BetterShares, Proposal
+from tallyveil.planning.proposal import Proposal
 from tallyveil.planning.subjects import totals_of
 from tallyveil.privacy.accounting import Guarantee, Mechanism
 from tallyveil.spec.members import described
@@ -27,18 +27,12 @@ def sections(plan: Plan) -> list[Section]:
         found.insert(2, Section("Persons by their household", list(_members(plan))))
     if plan.other_ways:
         found.append(Section("Another way of measuring would be much better", list(_other_ways(plan))))
-    if plan.suspects:
-        found.append(Section("Combinations that may be impossible", list(_suspects(plan))))
     if plan.splits:
         found.append(Section("Splitting the spine", list(_splits(plan))))
     if plan.proposal and plan.proposed:
         found.append(
             Section("The smallest budget for your targets", list(_proposal(plan, plan.proposal, plan.proposed)))
         )
-    elif plan.shares:
-        found.append(Section("Better shares", list(_shares(plan, plan.shares))))
-    elif any(universe.programme for universe in plan.specification.universes):
-        found.append(Section("Better shares", [_paragraph("None were found that lower the mean error by 1% or more.")]))
     return found
 
 
@@ -129,42 +123,6 @@ def _other_ways(plan: Plan) -> Iterator[Text]:
         )
 
 
-def _suspects(plan: Plan) -> Iterator[Text]:
-    yield _paragraph("These are guesses from the names and codes in the configuration. No record was read.")
-    yield from (Text("item", suspect.text) for suspect in plan.suspects)
-    yield _paragraph(
-        "Noise puts records into any combination that is not ruled out, such as married infants, and takes them from "
-        "real ones. List those that cannot occur under `structural_zeros`, as in "
-        '`{ age = "0-14", marital = ["married", "widowed"] }`: they then stay empty, at no cost to the budget. '
-        "Zeros are published, without noise. Take them only from public rules, such as the law or the questionnaire's "
-        "routing, and never from what the records happen to lack."
-    )
-
-
-def _shares(plan: Plan, shares: BetterShares) -> Iterator[Text | Grid]:
-    for name, (now, then) in shares.errors.items():
-        yield _paragraph(
-            f"With the same budget in other shares, the mean standard error of {name} falls from {now:.3g} "
-            f"to {then:.3g} (by {1 - then / now:.0%})."
-        )
-    yield _paragraph(
-        "In that mean, a table weighs less the more counts it has, as small counts are published with less error than "
-        "their noise. The totals of the smallest areas stay about as accurate as now, or better. Some tables lose. A "
-        "query with no share at a level is summed from the level below. Under these shares, 95% of each table's counts "
-        "are within:"
-    )
-    yield Grid(["table", *_names(plan)], _rows(plan, shares.forecast))
-    yield from _to_paste([f"[{name}.budget]" for name in shares.errors], shares.configuration)
-
-
-def _to_paste(replaced: Sequence[str], configuration: str) -> Iterator[Text]:
-    yield _paragraph(
-        f"To use it, delete these from the configuration, if it has them: {', '.join(replaced)}. That includes "
-        "sub-sections and dotted keys. Then add at its end:"
-    )
-    yield Text("code", configuration)
-
-
 def _splits(plan: Plan) -> Iterator[Text | Grid]:
     level, totals = plan.specification.hierarchy.names[-2], plan.tables[0]
     yield _paragraph(
@@ -224,7 +182,11 @@ def _proposal(plan: Plan, proposal: Proposal, proposed: Forecast) -> Iterator[Te
                 f"unbiased estimates meet. Add a target for {plan.specification.hierarchy.leaf} {totals}.",
             )
     measured = [f"[{universe.name}.budget]" for universe in plan.specification.universes if universe.budget]
-    yield from _to_paste(["[budget]", *measured], proposal.configuration)
+    yield _paragraph(
+        f"To use it, delete these from the configuration, if it has them: [budget], {', '.join(measured)}. That "
+        "includes sub-sections and dotted keys. Then add at its end:"
+    )
+    yield Text("code", proposal.configuration)
 
 
 def _unmeasured(plan: Plan, forecast: Forecast) -> Iterator[Text]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from math import isqrt
 
 from tallyveil.errors import ConfigError
 from tallyveil.privacy.accounting import Mechanism, rho_of_epsilon
@@ -50,6 +51,15 @@ class ProgrammeBudget(Budget):
         useful = {query: amount for query, amount in amounts.items() if query.axes or depth > self.public_depth}
         factor = Fraction(sum(amounts.values()), sum(useful.values()) or 1)
         return [(query, amount * factor) for query, amount in useful.items()]
+
+    def shares_by_areas(self, areas: Sequence[int]) -> list[Fraction]:
+        """The levels' shares, each weighed by the fourth root of its number of `areas`, and scaled to add to 1.
+
+        Nearly all published counts are of small areas, and larger areas gain from their sums. The root is cut to two
+        decimals in whole numbers, so the shares are exact, and the same on every machine.
+        """
+        weights = [share * isqrt(isqrt(n * 100**4)) for share, n in zip(self.level_shares, areas, strict=True)]
+        return [weight / sum(weights) for weight in weights]
 
 
 def resolve_query(key: str, text: str, domain: Domain) -> Query:

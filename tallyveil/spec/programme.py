@@ -95,7 +95,10 @@ def programme_budget(
     needs: Sequence[Need],
     public_depth: int,
 ) -> ProgrammeBudget:
-    """By default each (query, level) gets an equal share. The total is public down to `public_depth`.
+    """The total is public down to `public_depth`.
+
+    Without `levels`, each query gets an equal share at each level. That is what the charges of ledger format 2 spent,
+    and their keys rest on it. A new charge first has its `levels` set by `favouring_small_areas`.
 
     `queries` weighs a table's query at the levels where the table needs it, and any other query at every level.
     """

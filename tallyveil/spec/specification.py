@@ -1,6 +1,6 @@
 """The resolved specification: checked once, here, and trusted everywhere else."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -19,7 +19,7 @@ from tallyveil.privacy.accounting import (
     guarantee_of,
     noise_for,
 )
-from tallyveil.spec.budget import Query
+from tallyveil.spec.budget import ProgrammeBudget, Query
 from tallyveil.spec.cells import Marginal
 from tallyveil.spec.composition import Composition
 from tallyveil.spec.derived import Derived, derive_tables
@@ -276,6 +276,26 @@ def resolve(document: SpecificationDocument) -> Specification:
         )
     specification = _resolve_counts(document.model_copy(update={"tables": counts}), earlier)
     return _with_derived(specification, derived) if derived else specification
+
+
+def open_programmes(specification: Specification) -> dict[str, ProgrammeBudget]:
+    """By universe, the budgets of the programmes that state no `levels`."""
+    return {
+        universe.name: universe.budget
+        for universe in specification.universes
+        if isinstance(universe.budget, ProgrammeBudget)
+        and getattr(specification.document, universe.name).budget.levels is None
+    }
+
+
+def favouring_small_areas(specification: Specification, areas: Sequence[int]) -> Specification:
+    """The specification with the default `levels` stated in each programme, given each level's number of `areas`."""
+    sections = {}
+    for name, budget in open_programmes(specification).items():
+        section = getattr(specification.document, name)
+        levels = dict(zip(specification.hierarchy.names, budget.shares_by_areas(areas), strict=True))
+        sections[name] = section.model_copy(update={"budget": section.budget.model_copy(update={"levels": levels})})
+    return resolve(specification.document.model_copy(update=sections)) if sections else specification
 
 
 def _with_derived(specification: Specification, sections: Mapping[str, TableSection]) -> Specification:

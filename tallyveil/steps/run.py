@@ -26,7 +26,7 @@ from tallyveil.runtime.workspace import Workspace, is_disk_full
 from tallyveil.spec.config import Config
 from tallyveil.spec.options import Options
 from tallyveil.steps.candidate import Candidate
-from tallyveil.steps.terms import as_charged, digest, measurement_key
+from tallyveil.steps.terms import as_charged, as_new, digest
 
 FORMAT_VERSION = 1
 FEW_LEAVES, FEW_COUNTS = 2_000, 4_000_000
@@ -51,8 +51,7 @@ class Run:
         cls, config: Config, out: Path, workspace: Workspace, seed: int | None, options: Options, say: Say, tell: Tell
     ) -> "Run":
         """A configuration that was charged before is taken under the terms of that charge."""
-        config, key = as_charged(config, workspace) if seed is None else (config, measurement_key(config))
-        config.require_measurable()
+        config, key = as_charged(config, workspace) if seed is None else as_new(config, workspace)
         return cls(config, key, out, workspace, seed, options, say, tell)
 
     @cached_property

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from tallyveil.errors import ConfigError
 from tallyveil.geography.public import PublicFolder
 from tallyveil.inputs.kinds import named_kinds
+from tallyveil.inputs.public import with_default_shares
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.readers import fold
 from tallyveil.runtime.workspace import Workspace
@@ -47,13 +48,23 @@ def terms_of(config: Config) -> str:
 def as_charged(config: Config, workspace: Workspace) -> tuple[Config, str]:
     """The configuration under the terms of the charge that it was measured by, and that charge's key.
 
-    With no such charge it stays as it is, and has a key of its own. Only public facts decide.
+    With no such charge it is taken `as_new`. Only public facts decide. A charge is known without the number of areas,
+    so a list of areas that has changed, or is gone, never makes it look new.
     """
-    document = config.document
-    charges = Ledger(workspace.ledger).terms(document.dataset, document.period, document.revision)
-    for key, stored in charges.items():
+    document, ledger = config.document, Ledger(workspace.ledger)
+    for key, stored in ledger.terms(document.dataset, document.period, document.revision).items():
         if kept := _under(stored, config) if stored else _without_terms(config, key, workspace.home / "runs" / key):
             return kept, key
+    if ledger.is_charged(key := measurement_key(config)):  # with equal shares, and the ledger's other rows are damaged
+        config.require_measurable()
+        return config, key
+    return as_new(config, workspace)
+
+
+def as_new(config: Config, workspace: Workspace) -> tuple[Config, str]:
+    """The configuration under the present defaults, and the key that its charge would have."""
+    config.require_measurable()
+    config = replace(config, specification=with_default_shares(config, workspace))
     return config, measurement_key(config)
 
 
@@ -95,7 +106,8 @@ def _without_terms(config: Config, key: str, folder: Path) -> Config | None:
     """For a charge of ledger format 1 or 2, which only its key describes. A default that changes is undone here.
 
     Their spine was split by the first further column of the list of areas, unless `split_by` said otherwise.
-    Their households had no edition, and their language was the first.
+    Their households had no edition, and their language was the first. Their programmes gave each query an equal share
+    at each level, as a specification does until `as_new` has weighed its levels.
     """
     document, hierarchy = in_language(in_edition(config.document, None), FIRST_LANGUAGE), config.specification.hierarchy
     try:

@@ -11,6 +11,7 @@ import pytest
 from censuses import PRISON, Census, block
 
 from tallyveil.planning.plan import make_plan
+from tallyveil.planning.reading import public_geography
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import load_config
 
@@ -36,6 +37,11 @@ def country(states, counties, seed=0, **settings):
 
 def planned(config, *targets, epsilons=(), reserve=0.02):
     return make_plan(load_config(config), Workspace.open(), targets, epsilons, reserve)
+
+
+def own_spine(config):
+    with public_geography(config, Workspace.open()) as (_, spines):
+        return next(spines)
 
 
 def pasted(config, configuration):

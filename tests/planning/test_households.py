@@ -56,15 +56,12 @@ def released(path, name):
     return tallyveil.release(path, path.parent / name, seed=1, replicates=0, workers=1, say=lambda message: None)
 
 
-def test_predictions_under_pasted_shares_are_the_standard_errors_that_a_release_states(tmp_path):
-    config, inputs = census(**WITH_UNITS), households.invent()
+def test_predictions_are_the_standard_errors_that_a_release_states(tmp_path):
+    config = census(**WITH_UNITS)
     plan = planned(written(tmp_path, config))
-    assert "households" in plan.shares.errors
-    path = written(tmp_path, config, plan.shares.configuration, inputs)
-    after, release = planned(path), released(path, "out")
-    assert (after.present.guarantee, after.present.accuracy) == (plan.present.guarantee, plan.shares.forecast.accuracy)
-    assert assert_predicts(after, release, "households") == 5
-    assert after.present.accuracy["all-households", "town"].is_noisy
+    release = released(written(tmp_path, config, inputs=households.invent()), "out")
+    assert assert_predicts(plan, release, "households") == 5
+    assert plan.present.accuracy["all-households", "town"].is_noisy
 
 
 def test_areas_without_homes_have_no_households_to_err_on(tmp_path):
@@ -88,14 +85,13 @@ def test_targets_for_households_are_just_met_once_pasted(tmp_path, changes):
         planned(path, "town by_size within 5")
 
 
-def test_cells_are_not_proposed_and_counted_attributes_are_not_suspect(tmp_path):
+def test_cells_are_not_proposed_with_households(tmp_path):
     ages = {f"only_{age}": {"lines": [{"where": {"age": age}}]} for age in range(9)}
     persons = {"measure": "tables", "attributes": {"age": {"bands": list(range(10))}}}
     config = census(persons=persons, tables=ages)
     counted = {"members": {"age": "0-4"}, "bands": [0, 1]}
     config["households"] = {"id": "key", "attributes": {"young_age": counted, "children": counted}}
-    plan = planned(written(tmp_path, config))
-    assert (plan.other_ways, plan.suspects) == ((), ())
+    assert planned(written(tmp_path, config)).other_ways == ()
     del config["households"]
     assert [way.measure for way in planned(written(tmp_path, config)).other_ways] == ["cells"]
 
@@ -106,6 +102,5 @@ def test_the_queries_of_persons_by_their_household_are_named_predicted_and_given
     made = json.loads(command("plan", path, "--json", "--out", tmp_path / "plan.html")[1])
     assert made["persons_by_household"] == [{"table": "alone", "queries": [{"universe": "households", "query": query}]}]
     assert query in (tmp_path / "plan.html").read_text() and not [w for w in plan.waste if w.kind == "unneeded"]
-    after = planned(written(tmp_path, config, plan.shares.configuration), f"town {query} within 9")
-    assert after.present.accuracy[query, "town"].within < 1.2 * plan.present.accuracy[query, "town"].within
-    assert after.proposal.outcomes[0].proposed <= 9
+    assert plan.present.accuracy[query, "town"].is_noisy
+    assert planned(path, f"town {query} within 9").proposal.outcomes[0].proposed <= 9

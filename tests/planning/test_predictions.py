@@ -5,15 +5,13 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from planning.countries import Errors, country, planned
+from planning.countries import Errors, country, own_spine, planned
 from scipy.linalg import null_space
 
 import tallyveil
 from tallyveil.planning.forecast import forecasts
 from tallyveil.planning.outline import Outline
-from tallyveil.planning.reading import public_spines
 from tallyveil.planning.subjects import totals_of
-from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import load_config
 
 LAPLACE = 'epsilon = 3\nmechanism = "discrete_laplace"'
@@ -122,7 +120,7 @@ def test_predictions_are_those_of_dense_least_squares(tmp_path, seed):
 
 def test_classes_and_samples_stay_close_to_the_full_calculation(tmp_path):
     config = load_config(country(36, 20, has_areas=True).write(tmp_path))
-    specification, (spine, *_) = config.specification, public_spines(config, Workspace.open())
+    specification, spine = config.specification, own_spine(config)
     tables, outlines = [totals_of(specification), *specification.tables], [Outline(spine, 10**6), Outline(spine, 60)]
     full, short = (forecasts(specification, outline, tables, list(spine.groupings))[0].accuracy for outline in outlines)
     assert len(outlines[1].sample("block").weights) <= 60 < outlines[1].sample("block").areas / 20

@@ -1,22 +1,19 @@
 """Plans of table programmes: against releases, against dense least squares, and as pasted."""
 
-import json
 import math
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from planning.countries import assert_predicts, country, pasted, planned
+from planning.countries import assert_predicts, country, own_spine, pasted, planned
 
 import tallyveil
 from tallyveil.errors import ConfigError
 from tallyveil.planning.forecast import forecasts
 from tallyveil.planning.outline import outline_of
-from tallyveil.planning.reading import public_spines
 from tallyveil.planning.shares import Sharing
 from tallyveil.privacy.accounting import TWO_RECORDS
-from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import load_config
 
 LAPLACE = 'epsilon = 3\nmechanism = "discrete_laplace"'
@@ -110,38 +107,12 @@ def test_levels_and_kinds_match_dense_least_squares(tmp_path, split_by):
 
 def test_the_even_tree_is_exact_where_families_are_even_and_any_sensitivity_scales_the_errors(tmp_path):
     config = load_config(towns(tmp_path, BANDS, persons=f'{BY_TABLES}\ninvariant_total = "nation"', sizes=(4, 4, 4)))
-    specification, (spine, *_) = config.specification, public_spines(config, Workspace.open())
+    specification, spine = config.specification, own_spine(config)
     persons, levels, tables = specification.persons, specification.hierarchy.names, specification.tables
     doubled = replace(specification, persons=replace(persons, kind=replace(persons.kind, sensitivity=TWO_RECORDS)))
     (forecast,) = forecasts(doubled, outline_of(doubled, spine), tables, levels)
     even = Sharing(specification, persons, spine, [(tables[0], level) for level in levels], 0.02).errors(persons.budget)
     assert [accuracy.standard_error for accuracy in forecast.accuracy.values()] == pytest.approx(2 * even)
-
-
-@pytest.mark.parametrize("budget", ["epsilon = 5", LAPLACE])
-def test_better_shares_load_and_keep_the_budget_and_the_units(tmp_path, budget):
-    config = programme(tmp_path, TABLES + 'homes = { universe = "units", by = ["status"] }\n', budget=budget)
-    plan = planned(config)
-    config.write_text(config.read_text().replace("[persons.budget]", "") + plan.shares.configuration)
-    after = planned(config)
-    assert after.present.guarantee == plan.present.guarantee
-    assert after.present.accuracy == plan.shares.forecast.accuracy
-    assert after.present.accuracy["homes", "block"] == plan.present.accuracy["homes", "block"]
-    ((now, then),) = plan.shares.errors.values()
-    assert then < now
-    assert after.shares is None
-
-
-def test_better_shares_serve_the_declared_tables_and_keep_the_leaves_totals(tmp_path):
-    """No table reaches the towns, so the tables alone would leave their totals nothing."""
-    plan = planned(towns(tmp_path, 'ages = { by = ["sex", "age"], down_to = "region" }', sizes=(9, 9, 9)))
-    now, then = (
-        {subject: accuracy.standard_error for subject, accuracy in forecast.accuracy.items()}
-        for forecast in (plan.present, plan.shares.forecast)
-    )
-    assert then["totals", "town"] == pytest.approx(now["totals", "town"], rel=0.02)
-    assert then["totals", "nation"] > now["totals", "nation"]
-    assert all(then["ages", level] < 0.9 * now["ages", level] for level in ("nation", "region"))
 
 
 @pytest.mark.parametrize("budget", ["rho = 1", LAPLACE])
@@ -157,7 +128,7 @@ def test_targets_are_just_met_for_less_than_in_the_present_shares(tmp_path, budg
 
 
 def test_an_extension_predicts_only_what_it_adds(tmp_path, command):
-    ages, sizes = 'ages = {{ by = ["age"], down_to = "{}" }}\n', (1, 9, 30)  # enough towns for other shares to pay
+    ages, sizes = 'ages = {{ by = ["age"], down_to = "{}" }}\n', (1, 9, 30)
     first = towns(tmp_path, 'sexes = { by = ["sex"] }\n' + ages.format("region"), sizes=sizes)
     tallyveil.release(first, tmp_path / "first", seed=1, replicates=0)
     top = 'extends = "first"\narea_kinds = []'
@@ -165,8 +136,7 @@ def test_an_extension_predicts_only_what_it_adds(tmp_path, command):
     plan = planned(config)
     new = {subject for subject, accuracy in plan.present.accuracy.items() if not accuracy.held}
     assert new == {("ages", "town"), ("young", "nation"), ("young", "region"), ("young", "town")}
-    config.write_text(config.read_text() + plan.shares.configuration)
-    assert assert_predicts(planned(config), tallyveil.release(config, tmp_path / "second", seed=1, replicates=0)) == 4
+    assert assert_predicts(plan, tallyveil.release(config, tmp_path / "second", seed=1, replicates=0)) == 4
     status, said = command("plan", config, "--out", tmp_path / "plan.html")
     assert (status, "earlier  earlier  earlier" in said) == (0, True)
     with pytest.raises(ConfigError, match="the earlier release settles"):
@@ -192,21 +162,3 @@ def test_a_query_that_no_table_needs_is_waste(tmp_path):
     persons = f'{BY_TABLES}\nbudget.queries = {{ "a*b" = 0.4, "c*d" = 0.4, "a*c" = 0.2 }}'
     (finding,) = planned(towns(tmp_path, PAIRS, FOUR, persons)).waste
     assert (finding.kind, finding.share) == ("unneeded", pytest.approx(0.2))
-
-
-def test_suspect_combinations_are_named_until_a_zero_ties_them(tmp_path, command):
-    attributes = f"""{AGE_AND_SEX}
-        status = {{ values = [1, 2], labels = ["Never married", "Married <b>"] }}
-        sector = {{ values = ["N", "1", "2"] }}
-        car = {{ values = ["Y", "N"] }}
-        faith = {{ values = ["1", "2"], unknown = "NA" }}
-        occupation = {{ values = ["none", "some"] }}
-    """
-    page = tmp_path / "plan.html"
-    status, said = command("plan", towns(tmp_path, BANDS, attributes), "--json", "--out", page)
-    found = {suspect["attribute"]: suspect["kinds"] for suspect in json.loads(said)["maybe_impossible"]}
-    assert (status, found) == (0, {"status": ["young"], "sector": ["not_applicable"], "occupation": ["young"]})
-    assert "only from public rules" in page.read_text() and "Married &lt;b&gt;" in page.read_text()
-    zeros = '[{ age = "0-14", status = 2 }, { age = "0-14", sector = [1, 2] }, { age = "65+", occupation = "some" }]'
-    plan = planned(towns(tmp_path, BANDS, attributes, f"{BY_TABLES}\nstructural_zeros = {zeros}"))
-    assert [suspect.attribute for suspect in plan.suspects] == ["occupation"]

@@ -15,7 +15,7 @@ from tallyveil.spec.config import config_from
 from tallyveil.steps.measure import charge, measure
 from tallyveil.steps.prepare import prepare
 from tallyveil.steps.run import open_run
-from tallyveil.steps.terms import measurement_key
+from tallyveil.steps.terms import as_new
 
 CUBE = {key: value for key, value in CENSUS.items() if key not in ("households", "tables")}
 CUBE |= {"persons": {"attributes": CENSUS["persons"]["attributes"]}}
@@ -86,9 +86,9 @@ def test_a_rerun_under_other_defaults_draws_only_what_is_lacking(config, upgrade
     ledger.set_limit(charged.dataset, Fraction(10**6), "no limit saves it")
     before, drawn = ledger.accounts(), ledger.commits(run.key)
     upgrade(monkeypatch)
-    assert measurement_key(config_from(config, tmp_path)) != run.key
+    assert as_new(config_from(config, tmp_path), run.workspace)[1] != run.key
     release = Published.open(tallyveil.release(config, tmp_path / "out"))
     assert ledger.accounts() == before and drawn and drawn.items() < release.manifest.measurements.items()
     assert [u.budget for u in release.manifest.specification.universes] == [
-        u.budget for u in charged.specification.universes
+        u.budget for u in run.config.specification.universes
     ]

@@ -17,7 +17,9 @@ from tallyveil.privacy.ledger import Ledger
 from tallyveil.published.opening import Published
 from tallyveil.service.series import Series
 from tallyveil.service.settings import Service
+from tallyveil.spec.config import config_from
 from tallyveil.spec.specification import Specification
+from tallyveil.steps.run import open_run
 from tallyveil.survey.spec import load_survey
 from tallyveil.survey.store import CheckedReport, open_store
 
@@ -141,6 +143,21 @@ def test_what_was_charged_finishes_with_no_new_charge(office, name, input_kept):
     ages = tallyveil.read_tables(name, "ages", level="region", labels=True)["ages"].set_index("geoid")
     children = people.query("age < 18").street.str.split("-").str[0].value_counts()
     assert (ages["0-17"] - children).abs().max() < 30
+
+
+@SECOND
+def test_a_stored_programme_keeps_its_equal_shares_with_no_list_of_areas_and_its_revision_does_not(office):
+    def of_levels(config):
+        with open_run(config_from(config, office), office / "unused") as run:
+            return run.is_new, run.config.specification.households.budget.level_shares
+
+    config, ledger = tomllib.loads(Path("halted.toml").read_text()), Ledger(Path("workspace/ledger.sqlite"))
+    before, drawn = ledger.accounts(), ledger.commits(ledger.account("halted").charges[0].key)
+    weights = 3 * 100, 3 * 118, 3 * 156, 2 * 234  # the queries, by the fourth roots of 1, 2, 6 and 30 areas
+    assert of_levels(config | {"revision": 2}) == (True, tuple(Fraction(each, sum(weights)) for each in weights))
+    Path("areas.csv").unlink()
+    assert of_levels(config) == (False, tuple(Fraction(queries, 11) for queries in (3, 3, 3, 2)))
+    assert drawn.items() < measurements(tallyveil.release(config, "halted")).items() and ledger.accounts() == before
 
 
 def by_tenure(name):
