@@ -9,8 +9,8 @@ import pytest
 from households import CENSUS, WITH_UNITS, census, codes, errors, group, invent, linked, units_of
 from programmes import microdata, release
 
-from tallyveil.estimate.records import rounds
-from tallyveil.estimate.records.batch import Batch
+from tallyveil.estimate.records import tuning
+from tallyveil.estimate.records.batch import LeafBatch
 from tallyveil.geography import tree
 from tallyveil.published.opening import Published
 
@@ -159,9 +159,9 @@ def test_an_input_with_nobody_in_a_household_and_households_with_no_attribute(tm
 
 
 def test_batches_resume_and_give_the_same_records_on_two_workers(tmp_path, monkeypatch):
-    inputs, write, calls = invent(600, towns=[4] * 6), Batch.write, []
+    inputs, write, calls = invent(600, towns=[4] * 6), LeafBatch.write, []
     monkeypatch.setattr(tree, "FEWEST_AREAS", 4)
-    monkeypatch.setattr(rounds, "BATCH_RECORDS", 500)
+    monkeypatch.setattr(tuning, "BATCH_RECORDS", 500)
     expected = linked(CENSUS, release(CENSUS, inputs, tmp_path / "two", workers=2))
 
     def fail_once(batch, people):
@@ -171,7 +171,7 @@ def test_batches_resume_and_give_the_same_records_on_two_workers(tmp_path, monke
             batch.estimation.solution.path("households", batch.partitions[-1]).unlink()
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Batch, "write", fail_once)
+    monkeypatch.setattr(LeafBatch, "write", fail_once)
     with pytest.raises(KeyboardInterrupt):
         release(CENSUS, inputs, tmp_path / "resumed", workers=1)
     found = linked(CENSUS, release(CENSUS, inputs, tmp_path / "resumed", workers=1))

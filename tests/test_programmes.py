@@ -9,7 +9,7 @@ from programmes import PROGRAMME, count, errors, invent, microdata, programme, r
 
 import tallyveil
 from tallyveil.errors import ConfigError
-from tallyveil.estimate.records import rounds
+from tallyveil.estimate.records import rounds, tuning
 from tallyveil.geography import tree
 from tallyveil.published.opening import Published
 from tallyveil.spec.config import config_from
@@ -80,7 +80,7 @@ def test_batches_fit_as_well_as_one_search_and_resume_to_the_same_records(tmp_pa
     inputs = invent(4_000, towns=[4] * 8)
     monkeypatch.setattr(tree, "FEWEST_AREAS", 4)
     whole = release(PROGRAMME, inputs, tmp_path / "whole")
-    monkeypatch.setattr(rounds, "BATCH_RECORDS", 1_000)
+    monkeypatch.setattr(tuning, "BATCH_RECORDS", 1_000)
     apart, take, turns = release(PROGRAMME, inputs, tmp_path / "apart"), rounds._take, []
     error = [
         np.mean([np.abs(e).mean() for e in errors(PROGRAMME, out, inputs["persons"]).values()])

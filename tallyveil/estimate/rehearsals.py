@@ -8,7 +8,7 @@ import numpy as np
 from tallyveil.estimate.prior import regression, spread
 from tallyveil.estimate.prior.model import model_of
 from tallyveil.estimate.prior.posterior import Observed
-from tallyveil.estimate.records import moves
+from tallyveil.estimate.records import gibbs
 from tallyveil.estimate.solve import round_kernel
 from tallyveil.estimate.solve.family import Family
 from tallyveil.estimate.solve.limits import Limits
@@ -23,7 +23,7 @@ MEASURED = np.array([[3.0, 1.0], [2.0, 5.0]])
 def rehearsals_for(specification: Specification, options: Options) -> dict[Callable[..., Any], Rehearsal | None]:
     """By the last kernel that each compiles. A programme's search has none: its kernels compile when it starts."""
     if specification.persons.programme:
-        return {moves.sweep: None}
+        return {gibbs.sweep: None}
     needed = (
         (round_kernel.cheapest, solve, options.solver == "auto"),
         (spread.push, learn, options.estimator == "bayes"),

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from tallyveil.estimate.records import held, start
-from tallyveil.estimate.records.chance import state_of
-from tallyveil.estimate.records.field import Field, start_walk
-from tallyveil.estimate.records.moves import Population, count_into, sweep
-from tallyveil.estimate.records.proposals import offer
-from tallyveil.estimate.records.rounds import COLDEST, stages_of
-from tallyveil.estimate.records.search import persons_alone, side_of
+from tallyveil.estimate.records import held, start, tuning
+from tallyveil.estimate.records.annealing import cooling_schedule, seeded_rng
+from tallyveil.estimate.records.gibbs import RecordArrays, sweep
+from tallyveil.estimate.records.objective import Objective, count_into, start_walk
+from tallyveil.estimate.records.proposals import propose
+from tallyveil.estimate.records.search import arrays_of, persons_alone
 from tallyveil.risk.lines import Counts, Lines
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.cells import Records
@@ -16,7 +15,7 @@ from tallyveil.spec.holding import unsettled
 
 # A search makes about this many visits to records, within the limits on its sweeps.
 VISITS, FEWEST_SWEEPS, MOST_SWEEPS, FINISHING_SWEEPS = 8_000_000, 40, 100, 5
-# A finishing sweep offers each record so many exchanges for each table that stops above the leaves.
+# A finishing sweep proposes so many exchanges a record for each table that stops above the leaves.
 EXCHANGES = 2.0
 
 
@@ -29,22 +28,22 @@ def rebuild(lines: Lines, counts: Counts, ancestors: Ints, random: np.random.Gen
         programme, values, free, start.value_shares(domain, programme.measured(0), counts[0].sum(axis=0)), random
     )
     untyped, classes = np.zeros((len(sizes), 1), np.int64), held.only(domain, range(len(free)))
-    people = Population(values, first, classes, untyped, untyped, start.donors(programme))
-    side = side_of(domain, programme.marginals, programme.zeros)
-    layout, zeros = side[:2]
-    field, state = _field(counts, ancestors), state_of(int(random.integers(1 << 32)))
-    count_into(layout, field, values, first, 1)
-    for stage in stages_of(int(np.clip(VISITS // max(len(values), 1), FEWEST_SWEEPS, MOST_SWEEPS))):
-        _weigh(field, lines, ancestors, stage.softness)
-        sweep(layout, zeros, field, start_walk(field), people, stage.temperature, state, 0, 1)
+    people = RecordArrays(values, first, classes, untyped, untyped, start.donors(programme))
+    side = arrays_of(domain, programme.marginals, programme.zeros)
+    index, zeros = side[:2]
+    objective, rng = _objective(counts, ancestors), seeded_rng(int(random.integers(1 << 32)))
+    count_into(index, objective, values, first, 1)
+    for stage in cooling_schedule(int(np.clip(VISITS // max(len(values), 1), FEWEST_SWEEPS, MOST_SWEEPS))):
+        _weigh(objective, lines, ancestors, stage.relaxation)
+        sweep(index, zeros, objective, start_walk(objective), people, stage.temperature, rng, 0, 1)
     # A single move that would mend a larger area's table often breaks a leaf's. An exchange within the leaf does not.
     leaf, kept = np.repeat(np.arange(len(sizes)), sizes), programme.measured(programme.depth)
-    census, parts = persons_alone(domain, side, people, leaf, ancestors), unsettled(programme.measured(0), kept)
+    state, parts = persons_alone(domain, side, people, leaf, ancestors), unsettled(programme.measured(0), kept)
     for _ in range(FINISHING_SWEEPS):
         for part in parts * bool(len(leaf)):
-            offers = held.exchanges(census, domain, kept, part, EXCHANGES, random)
-            offer(census, field, start_walk(field), offers, COLDEST, 0.0, state)
-        sweep(layout, zeros, field, start_walk(field), people, 0.0, state, 0, 1)
+            proposals = held.exchanges(state, domain, kept, part, EXCHANGES, random)
+            propose(state, objective, start_walk(objective), proposals, tuning.COLDEST, 0.0, rng)
+        sweep(index, zeros, objective, start_walk(objective), people, 0.0, rng, 0, 1)
     return Records(leaf, values)
 
 
@@ -60,16 +59,16 @@ def leaf_sizes(lines: Lines, leaves: Ints) -> Ints:
     return sizes.round().astype(np.int64)
 
 
-def _field(counts: Counts, ancestors: Ints) -> Field:
+def _objective(counts: Counts, ancestors: Ints) -> Objective:
     """With no records counted yet, and no weights."""
     widths, starts = np.array([level.shape[1] for level in counts]), np.cumsum([0, *(level.size for level in counts)])
-    miss = -np.concatenate([level.ravel() for level in counts], dtype=np.float64)
-    return Field(miss, np.zeros(len(miss), np.float32), widths, starts[:-1] + ancestors * widths)
+    residual = -np.concatenate([level.ravel() for level in counts], dtype=np.float64)
+    return Objective(residual, np.zeros(len(residual), np.float32), widths, starts[:-1] + ancestors * widths)
 
 
-def _weigh(field: Field, lines: Lines, ancestors: Ints, softness: float) -> None:
-    """A published count of an area with n leaves weighs n to the power of -softness, and any other cell nothing."""
-    for areas, row, width in zip(ancestors.T, field.rows[0], field.widths, strict=True):
+def _weigh(objective: Objective, lines: Lines, ancestors: Ints, relaxation: float) -> None:
+    """A published count of an area with n leaves weighs n to the power of -relaxation, and any other cell nothing."""
+    for areas, row, width in zip(ancestors.T, objective.rows[0], objective.widths, strict=True):
         leaves = np.bincount(areas)
-        weights = field.weight[row : row + len(leaves) * width].reshape(-1, width)
-        np.outer(leaves**-softness, lines.published[:width], out=weights)
+        weights = objective.weight[row : row + len(leaves) * width].reshape(-1, width)
+        np.outer(leaves**-relaxation, lines.published[:width], out=weights)

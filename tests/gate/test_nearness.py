@@ -10,7 +10,7 @@ from programmes import release
 
 import tallyveil
 from tallyveil.errors import GateFailed
-from tallyveil.estimate.records import rounds, search
+from tallyveil.estimate.records import rounds, search, tuning
 from tallyveil.gate import nearness
 
 VALUES = {"values": ["no", "yes"]}
@@ -44,8 +44,8 @@ def test_counts_that_a_search_left_far_off_are_stopped_and_reconciling_mends_the
     inputs = invent(600) if universe == "households" else pupils(5, 1_500)
     config = census(budget={"rho": 50}) if universe == "households" else waves(tmp_path, inputs, 1)
     with monkeypatch.context() as patch:
-        patch.setattr(search, "offer", lambda *arguments: 0)
-        patch.setattr(rounds, "EFFORTS", (1,))
+        patch.setattr(search, "propose", lambda *arguments: 0)
+        patch.setattr(tuning, "MORE_SWEEPS", ())
         if universe == "households":
             with pytest.raises(GateFailed, match="near_measurements"):
                 release(config, inputs, tmp_path / "wrong")
@@ -76,7 +76,7 @@ def test_a_search_that_ends_far_off_is_made_again_with_more_sweeps(tmp_path, mon
         efforts.append(effort)
         with monkeypatch.context() as patch:
             if effort == 1:
-                patch.setattr(search, "offer", lambda *arguments: 0)
+                patch.setattr(search, "propose", lambda *arguments: 0)
             return find(batches, effort, workers)
 
     monkeypatch.setattr(rounds, "_search", idle_at_first)

@@ -6,7 +6,9 @@ from itertools import count
 import tallyveil
 
 
-def run(config, out, home, pause, pipe):
+def run(config, out, home, pause, pipe, constants):
+    for (module, name), value in constants.items():
+        setattr(import_module(module), name, value)
     if pause:
         module, name, call = pause
         function, calls = getattr(import_module(module), name), count(1)

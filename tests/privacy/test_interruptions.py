@@ -10,12 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from programmes import PROGRAMME, invent
 
+import tallyveil
 from tallyveil.errors import MeasurementsLost
 from tallyveil.estimate import topdown
+from tallyveil.estimate.records import rounds
+from tallyveil.privacy.ledger import Ledger
 from tallyveil.published.opening import Published
 
 PATIENCE = 300
+RECORDS, TREE = "tallyveil.estimate.records", "tallyveil.geography.tree"
 # A function that each step calls in the middle of its work, and which of its calls to stop after.
 PAUSES = {
     "prepare": ("tallyveil.steps.prepare", "replace_folder", 1),
@@ -32,11 +37,11 @@ def start(register):
     context, started = multiprocessing.get_context("forkserver"), []
     context.set_forkserver_preload(["tallyveil.api", "great_expectations"])
 
-    def run(name, pause=None):
+    def run(name, pause=None, config=register.config, constants=None):
         ours, theirs = context.Pipe()
-        arguments = {"config": register.config, "out": register.folder / name, "home": register.home}
+        arguments = {"config": config, "out": register.folder / name, "home": register.home}
         script = str(Path(__file__).with_name("paused_release.py"))
-        values = {"arguments": arguments | {"pause": pause, "pipe": theirs}}
+        values = {"arguments": arguments | {"pause": pause, "pipe": theirs, "constants": constants or {}}}
         started.append(context.Process(target=runpy.run_path, args=(script, values)))
         started[-1].start()
         theirs.close()
@@ -68,6 +73,30 @@ def test_a_killed_run_resumes(register, start, step):
     assert committed.items() <= register.measurements(release).items()
     assert Published.open(release).manifest.measurements == register.ledger.commits(register.key)
     assert len(register.charges) == 1 and not list(register.run_folder.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("turns", [2, 20], ids=["batches at once", "batches in turn"])
+def test_a_programme_killed_between_batches_resumes_to_the_same_records(turns, register, start, command, monkeypatch):
+    folder, constants = register.folder, {(f"{RECORDS}.tuning", "BATCH_RECORDS"): 300, (TREE, "FEWEST_AREAS"): 4}
+    for name, rows in invent(1_200, towns=[4] * 4).items():
+        rows.to_csv(folder / f"isles-{name}.csv", index=False)
+    config = PROGRAMME | {"input": {name: str(folder / f"isles-{name}.csv") for name in ("persons", "areas")}}
+    process, pipe = start("out", (f"{RECORDS}.rounds", "_take", turns), config, constants)
+    wait_for(pipe, "paused")
+    process.kill()
+    process.join()
+    ledger, taken, take = Ledger(register.home / "ledger.sqlite"), [], rounds._take
+    (charge,) = ledger.account("isles").charges
+    drawn = ledger.commits(charge.key)
+    for (module, name), value in constants.items():
+        monkeypatch.setattr(f"{module}.{name}", value)
+    monkeypatch.setattr(rounds, "_take", lambda turn: (taken.append((turn.round, turn.number)), take(turn)))
+    resumed, left = Published.open(tallyveil.release(config, folder / "out", home=register.home)), taken.copy()
+    assert resumed.manifest.measurements == drawn and [*ledger.account("isles").charges] == [charge]
+    taken.clear()
+    assert command("reconcile", folder / "out", "--out", folder / "again", "--workers", 1)[0] == 0
+    assert Published.open(folder / "again").manifest.files == resumed.manifest.files
+    assert left == taken[turns:] and len({number for _, number in left}) > 2
 
 
 def test_a_run_stopped_between_solving_and_auditing_still_audits(register, monkeypatch):

@@ -11,7 +11,7 @@ from programmes import measured, microdata, release
 
 import tallyveil
 from tallyveil.errors import ConfigError
-from tallyveil.estimate.records import rounds
+from tallyveil.estimate.records import attempts
 from tallyveil.gate.earlier import store_records
 from tallyveil.inputs.frames import as_arrow
 from tallyveil.planning.plan import make_plan
@@ -146,7 +146,7 @@ def test_rules_that_the_earlier_counts_cannot_keep_are_refused_and_others_are_ke
         release(extension(noisy, **added), inputs, tmp_path / "out")
     assert not list(home.rglob("measurements/*"))
     exact = release(OF_PERSONS | {"budget": {"rho": 1e6}}, inputs, tmp_path / "exact", home=tmp_path / "home")
-    monkeypatch.setattr(rounds, "settle_rules", lambda search, state: False)  # so it starts again from those found
+    monkeypatch.setattr(attempts, "settle_rules", lambda search, rng: False)  # so it starts again from those found
     out = release(extension(exact, **added, budget={"rho": 1e6}), inputs, tmp_path / "out")
     linked(OF_PERSONS | added, out)
     found = errors(added, out, inputs["persons"], group(inputs["persons"]))

@@ -15,20 +15,24 @@ from pathlib import Path
 
 import dask
 import distributed  # noqa: F401 (its defaults must be loaded before a test overrides one)
+import households
 import pytest
 from censuses import PRISON, Census, assert_obeys_every_rule, block
 
 import tallyveil
 from tallyveil.api import Steps
 from tallyveil.errors import ConfigError, TallyveilError
+from tallyveil.estimate.records import tuning
+from tallyveil.geography import tree
+from tallyveil.inputs.frames import as_arrow
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.published.opening import Published
 from tallyveil.runtime.atomic import sha256
 from tallyveil.runtime.workers import Workers, unfitness, versions
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.spec.config import load_config
+from tallyveil.spec.config import config_from, load_config
 from tallyveil.spec.options import Options
-from tallyveil.steps.order import ORDER
+from tallyveil.steps.order import ORDER, run_in_order
 from tallyveil.steps.run import open_run
 from tallyveil.synth import synthesize
 from tallyveil.tasks.cluster import DaskWorkers
@@ -121,6 +125,19 @@ def test_a_seeded_release_is_the_same_on_every_engine_though_a_worker_is_killed(
     for workers in (1, 2):
         local = tallyveil.release(config, tmp_path / str(workers), seed=5, workers=workers)
         assert Published.open(local).manifest.as_json() == Published.open(tmp_path / "dask").manifest.as_json()
+
+
+def test_a_programme_with_households_is_searched_in_batches_to_the_same_records(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(tree, "FEWEST_AREAS", 4)
+    monkeypatch.setattr(tuning, "BATCH_RECORDS", 300)
+    inputs, out, sent = households.invent(300, towns=[4] * 3), tmp_path / "dask", {}
+    local = tallyveil.release(households.CENSUS, tmp_path / "local", seed=1, **inputs)
+    config = config_from(households.CENSUS, tmp_path, tables={n: as_arrow(n, rows) for n, rows in inputs.items()})
+    with DaskWorkers(cluster.address, Workspace.open()) as workers, open_run(config, out, seed=1) as run:
+        workers.progress = lambda label, done, total: sent.update({label: total})
+        run_in_order(Steps(run, out, workers))
+    assert sent["fit records: round 1"] > 1
+    assert Published.open(out).manifest.as_json() == Published.open(local).manifest.as_json()
 
 
 def test_of_a_partition_drawn_twice_one_draw_is_kept_and_charged(cluster, tmp_path, home):

@@ -1,4 +1,9 @@
-"""Some consecutive leaves whose persons and households are searched together, with the aims of all their ancestors."""
+"""A batch: consecutive leaves whose persons and households are searched together, with what the search needs of them.
+
+A batch's objective has the terms of its own leaves and of all their ancestors. Batches interact only through the
+ancestors that they share, which `rounds.py` divides among them. An area's row has the marginals of persons and of
+households together, those that are measured lowest first, so that each level's row is the start of the one above.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +14,7 @@ from numpy.typing import NDArray
 
 from tallyveil.estimate.aims import read_aims, read_sizes
 from tallyveil.estimate.estimation import Estimation, PartitionJob
-from tallyveil.estimate.records.field import Field
+from tallyveil.estimate.records.objective import Objective
 from tallyveil.estimate.solve.limits import Limits
 from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats, Ints
@@ -21,7 +26,7 @@ from tallyveil.spec.universe import Universe
 
 @dataclass(frozen=True, eq=False)
 class People:
-    """Persons in order of `leaf`. Each has a `home`, or -1, and beside it that household's values."""
+    """Persons in order of `leaf`. Each has a `home`, or -1 for none, and `of_home` has that household's values."""
 
     leaf: Ints
     values: Values
@@ -30,17 +35,18 @@ class People:
 
 
 def searched(specification: Specification) -> list[Universe]:
+    """The universes whose records the search makes: those that are measured as a programme."""
     return [universe for universe in specification.universes if universe.programme]
 
 
 def marginals_of(universe: Universe | None, depth: int = 0) -> Sequence[Marginal]:
-    """Those that are measured at this depth or below it."""
+    """A programme's marginals that are measured at this depth or below it. Any other universe has none."""
     return universe.programme.measured(depth) if universe and universe.programme else ()
 
 
 @dataclass(frozen=True)
-class Batch:
-    """A row of the search has the marginals of persons and of households together, in falling depth."""
+class LeafBatch:
+    """Consecutive partitions of the leaves: their targets, bounds and sizes, and where their records are stored."""
 
     estimation: Estimation
     partitions: tuple[Partition, ...]
@@ -67,7 +73,7 @@ class Batch:
     def width_at(self, depth: int) -> int:
         return sum(marginal.size for _, marginal in self._row if marginal.depth >= depth)
 
-    def aims(self, depth: int, areas: range) -> tuple[Floats, NDArray[np.float32]]:
+    def targets(self, depth: int, areas: range) -> tuple[Floats, NDArray[np.float32]]:
         """Targets and weights, as areas by the level's row."""
         shape = len(areas), self.width_at(depth)
         targets, weights = np.empty(shape), np.empty(shape, np.float32)
@@ -77,21 +83,21 @@ class Batch:
                 targets[:, placed.span], weights[:, placed.span] = target[:, own.span], weight[:, own.span]
         return targets, weights
 
-    def field(self, ancestors: Ints) -> Field:
-        """With no records counted yet."""
+    def objective(self, ancestors: Ints) -> Objective:
+        """The objective of the leaves and their `ancestors`, with no records counted yet."""
         targets, weights, rows, start = [], [], [], 0
         for depth, areas in enumerate(ancestors.T):
-            target, weight = self.aims(depth, range(areas[0], areas[-1] + 1))
+            target, weight = self.targets(depth, range(areas[0], areas[-1] + 1))
             targets.append(target)
             weights.append(weight.ravel())
             rows.append(start + (areas - areas[0]) * target.shape[1])
             start += target.size
         widths = np.array([target.shape[1] for target in targets])
-        miss = np.concatenate([target.ravel() for target in targets])
-        return Field(np.negative(miss, out=miss), np.concatenate(weights), widths, np.column_stack(rows))
+        residual = np.concatenate([target.ravel() for target in targets])
+        return Objective(np.negative(residual, out=residual), np.concatenate(weights), widths, np.column_stack(rows))
 
     def ancestors(self) -> Ints:
-        """Leaves by depths."""
+        """Leaves by depths: the number of each leaf's ancestor there. The last column is the leaf itself."""
         columns = [np.array(self.leaves)]
         for depth in range(self.depth, 0, -1):
             first = columns[0][0]
@@ -133,8 +139,8 @@ class Batch:
             if specification.households:
                 home = people.home[chosen.values]
                 inside = np.flatnonzero(home >= 0)
-                _, first, slot = np.unique(home[inside], return_index=True, return_inverse=True)
-                home[inside], heads = np.argsort(np.argsort(first))[slot], inside[np.sort(first)]
+                _, first, number = np.unique(home[inside], return_index=True, return_inverse=True)
+                home[inside], heads = np.argsort(np.argsort(first))[number], inside[np.sort(first)]
                 households = Records(
                     chosen.area[heads], people.of_home[chosen.values[heads]], None, np.arange(len(heads))
                 )

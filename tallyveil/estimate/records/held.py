@@ -1,26 +1,27 @@
 """What the counts of an earlier release leave free to change, and which persons to pair so that moves keep them.
 
-A new table may cross held attributes as no earlier one did, or take an earlier crossing to a lower level. Two records
-can then exchange a group of attributes, if they agree on all that the held tables cross with that group.
+An extension searches among the data sets that have the held marginals. Moves that connect all of those are a Markov
+basis (Diaconis and Sturmfels 1998), which can be very large. The search uses only the smallest moves: a change of one
+record that no held marginal can see, an exchange between two records, and two exchanges that cancel.
+
+Two records can exchange a group of attributes if they agree on all that the held tables cross with that group. Random
+pairs seldom do, so the persons are sorted by those values, and partners are drawn from near each other.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from tallyveil.estimate.records.proposals import Census, Offers
+from tallyveil.estimate.records import tuning
+from tallyveil.estimate.records.proposals import Proposals
 from tallyveil.estimate.records.signatures import held_of
+from tallyveil.estimate.records.trial import SearchState
 from tallyveil.runtime.arrays import Bools, Ints
 from tallyveil.spec.cells import Marginal, Values
 from tallyveil.spec.domain import Domain
 from tallyveil.spec.holding import bound_axes
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
-
-# The chances that a first exchange must keep every held marginal, all but those of its crossing, or all but any one.
-SPARING = 0.2, 0.2, 0.6
-# The chances of the kinds of move, as `proposals.py` numbers them.
-OF_PERSONS, OF_HOUSEHOLDS = np.cumsum([0, 0, 0.1, 0.05, 0.86]), np.cumsum([0.25, 0.05, 0.05, 0.3, 0.1, 0.05, 0.21])
 
 
 def redrawn(specification: Specification) -> Bools:
@@ -33,9 +34,9 @@ def redrawn(specification: Specification) -> Bools:
 
 
 def classes_of(universe: Universe, seen: Sequence[Ints] | Ints = ()) -> Ints:
-    """Attributes by values. A record may change within a class, as no held marginal tells its values apart.
+    """Attributes by values: a class for each value, such that no held marginal tells the values of a class apart.
 
-    Nor does any of the rows that `seen` has for the attribute.
+    Nor does any of the rows that `seen` has for the attribute. So a record may change freely within a class.
     """
     domain = universe.domain
     classes = np.zeros((len(domain.shape), max(domain.shape, default=0)), np.int64)
@@ -54,43 +55,54 @@ def only(domain: Domain, free: Sequence[int] | Ints) -> Ints:
 
 
 def exchanges(
-    census: Census, domain: Domain, held: Sequence[Marginal], part: Marginal, moves: float, random: np.random.Generator
-) -> Offers:
-    """Exchanges of one attribute of an unsettled marginal of persons, which leave another of them where it is.
+    state: SearchState,
+    domain: Domain,
+    held: Sequence[Marginal],
+    part: Marginal,
+    moves: float,
+    random: np.random.Generator,
+) -> Proposals:
+    """Proposals to exchange one attribute of `part`, a marginal of persons that the `held` ones do not settle.
 
-    Some held marginals may be left for a second exchange to keep: those that cross the two attributes, which no one
-    exchange can keep, or any one. That one's own cells then shift among smaller areas, which can make room.
+    Some held marginals may be spared, for a second exchange to restore: those that cross two of its attributes, which
+    no one exchange can keep, or any one. That one's own cells then shift among smaller areas, which can make room.
     """
     chosen = random.permutation([axis.attribute for axis in bound_axes(part, held)])[:2].tolist()
     crossing = [each for each in held if len(chosen) == 2 and all(name in each.by_attribute for name in chosen)]
     having = [each for each in held if chosen[0] in each.by_attribute]
     one = [having[random.integers(len(having))]]
-    spared = [[], crossing or one, one][random.choice(3, p=SPARING)]
+    spared = [[], crossing or one, one][random.choice(3, p=tuning.SPARING)]
     kept = [each for each in held if each not in spared]
     touched = [each for each in kept if any(name in each.by_attribute for name in chosen[: random.integers(1, 3)])]
-    depth = random.choice([len(census.ancestors.T) - 1, *(each.depth for each in touched)])
-    columns = _columns(domain, touched, chosen, census.people.values, random)
-    order, attribute = _order([census.ancestors[census.leaf, depth], *columns], random), domain.position(chosen[0])
-    return Offers(
-        moves, OF_PERSONS, np.array([attribute]), order, order[:0], held_of(domain, kept), held_of(domain, spared)
+    depth = random.choice([len(state.ancestors.T) - 1, *(each.depth for each in touched)])
+    columns = _columns(domain, touched, chosen, state.people.values, random)
+    order, attribute = _order([state.ancestors[state.leaf, depth], *columns], random), domain.position(chosen[0])
+    return Proposals(
+        moves,
+        tuning.HELD_PERSON_MOVES,
+        np.array([attribute]),
+        order,
+        order[:0],
+        held_of(domain, kept),
+        held_of(domain, spared),
     )
 
 
 def regroupings(
-    census: Census, households: Universe, part: Marginal, offers: Offers, random: np.random.Generator
-) -> Offers:
-    """Moves between households that agree on some of what is held, for an unsettled marginal of households."""
-    held = [each for each in households.held if random.random() < 0.7]
-    chosen = [axis.attribute for axis in part.axes if random.random() < 0.7]
-    columns = _columns(households.domain, held, chosen, census.homes.values[census.homes.home], random)
-    order = _order([census.leaf, *columns[: random.integers(len(columns) + 1)]], random)
-    return offers._replace(odds=OF_HOUSEHOLDS, order=order)
+    state: SearchState, households: Universe, part: Marginal, proposals: Proposals, random: np.random.Generator
+) -> Proposals:
+    """Proposals between households that agree on some of what is held, for `part`, an unsettled marginal of theirs."""
+    held = [each for each in households.held if random.random() < tuning.SORTED_BY]
+    chosen = [axis.attribute for axis in part.axes if random.random() < tuning.SORTED_BY]
+    columns = _columns(households.domain, held, chosen, state.homes.values[state.homes.home], random)
+    order = _order([state.leaf, *columns[: random.integers(len(columns) + 1)]], random)
+    return proposals._replace(odds=tuning.HELD_HOUSEHOLD_MOVES, order=order)
 
 
 def _columns(
     domain: Domain, held: Sequence[Marginal], chosen: Sequence[str], values: Values, random: np.random.Generator
 ) -> list[Ints]:
-    """The records' groups on the held axes, in random order. Of the chosen attributes, only some recodes are taken."""
+    """Keys to sort by: the records' groups on the held axes, shuffled. Of the `chosen` attributes, only recodes."""
     axes = list({axis.name: axis for marginal in held for axis in marginal.axes}.values())
     axes = [a for a in axes if a.attribute not in chosen or (a.name != a.attribute and random.random() < 0.5)]
     axes = [axes[at] for at in random.permutation(len(axes))]
@@ -98,7 +110,7 @@ def _columns(
 
 
 def _order(columns: Sequence[Ints], random: np.random.Generator) -> Ints:
-    """By as many of the columns as fit in one number, and then at random."""
+    """The order of the records by as many of the columns as fit in one number, with ties broken at random."""
     key, used = np.zeros(len(columns[0]), np.int64), 1
     for column in columns:
         size = int(column.max()) + 1

@@ -1,15 +1,18 @@
-"""The search over a whole territory. Batches are annealed apart in rounds, and so on any number of workers.
+"""The search over a whole territory, as block coordinate descent with a batch of leaves for a block.
 
-An area that spans batches gives each a part of its miss to put right in the next round. The last rounds take the
-batches in turn, each against all that the others have left. Finished rounds are kept.
+Batches interact only through the areas that span several. Let such an area have the residual r, and batch b the counts
+x_b in it, which are the share s_b of all. In the first rounds the batches run at once, as in Jacobi's method, each with
+the target x_b - s_b r. In the last they run in turn, as in that of Gauss and Seidel, each with the target x_b - r.
+
+Batches follow from public values, so any number of workers gives the same records. Finished turns are stored, and an
+interrupted search resumes from them.
 """
 
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from itertools import chain, product
+from itertools import chain, pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +21,12 @@ import numpy as np
 from tallyveil.estimate.aims import finest_variance
 from tallyveil.estimate.distances import excesses, leeway, name_of
 from tallyveil.estimate.estimation import Estimation, PartitionJob
-from tallyveil.estimate.records import grouping, start
+from tallyveil.estimate.records import tuning
+from tallyveil.estimate.records.annealing import CoolingStage, cooling_schedule, seeded_rng
+from tallyveil.estimate.records.attempts import first_search, while_gaining
 from tallyveil.estimate.records.audit import audit
-from tallyveil.estimate.records.batch import Batch, People, marginals_of, searched
-from tallyveil.estimate.records.chance import State, state_of
-from tallyveil.estimate.records.feasible import keeping_rules, settle_rules
-from tallyveil.estimate.records.search import Area, Search, Stage
+from tallyveil.estimate.records.batch import LeafBatch, People, marginals_of, searched
+from tallyveil.estimate.records.search import Area, RecordSearch
 from tallyveil.estimate.rows import load_rows, save_rows
 from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats
@@ -31,40 +34,19 @@ from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.holding import unsettled
 
-HOTTEST, COLDEST = 2.0, 0.1
-# A search makes about this many visits to records, within the limits on its sweeps.
-VISITS, FEWEST_SWEEPS, MOST_SWEEPS = 10_000_000, 10, 40
-# And it offers about this many moves, within the limits on those for each person. Six times the fewest fitted a real
-# census no better. More take out errors of a person or two, so they are divided by the variance of the finest noise.
-OFFERS, FEWEST_MOVES, MOST_MOVES = 10_000_000, 45, 1_000
-# A batch is closed once it has this many records, or its leaves this many cells.
-BATCH_RECORDS, BATCH_CELLS = 200_000, 10_000_000
-# After the first sweeps come so many rounds, and then the sweeps that take the batches in turn, each in so many parts.
-# A visit mends only some of an area's miss, as its ancestors hold it back until the other areas have given way. So
-# many short visits leave far less than a few long ones.
-ALONE, ROUNDS, PARTS = 2, 3, (1, 8, 4)
-IN_TURN = len(PARTS)
-GREEDY_SWEEPS, AUDIT_EVERY = 5, 8
-# The sweeps are multiplied by each of these in turn, until every query is as near its measurements as the gate asks, or
-# the furthest has not come to this share of its excess.
-EFFORTS, MUCH_NEARER = (1, 4, 16), 0.6
-# An extension adds spells of so many sweeps and moves, while each cuts its strain to a share and leaves more than
-# one cell's at 5 standard deviations. Together they offer about so many moves, within the limits on their number.
-SPELL, SPELL_MOVES, STILL_GAINING, SLIGHT_STRAIN = 12, 6, 0.97, 20
-SPELL_OFFERS, FEWEST_SPELLS, MOST_SPELLS = 80_000_000, 3, 30
-# Below this variance, up to so many leaves are annealed again, unless more than so many counts miss their targets.
-NO_NOISE, POLISHES, MOST_ASTRAY = 0.05, 40, 100
-
 
 @dataclass(frozen=True, eq=False)
 class Turn:
-    """One batch in one round."""
+    """The work of batch `number` in one round, of a search with `effort` times the usual sweeps.
 
-    batch: Batch
+    `local` has the batch's targets in the areas that it shares, or None to leave one out.
+    """
+
+    batch: LeafBatch
     effort: int
     number: int
     round: int
-    stages: Sequence[Stage]
+    stages: Sequence[CoolingStage]
     local: Mapping[Area, Floats | None]
 
     def path(self, suffix: str, back: int = 0) -> Path:
@@ -72,19 +54,17 @@ class Turn:
         return self.batch.estimation.folder / "search" / f"{name}.{suffix}"
 
     def people(self, back: int = 0) -> People:
-        """As the turn left them, or the one so many rounds before it."""
+        """The people as the turn left them, or as the batch's turn did so many rounds `back`."""
         return People(*load_rows([self.path("npz", back)], range(1 << 62)))
 
     def counts(self) -> dict[Area, Floats]:
-        """Of a finished turn: its parts of the areas that it shares."""
-        return {
-            area: np.array(counts)
-            for area, counts in zip(self.local, json.loads(self.path("json").read_bytes())["counts"], strict=True)
-        }
+        """The batch's counts in the areas that it shares, once the turn is finished."""
+        counts = json.loads(self.path("json").read_bytes())["counts"]
+        return dict(zip(self.local, map(np.array, counts), strict=True))
 
 
 @dataclass(eq=False)
-class Shared:
+class SharedArea:
     """An area that spans batches. `people` and `counts` are its parts, by the batches' numbers."""
 
     targets: Floats
@@ -99,39 +79,43 @@ class Shared:
         return {number: part / whole for number, part in parts.items()}
 
     @property
-    def miss(self) -> Floats:
+    def residual(self) -> Floats:
         return sum(self.counts.values(), -self.targets)
 
     def local(self) -> dict[int, Floats]:
-        """Targets under which each part misses by its share of the whole miss."""
-        miss = self.miss
-        return {number: self.counts[number] - share * miss for number, share in self.shares().items()}
+        """For each batch, the targets under which its residual is its share of the area's."""
+        residual = self.residual
+        return {number: self.counts[number] - share * residual for number, share in self.shares().items()}
 
 
 def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:
     """Write the persons and households, and their counts at every level. Returns what `solving.json` has of it.
 
-    The aims must have been written. A search that ends too far from the measurements is made again with more sweeps,
-    for as long as that brings it much nearer. An extension's goes on instead.
+    The targets must have been written. A search that ends too far from the measurements is made again with more sweeps.
+    An extension's has searched on instead.
     """
-    specification, batches, before = estimation.specification, _batches(estimation), np.inf
+    specification, batches = estimation.specification, _batches(estimation)
     levels = [estimation.tree.partitions(depth) for depth in range(len(estimation.tree.cuts))]
     jobs = [PartitionJob(estimation, u.name, p) for u in searched(specification) if u.budget for p in chain(*levels)]
-    for effort in EFFORTS[: 1 if specification.earlier else None]:
+
+    def attempt(effort: int) -> Any:
         if not (path := estimation.folder / "search" / f"{effort}.json").exists():
             audits = _search(batches, effort, workers)
             write_json(path, [audits, list(chain(*workers.all("check records", _far_off, jobs)))])
-        audits, far_off = json.loads(path.read_bytes())
-        worst = max((excess for excess, _, _ in far_off), default=0)
-        if not 0 < worst < MUCH_NEARER * before:
-            break
-        before = worst
+        return json.loads(path.read_bytes())
+
+    def worst_excess() -> float:
+        return float(max((excess for excess, _, _ in far_off), default=0))
+
+    audits, far_off = attempt(1)
+    for effort in while_gaining(() if specification.earlier else tuning.MORE_SWEEPS, worst_excess, tuning.RESTART_GAIN):
+        audits, far_off = attempt(effort)
     forced = {name: miss for _, name, miss in sorted(far_off, key=lambda entry: entry[2])}
     return {"search_audit": audits, "forced": forced}
 
 
 def _far_off(job: PartitionJob) -> list[tuple[float, str, int]]:
-    """The queries that are not near enough: their largest excess, their name, and the largest miss of such an area."""
+    """The queries that the gate would find too far off, each as its largest excess, its name, and its largest error."""
     found, excess = [], excesses(job)
     far = excess > leeway(job.estimation.specification)
     for at in np.flatnonzero(far.any(axis=0)).tolist():
@@ -142,29 +126,29 @@ def _far_off(job: PartitionJob) -> list[tuple[float, str, int]]:
     return found
 
 
-def _search(batches: Sequence[Batch], effort: int, workers: Workers) -> list[dict[str, Any]]:
+def _search(batches: Sequence[LeafBatch], effort: int, workers: Workers) -> list[dict[str, Any]]:
+    """Run every round, and store the records and their counts. Returns the audits."""
     estimation = batches[0].estimation
     specification, tree = estimation.specification, estimation.tree
     people = max(sum(int(batch.sizes().sum()) for batch in batches), 1)
-    sweeps = int(np.clip(VISITS // people, FEWEST_SWEEPS, MOST_SWEEPS))
-    blur = 1 if specification.earlier else max(finest_variance(specification), 1)
-    stages = stages_of(sweeps * effort, max(min(OFFERS / people, MOST_MOVES) / blur, FEWEST_MOVES) / sweeps)
+    sweeps = int(np.clip(tuning.VISITS // people, tuning.FEWEST_SWEEPS, tuning.MOST_SWEEPS))
+    variance = 1 if specification.earlier else max(finest_variance(specification), 1)
+    moves = max(min(tuning.PROPOSALS / people, tuning.MOST_MOVES) / variance, tuning.FEWEST_MOVES)
+    stages = cooling_schedule(sweeps * effort, moves / sweeps)
     if len(batches) == 1:
-        last = [Turn(batches[0], effort, 0, 0, stages + stages[-1:] * GREEDY_SWEEPS, {})]
+        last = [Turn(batches[0], effort, 0, 0, stages + stages[-1:] * tuning.GREEDY_SWEEPS, {})]
         workers.all("fit records", _take, [turn for turn in last if not turn.path("json").exists()])
     else:
-        shared, apart = _shared(batches), stages[ALONE:-IN_TURN]
-        rounds = [
-            stages[:ALONE],
-            *(apart[len(apart) * n // ROUNDS : len(apart) * (n + 1) // ROUNDS] for n in range(ROUNDS)),
-        ]
+        shared, apart = _shared(batches), stages[tuning.ALONE : -len(tuning.PARTS)]
+        cuts = pairwise(len(apart) * n // tuning.ROUNDS for n in range(tuning.ROUNDS + 1))
+        rounds = [stages[: tuning.ALONE], *(apart[first:stop] for first, stop in cuts)]
         for round, part in enumerate(rounds):
             _round([Turn(batch, effort, n, round, part, {}) for n, batch in enumerate(batches)], shared, workers)
-        in_turn = zip(stages[-IN_TURN:], PARTS, strict=True)
+        in_turn = zip(stages[-len(tuning.PARTS) :], tuning.PARTS, strict=True)
         parts = [replace(stage, part=part, parts=count) for stage, count in in_turn for part in range(count)]
         turns = [
             Turn(batch, effort, number, round, [stage], {})
-            for (round, stage), (number, batch) in product(enumerate(parts, ROUNDS + 1), enumerate(batches))
+            for (round, stage), (number, batch) in product(enumerate(parts, tuning.ROUNDS + 1), enumerate(batches))
         ]
         workers.all("fit records: last rounds", _last_rounds, [(turns, shared)])
         last = turns[-len(batches) :]
@@ -176,30 +160,24 @@ def _search(batches: Sequence[Batch], effort: int, workers: Workers) -> list[dic
     return [found for turn in last for found in json.loads(turn.path("json").read_bytes())["audits"]]
 
 
-def stages_of(sweeps: int, moves: float = 0) -> list[Stage]:
-    """They cool evenly on a log scale, harden mostly towards the end, and end with a greedy one."""
-    left = np.linspace(1, 0, sweeps - 1).tolist()
-    cooling = [Stage(COLDEST * (HOTTEST / COLDEST) ** part, part**0.5, moves) for part in left]
-    return [*cooling, Stage(0.0, 0.0, moves)]
-
-
-def _batches(estimation: Estimation) -> list[Batch]:
-    """Moves that keep an earlier release's counts reach only within a batch, so a search that needs them has one."""
+def _batches(estimation: Estimation) -> list[LeafBatch]:
+    """Cut the leaves into batches. A search that needs paired moves has one, as those cannot cross batches."""
     specification, records, cells = estimation.specification, 0, 0
     groups: list[list[Partition]] = []
     persons = specification.persons
     whole = persons.held and (specification.households or unsettled(marginals_of(persons), persons.kept))
     for partition in estimation.tree.partitions(specification.hierarchy.leaf_depth):
-        if not groups or (not whole and (records >= BATCH_RECORDS or cells >= BATCH_CELLS)):
+        if not groups or (not whole and (records >= tuning.BATCH_RECORDS or cells >= tuning.BATCH_CELLS)):
             groups.append([])
             records = cells = 0
         groups[-1].append(partition)
-        alone = Batch(estimation, (partition,))
+        alone = LeafBatch(estimation, (partition,))
         records, cells = records + int(alone.sizes().sum()), cells + len(alone.leaves) * alone.width_at(alone.depth)
-    return [Batch(estimation, tuple(group)) for group in groups]
+    return [LeafBatch(estimation, tuple(group)) for group in groups]
 
 
-def _shared(batches: Sequence[Batch]) -> dict[Area, Shared]:
+def _shared(batches: Sequence[LeafBatch]) -> dict[Area, SharedArea]:
+    """The areas that span batches. At each level only a batch's first and last area can."""
     people: dict[Area, dict[int, int]] = defaultdict(dict)
     for number, batch in enumerate(batches):
         sizes = batch.sizes()
@@ -207,16 +185,16 @@ def _shared(batches: Sequence[Batch]) -> dict[Area, Shared]:
             for area in (areas[0], areas[-1]):
                 people[depth, int(area)][number] = int(sizes[areas == area].sum())
     return {
-        (depth, area): Shared(batches[0].aims(depth, range(area, area + 1))[0][0], parts, {})
+        (depth, area): SharedArea(batches[0].targets(depth, range(area, area + 1))[0][0], parts, {})
         for (depth, area), parts in people.items()
         if len(parts) > 1
     }
 
 
-def _round(turns: Sequence[Turn], shared: dict[Area, Shared], workers: Workers) -> None:
-    """The first round leaves the shared areas out, as nothing says yet what part of them each batch should have."""
+def _round(turns: Sequence[Turn], shared: dict[Area, SharedArea], workers: Workers) -> None:
+    """Take the turns at once. The first round leaves shared areas out, as no batch knows its part of them yet."""
     round = turns[0].round
-    local = {area: state.local() if round else dict.fromkeys(state.people) for area, state in shared.items()}
+    local = {area: each.local() if round else dict.fromkeys(each.people) for area, each in shared.items()}
     turns = [
         replace(turn, local={area: parts[turn.number] for area, parts in local.items() if turn.number in parts})
         for turn in turns
@@ -227,11 +205,12 @@ def _round(turns: Sequence[Turn], shared: dict[Area, Shared], workers: Workers) 
             shared[area].counts[turn.number] = counts
 
 
-def _last_rounds(job: tuple[Sequence[Turn], dict[Area, Shared]]) -> None:
+def _last_rounds(job: tuple[Sequence[Turn], dict[Area, SharedArea]]) -> None:
+    """Take the turns one after another, each against the whole residual that the others have left."""
     turns, shared = job
     for planned in turns:
         number = planned.number
-        local = {area: state.counts[number] - state.miss for area, state in shared.items() if number in state.people}
+        local = {area: each.counts[number] - each.residual for area, each in shared.items() if number in each.people}
         turn = replace(planned, local=local)
         if not turn.path("json").exists():
             _take(turn)
@@ -240,70 +219,20 @@ def _last_rounds(job: tuple[Sequence[Turn], dict[Area, Shared]]) -> None:
 
 
 def _take(turn: Turn) -> None:
+    """Search a batch for one turn, and store its people and its counts in the shared areas."""
     estimation = turn.batch.estimation
-    state = state_of(estimation.seed, turn.effort, turn.number, turn.round)
+    rng = seeded_rng(estimation.seed, turn.effort, turn.number, turn.round)
     if turn.round:
-        search = Search(turn.batch, turn.people(back=1), turn.local)
-        search.anneal(turn.stages, state)
+        search = RecordSearch(turn.batch, turn.people(back=1), turn.local)
+        search.anneal(turn.stages, rng)
     else:
-        search = _begin(turn, state)
+        search = first_search(turn.batch, turn.stages, turn.local, rng)
     final = not turn.stages[-1].temperature and turn.stages[-1].part + 1 == turn.stages[-1].parts
-    audited = final and estimation.original is None and turn.number % AUDIT_EVERY == 0
-    audits = audit(search, estimation.specification.document.solver.name, state) if audited else []
+    audited = final and estimation.original is None and turn.number % tuning.AUDIT_EVERY == 0
+    audits = audit(search, estimation.specification.document.solver.name, rng) if audited else []
     save_rows(turn.path("npz"), 0, *vars(search.people).values())
     write_json(turn.path("json"), {"counts": [search.counts(area).tolist() for area in turn.local], "audits": audits})
     turn.path("npz", back=1).unlink(missing_ok=True)
-
-
-def _begin(turn: Turn, state: State) -> Search:
-    """The first sweeps have the persons alone, to find who is in each leaf before they are grouped.
-
-    An extension may not change persons to mend a household. So once it keeps every rule, it lets none be broken. If it
-    never gets there, it starts again from the records that were found to keep them before its charge. A replicate has
-    other earlier counts, which may allow no such records, so it is left as it ends.
-    """
-    batch, specification, random = turn.batch, turn.batch.estimation.specification, np.random.default_rng(state)
-    ungrouped = specification.households and not (specification.earlier and specification.earlier.households)
-    alone = max(len(turn.stages) // 10, ALONE) if ungrouped else 0
-    search = Search(batch, start.first_people(batch, random), turn.local, grouped=not alone)
-    if alone:
-        search.anneal(turn.stages[:alone], state)
-        search.replace(grouping.grouped(batch, search.people, random))
-    search.anneal(turn.stages[alone:], state, keep_rules=bool(specification.earlier) and not len(search.broken))
-    if specification.earlier and not settle_rules(search, state) and batch.estimation.original is None:
-        search.replace(keeping_rules(batch.estimation))
-        search.anneal(turn.stages, state, keep_rules=True)
-    if specification.earlier and not turn.stages[-1].temperature:
-        _persevere(search, turn.stages[-1], state)
-    if specification.households and not turn.stages[-1].temperature and finest_variance(specification) < NO_NOISE:
-        _polish(search, turn.stages, state)
-    return search
-
-
-def _persevere(search: Search, greedy: Stage, state: State) -> None:
-    """Held counts leave wide plateaus, which take time to cross. So an extension goes on for as long as that pays."""
-    cold, before = replace(greedy, temperature=COLDEST, moves=max(greedy.moves, SPELL_MOVES)), np.inf
-    spells = SPELL_OFFERS // (SPELL * SPELL_MOVES * len(search.people.leaf) + 1)
-    for _ in range(np.clip(spells, FEWEST_SPELLS, MOST_SPELLS)):
-        if not SLIGHT_STRAIN < search.strain < STILL_GAINING * before:
-            break
-        before = search.strain
-        search.anneal([cold] * SPELL + [greedy], state)
-
-
-def _polish(search: Search, stages: Sequence[Stage], state: State) -> None:
-    """With next to no noise every target can be met. So anneal again the few leaves that miss one, and keep any gain.
-
-    One household in the wrong cell is as many errors as it has members in a table of persons by their household.
-    """
-    random = np.random.default_rng(state)
-    for _ in range(POLISHES):
-        if not 0 < (astray := search.astray()).sum() <= MOST_ASTRAY:
-            break
-        before, people = search.soft_objective, deepcopy(search.people)
-        search.anneal(stages, state, leaf=int(random.choice(len(astray), p=astray / astray.sum())))
-        if search.soft_objective > before or len(search.broken):
-            search.replace(people)
 
 
 def _write(turn: Turn) -> None:

@@ -1,7 +1,9 @@
 """Tell whether moves keep the counts of an earlier release, and find the second move that makes up for a first.
 
-Each held count has a random 64-bit number. A record's signature is the sum of the numbers of the counts that it is in,
-and a move's is the change in the sum over all records. So moves keep every held count if their signatures add to 0.
+This is additive hashing, after Zobrist (1970). Each held count has a pseudo-random 64-bit number. A record's signature
+is the sum of the numbers of the counts that it is in, modulo 2^64, and a move's is the change in the sum over all
+records. Moves that keep every held count have signatures that add to 0. Others do so only by a collision, which the
+gate would catch.
 """
 
 from collections.abc import Sequence
@@ -9,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallyveil.estimate.records.chance import State, below
-from tallyveil.estimate.records.layout import Layout, layout_of, locate
+from tallyveil.estimate.records.annealing import Rng, below
+from tallyveil.estimate.records.index import CellIndex, index_of, locate
 from tallyveil.runtime.arrays import Ints
 from tallyveil.runtime.compiled import compiled, inlined
 from tallyveil.spec.cells import Marginal, Values
@@ -20,23 +22,27 @@ from tallyveil.spec.domain import Domain
 LEAF_BITS = (1 << 26) - 1
 
 
-class Held(NamedTuple):
+class HeldMarginals(NamedTuple):
     """Marginals whose counts must stay, in the areas down to `depths`."""
 
-    layout: Layout
+    index: CellIndex
     depths: Ints
 
 
-def held_of(domain: Domain, marginals: Sequence[Marginal]) -> Held:
-    return Held(layout_of(domain, marginals), np.array([marginal.depth for marginal in marginals], np.int64))
+def held_of(domain: Domain, marginals: Sequence[Marginal]) -> HeldMarginals:
+    """The marginals as arrays, each held down to its own depth."""
+    return HeldMarginals(index_of(domain, marginals), np.array([marginal.depth for marginal in marginals], np.int64))
 
 
 @inlined
-def signature_of(held: Held, ancestors: Ints, leaf: int, record: Values, cells: Ints, salt: int) -> int:
-    """A count's number is its area, marginal and cell, mixed as in SplitMix64. `salt` parts persons from households."""
+def signature_of(held: HeldMarginals, ancestors: Ints, leaf: int, record: Values, cells: Ints, salt: int) -> int:
+    """The sum of the numbers of a record's held counts. `salt` parts persons from households.
+
+    A count's number is its area, marginal and cell, mixed as in SplitMix64. `cells` is room to work in.
+    """
     if len(held.depths) == 0:
         return 0
-    locate(held.layout, record, cells)
+    locate(held.index, record, cells)
     total = np.uint64(0)
     for m in range(len(held.depths)):
         bits = np.uint64((ancestors[leaf, held.depths[m]] << 36) + (cells[m] << 16) + (m << 2) + salt + 1)
@@ -46,7 +52,7 @@ def signature_of(held: Held, ancestors: Ints, leaf: int, record: Values, cells: 
     return int(np.int64(total))
 
 
-def directory(held: Held, ancestors: Ints, leaf: Ints, values: Values) -> Ints:
+def directory(held: HeldMarginals, ancestors: Ints, leaf: Ints, values: Values) -> Ints:
     """A row for each person, with a key and the person, in order of signature and then of leaf."""
     keys = _signatures(held, ancestors, leaf, values) & ~LEAF_BITS | leaf
     order = np.argsort(keys)
@@ -54,7 +60,7 @@ def directory(held: Held, ancestors: Ints, leaf: Ints, values: Values) -> Ints:
 
 
 @compiled
-def _signatures(held: Held, ancestors: Ints, leaf: Ints, values: Values) -> Ints:
+def _signatures(held: HeldMarginals, ancestors: Ints, leaf: Ints, values: Values) -> Ints:
     signatures, cells = np.empty(len(leaf), np.int64), np.empty(len(held.depths), np.int64)
     for p in range(len(leaf)):
         signatures[p] = signature_of(held, ancestors, leaf[p], values[p], cells, 0)
@@ -62,19 +68,20 @@ def _signatures(held: Held, ancestors: Ints, leaf: Ints, values: Values) -> Ints
 
 
 @inlined
-def look_up(listed: Ints, signature: int, leaf: int, state: State) -> int:
-    """Someone in a directory with this signature, or -1. They are of the leaf, if it has any such."""
+def look_up(listed: Ints, signature: int, leaf: int, rng: Rng) -> int:
+    """A random person of a directory who has this signature, or -1. They are of the leaf, if it has any such."""
     key = signature & ~LEAF_BITS
     for anywhere in range(leaf < 0, 2):
         start = _first_above(listed, key - 1 if anywhere else key + leaf - 1)
         stop = _first_above(listed, key + LEAF_BITS if anywhere else key + leaf)
         if start < stop:
-            return int(listed[start + below(state, stop - start), 1])
+            return int(listed[start + below(rng, stop - start), 1])
     return -1
 
 
 @inlined
 def _first_above(listed: Ints, key: int) -> int:
+    """The first row of a directory whose key is larger, by bisection."""
     low, high = 0, len(listed)
     while low < high:
         middle = (low + high) // 2
@@ -83,7 +90,7 @@ def _first_above(listed: Ints, key: int) -> int:
 
 
 def no_moves(persons: int) -> Ints:
-    """An empty memory of moves, with a few rows for each of so many persons."""
+    """An empty hash table for `recall`, with a few rows for each of so many persons."""
     return np.zeros((1 << min(persons.bit_length() + 2, 22), 5), np.int64)
 
 

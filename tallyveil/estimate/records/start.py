@@ -1,25 +1,32 @@
-"""The records that a search starts from. They keep every rule, and have the nation's shares of each attribute."""
+"""The persons and households that a search starts from.
+
+Each attribute is drawn on its own, from the root's shares. Records that fall in a structural zero have that zero's
+attributes drawn again (Moser and Tardos 2010), and any that are left get a completion that keeps every zero. Members
+are dealt at random into households, whose sizes are a systematic sample of the leaf's target distribution of sizes.
+"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
 from tallyveil.errors import ConfigError
-from tallyveil.estimate.records.batch import Batch, People
+from tallyveil.estimate.records import tuning
+from tallyveil.estimate.records.batch import LeafBatch, People
 from tallyveil.estimate.records.held import redrawn
-from tallyveil.runtime.arrays import Bools, Floats, Ints
+from tallyveil.estimate.records.homes import UNLIMITED
+from tallyveil.runtime.arrays import Bools, Floats, Ints, sum_rows
+from tallyveil.runtime.compiled import compiled
 from tallyveil.spec.cells import Cells, Marginal, Values
 from tallyveil.spec.domain import Domain
 from tallyveil.spec.households import home_of
 from tallyveil.spec.zeros import completion, within
 
-REDRAWS, DONORS = 30, 2_000
 
-
-def first_people(batch: Batch, random: np.random.Generator) -> People:
-    """With an earlier release, they start from its records, and in its households if it has any."""
-    specification, root = batch.estimation.specification, batch.aims(0, range(1))[0][0]
+def first_people(batch: LeafBatch, random: np.random.Generator) -> People:
+    """The batch's first persons. An extension starts from the earlier records, in their households if they have any."""
+    specification, root = batch.estimation.specification, batch.targets(0, range(1))[0][0]
     persons, earlier = specification.persons, specification.earlier
     shares, free = value_shares(persons.domain, batch.placed(persons), root), redrawn(specification)
     if earlier:
@@ -42,17 +49,17 @@ def first_people(batch: Batch, random: np.random.Generator) -> People:
     return People(leaf, values, home, of_home)
 
 
-def own_values(batch: Batch, count: int, random: np.random.Generator) -> Values:
-    """So many households' values, each drawn by the nation's shares. Those that follow from members are set later."""
+def own_values(batch: LeafBatch, count: int, random: np.random.Generator) -> Values:
+    """Values for so many households, drawn from the root's shares. Those that follow from members are set later."""
     households = batch.estimation.specification.households
     assert households
-    shares = value_shares(households.domain, batch.placed(households), batch.aims(0, range(1))[0][0])
+    shares = value_shares(households.domain, batch.placed(households), batch.targets(0, range(1))[0][0])
     drawn = [random.choice(len(share), count, p=share) for share in shares]
     return np.array(drawn, np.int16).reshape(len(shares), count).T
 
 
 def value_shares(domain: Domain, marginals: Sequence[Marginal], targets: Floats) -> list[Floats]:
-    """Of each attribute's values, by the root's targets in the marginal that tells most of them apart. None is 0."""
+    """Each attribute's shares of its values, all above 0, by the root's targets in its finest marginal."""
     shares = []
     for attribute in domain.attributes:
         counts = np.ones(len(attribute.values))
@@ -67,7 +74,7 @@ def value_shares(domain: Domain, marginals: Sequence[Marginal], targets: Floats)
 
 
 def split_among_types(sizes: Ints, shares: Floats, low: Ints, high: Ints) -> Ints:
-    """Leaves by residence types: near the shares, within the bounds, and adding to the sizes."""
+    """Leaves by residence types: counts that are near the shares, within the bounds, and add up to the sizes."""
     counts = np.clip(np.outer(sizes, shares).astype(np.int64), low, high)
     missing = sizes - counts.sum(axis=1)
     order = np.argsort(-shares, kind="stable")
@@ -78,14 +85,15 @@ def split_among_types(sizes: Ints, shares: Floats, low: Ints, high: Ints) -> Int
 
 
 def fill(programme: Cells, values: Values, free: Bools, shares: Sequence[Floats], random: np.random.Generator) -> None:
-    """Draw the free attributes in turn, and draw again those of each zero that a record still breaks.
+    """Draw the `free` attributes of the records, so that none lies in a structural zero.
 
-    Drawing again alone (Moser and Tardos 2010) would wipe out a rare pair of values that zeros tie together.
+    Each is first drawn given those before it. Redrawing alone would wipe out a rare pair of values that zeros tie
+    together.
     """
     domain, pending = programme.domain, np.arange(len(values))
     for at in np.flatnonzero(free).tolist():
         _draw_given_earlier(programme, values, at, free, shares[at], random)
-    for _ in range(REDRAWS):
+    for _ in range(tuning.REDRAWS):
         broken = [pending[within(domain, zero, values[pending])] for zero in programme.zeros]
         if not len(pending := np.unique(np.concatenate([pending[:0], *broken]))):
             return
@@ -100,7 +108,7 @@ def fill(programme: Cells, values: Values, free: Bools, shares: Sequence[Floats]
 def _draw_given_earlier(
     programme: Cells, values: Values, at: int, free: Bools, shares: Floats, random: np.random.Generator
 ) -> None:
-    """Draw among the values that the attributes before leave open, so that those keep their shares."""
+    """Draw attribute `at` among the values that the earlier attributes leave open, so that those keep their shares."""
     domain, name = programme.domain, programme.domain.attributes[at].name
     groups = [(np.arange(len(values)), shares)]
     for zero in programme.zeros:
@@ -127,7 +135,11 @@ def require_completions(programme: Cells, values: Values, free: Bools) -> None:
 def _completions(
     programme: Cells, values: Values, free: Bools
 ) -> Iterator[tuple[Ints, dict[str, int], dict[str, int] | None]]:
-    """Sets of records, the values that they are bound to, and with those any that keep them out of every zero."""
+    """For each group of records that agree on the zeros' fixed attributes: its rows, those values, a completion.
+
+    The completion has values for the free attributes that keep the group out of every zero. It is None if there are
+    none.
+    """
     domain = programme.domain
     given = [name for name in dict.fromkeys(chain(*programme.zeros)) if not free[domain.position(name)]]
     sorts, which = np.unique(values[:, [domain.position(name) for name in given]], axis=0, return_inverse=True)
@@ -138,8 +150,88 @@ def _completions(
 
 
 def donors(programme: Cells) -> Values:
-    """Records of every sort, in even shares, so that a search can reach a sort that it did not start with."""
+    """Invented records, in even shares of every value, which offer a search combinations that it lacks."""
     shape = programme.domain.shape
-    values, shares = np.zeros((DONORS, len(shape)), np.int16), [np.full(size, 1 / size) for size in shape]
+    values, shares = np.zeros((tuning.DONORS, len(shape)), np.int16), [np.full(size, 1 / size) for size in shape]
     fill(programme, values, np.ones(len(shape), bool), shares, np.random.default_rng(0))
     return values
+
+
+def grouped(batch: LeafBatch, people: People, random: np.random.Generator) -> People:
+    """Deal each leaf's members at random into households of its target sizes.
+
+    From any other sizes, a large household would have to grow through bands whose target is zero.
+    """
+    linkage = batch.estimation.specification.linkage
+    assert linkage
+    inside, largest = np.flatnonzero(linkage.inside(people.values)), linkage.largest or UNLIMITED
+    members = np.bincount(people.leaf[inside], minlength=len(batch.leaves))
+    wanted, shares, bands = _target_sizes(batch, members)
+    counts = np.clip(wanted.round(), -(-members // largest), np.minimum(members, batch.room())).astype(np.int64)
+    lowest, highest = np.clip(bands, 1, largest), np.clip(np.append(bands[1:] - 1, largest), 1, largest)
+    sizes = _sizes(members, counts, batch.room(), shares, lowest, highest, random.random(len(inside)))
+    home = np.full(len(people.leaf), -1)
+    home[inside[np.argsort(people.leaf[inside] + random.random(len(inside)))]] = np.repeat(np.arange(len(sizes)), sizes)
+    return replace(people, home=home, of_home=own_values(batch, len(home), random))
+
+
+def _target_sizes(batch: LeafBatch, members: Ints) -> tuple[Floats, Floats, Ints]:
+    """Each leaf's number of households, its cumulative shares of the bands of size, and where those bands start.
+
+    The shares are those of the lowest area that is measured by size. With no targets at all, everyone lives alone.
+    """
+    specification, ancestors = batch.estimation.specification, batch.ancestors()
+    assert specification.linkage
+    measured = batch.placed(specification.households)
+    targets, weights = batch.targets(batch.depth, batch.leaves)
+    wanted = np.where(weights[:, measured[0].start] > 0, targets[:, measured[0].start], members)
+    sizes = [
+        specification.linkage.households.axes[name] for name, box in specification.linkage.counted.items() if not box
+    ]
+    by_size = [(each, axis) for each in measured for axis in sizes if axis.name in each.by_attribute]
+    if not by_size:
+        return wanted, np.ones((len(members), 1)), np.ones(1, np.int64)
+    marginal, axis = max(by_size, key=lambda pair: (pair[0].depth, len(pair[0].by_attribute[pair[1].name].values)))
+    areas, form = ancestors[:, marginal.depth], marginal.by_attribute[axis.name]
+    targets = batch.targets(marginal.depth, range(areas[0], areas[-1] + 1))[0][:, marginal.span]
+    groups = sum_rows(np.maximum(targets, 0).T + 1e-9, *marginal.margin([form])).T
+    shares = np.cumsum((groups / np.bincount(form.group))[:, list(form.group)], axis=1)
+    return wanted, (shares / shares[:, -1:])[areas - areas[0]], np.array(axis.bands)
+
+
+@compiled
+def _sizes(
+    members: Ints, counts: Ints, room: Ints, shares: Floats, lowest: Ints, highest: Ints, chances: Floats
+) -> Ints:
+    """The sizes of each leaf's households, padded with zeros to one entry for each of its members.
+
+    Its `counts` households take their bands by a systematic sample of its shares. They start at the `lowest` size of
+    their bands, and then fill those evenly. Whoever is left founds more of the same sizes, as far as the leaf has
+    `room`.
+    """
+    sizes, most, start = np.zeros(len(chances), np.int64), np.zeros(len(chances), np.int64), 0
+    for leaf in np.flatnonzero(members):
+        left, count, homes = members[leaf], counts[leaf], min(members[leaf], room[leaf])
+        turns = np.argsort(chances[start : start + count])
+        bands = np.searchsorted(shares[leaf], (turns + chances[start + left - 1]) / count)
+        for home in range(homes):
+            if home == count:
+                left = _fill(sizes[start : start + count], most[start : start + count], left)
+            band = bands[home % count]
+            sizes[start + home], most[start + home] = min(lowest[band], left), highest[band]
+            left -= sizes[start + home]
+        left = _fill(sizes[start : start + homes], most[start : start + homes], left)
+        most[start : start + homes] = highest[-1]
+        _fill(sizes[start : start + homes], most[start : start + homes], left)
+        start += members[leaf]
+    return sizes
+
+
+@compiled
+def _fill(sizes: Ints, most: Ints, left: int) -> int:
+    """Add those who are left to the households in turn, up to their most. Returns how many are still left."""
+    unfilled = np.flatnonzero(sizes < most)
+    while left and len(unfilled):
+        sizes[unfilled[:left]] += 1
+        left, unfilled = max(left - len(unfilled), 0), unfilled[sizes[unfilled] < most[unfilled]]
+    return left

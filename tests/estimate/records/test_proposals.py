@@ -8,11 +8,10 @@ from households import CENSUS, WITH_UNITS, census, invent, units_of
 from programmes import measured
 
 from tallyveil.estimate.aims import write_aims
-from tallyveil.estimate.records.batch import Batch, searched
-from tallyveil.estimate.records.chance import state_of
-from tallyveil.estimate.records.grouping import grouped
-from tallyveil.estimate.records.search import Search, Stage
-from tallyveil.estimate.records.start import first_people
+from tallyveil.estimate.records.annealing import CoolingStage, seeded_rng
+from tallyveil.estimate.records.batch import LeafBatch, searched
+from tallyveil.estimate.records.search import RecordSearch
+from tallyveil.estimate.records.start import first_people, grouped
 from tallyveil.runtime.workers import Workers
 
 OLD_SEX = {"member": {"age": "old"}, "of": "sex"}
@@ -34,24 +33,27 @@ def test_sweeps_keep_their_counts_and_bounds_true_and_cold_ones_only_gain(change
         estimation = run.candidate().estimation
     for universe in searched(estimation.specification):
         write_aims(estimation, universe, Workers())
-    batch, objectives = Batch(estimation, tuple(estimation.tree.partitions(2))), []
-    search = Search(batch, grouped(batch, first_people(batch, random), random), {})
-    for stage in (Stage(20.0, 1.0, 20), Stage(1.0, 0.0, 20), Stage(0.0, 0.0, 20), Stage(0.0, 0.0, 20)):
-        search.anneal([stage], state_of(1))
-        now, again = search.census, Search(batch, deepcopy(search.people), {})
-        assert search.field.miss == pytest.approx(again.field.miss)
-        for name in ("values", "tally", "cells", "breach"):
-            of_members = (
-                getattr(homes, name)[homes.home[homes.home >= 0]] for homes in (now.homes, again.census.homes)
-            )
+    batch, objectives = LeafBatch(estimation, tuple(estimation.tree.partitions(2))), []
+    search = RecordSearch(batch, grouped(batch, first_people(batch, random), random), {})
+    for stage in (
+        CoolingStage(20.0, 1.0, 20),
+        CoolingStage(1.0, 0.0, 20),
+        CoolingStage(0.0, 0.0, 20),
+        CoolingStage(0.0, 0.0, 20),
+    ):
+        search.anneal([stage], seeded_rng(1))
+        now, again = search.state, RecordSearch(batch, deepcopy(search.people), {})
+        assert search.objective.residual == pytest.approx(again.objective.residual)
+        for name in ("values", "tally", "cells", "violation"):
+            of_members = (getattr(homes, name)[homes.home[homes.home >= 0]] for homes in (now.homes, again.state.homes))
             assert np.array_equal(*of_members), name
         for kept, counted in (
-            (now.people.spare, again.census.people.spare),
-            (now.people.room, again.census.people.room),
-            (now.homes.vacant, again.census.homes.vacant),
+            (now.people.spare, again.state.people.spare),
+            (now.people.room, again.state.people.room),
+            (now.homes.vacant, again.state.homes.vacant),
         ):
             assert np.array_equal(kept, counted) and kept.min() >= 0
-        assert len(search.broken) == 0 or stage.softness
-        objectives.append(search.field.weight @ search.field.miss**2)
+        assert len(search.broken) == 0 or stage.relaxation
+        objectives.append(search.objective.weight @ search.objective.residual**2)
     assert objectives[0] > 2 * objectives[1] and objectives[1] > objectives[2] >= objectives[3]
     assert (np.bincount(search.people.leaf) != batch.sizes()).any()

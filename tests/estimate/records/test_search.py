@@ -8,12 +8,12 @@ import pytest
 from programmes import LEVELS, invent, measured, programme
 
 from tallyveil.estimate.aims import write_aims
+from tallyveil.estimate.records import tuning
+from tallyveil.estimate.records.annealing import cooling_schedule, seeded_rng
 from tallyveil.estimate.records.audit import audit, counts_in
-from tallyveil.estimate.records.batch import Batch
-from tallyveil.estimate.records.chance import state_of
-from tallyveil.estimate.records.model import Choices, possible_gain
-from tallyveil.estimate.records.rounds import MOST_SWEEPS, stages_of
-from tallyveil.estimate.records.search import Search
+from tallyveil.estimate.records.batch import LeafBatch
+from tallyveil.estimate.records.model import RecordProblem, possible_gain
+from tallyveil.estimate.records.search import RecordSearch
 from tallyveil.estimate.records.start import first_people
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.zeros import within_any
@@ -27,9 +27,9 @@ def searched(number, folder):
     with measured(config, invent(150, (2, 1), number), folder) as run:
         estimation, persons = run.candidate().estimation, run.config.specification.persons
     write_aims(estimation, persons, Workers())
-    batch = Batch(estimation, tuple(estimation.tree.partitions(2)))
-    search, stages = Search(batch, first_people(batch, random), {}), stages_of(MOST_SWEEPS, 24)
-    search.anneal(stages + stages[-1:] * 5, state_of(number))
+    batch = LeafBatch(estimation, tuple(estimation.tree.partitions(2)))
+    search, stages = RecordSearch(batch, first_people(batch, random), {}), cooling_schedule(tuning.MOST_SWEEPS, 24)
+    search.anneal(stages + stages[-1:] * 5, seeded_rng(number))
     return batch, search
 
 
@@ -37,7 +37,7 @@ def searched(number, folder):
 def test_the_search_ends_within_half_a_count_a_cell_of_pyomos_bound(number, tmp_path):
     """Whole counts alone cost up to that: the bound may have fractions of records."""
     batch, search = searched(number, tmp_path)
-    cells, field, values = search.specification.persons.cells, search.field, search.people.values
+    cells, objective, values = search.specification.persons.cells, search.objective, search.people.values
     sorts = np.array(list(itertools.product(*map(range, cells.domain.shape))))
     sorts = sorts[~within_any(cells.domain, cells.zeros, sorts)]
     leaves, sorts = np.repeat(np.arange(3), len(sorts)), np.tile(sorts, (3, 1))
@@ -47,16 +47,16 @@ def test_the_search_ends_within_half_a_count_a_cell_of_pyomos_bound(number, tmp_
             for leaf, sort in zip(leaves, sorts, strict=True)
         ]
     )
-    counted, weight = counts_in(cells, field, leaves, sorts), field.weight.astype(float)
+    counted, weight = counts_in(cells, objective, leaves, sorts), objective.weight.astype(float)
     assert present.sum() == 150
-    assert field.miss == pytest.approx(present @ counted + batch.field(search.ancestors).miss)
-    gain = possible_gain(Choices(leaves, present, counted, field.miss, weight), "highs")
+    assert objective.residual == pytest.approx(present @ counted + batch.objective(search.ancestors).residual)
+    gain = possible_gain(RecordProblem(leaves, present, counted, objective.residual, weight), "highs")
     assert -1e-6 <= gain <= 0.5**2 * weight.sum()
 
 
 def test_the_audit_passes_the_search_and_stops_one_that_does_not_move(tmp_path, monkeypatch):
     batch, search = searched(1, tmp_path)
-    assert all(audit(search, "highs", state_of(n))[0]["settled_excess"] <= 1 for n in range(4))
+    assert all(audit(search, "highs", seeded_rng(n))[0]["settled_excess"] <= 1 for n in range(4))
     monkeypatch.setattr("tallyveil.estimate.records.audit.sweep", lambda *arguments: 0)
-    idle = Search(batch, replace(search.people, values=np.zeros_like(search.people.values)), {})
-    assert max(audit(idle, "highs", state_of(n))[0]["settled_excess"] for n in range(4)) > 1
+    idle = RecordSearch(batch, replace(search.people, values=np.zeros_like(search.people.values)), {})
+    assert max(audit(idle, "highs", seeded_rng(n))[0]["settled_excess"] for n in range(4)) > 1

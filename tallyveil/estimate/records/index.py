@@ -1,4 +1,11 @@
-"""A programme as flat arrays, for the kernels."""
+"""A universe's marginals and structural zeros as flat arrays, which is the form that compiled kernels can read.
+
+The marginals lie end to end in one row of cells, each in row-major order. So in marginal m, a record counts in the cell
+
+    starts[m] + sum over the axes of m of  stride x (the group of the record's value on that axis)
+
+A structural zero is a conjunction of conditions, each that one attribute's value lies in a set.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,15 +18,16 @@ from tallyveil.spec.cells import Marginal, Values
 from tallyveil.spec.domain import Box, Domain
 
 
-class Layout(NamedTuple):
-    """Attribute a has the forms from `first_form[a]` up to the next attribute's, and a form has uses likewise.
+class CellIndex(NamedTuple):
+    """All that finds a record's cells. An axis is an attribute or a recode of it, and a use is an axis in one marginal.
 
-    Form f puts value v in `group[f, v]`, one of `groups[f]`. Use u is an axis of the marginal `marginal[u]`, whose
-    cells start at `starts[...]`, and on which a step along that axis is `stride[u]` cells.
+    Attribute a has `sizes[a]` values, and the axes from `first_axis[a]` up to the next attribute's. Axis f puts value v
+    in `group[f, v]`, one of `groups[f]`, and has the uses from `first_use[f]` on. Use u belongs to the marginal
+    `marginal[u]`, in which a step along that axis is `stride[u]` cells.
     """
 
     sizes: Ints
-    first_form: Ints
+    first_axis: Ints
     group: Ints
     groups: Ints
     first_use: Ints
@@ -29,9 +37,10 @@ class Layout(NamedTuple):
 
 
 class Zeros(NamedTuple):
-    """Zero z has the conditions from `first_condition[z]` on: that `attribute[c]` has a value v with `inside[c, v]`.
+    """The structural zeros. Their condition c is that `attribute[c]` has a value v with `inside[c, v]`.
 
-    The conditions on attribute a are `conditions[first_of_attribute[a]:...]`, and `zero[c]` is the zero of each.
+    Zero z has the conditions from `first_condition[z]` up to the next zero's, and `zero[c]` is the zero of each. Those
+    on attribute a are listed in `conditions`, from `first_of_attribute[a]` on.
     """
 
     first_condition: Ints
@@ -42,23 +51,23 @@ class Zeros(NamedTuple):
     conditions: Ints
 
 
-def layout_of(domain: Domain, marginals: Sequence[Marginal]) -> Layout:
+def index_of(domain: Domain, marginals: Sequence[Marginal]) -> CellIndex:
     uses: dict[str, list[tuple[int, int]]] = {}
     for number, marginal in enumerate(marginals):
         for at, name in enumerate(marginal.names):
             uses.setdefault(name, []).append((number, int(np.prod(marginal.shape[at + 1 :]))))
-    forms = sorted(uses, key=domain.position)
-    group = np.zeros((len(forms), max(domain.shape, default=0)), np.int64)
-    for row, axis in zip(group, (domain.axes[name] for name in forms), strict=True):
+    axes = sorted(uses, key=domain.position)
+    group = np.zeros((len(axes), max(domain.shape, default=0)), np.int64)
+    for row, axis in zip(group, (domain.axes[name] for name in axes), strict=True):
         row[: len(axis.group)] = axis.group
-    return Layout(
+    return CellIndex(
         _ints(domain.shape),
-        _starts([domain.position(name) for name in forms], len(domain.shape)),
+        _starts([domain.position(name) for name in axes], len(domain.shape)),
         group,
-        _ints([len(domain.axes[name].values) for name in forms]),
-        _ints(np.cumsum([0, *(len(uses[name]) for name in forms)]).tolist()),
-        _ints([number for name in forms for number, _ in uses[name]]),
-        _ints([stride for name in forms for _, stride in uses[name]]),
+        _ints([len(domain.axes[name].values) for name in axes]),
+        _ints(np.cumsum([0, *(len(uses[name]) for name in axes)]).tolist()),
+        _ints([number for name in axes for number, _ in uses[name]]),
+        _ints([stride for name in axes for _, stride in uses[name]]),
         _ints([marginal.start for marginal in marginals]),
     )
 
@@ -82,19 +91,20 @@ def _ints(values: Sequence[int]) -> Ints:
 
 
 def _starts(rising: Sequence[int] | Ints, count: int) -> Ints:
+    """Where each number below `count` first occurs in a sorted list, and then the list's length."""
     return np.searchsorted(rising, np.arange(count + 1))
 
 
 @inlined
-def locate(layout: Layout, record: Values, cells: Ints) -> None:
+def locate(index: CellIndex, record: Values, cells: Ints) -> None:
     """Fill in the cell of each marginal that the record counts in."""
     for m in range(len(cells)):
-        cells[m] = layout.starts[m]
+        cells[m] = index.starts[m]
     for a in range(len(record)):
-        for f in range(layout.first_form[a], layout.first_form[a + 1]):
-            group = layout.group[f, record[a]]
-            for u in range(layout.first_use[f], layout.first_use[f + 1]):
-                cells[layout.marginal[u]] += group * layout.stride[u]
+        for f in range(index.first_axis[a], index.first_axis[a + 1]):
+            group = index.group[f, record[a]]
+            for u in range(index.first_use[f], index.first_use[f + 1]):
+                cells[index.marginal[u]] += group * index.stride[u]
 
 
 @inlined
@@ -108,7 +118,7 @@ def meets(zeros: Zeros, z: int, record: Values, but: int) -> bool:
 
 @inlined
 def broken_zero(zeros: Zeros, record: Values) -> int:
-    """The first zero that the record lies in, or -1."""
+    """The number of the first structural zero that the record lies in, or -1."""
     for z in range(len(zeros.first_condition) - 1):
         if meets(zeros, z, record, -1):
             return z

@@ -1,0 +1,211 @@
+"""A Gibbs sweep (Geman and Geman 1984): visit every record, and draw each of its attributes anew given all else.
+
+At temperature T, value v is drawn with probability in proportion to exp(-f(v) / T), where f(v) is the objective with
+the record at v. Values that would break a structural zero, a bound or a held count have none. Zeros can cut the values
+off from each other, so each record also gets one Metropolis proposal to change several attributes at once.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tallyveil.estimate.records import tuning
+from tallyveil.estimate.records.annealing import Rng, accepts, below, uniform
+from tallyveil.estimate.records.index import CellIndex, Zeros, broken_zero, locate, meets
+from tallyveil.estimate.records.objective import Objective, Walk, move_record, replacing_cost, shift, walk_to
+from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.runtime.compiled import compiled, inlined
+from tallyveil.spec.cells import Values
+
+
+class RecordArrays(NamedTuple):
+    """The `values` of persons or of households, in order of leaf. Leaf i has the records from `first[i]` on.
+
+    Attribute a may change only between values that are equal in `classes[a]`. With several residence types, which are
+    attribute 0, leaf i may lose `spare[i, t]` records of type t and gain `room[i, t]`. `donors` are records that keep
+    the structural zeros, from which others may copy values.
+    """
+
+    values: Values
+    first: Ints
+    classes: Ints
+    spare: Ints
+    room: Ints
+    donors: Values
+
+
+@compiled
+def sweep(
+    index: CellIndex,
+    zeros: Zeros,
+    objective: Objective,
+    walk: Walk,
+    people: RecordArrays,
+    temperature: float,
+    rng: Rng,
+    part: int,
+    parts: int,
+) -> int:
+    """Draw every attribute of every `parts`-th record of each leaf, from record `part` on. Returns how many changed.
+
+    At a temperature of 0 each attribute takes its best value.
+    """
+    cells, other_cells = np.empty((2, len(index.starts)), np.int64)
+    scores, of_groups = np.empty((2, index.group.shape[1]))
+    other, typed, changes = np.empty(people.values.shape[1], people.values.dtype), people.spare.shape[1] > 1, 0
+    classes = np.empty(len(index.sizes), np.int64)
+    for a in range(len(classes)):
+        classes[a] = people.classes[a].max() + 1
+    for leaf in range(len(people.first) - 1):
+        if people.first[leaf] < people.first[leaf + 1]:
+            walk_to(objective, walk, leaf)
+        spare, room = people.spare[leaf], people.room[leaf]
+        for r in range(people.first[leaf] + part, people.first[leaf + 1], parts):
+            record = people.values[r]
+            locate(index, record, cells)
+            for a in range(len(record)):
+                if classes[a] == index.sizes[a] or (typed and a == 0 and spare[record[0]] == 0):
+                    continue
+                _score(index, walk, cells, a, record[a], scores, of_groups)
+                _rule_out(zeros, record, a, index.sizes[a], scores)
+                for v in range(index.sizes[a] if classes[a] > 1 else 0):
+                    if people.classes[a, v] != people.classes[a, record[a]]:
+                        scores[v] = np.inf
+                if typed and a == 0:
+                    _rule_out_full(room, record[0], scores)
+                value = _draw(scores, index.sizes[a], record[a], temperature, rng)
+                if value != record[a]:
+                    if typed and a == 0:
+                        _retype(spare, room, record[0], value)
+                    _change(index, walk, cells, a, record[a], value)
+                    record[a], changes = value, changes + 1
+            if _cross(zeros, people, record, other, rng) and (
+                not typed or other[0] == record[0] or (spare[record[0]] > 0 and room[other[0]] > 0)
+            ):
+                locate(index, other, other_cells)
+                if accepts(rng, replacing_cost(walk, cells, other_cells), temperature):
+                    if typed:
+                        _retype(spare, room, record[0], other[0])
+                    move_record(walk, cells, other_cells)
+                    record[:], changes = other, changes + 1
+    walk_to(objective, walk, -1)
+    return changes
+
+
+@compiled
+def _score(index: CellIndex, walk: Walk, cells: Ints, a: int, present: int, scores: Floats, of_groups: Floats) -> None:
+    """Fill `scores` with what each value of attribute a would add to the objective, were the record taken out first."""
+    cost, size = walk.cost, index.sizes[a]
+    for v in range(size):
+        scores[v] = 0.0
+    for f in range(index.first_axis[a], index.first_axis[a + 1]):
+        here, groups = index.group[f, present], index.groups[f]
+        for g in range(groups):
+            of_groups[g] = 0.0
+        for u in range(index.first_use[f], index.first_use[f + 1]):
+            cell, stride = cells[index.marginal[u]], index.stride[u]
+            first = cell - here * stride
+            for g in range(groups):
+                of_groups[g] += cost[np.uint64(first + g * stride)]
+            of_groups[here] -= 2 * walk.curvature[cell]
+        for v in range(size):
+            scores[v] += of_groups[np.uint64(index.group[f, v])]
+
+
+@compiled
+def _rule_out(zeros: Zeros, record: Values, a: int, size: int, scores: Floats) -> None:
+    """Give an infinite score to each value of attribute a that would put the record in a structural zero."""
+    for k in range(zeros.first_of_attribute[a], zeros.first_of_attribute[a + 1]):
+        c = zeros.conditions[k]
+        if meets(zeros, zeros.zero[c], record, c):
+            for v in range(size):
+                if zeros.inside[c, v]:
+                    scores[v] = np.inf
+
+
+@compiled
+def _rule_out_full(room: Ints, present: int, scores: Floats) -> None:
+    """Give an infinite score to each other residence type that the leaf has no room in."""
+    for kind in range(len(room)):
+        if room[kind] == 0 and kind != present:
+            scores[kind] = np.inf
+
+
+@compiled
+def _draw(scores: Floats, size: int, present: int, temperature: float, rng: Rng) -> int:
+    """Draw a value with probability in proportion to exp(-score / temperature). It overwrites the scores."""
+    best, least = present, scores[present] - 1e-9
+    for v in range(size):
+        if scores[v] < least:
+            best, least = v, scores[v]
+    if temperature == 0:
+        return best
+    total = 0.0
+    for v in range(size):
+        if scores[v] - least < tuning.NEVER_DRAWN * temperature:
+            total += math.exp((least - scores[v]) / temperature)
+        scores[v] = total
+    drawn = uniform(rng) * total
+    for v in range(size):
+        if scores[v] > drawn:
+            return v
+    return best
+
+
+@compiled
+def _retype(spare: Ints, room: Ints, old: int, new: int) -> None:
+    """Update a leaf's slack in its bounds, for a record that changes its residence type."""
+    spare[old] -= 1
+    room[old] += 1
+    spare[new] += 1
+    room[new] -= 1
+
+
+@compiled
+def _change(index: CellIndex, walk: Walk, cells: Ints, a: int, old: int, new: int) -> None:
+    """Move a record to the cells that it has with the `new` value of attribute a, in `cells` and in the walk."""
+    for f in range(index.first_axis[a], index.first_axis[a + 1]):
+        steps = index.group[f, new] - index.group[f, old]
+        for u in range(index.first_use[f], index.first_use[f + 1] if steps else 0):
+            m = index.marginal[u]
+            shift(walk, cells[m], -1)
+            cells[m] += steps * index.stride[u]
+            shift(walk, cells[m], 1)
+
+
+@compiled
+def _cross(zeros: Zeros, people: RecordArrays, record: Values, other: Values, rng: Rng) -> bool:
+    """Propose `other`: the record with several of a donor's values. False if there is no such proposal to price.
+
+    One attribute at a time cannot turn a child into a worker, where zeros lie all the way between them.
+    """
+    if len(zeros.zero) == 0:
+        return False
+    pool = people.donors if uniform(rng) < tuning.INVENTED_DONOR else people.values
+    donor, a = pool[below(rng, len(pool))], zeros.attribute[below(rng, len(zeros.attribute))]
+    for b in range(len(record)):
+        other[b] = record[b]
+    if borrow(zeros, other, donor, a) < 2:
+        return False
+    for b in range(len(record)):  # noqa: SIM110 (numba compiles no generator)
+        if people.classes[b, other[b]] != people.classes[b, record[b]]:
+            return False
+    return True
+
+
+@inlined
+def borrow(zeros: Zeros, record: Values, donor: Values, a: int) -> int:
+    """Give a record the donor's value of attribute a, and then the donor's values in each zero that it breaks.
+
+    Returns how many times it took values, or 0 if the donor breaks such a zero too.
+    """
+    record[a], times = donor[a], 1
+    z = broken_zero(zeros, record)
+    while z >= 0:
+        if meets(zeros, z, donor, -1):
+            return 0
+        for c in range(zeros.first_condition[z], zeros.first_condition[z + 1]):
+            record[zeros.attribute[c]] = donor[zeros.attribute[c]]
+        z, times = broken_zero(zeros, record), times + 1
+    return times
