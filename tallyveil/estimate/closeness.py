@@ -90,7 +90,7 @@ def _distances(evidence: Evidence, areas: slice, counts: Sparse) -> tuple[Floats
     entries = counts.indptr.astype(np.int64), counts.indices.astype(np.int64), counts.data.astype(float)
     sums, weight = evidence.sums[areas], evidence.sum_weight[areas]
     squares, measured, furthest = _margin_squares(*entries, answer, starts, rounding, sums, weight)
-    more, cells = _cell_squares(*entries, evidence.slot[areas], evidence.cells, evidence.cell_weight)
+    more, cells = _cell_squares(*entries, evidence.row_of[areas], evidence.cells, evidence.cell_weight)
     return np.sqrt(squares + more), np.sqrt(measured + cells), furthest
 
 
@@ -119,13 +119,13 @@ def _margin_squares(
 
 @compiled
 def _cell_squares(
-    first: Ints, cell: Ints, count: Floats, slot: Ints, cells: Floats, weight: Floats
+    first: Ints, cell: Ints, count: Floats, row_of: Ints, cells: Floats, weight: Floats
 ) -> tuple[Floats, Floats]:
-    squares, measured, size = np.zeros(len(slot)), np.zeros(len(slot)), cells.shape[1]
+    squares, measured, size = np.zeros(len(row_of)), np.zeros(len(row_of)), cells.shape[1]
     miss = np.zeros(size)
-    for i in range(len(slot)):
-        for kind in range(slot.shape[1]):
-            row, total = slot[i, kind], squares[i]
+    for i in range(len(row_of)):
+        for kind in range(row_of.shape[1]):
+            row, total = row_of[i, kind], squares[i]
             if row >= 0 and weight[row] > 0:
                 for c in range(size):
                     miss[c] = cells[row, c]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tallyveil.estimate.pool.passes import LEAST_VARIANCE
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.measure.files import file_name, stream_answers
 from tallyveil.runtime.arrays import Floats, Ints
@@ -48,13 +49,13 @@ def marginals_of(universe: Universe) -> Marginals:
 class Evidence:
     """Weights are inverse variances, and zero where nothing was measured.
 
-    Cells are kept only for the residence types that an area has: `slot[area, type]` is their row in `cells`.
+    Cells are kept only for the residence types that an area has: `row_of[area, type]` is their row in `cells`.
     """
 
     marginals: Marginals
     sums: Floats
     sum_weight: Floats
-    slot: Ints
+    row_of: Ints
     cells: Floats
     cell_weight: Floats
 
@@ -67,7 +68,7 @@ def weights_at(specification: Specification, universe: Universe, depth: int, cha
     return _weights(np.array([variances.get(name, np.inf) for name in names]))
 
 
-def slots_of(tree: Tree, depth: int, areas: range) -> Ints:
+def cell_rows(tree: Tree, depth: int, areas: range) -> Ints:
     present = tree.types_present(depth, areas)
     return np.where(present, np.cumsum(present).reshape(present.shape) - 1, -1)
 
@@ -75,27 +76,30 @@ def slots_of(tree: Tree, depth: int, areas: range) -> Ints:
 def measured_evidence(universe: Universe, tree: Tree, partition: Partition, measurements: Path) -> Evidence:
     """Each area's own measurements."""
     marginals = marginals_of(universe)
-    measured, slot = tree.chains(partition.depth, partition.areas) > 0, slots_of(tree, partition.depth, partition.areas)
-    area_of_slot = np.nonzero(slot >= 0)[0]
+    measured, row_of = (
+        tree.chains(partition.depth, partition.areas) > 0,
+        cell_rows(tree, partition.depth, partition.areas),
+    )
+    area_of_row = np.nonzero(row_of >= 0)[0]
     evidence = Evidence(
         marginals,
-        np.zeros((len(slot), marginals.starts[-1])),
-        np.zeros((len(slot), len(marginals.queries))),
-        slot,
-        np.zeros((len(area_of_slot), universe.cells_per_type)),
-        np.zeros(len(area_of_slot)),
+        np.zeros((len(row_of), marginals.starts[-1])),
+        np.zeros((len(row_of), len(marginals.queries))),
+        row_of,
+        np.zeros((len(area_of_row), universe.cells_per_type)),
+        np.zeros(len(area_of_row)),
     )
     if not universe.budget or not measured.any():
         return evidence
-    rows, slots = np.flatnonzero(measured), np.flatnonzero(measured[area_of_slot])
-    columns, weight = {query.name: q for q, query in enumerate(marginals.queries)}, np.zeros(len(slot))
+    rows, measured_rows = np.flatnonzero(measured), np.flatnonzero(measured[area_of_row])
+    columns, weight = {query.name: q for q, query in enumerate(marginals.queries)}, np.zeros(len(row_of))
     for query, pieces in groupby(stream_answers(measurements / file_name(universe, partition)), attrgetter("query")):
         done = filled = 0
         for piece in pieces:
             areas = rows[done : (done := done + len(piece.variance))]
             if query == "detailed":
                 cells = piece.values.reshape(-1, universe.cells_per_type)
-                evidence.cells[slots[filled : (filled := filled + len(cells))]] = cells
+                evidence.cells[measured_rows[filled : (filled := filled + len(cells))]] = cells
                 weight[areas] = _weights(piece.variance)
             else:
                 q = columns[query]
@@ -103,12 +107,11 @@ def measured_evidence(universe: Universe, tree: Tree, partition: Partition, meas
                     len(areas), -1
                 )
                 evidence.sum_weight[areas, q] = _weights(piece.variance)
-        if done != len(rows) or filled != len(slots) * (query == "detailed"):
+        if done != len(rows) or filled != len(measured_rows) * (query == "detailed"):
             raise ValueError(f"the measurements of {query} are not those of the partition's areas")
-    evidence.cell_weight[:] = weight[area_of_slot]
+    evidence.cell_weight[:] = weight[area_of_row]
     return evidence
 
 
 def _weights(variance: Floats) -> Floats:
-    """Noise of variance 1e-4 is already zero, all but always. Weights beyond that only spoil the conditioning."""
-    return 1 / np.maximum(variance, 1e-4)
+    return 1 / np.maximum(variance, LEAST_VARIANCE)

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 from tallyveil.estimate.estimation import PartitionJob
 from tallyveil.estimate.evidence import Evidence
+from tallyveil.estimate.pool.passes import Families
 from tallyveil.estimate.solve import fit_kernel
 from tallyveil.estimate.solve.family import build_family
 from tallyveil.estimate.solve.tree_fit import Level, fit_tree
@@ -71,10 +72,9 @@ def guides(job: PartitionJob, evidence: Evidence) -> Sparse | None:
 
 def write_sums(job: PartitionJob, of_children: Sparse) -> None:
     """The children's own guides are kept too, for their fit."""
-    parents, starts = job.estimation.tree.families(job.partition)
-    sums = sum_rows(of_children, np.repeat(np.arange(len(parents)), np.diff(starts)), len(parents))
+    families = Families(job.estimation.tree, job.partition)
     _write(job, "own-guides", of_children)
-    _write(job, "guides", sums)
+    _write(job, "guides", sum_rows(of_children, families.of_area, len(families.parents)))
 
 
 def can_mislead(universe: Universe, only_children: bool = True) -> bool:
@@ -120,8 +120,10 @@ def _level(jobs: list[PartitionJob]) -> Level:
     job, areas, measured = jobs[0], range(jobs[-1].partition.areas.stop), [job.measured() for job in jobs]
     depth, size, marginals = job.partition.depth, job.universe.domain.size, measured[0].marginals
     members = sp.hstack([sum(indicator(a, marginals.starts[-1]) for a in marginals.answer), sp.eye_array(size)])
-    values = np.vstack([np.hstack([own.sums, own.cells[own.slot].reshape(-1, size)]) for own in measured])
-    weights = np.vstack([np.hstack([own.sum_weight, own.cell_weight[own.slot] * (own.slot >= 0)]) for own in measured])
+    values = np.vstack([np.hstack([own.sums, own.cells[own.row_of].reshape(-1, size)]) for own in measured])
+    weights = np.vstack(
+        [np.hstack([own.sum_weight, own.cell_weight[own.row_of] * (own.row_of >= 0)]) for own in measured]
+    )
     variance = np.divide(1, weights, out=np.full(weights.shape, np.inf), where=weights > 0)
     variance = variance.repeat([*np.diff(marginals.starts), *[job.universe.cells_per_type] * job.universe.types], 1)
     asked, limits = np.isfinite(variance).any(axis=0), job.rules.limits(depth, areas)
@@ -151,10 +153,8 @@ def _write(job: PartitionJob, kind: str, matrix: Sparse) -> None:
 def _sums_below(job: PartitionJob) -> Sparse | None:
     if job.at_leaves:
         return None
-    tree, depth, areas = job.estimation.tree, job.partition.depth, job.partition.areas
-    starts = tree.descendants(depth, areas, depth + 1)
-    parts = tree.partitions(depth + 1, range(starts[0], starts[-1]))
-    first = areas.start - tree.families(parts[0])[0].start
+    areas, parts = job.partition.areas, job.pooling.below(job.partition)
+    first = areas.start - job.estimation.tree.families(parts[0])[0].start
     return sp.vstack([sp.load_npz(sums_path(job, part)) for part in parts], format="csr")[first : first + len(areas)]
 
 

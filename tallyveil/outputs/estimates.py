@@ -75,7 +75,7 @@ def _of_cube(job: PartitionJob, tables: Sequence[Table], measured: Evidence) -> 
     covariances = sp.csr_array(final.covariances.reshape(len(final.covariances), -1))
     for table in tables:
         starts, lines = (array.astype(np.uint32) for array in (table.matrix.indptr, table.matrix.indices))
-        values = _lines(cells, final.slot, starts, lines, len(table.lines))
+        values = _lines(cells, final.row_of, starts, lines, len(table.lines))
         yield values, pooling.basis.line_variances(covariances, table), final.which
 
 
@@ -93,16 +93,16 @@ def _of_marginals(job: PartitionJob, tables: Sequence[Table]) -> Iterator[tuple[
 
 
 @compiled
-def _lines(cells: Floats, slot: Ints, starts: Indices, lines: Indices, count: int) -> Floats:
+def _lines(cells: Floats, row_of: Ints, starts: Indices, lines: Indices, count: int) -> Floats:
     """Lines by areas, where cell c counts in `lines[starts[c]:starts[c + 1]]`. TILE areas are added side by side."""
-    values, size = np.empty((count, len(slot))), cells.shape[1]
+    values, size = np.empty((count, len(row_of))), cells.shape[1]
     sums, of_cell, rows = np.zeros((count, TILE)), np.zeros(TILE), np.zeros(TILE, np.int64)
-    for first in range(0, len(slot), TILE):
-        width = min(TILE, len(slot) - first)
-        for kind in range(slot.shape[1]):
+    for first in range(0, len(row_of), TILE):
+        width = min(TILE, len(row_of) - first)
+        for kind in range(row_of.shape[1]):
             present = False
             for j in range(width):
-                rows[j] = slot[first + j, kind]
+                rows[j] = row_of[first + j, kind]
                 present |= rows[j] >= 0
             for c in range(size if present else 0):
                 for j in range(width):

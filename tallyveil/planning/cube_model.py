@@ -7,7 +7,8 @@ import numpy as np
 from tallyveil.estimate.evidence import marginals_of
 from tallyveil.estimate.pool import covariance as algebra
 from tallyveil.estimate.pool.covariance import Basis, basis_of
-from tallyveil.planning.model import Model, final_covariances, summed
+from tallyveil.estimate.pool.passes import summed
+from tallyveil.planning.model import Model, final_covariances
 from tallyveil.planning.sample import Sample
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.tables import Table
@@ -66,16 +67,11 @@ class CubeModel(Model):
 
     def _upward(self, noise: Floats) -> list[Floats]:
         """For each depth, each class's covariance from its own subtree."""
-        outline, universe, used = self.outline, self.universe, self._components
-        present = self._present(outline.spine.types[outline.classes[-1].model])
-        covariances = self._basis.unmeasured(present, 1.0)[:, used]
+        outline, basis, used = self.outline, self._basis, self._components
+        below = basis.unmeasured(self._present(outline.spine.types[outline.classes[-1].model]), 1.0)[:, used]
         subtrees: list[Floats] = []
         for depth in reversed(range(len(outline.classes))):
-            if subtrees:
-                covariances = summed(outline.children[depth], covariances)
-            precision = self._basis.precision(1 / noise[depth])[:, used]
-            covariances = algebra.measured(covariances, precision[self._chains[depth]])
-            if depth == universe.total_depth:
-                covariances = algebra.total_known(covariances)
-            subtrees.insert(0, covariances)
+            below = summed(outline.children[depth], subtrees[0]) if subtrees else below
+            precision = basis.precision(1 / noise[depth])[:, used]
+            subtrees.insert(0, basis.upward(below, precision[self._chains[depth]], depth)[0])
         return subtrees

@@ -7,18 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
+from tallyveil.estimate.pool.passes import LEAST_VARIANCE, summed
 from tallyveil.planning.outline import Outline
 from tallyveil.planning.sample import Sample
 from tallyveil.planning.spread import Spread
 from tallyveil.privacy.accounting import Mechanism
-from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse
+from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.budget import Budget
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
 
-# As in pooling, no measurement is weighed as if it were more precise than this.
-LEAST_VARIANCE = 1e-4
 NUDGE = 0.01
 
 
@@ -184,9 +183,3 @@ def widened(rows: Floats, columns: int) -> Floats:
 def _sandwich(outer: Floats, inner: Floats) -> Floats:
     product: Floats = outer @ inner @ np.ascontiguousarray(outer.swapaxes(-1, -2))
     return product
-
-
-def summed(counts: Sparse, covariances: Floats) -> Floats:
-    shape = covariances.shape[1:]
-    sums: Floats = (counts @ covariances.reshape(len(covariances), int(np.prod(shape)))).reshape(-1, *shape)
-    return sums

@@ -7,8 +7,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from tallyveil.estimate.pool.components import Decomposition, decomposition_of
-from tallyveil.estimate.pool.marginals import WIDEST_RANGE, precision_of, with_total_known
-from tallyveil.planning.model import Model, final_covariances, summed
+from tallyveil.estimate.pool.marginals import WIDEST_RANGE, family_precision, precision_of, upward
+from tallyveil.planning.model import Model, final_covariances
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.tables import Table
 
@@ -70,27 +70,18 @@ class ProgrammeModel(Model):
         return [variances[subject] for subject in self.subjects]
 
     def _upward(self, batch: list[int], weights: Floats) -> list[Floats]:
-        """For each depth that measures the components, each class's covariance from its own subtree.
-
-        An only child's precision may be singular. It goes to the parent as it is, and its covariance is a placeholder.
-        """
+        """For each depth that measures the components, each class's covariance from its own subtree."""
         components, subtrees = [self._decomposition.components[number] for number in batch], list[Floats]()
-        below = np.zeros(0)
+        below = np.zeros((0, 0))
         for depth in reversed(np.flatnonzero(components[0].ranks).tolist()):
             lengths, chains = np.unique(self._chains[depth], return_inverse=True)
             precision = np.stack([precision_of(c, depth, weights[depth, lengths]) for c in components], axis=1)[chains]
-            if subtrees:
-                children, rank = self.outline.children[depth], below.shape[-1]
-                added, only = self._inverse(batch, summed(children, subtrees[0]), depth + 1), children.sum(axis=1) == 1
-                added[only] = summed(children[np.flatnonzero(only)], below)
-                precision[..., :rank, :rank] += added
+            precision[..., : below.shape[-1], : below.shape[-1]] += below
+            subtrees.insert(0, upward(precision, self._chains[depth] > 0, self._has_known_total(batch, depth)))
+            if depth:
+                below = family_precision(self.outline.children[depth - 1], precision, subtrees[0])
             if self._has_known_total(batch, depth):
-                with_total_known(precision[:, 0])
-            measured = (self._chains[depth] > 0)[:, None, None, None]
-            below, covariances = precision, np.linalg.inv(np.where(measured, precision, np.eye(precision.shape[-1])))
-            if self._has_known_total(batch, depth):
-                covariances[..., 0, 0] = 0
-            subtrees.insert(0, covariances)
+                subtrees[0][..., 0, 0] = 0
         return subtrees
 
     def _has_known_total(self, batch: list[int], depth: int) -> bool:

@@ -15,7 +15,7 @@ from itertools import compress
 import numpy as np
 from scipy.optimize import minimize
 
-from tallyveil.estimate.pool.components import Decomposition, decomposition_of, reaches_of
+from tallyveil.estimate.pool.components import Decomposition, decomposition_of, variance_terms_of
 from tallyveil.estimate.pool.marginals import with_total_known
 from tallyveil.planning.model import widened
 from tallyveil.planning.programme_model import batches_of
@@ -181,9 +181,9 @@ class Sharing:
         decomposition, batches = self._decomposition, []
         lines: list[list[tuple[Floats, Ints]]] = [[] for _ in decomposition.components]
         for number, table in enumerate(self._tables):
-            for reach in reaches_of(decomposition, table):
-                rows = reach.directions * np.sqrt(reach.scale.sum(axis=1) / len(table.lines))[:, None]
-                lines[reach.component].append((rows, np.full(len(rows), number)))
+            for term in variance_terms_of(decomposition, table):
+                rows = term.directions * np.sqrt(term.scale.sum(axis=1) / len(table.lines))[:, None]
+                lines[term.component].append((rows, np.full(len(rows), number)))
         for batch in batches_of(decomposition):
             components = [decomposition.components[number] for number in batch]
             ranks, loadings = components[0].ranks, [[(c.loading, c.marginal_of_row)] for c in components]

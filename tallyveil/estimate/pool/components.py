@@ -1,10 +1,13 @@
 """Split a programme's marginals into small components whose estimates are independent of each other.
 
-Along each axis, the cells are rotated into sums and contrasts. A plain attribute has one sum. One that is also
-measured in recodes has a sum for each atom: a set of values that no recode tells apart. A component holds the
-entries that are contrasts in the same attributes, from every marginal that has them. So it is all that those
-marginals share of one interaction, and each choice of contrasts is a copy of one small least-squares problem.
-Rotating keeps the noise independent and of equal variance.
+This is the analysis of variance of a factorial table. Along each axis, an orthogonal map turns the cells into sums and
+contrasts, which keeps the noise independent and of equal variance. A plain attribute (a *factor*) has one sum. One that
+is also measured in recodes has a sum for each *stratum*: a set of values that no recode tells apart. A component is one
+interaction: the entries, of every marginal, that are contrasts in just the same factors. They follow
+
+    rotated entries = L b + noise,
+
+with the loading L and a few coordinates b. Each choice of contrasts is a *copy* of that problem, with the same L.
 """
 
 import math
@@ -22,16 +25,18 @@ from tallyveil.spec.cells import Marginal, Programme
 from tallyveil.spec.domain import Axis, numbered
 from tallyveil.spec.tables import Table
 
-# Past these sizes of a component and of an area's covariances, the forms of an attribute are pooled as if they were
-# different attributes. The estimates stay unbiased and their errors true, but those forms no longer agree exactly.
-MOST_ATOMS, COVARIANCES_PER_CELL, FREE_COVARIANCES = 500, 16, 10_000
+# Limits on a component's combinations of strata, and on the numbers in an area's covariances (so many for each cell,
+# plus so many). They trade time and memory for precision: past them, an attribute's recodes are pooled as if they were
+# different attributes. The estimates stay unbiased and their errors true, but those recodes no longer agree exactly.
+MOST_STRATA, COVARIANCES_PER_CELL, FREE_COVARIANCES = 500, 16, 10_000
 
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """An axis, as a function of its factor's atoms. Rotating is `x - mirrors mirrors' x`, and undoes itself.
+    """How one axis, an attribute or a recode of it, is rotated and relates to its factor's strata.
 
-    `loading` is the rotated positions `sums` by the atoms, and `total` the same for a marginal without the factor.
+    The rotation is x - M M' x for the `mirrors` M, and undoes itself. `sums` and `contrasts` are the rotated positions
+    of each sort. `loading` is the sums by the strata, and `total` the one such row of a marginal that lacks the factor.
     """
 
     factor: str
@@ -42,16 +47,16 @@ class Form:
     total: Floats
 
     def rotate(self, values: Floats) -> Floats:
-        """Along the last axis."""
+        """Rotate the last axis of `values`."""
         rotated: Floats = values - values @ self.mirrors @ self.mirrors.T
         return rotated
 
 
 @dataclass(frozen=True, eq=False)
 class Component:
-    """The rotated `cells` (rows by copies) are `loading` times the coordinates, plus noise.
+    """One interaction: its rotated `cells` (rows by copies) are `loading` times its coordinates, plus noise.
 
-    A level's measurements and those below it reach the first `rows[depth]` rows, and the first `ranks[depth]`
+    The measurements at a depth and below it cover the first `rows[depth]` rows, and determine the first `ranks[depth]`
     coordinates. In the first component, the first coordinate is the total.
     """
 
@@ -67,13 +72,14 @@ class Component:
         return int(self.cells.shape[1])
 
     def at(self, depth: int) -> tuple[Ints, Ints, Floats]:
+        """`cells`, `marginal_of_row` and `loading`, cut to what is measured at this depth or below."""
         rows = slice(self.rows[depth])
         return self.cells[rows], self.marginal_of_row[rows], self.loading[rows, : self.ranks[depth]]
 
 
 @dataclass(frozen=True, eq=False)
-class Reach:
-    """What one component adds to some lines' variances: `diag(directions V directions') @ scale`."""
+class VarianceTerm:
+    """What a component with the covariance V adds to some lines' variances: diag(directions V directions') @ scale."""
 
     component: int
     directions: Floats
@@ -82,7 +88,7 @@ class Reach:
 
 @dataclass(frozen=True, eq=False)
 class Decomposition:
-    """`components` fall in depth, so a level's are the first ones."""
+    """A programme's components, and each axis's form. The most deeply measured components come first."""
 
     programme: Programme
     forms: dict[str, Form]
@@ -92,7 +98,7 @@ class Decomposition:
         return [component for component in self.components if component.ranks[depth]]
 
     def rotate(self, values: Floats, depth: int) -> Floats:
-        """Areas by the level's cells, in either direction."""
+        """Rotate an array of areas by the level's cells, or rotate it back."""
         rotated = np.empty_like(values)
         for marginal in self.programme.measured(depth):
             block = values[:, marginal.span].reshape(len(values), *marginal.shape)
@@ -106,26 +112,31 @@ class Decomposition:
         return rotated
 
     def cell_variances(self, covariances: Sequence[Floats], depth: int) -> Floats:
-        """Classes of areas by the level's cells. `covariances` has an array of classes for each component."""
+        """The variances, as classes by the level's cells, from each component's covariances by class."""
         return np.hstack(
-            [_variances(covariances, reach) for reach in self._of_cells[: len(self.programme.measured(depth))]]
+            [_variances(covariances, term) for term in self._of_cells[: len(self.programme.measured(depth))]]
         )
 
     def line_variances(self, covariances: Sequence[Floats], table: Table) -> Floats:
-        """Classes of areas by a table's lines."""
-        return _variances(covariances, reaches_of(self, table))
+        """The variances, as classes by a table's lines, from each component's covariances by class."""
+        return _variances(covariances, variance_terms_of(self, table))
 
     @cached_property
-    def _of_cells(self) -> list[list[Reach]]:
-        reaches = []
+    def _of_cells(self) -> list[list[VarianceTerm]]:
+        terms = []
         for marginal in self.programme.measured(0):
             places = np.unravel_index(np.arange(marginal.size), (1, *marginal.shape))[1:]
             masks = [(np.eye(size), at) for size, at in zip(marginal.shape, places, strict=True)]
-            reaches.append(list(self.reaches(marginal, masks, marginal.size)))
-        return reaches
+            terms.append(list(self.variance_terms(marginal, masks, marginal.size)))
+        return terms
 
-    def reaches(self, marginal: Marginal, masks: Sequence[tuple[Floats, Ints]], lines: int) -> Iterator[Reach]:
-        """For each axis, `masks` has some sets of its values as rows of 0 and 1, and the set that each line takes."""
+    def variance_terms(
+        self, marginal: Marginal, masks: Sequence[tuple[Floats, Ints]], lines: int
+    ) -> Iterator[VarianceTerm]:
+        """Each component's term in the variances of lines that are products of one set of values on each axis.
+
+        For each axis, `masks` has some sets of its values as rows of 0 and 1, and the set that each line takes.
+        """
         number, forms = self.programme.marginals.index(marginal), [self.forms[name] for name in marginal.names]
         parts = []
         for form, (sets, taken) in zip(forms, masks, strict=True):
@@ -148,20 +159,21 @@ class Decomposition:
                     outer = directions[pairs // len(sums), :, None] * sums[pairs % len(sums), None, :]
                     directions = outer.reshape(len(pairs), -1)
             spread = sp.csr_array((scale, (which, np.arange(lines))), shape=(len(directions), lines))
-            yield Reach(at, directions @ component.loading[rows, : component.ranks[marginal.depth]], spread)
+            yield VarianceTerm(at, directions @ component.loading[rows, : component.ranks[marginal.depth]], spread)
 
 
-def _variances(covariances: Sequence[Floats], reaches: Sequence[Reach]) -> Floats:
-    variances = np.zeros((len(covariances[0]), reaches[0].scale.shape[1]))
-    for reach in reaches:
-        rank = reach.directions.shape[1]
-        along = reach.directions @ covariances[reach.component][:, :rank, :rank]
-        variances += np.einsum("cdr,dr->cd", along, reach.directions) @ reach.scale
+def _variances(covariances: Sequence[Floats], terms: Sequence[VarianceTerm]) -> Floats:
+    variances = np.zeros((len(covariances[0]), terms[0].scale.shape[1]))
+    for term in terms:
+        rank = term.directions.shape[1]
+        along = term.directions @ covariances[term.component][:, :rank, :rank]
+        variances += np.einsum("cdr,dr->cd", along, term.directions) @ term.scale
     return np.maximum(variances, 0)
 
 
 @lru_cache(maxsize=1024)
-def reaches_of(decomposition: Decomposition, table: Table) -> list[Reach]:
+def variance_terms_of(decomposition: Decomposition, table: Table) -> list[VarianceTerm]:
+    """Each component's term in the variances of a table's lines."""
     masks = []
     for axis in table.marginal.axes:
         sets = [line.box.get(axis.attribute) for line in table.lines]
@@ -171,19 +183,20 @@ def reaches_of(decomposition: Decomposition, table: Table) -> list[Reach]:
             row[slice(None) if values is None else axis.groups_within(values)] = 1
         masks.append((rows, np.array(numbered(sets))))
     counted = np.array([len(line.cells) > 0 for line in table.lines], float)
-    reaches = decomposition.reaches(table.marginal, masks, len(table.lines))
-    return [Reach(reach.component, reach.directions, reach.scale * counted) for reach in reaches]
+    terms = decomposition.variance_terms(table.marginal, masks, len(table.lines))
+    return [VarianceTerm(term.component, term.directions, term.scale * counted) for term in terms]
 
 
 @lru_cache(maxsize=8)
 def decomposition_of(programme: Programme) -> Decomposition:
+    """Decompose a programme. While that is too large, pool apart the recodes of the factor with most strata."""
     marginals, apart = programme.measured(0), set[str]()
     while True:
         forms = _forms(marginals, apart)
         members = _members(marginals, forms)
         sizes = [_size(contrasted, [marginals[m] for m in within], forms) for contrasted, within in members.items()]
         room = COVARIANCES_PER_CELL * programme.width_at(0) + FREE_COVARIANCES
-        if max(atoms for atoms, _ in sizes) <= MOST_ATOMS and sum(min(size) ** 2 for size in sizes) <= room:
+        if max(strata for strata, _ in sizes) <= MOST_STRATA and sum(min(size) ** 2 for size in sizes) <= room:
             break
         apart.add(max(forms.values(), key=lambda form: len(form.total)).factor)
     components = [_component(contrasted, within, marginals, forms) for contrasted, within in members.items()]
@@ -198,26 +211,26 @@ def _forms(marginals: Sequence[Marginal], apart: Collection[str]) -> dict[str, F
 
 
 def _forms_of(factor: str, axes: Sequence[Axis]) -> Iterator[tuple[str, Form]]:
-    """Only an axis that refines all the others has contrasts."""
+    """The form of each of a factor's axes, by name. Only an axis that refines all the others has contrasts."""
     finest = next((axis for axis in axes if all(axis.refines(other) for other in axes)), None)
     others = [axis for axis in axes if axis is not finest]
-    atom_of_value = np.array(numbered(zip([0] * len(axes[0].group), *(axis.group for axis in others), strict=True)))
-    atoms = int(atom_of_value.max()) + 1
-    sizes = np.ones(atoms)
+    stratum_of_value = np.array(numbered(zip([0] * len(axes[0].group), *(axis.group for axis in others), strict=True)))
+    strata = int(stratum_of_value.max()) + 1
+    sizes = np.ones(strata)
     if finest:
-        atom = np.zeros(len(finest.values), np.int64)
-        atom[list(finest.group)] = atom_of_value
-        sizes, first = np.bincount(atom).astype(float), np.unique(atom, return_index=True)[1]
-        # A Householder reflection takes each atom's even vector to its first position.
-        mirrors = indicator(atom, atoms).toarray() / np.sqrt(sizes)
-        mirrors[first, np.arange(atoms)] -= 1
+        stratum = np.zeros(len(finest.values), np.int64)
+        stratum[list(finest.group)] = stratum_of_value
+        sizes, first = np.bincount(stratum).astype(float), np.unique(stratum, return_index=True)[1]
+        # A Householder reflection takes each stratum's even vector to its first position.
+        mirrors = indicator(stratum, strata).toarray() / np.sqrt(sizes)
+        mirrors[first, np.arange(strata)] -= 1
         mirrors *= np.sqrt(2 / np.maximum((mirrors**2).sum(axis=0), 1e-300))
-        contrasts, loading = np.setdiff1d(np.arange(len(atom)), first), np.eye(atoms) / np.sqrt(len(atom))
-        yield finest.name, Form(factor, mirrors, first, contrasts, loading, np.sqrt(sizes / len(atom)))
+        contrasts, loading = np.setdiff1d(np.arange(len(stratum)), first), np.eye(strata) / np.sqrt(len(stratum))
+        yield finest.name, Form(factor, mirrors, first, contrasts, loading, np.sqrt(sizes / len(stratum)))
     total = np.sqrt(sizes / sizes.sum())
     for axis in others:
-        loading = np.zeros((len(axis.values), atoms))
-        loading[list(axis.group), atom_of_value] = total[atom_of_value]
+        loading = np.zeros((len(axis.values), strata))
+        loading[list(axis.group), stratum_of_value] = total[stratum_of_value]
         positions = np.arange(len(axis.values))
         yield axis.name, Form(factor, np.zeros((len(positions), 0)), positions, positions[:0], loading, total)
 
@@ -233,21 +246,22 @@ def _members(marginals: Sequence[Marginal], forms: dict[str, Form]) -> dict[froz
 
 
 def _summed(contrasted: frozenset[str], marginals: Sequence[Marginal], forms: dict[str, Form]) -> dict[str, Floats]:
-    """The other factors of a component's marginals, each with its `total`."""
+    """The factors of a component's marginals that it sums over, each with its form's `total`."""
     used = [forms[name] for marginal in marginals for name in marginal.names]
     return {form.factor: form.total for form in used if form.factor not in contrasted}
 
 
 def _size(contrasted: frozenset[str], marginals: Sequence[Marginal], forms: dict[str, Form]) -> tuple[int, int]:
-    """Two bounds on a component's rank: its combinations of atoms, and its rows."""
-    atoms = math.prod(map(len, _summed(contrasted, marginals, forms).values()))
+    """Two bounds on a component's rank: its combinations of strata, and its rows."""
+    strata = math.prod(map(len, _summed(contrasted, marginals, forms).values()))
     rows = [[len(forms[name].sums) for name in m.names if forms[name].factor not in contrasted] for m in marginals]
-    return atoms, sum(map(math.prod, rows))
+    return strata, sum(map(math.prod, rows))
 
 
 def _component(
     contrasted: frozenset[str], members: Sequence[int], marginals: Sequence[Marginal], forms: dict[str, Form]
 ) -> Component:
+    """Gather one interaction's rows from its `members`, with the coordinates that the lowest levels determine first."""
     totals = _summed(contrasted, [marginals[number] for number in members], forms)
     cells, loadings = [], []
     for marginal in (marginals[number] for number in members):
@@ -271,7 +285,7 @@ def _component(
 
 
 def _loading(summed: Sequence[Form], totals: dict[str, Floats]) -> Floats:
-    """A marginal's rows, in the order of its axes, by the combinations of atoms, in the order of `totals`."""
+    """A marginal's loading on the combinations of strata: the Kronecker product of its forms', in `totals`' order."""
     lacking = [factor for factor in totals if all(form.factor != factor for form in summed)]
     factors = [*(form.factor for form in summed), *lacking]
     parts = [*(form.loading for form in summed), *(totals[factor][None, :] for factor in lacking)]

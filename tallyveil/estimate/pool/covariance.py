@@ -1,12 +1,12 @@
-"""Covariances of an area's cells, kept small by symmetry.
+"""The covariance of a cube's cells in one area, kept small by symmetry. Nothing here needs data.
 
-An attribute is symmetric if no query recodes it and no rule singles out one of its values. Rotate each such
-axis so that its first coordinate is the mean and the others are contrasts. Every covariance then falls into
-blocks over the remaining attributes alone, one block for each component: a choice, for every symmetric
-attribute, of its mean or its contrasts. For the US preset that is 4 blocks of 16 x 16 in place of 2,016 x 2,016.
+An attribute is symmetric if no query recodes it and no rule singles out one of its values. Rotate each such axis, as in
+the analysis of variance, into its mean and contrasts. Every covariance is then block diagonal, with one block over the
+other attributes for each *component*: a choice, for every symmetric attribute, of its mean or its contrasts. For the US
+preset that is 4 blocks of 16 x 16 in place of 2,016 x 2,016.
 
-A covariance is an array (..., components, size, size). An estimate is an array of slots (see `Evidence`) by
-rotated coordinates. Nothing here needs data, so it also predicts errors from public geography.
+A covariance is an array (..., components, size, size). An estimate has a row of rotated coordinates for each area and
+residence type that is present, as `Evidence.cells` has.
 """
 
 import math
@@ -22,17 +22,18 @@ from tallyveil.runtime.compiled import compiled
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
 
-# Beyond this block size, or this many numbers in all the blocks, pooling first ignores structural zeros and then
-# leaves out the queries on recodes. Either costs a little precision, and no bias.
+# Limits on a block's size, and on the numbers in all the blocks. They trade time and memory for precision: past them,
+# pooling ignores structural zeros, and then leaves out the queries on recodes. Neither adds bias.
 LARGEST_BLOCK, LARGEST_COVARIANCE = 128, 1 << 20
-# An unmeasured direction has this many times the variance of the least precise measurement. More would lose digits.
+# A leaf's cell starts with this many times the variance of the least precise measurement. Less would pull the
+# estimates toward the start, and more would lose digits.
 DIFFUSE = 1e7
 VALUES_AT_ONCE = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """`blocked` are the positions of the attributes that are not symmetric; the residence type is one."""
+    """A cube's rotation, and the algebra of its blocks. `blocked` are the attributes that are not symmetric."""
 
     universe: Universe
     blocked: tuple[int, ...]
@@ -75,18 +76,19 @@ class Basis:
 
     @cached_property
     def type_at(self) -> Ints:
+        """The residence type at each position in a block."""
         return self.universe.type_of_cell[self.cell_at[:, 0]]
 
     @cached_property
     def pooled(self) -> Bools:
-        """Which of the universe's margins take part."""
+        """Which of the universe's margins are pooled: all but those that recode a symmetric attribute."""
         domain = self.universe.domain
         recoded = [[a for a in q.axes if domain.axes[a].attribute != a] for q in marginals_of(self.universe).queries]
         return np.array([all(domain.position(a) in self.blocked for a in axes) for axes in recoded], bool)
 
     @cached_property
     def grams(self) -> Floats:
-        """The precision that a weight of 1 gives, for each margin and then for `detailed`."""
+        """A' A in rotated coordinates, for each margin and then for `detailed`: the precision from a weight of 1."""
         marginals, domain = marginals_of(self.universe), self.universe.domain
         grams = np.zeros((len(marginals.queries) + 1, *self.shape))
         for q in np.flatnonzero(self.pooled):
@@ -99,7 +101,7 @@ class Basis:
         return grams
 
     def rotate(self, cells: Floats) -> Floats:
-        """From slots by cells to slots by rotated coordinates."""
+        """Turn rows of one residence type's cells into rows of rotated coordinates."""
         return self._reflect(cells.take(self.cell_at.ravel()[: cells.shape[1]], axis=1))
 
     def unrotate(self, rotated: Floats) -> Floats:
@@ -110,15 +112,15 @@ class Basis:
             _reflect(values.reshape(-1, length, math.prod(self.lengths[i + 1 :])))
         return values
 
-    def times(self, matrices: Floats, which: Ints, slot: Ints, rotated: Floats) -> Floats:
+    def times(self, matrices: Floats, which: Ints, row_of: Ints, rotated: Floats) -> Floats:
         """Each area's estimate times `matrices[which[area]]`."""
         vectors = rotated.reshape(len(rotated), self.size // self.universe.types, len(self.component))
-        return _times(np.ascontiguousarray(matrices), which, slot, self.component, self._runs, vectors).reshape(
+        return _times(np.ascontiguousarray(matrices), which, row_of, self.component, self._runs, vectors).reshape(
             rotated.shape
         )
 
     def precision(self, weights: Floats) -> Floats:
-        """From areas by weights (inverse variances, in the order of `grams`)."""
+        """A' W A for each area, from its inverse variances in the order of `grams`."""
         return np.tensordot(weights, self.grams, 1)
 
     def unmeasured(self, present: Bools, variance: float) -> Floats:
@@ -133,11 +135,20 @@ class Basis:
             covariance[:, 0] -= together / np.maximum(together.sum(axis=2, keepdims=True), 1)
         return DIFFUSE * variance * covariance
 
-    def inverse(self, covariance: Floats, depth: int) -> Floats:
-        """For sums of areas at this depth, an inverse on the directions that are not known exactly.
+    def upward(self, below: Floats, precision: Floats, depth: int) -> tuple[Floats, Floats, Floats | None]:
+        """One level of the upward pass: V for each class, from S (or a leaf's `unmeasured`) and its own `precision`.
 
-        What it does on the others meets only zeros. An invariant's variance is zero only up to rounding error,
-        which must not be inverted, so it is replaced by one of ordinary size.
+        Also returns a root of V as it is before an invariant total is imposed, and the gain that imposes it, if any.
+        """
+        root = _measured_root(below, precision)
+        final, gain = _total_known(root) if depth == self.universe.total_depth else (root, None)
+        return final @ final.swapaxes(2, 3), root, gain
+
+    def inverse(self, covariance: Floats, depth: int) -> Floats:
+        """S^-1 for sums of areas at this depth, on the directions that are not known exactly.
+
+        On the others it only ever multiplies zeros. An invariant's variance is zero only up to rounding error, which
+        must not be inverted, so it is replaced by one of ordinary size.
         """
         scale = np.trace(covariance, axis1=-2, axis2=-1)[..., None, None]
         filled = covariance + np.where(scale > 0, 1e-13 * scale, 1) * np.eye(self.size)
@@ -148,7 +159,7 @@ class Basis:
         return np.linalg.inv(filled).astype(np.float64, copy=False)
 
     def line_variances(self, covariance: Floats | Sparse, table: Table) -> Floats:
-        """Areas by the table's lines. Flattened and sparse covariances are quicker where areas lack most types."""
+        """The variances, as areas by a table's lines. The covariances may be flattened and sparse, which is quicker."""
         product = covariance.reshape(covariance.shape[0], -1) @ _line_forms(self, table)
         variances: Floats = np.maximum(product.toarray() if sp.issparse(product) else product, 0)
         return variances
@@ -156,6 +167,7 @@ class Basis:
 
 @cache
 def basis_of(universe: Universe) -> Basis:
+    """The basis that keeps most of the universe's rules and recodes within the limits on size."""
     domain = universe.domain
     typed = {0} if universe.types > 1 else set()
     queried = {axis for query in marginals_of(universe).queries for axis in query.axes}
@@ -169,15 +181,11 @@ def basis_of(universe: Universe) -> Basis:
     return Basis(universe, tuple(typed))
 
 
-def measured(covariance: Floats, precision: Floats) -> Floats:
-    """The covariance after measuring: (V^-1 + H)^-1, in a form that allows exactly known directions."""
-    after = np.linalg.solve(np.eye(covariance.shape[-1]) + covariance @ precision, covariance)
-    symmetric: Floats = (after + after.swapaxes(-1, -2)) / 2
-    return symmetric
+def _measured_root(covariance: Floats, precision: Floats) -> Floats:
+    """R with R R' = (S^-1 + H)^-1, for a covariance S and a precision H that may both be singular.
 
-
-def measured_root(covariance: Floats, precision: Floats) -> Floats:
-    """S such that S S' is `measured`. It is slower, and keeps its digits where diffuse and known directions mix."""
+    With S = P P' and H = Q Q', it is P U^-1, where U is the triangle of the QR decomposition of I stacked on Q' P.
+    """
     first, which = _alike(covariance, precision)
     of_precision, same = _alike(precision[first])
     prior, gain = _root(covariance[first]), _root(precision[first[of_precision]])[same]
@@ -194,15 +202,8 @@ def _alike(*arrays: Floats) -> tuple[Ints, Ints]:
     return np.unique(first, return_inverse=True)
 
 
-def total_known(covariance: Floats) -> Floats:
-    """The covariance once the total is known."""
-    toward, after = covariance[:, 0].sum(axis=2), covariance.copy()
-    after[:, 0] -= (toward / toward.sum(axis=1, keepdims=True))[:, :, None] * toward[:, None, :]
-    return after
-
-
-def total_known_root(root: Floats) -> tuple[Floats, Floats]:
-    """`total_known` for a root, and each block position's share of the total's correction."""
+def _total_known(root: Floats) -> tuple[Floats, Floats]:
+    """A root of V - g 1' V, the covariance once the total is known, and the gain g = V 1 / (1' V 1). Takes V's root."""
     along, after = root[:, 0].sum(axis=1, keepdims=True), root.copy()
     # A total whose variance is lost in rounding error is shared in proportion to the variances.
     floor = 1e-15 * (root[:, 0] ** 2).sum(axis=2, keepdims=True)
@@ -221,21 +222,9 @@ def _root(matrix: Floats) -> Floats:
     return root
 
 
-def given_parent(child: Floats, family: Floats, family_inverse: Floats, parent: Floats) -> Floats:
-    """A child's final covariance.
-
-    `child` is its covariance from its subtree, `family` the sum of that over its family, `parent` the parent's final.
-    """
-    gain = child @ family_inverse
-    # The same as child - gain @ (family - parent) @ gain', without the cancellation where `child` is diffuse.
-    rest = np.eye(child.shape[-1]) - gain
-    final: Floats = rest @ child @ rest.swapaxes(-1, -2) + gain @ (family - child + parent) @ gain.swapaxes(-1, -2)
-    return final
-
-
 @cache
 def _line_forms(basis: Basis, table: Table) -> Sparse:
-    """A flattened covariance by the lines: the weights that turn it into each line's variance."""
+    """The matrix that takes a flattened covariance V to l' V l for each line l of a table."""
     by_line, area = table.matrix.T.tocsr(), basis.size**2
     order = np.argsort(basis.component, kind="stable")
     coordinates = np.split(order, np.searchsorted(basis.component[order], np.arange(1, basis.shape[0])))
@@ -271,12 +260,13 @@ def _reflect(values: Floats) -> None:
 
 
 @compiled
-def _times(matrices: Floats, which: Ints, slot: Ints, component: Ints, runs: Indices, vectors: Floats) -> Floats:
+def _times(matrices: Floats, which: Ints, row_of: Ints, component: Ints, runs: Indices, vectors: Floats) -> Floats:
+    """`Basis.times`, over the residence types that each area has, and one component's coordinates at a time."""
     result, inner = np.zeros(vectors.shape), vectors.shape[1]
-    for area in range(len(slot)):
-        for k in range(slot.shape[1]):
-            for other in range(slot.shape[1] if slot[area, k] >= 0 else 0):
-                into, source = slot[area, k], slot[area, other]
+    for area in range(len(row_of)):
+        for k in range(row_of.shape[1]):
+            for other in range(row_of.shape[1] if row_of[area, k] >= 0 else 0):
+                into, source = row_of[area, k], row_of[area, other]
                 for a in range(inner if source >= 0 else 0):
                     for b in range(inner):
                         for run in range(len(runs) - 1):

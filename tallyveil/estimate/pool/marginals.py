@@ -1,7 +1,9 @@
-"""Generalised least squares on the tree, for a programme: children add to parents, and tables share their margins.
+"""The pooling of a programme: least squares in which children add to parents, and tables agree on their margins.
 
-It is the two passes of `pooling.py`, on each component of `components.py`. An area's knowledge of its subtree is
-kept as a precision matrix and a vector, the precision times the estimate, as an only child's may be singular.
+It runs the two passes of `passes.py` on each component of `components.py`. The way up is in information form, as an
+only child is not measured, and its precision may be singular. With the loading L, and S the children's covariance,
+
+    V^-1 = L' W L + S^-1,    V^-1 m = L' W y + S^-1 (sum of m_i).
 """
 
 from collections.abc import Sequence
@@ -12,17 +14,18 @@ from pathlib import Path
 import numpy as np
 
 from tallyveil.estimate.pool.components import Component, Decomposition, decomposition_of
+from tallyveil.estimate.pool.passes import LEAST_VARIANCE, Families, TreePooling, distinct, given_parent, summed
 from tallyveil.estimate.rows import load_rows, save_rows
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.measure.files import file_name, measuring, read_answers
-from tallyveil.runtime.arrays import Floats, Ints, sum_rows
+from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse
 from tallyveil.spec.cells import Programme
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
-# Noise of the first variance is already zero, all but always. And no measurement is taken as more precise than the
-# coarsest by more than the second factor, which would leave no digits for the coarsest.
-LEAST_VARIANCE, WIDEST_RANGE = 1e-4, 1e9
+# No measurement is weighed as more precise than the coarsest by more than this factor. A larger one would be truer
+# to very uneven shares, and leave no digits for the coarsest.
+WIDEST_RANGE = 1e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +38,9 @@ class Measured:
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
-    """For each component, areas by coordinates by copies, and classes by coordinates squared. Area i is of `which[i]`.
+    """A vector for each area and a matrix for each class, in each component. Area i is of class `which[i]`.
 
-    They are a vector and a precision matrix on the way up, and the estimate and its covariance on the way down.
+    They are m and V, or V^-1 m and V^-1, as areas by coordinates by copies, and classes by coordinates by coordinates.
     """
 
     vectors: list[Floats]
@@ -69,33 +72,40 @@ def noise_range(specification: Specification, universe: Universe) -> tuple[float
 
 
 def precision_of(component: Component, depth: int, weights: Floats) -> Floats:
-    """From classes by the weights of the level's marginals."""
+    """L' W L for each class, from the `weights` (inverse variances) as classes by the level's marginals."""
     _, marginal_of_row, loading = component.at(depth)
     precision: Floats = (loading.T * weights[:, None, marginal_of_row]) @ loading
     return precision
 
 
 def with_total_known(precision: Floats) -> None:
-    """Cut the first coordinate loose, with a variance of 1 that the way down takes away again."""
-    precision[:, 0, :] = precision[:, :, 0] = 0
-    precision[:, 0, 0] = 1
+    """Condition on the first coordinate, in place. It keeps a variance of 1, which stands for 0 and can be inverted."""
+    precision[..., 0, :] = precision[..., :, 0] = 0
+    precision[..., 0, 0] = 1
 
 
-def given_parent(child: Floats, family_precision: Floats, parent: Floats) -> Floats:
-    """A child's final covariance V - G V + G F G', with the gain G = V (the family's sum of V)^-1."""
-    gain = child @ family_precision
-    final: Floats = child - gain @ child + gain @ parent @ gain.swapaxes(1, 2)
-    return final
+def upward(precision: Floats, measured: Bools, total_is_known: bool) -> Floats:
+    """One level of the upward pass: V for each class, from its own precision plus its `family_precision`.
+
+    A known total is imposed on `precision` in place. A class that is not `measured` is of only children, whose
+    precision may be singular. Its V is a placeholder.
+    """
+    if total_is_known:
+        with_total_known(precision)
+    invertible = precision.copy()
+    invertible[~measured] = np.eye(precision.shape[-1])
+    return np.linalg.inv(invertible).astype(float, copy=False)
 
 
-@dataclass(frozen=True, eq=False)
-class MarginalPooling:
-    """`folder` keeps what each partition passes up to its parents, and the final estimates of every parent."""
+def family_precision(children: Sparse, precision: Floats, covariance: Floats) -> Floats:
+    """S^-1 for each family, from its children's classes after `upward`. An only child passes on its own precision."""
+    inverse, only = np.linalg.inv(summed(children, covariance)), np.flatnonzero(children.sum(axis=1) == 1)
+    inverse[only] = summed(children[only], precision)
+    return inverse.astype(float, copy=False)
 
-    specification: Specification
-    universe: Universe
-    tree: Tree
-    folder: Path
+
+class MarginalPooling(TreePooling):
+    """A programme's pooling. It stores what each partition passes up (`sums`), and every parent's `final` estimates."""
 
     @property
     def programme(self) -> Programme:
@@ -106,35 +116,21 @@ class MarginalPooling:
     def decomposition(self) -> Decomposition:
         return decomposition_of(self.programme)
 
-    def path(self, kind: str, partition: Partition) -> Path:
-        return self.folder / f"{self.universe.name}-{kind}-{partition.depth:02}-{partition.number:05}.npz"
-
     def pass_up(self, partition: Partition, measured: Measured) -> None:
-        """The level below must have passed up."""
-        subtree, (parents, starts) = self._subtree(partition, measured), self.tree.families(partition)
-        family, only = np.repeat(np.arange(len(parents)), np.diff(starts)), np.diff(starts) == 1
+        """Store S^-1 (sum of m_i) and S^-1 for each family. The level below must have passed up."""
+        (information, subtree), families = self._subtree(partition, measured), Families(self.tree, partition)
+        children, starts, only = families.children(subtree.which), families.starts[:-1], families.only
         vectors, precisions = [], []
-        for vector, precision in zip(subtree.vectors, subtree.matrices, strict=True):
-            mean, covariance = _solved(vector, precision, subtree.which, ~only[family])
-            summed = sum_rows(covariance[subtree.which].reshape(len(family), -1), family, len(parents))
-            precisions.append(np.linalg.inv(summed.reshape(-1, *precision.shape[1:])))
-            vectors.append(precisions[-1] @ np.add.reduceat(mean, starts[:-1]))
-            vectors[-1][only], precisions[-1][only] = (
-                vector[starts[:-1][only]],
-                precision[subtree.which[starts[:-1][only]]],
-            )
-        save_rows(self.path("sums", partition), parents.start, _joined(vectors), _joined(precisions))
+        for at, vector in enumerate(information.vectors):
+            precisions.append(family_precision(children, information.matrices[at], subtree.matrices[at]))
+            vectors.append(precisions[-1] @ np.add.reduceat(subtree.vectors[at], starts))
+            vectors[-1][only] = vector[starts[only]]
+        save_rows(self.path("sums", partition), families.parents.start, _joined(vectors), _joined(precisions))
 
     def final(self, partition: Partition, measured: Measured) -> Pooled:
-        """The estimates from every measurement. The level above must have been written."""
-        depth, subtree = partition.depth, self._subtree(partition, measured)
-        if depth:
-            final = self._given_parents(partition, subtree)
-        else:
-            solved = [
-                _solved(*pair, subtree.which, [True]) for pair in zip(subtree.vectors, subtree.matrices, strict=True)
-            ]
-            final = Pooled([mean for mean, _ in solved], [covariance for _, covariance in solved], subtree.which)
+        """The estimates from every measurement, and their covariances. The level above must have been written."""
+        depth, subtree = partition.depth, self._subtree(partition, measured)[1]
+        final = self._given_parents(partition, subtree) if depth else subtree
         if self._total_is_known(depth):
             final.matrices[0][:, 0, :] = final.matrices[0][:, :, 0] = 0
         return final
@@ -145,7 +141,7 @@ class MarginalPooling:
             save_rows(self.path("final", partition), partition.areas.start, _joined(final.vectors), covariances)
 
     def cells(self, final: Pooled, depth: int) -> Floats:
-        """Areas by the level's cells."""
+        """The estimates of the marginals themselves, as areas by the level's cells."""
         rotated = np.empty((len(final.which), self.programme.width_at(depth)))
         for component, mean in zip(self.decomposition.at(depth), final.vectors, strict=True):
             cells, _, loading = component.at(depth)
@@ -159,52 +155,50 @@ class MarginalPooling:
     def _total_is_known(self, depth: int) -> bool:
         return self.universe.total_depth is not None and depth <= self.universe.total_depth
 
-    def _subtree(self, partition: Partition, measured: Measured) -> Pooled:
+    def _subtree(self, partition: Partition, measured: Measured) -> tuple[Pooled, Pooled]:
+        """What each area's subtree tells of it: as V^-1 m and V^-1, and as m and V."""
         depth, areas = partition.depth, partition.areas
-        weights, sizes = (
-            1 / np.maximum(measured.variances, self._least_variance),
-            [m.size for m in self.programme.measured(depth)],
-        )
+        weights = 1 / np.maximum(measured.variances, self._least_variance)
+        sizes, chains = [m.size for m in self.programme.measured(depth)], self.tree.chains(depth, areas)
         weighted = self.decomposition.rotate(measured.values * np.repeat(weights, sizes, axis=1), depth)
-        _, first, which = np.unique(self.tree.chains(depth, areas), return_index=True, return_inverse=True)
+        _, first, which = np.unique(chains, return_index=True, return_inverse=True)
         vectors, precisions = [], []
         for component in self.decomposition.at(depth):
             cells, _, loading = component.at(depth)
             vectors.append(loading.T @ weighted[:, cells])
             precisions.append(precision_of(component, depth, weights[first]))
         if depth < self.programme.depth:
-            precisions, which = [precision[which] for precision in precisions], np.arange(len(areas))
-            starts = self.tree.descendants(depth, areas, depth + 1)
-            below = self._read("sums", self.tree.partitions(depth + 1, range(starts[0], starts[-1])), areas)
+            precisions, below = [each[which] for each in precisions], self._read("sums", self.below(partition), areas)
+            first = which = np.arange(len(areas))
             for vector, precision, more, added in zip(vectors, precisions, below.vectors, below.matrices, strict=False):
                 rank = added.shape[1]
                 vector[:, :rank] += more
                 precision[:, :rank, :rank] += added
-        if self._total_is_known(depth):
+        if known := self._total_is_known(depth):
             totals = self.tree.totals(depth, areas)
             vectors[0] -= precisions[0][which, :, :1] * totals[:, None, None]
             vectors[0][:, 0, 0] = totals
-            with_total_known(precisions[0])
-        return Pooled(vectors, precisions, which)
+        covariances = [upward(each, chains[first] > 0, known and not at) for at, each in enumerate(precisions)]
+        means = [covariance[which] @ vector for covariance, vector in zip(covariances, vectors, strict=True)]
+        return Pooled(vectors, precisions, which), Pooled(means, covariances, which)
 
     def _given_parents(self, partition: Partition, subtree: Pooled) -> Pooled:
-        parents, starts = self.tree.families(partition)
-        family, only = np.repeat(np.arange(len(parents)), np.diff(starts)), np.diff(starts) == 1
-        sums = self._read("sums", [partition], parents)
+        """The downward pass, for one partition."""
+        families = Families(self.tree, partition)
+        parents, family, only = families.parents, families.of_area, families.only
+        inverses = self._read("sums", [partition], parents).matrices
         above = self._read("final", self.tree.partitions(partition.depth - 1, parents), parents)
-        _, first, which = np.unique(family * len(family) + subtree.which, return_index=True, return_inverse=True)
-        means, covariances, of_class = [], [], family[first]
-        for at, (vector, precision) in enumerate(zip(subtree.vectors, subtree.matrices, strict=True)):
-            mean, covariance = _solved(vector, precision, subtree.which, ~only[family])
-            rank = vector.shape[1]
-            parent, uncertain = above.vectors[at][:, :rank], above.matrices[at][of_class, :rank, :rank]
-            pull = sums.matrices[at] @ (parent - np.add.reduceat(mean, starts[:-1]))
-            means.append(
-                np.where(only[family, None, None], parent[family], mean + covariance[subtree.which] @ pull[family])
-            )
-            shared = given_parent(covariance[subtree.which[first]], sums.matrices[at][of_class], uncertain)
-            covariances.append(np.where(only[of_class, None, None], uncertain, shared))
-        return Pooled(means, covariances, which)
+        (first, which), children = distinct(family, subtree.which), families.children(subtree.which)
+        final, of_class = Pooled([], [], which), family[first]
+        for at, (mean, covariance) in enumerate(zip(subtree.vectors, subtree.matrices, strict=True)):
+            rank = mean.shape[1]
+            parent, of_parent = above.vectors[at][:, :rank], above.matrices[at][of_class, :rank, :rank]
+            pull = inverses[at] @ (parent - np.add.reduceat(mean, families.starts[:-1]))
+            corrected = mean + covariance[subtree.which] @ pull[family]
+            final.vectors.append(np.where(only[family, None, None], parent[family], corrected))
+            child, of_family = covariance[subtree.which[first]], summed(children, covariance)[of_class]
+            final.matrices.append(given_parent(child, of_family, inverses[at][of_class], of_parent, only[of_class]))
+        return final
 
     def _read(self, kind: str, partitions: Sequence[Partition], areas: range) -> Pooled:
         depth = partitions[0].depth
@@ -213,13 +207,6 @@ class MarginalPooling:
         ranks = [component.ranks[depth] for component in components]
         copies = [component.copies for component in components]
         return Pooled(_parted(vectors, ranks, copies), _parted(matrices, ranks, ranks), np.arange(len(areas)))
-
-
-def _solved(vector: Floats, precision: Floats, which: Ints, wanted: Sequence[bool] | Ints) -> tuple[Floats, Floats]:
-    """Each area's estimate, and each class's covariance. A class with no `wanted` area gets placeholders."""
-    invertible = np.bincount(which, wanted, len(precision)) > 0
-    covariance = np.linalg.inv(np.where(invertible[:, None, None], precision, np.eye(precision.shape[1])))
-    return covariance[which] @ vector, covariance
 
 
 def _joined(arrays: Sequence[Floats]) -> Floats:

@@ -1,8 +1,7 @@
-"""Generalised least squares on the tree (after Cumings-Menon, arXiv 2404.13164).
+"""The pooling of a cube: the two passes of `passes.py`, in the rotated coordinates of `covariance.py`.
 
-Going up, each area's measurements are combined with the sum of its children's estimates. Going down, each
-family's estimates are corrected to add to their parent's. The result is the best linear unbiased estimate from
-all the measurements and invariants.
+The way up is a Kalman filter's update, in square-root form. A leaf starts from a diffuse prior, with no variance in
+what the rules fix and a huge one elsewhere. Cells are kept only for the residence types that an area has.
 """
 
 from dataclasses import dataclass
@@ -10,92 +9,72 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse as sp
 
-from tallyveil.estimate.evidence import Evidence, slots_of, weights_at
-from tallyveil.estimate.pool import covariance as algebra
+from tallyveil.estimate.evidence import Evidence, cell_rows, weights_at
 from tallyveil.estimate.pool.covariance import DIFFUSE, Basis, basis_of
-from tallyveil.geography.tree import Partition, Tree
+from tallyveil.estimate.pool.passes import Families, TreePooling, distinct, given_parent, summed
+from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats, Ints, sum_rows
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.compiled import compiled
-from tallyveil.spec.specification import Specification
-from tallyveil.spec.universe import Universe
 
-# The estimates are published in hundredths of a person.
+# The update is repeated until its error is under VISIBLE people, as the estimates are published in hundredths.
 VISIBLE, MOST_RECENTRINGS = 2e-3, 10
 # A block that mixes variances further apart than this has no digits left for the smaller. Only very uneven shares
-# come near it. The prior is then made less diffuse, down to LEAST_DIFFUSE, and after that weights are capped.
+# come near it. Precision is then given up: the start is made less diffuse, down to LEAST_DIFFUSE, then weights capped.
 WIDEST_RANGE, LEAST_DIFFUSE = 1e15, 30
 
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """Consecutive areas' rotated estimates, by slot. Area i's covariance is `covariances[which[i]]`.
+    """Consecutive areas' rotated estimates, in rows like `Evidence.cells`. Area i has `covariances[which[i]]`.
 
-    `weights` is areas by the margins and then the types. It says how well each query is known as if the queries
-    had been pooled one by one, which is exact where siblings are measured alike, and it weighs the fit.
+    `weights` is areas by the margins and then the types: each query's inverse variance if it alone had been pooled.
+    That is exact where siblings are measured alike, and it weighs the fit.
     """
 
-    slot: Ints
+    row_of: Ints
     mean: Floats
     covariances: Floats
     which: Ints
     weights: Floats
 
 
-@dataclass(frozen=True, eq=False)
-class Pooling:
-    """`folder` keeps each partition's sums by parent and, above the leaves, its estimates on the way up and down."""
-
-    specification: Specification
-    universe: Universe
-    tree: Tree
-    folder: Path
+class Pooling(TreePooling):
+    """A cube's pooling. It stores the `sums` by parent and, above the leaves, the `subtree` and `final` estimates."""
 
     @property
     def basis(self) -> Basis:
         return basis_of(self.universe)
 
-    def path(self, kind: str, partition: Partition) -> Path:
-        return self.folder / f"{self.universe.name}-{kind}-{partition.depth:02}-{partition.number:05}.npz"
-
     def upward(self, partition: Partition, evidence: Evidence) -> Estimates:
-        """Each area's estimate from its own subtree. The level below must have been summed."""
+        """Each area's estimate m and covariance V from its own subtree. The level below must have been summed."""
         if (stored := self.path("subtree", partition)).exists():
-            return self._read([stored], partition.areas, evidence.slot)
-        basis, depth, slot = self.basis, partition.depth, evidence.slot
-        measured_weights = np.column_stack([evidence.sum_weight, np.zeros(slot.shape)])
-        measured_weights[:, -slot.shape[1] :][slot >= 0] = evidence.cell_weight
-        weights = np.column_stack([evidence.sum_weight, measured_weights[:, -slot.shape[1] :].max(axis=1)])
+            return self._read([stored], partition.areas, evidence.row_of)
+        basis, depth, row_of = self.basis, partition.depth, evidence.row_of
+        measured_weights = np.column_stack([evidence.sum_weight, np.zeros(row_of.shape)])
+        measured_weights[:, -row_of.shape[1] :][row_of >= 0] = evidence.cell_weight
+        weights = np.column_stack([evidence.sum_weight, measured_weights[:, -row_of.shape[1] :].max(axis=1)])
         if depth == self.specification.hierarchy.leaf_depth:
-            below = self._unmeasured(partition, slot)
-            first, which = _distinct(below.which, self.tree.chains(depth, partition.areas))
+            below = self._unmeasured(partition, row_of)
+            first, which = distinct(below.which, self.tree.chains(depth, partition.areas))
         else:
-            starts = self.tree.descendants(depth, partition.areas, depth + 1)
-            parts = self.tree.partitions(depth + 1, range(starts[0], starts[-1]))
-            below = self._read([self.path("sums", part) for part in parts], partition.areas, slot)
+            below = self._read([self.path("sums", part) for part in self.below(partition)], partition.areas, row_of)
             first = which = below.which
         before = below.covariances[below.which[first]]
         with np.errstate(divide="ignore"):
             cap = (self._range / np.abs(before).max(axis=(1, 2, 3)))[which]
         weights = np.minimum(weights, cap[:, None])
         precision = basis.precision(weights[first])
-        by_sum, by_cell = weights[:, :-1] * basis.pooled, weights[np.nonzero(slot >= 0)[0], -1]
-        answers = evidence.sums, by_sum, evidence.marginals.answer, slot, evidence.cells, by_cell
-        measured, root, share = (
-            basis.rotate(_weighted_answers(*answers)),
-            algebra.measured_root(before, precision),
-            None,
-        )
-        final = root
-        if depth == self.universe.total_depth:
-            final, share = algebra.total_known_root(root)
+        by_sum, by_cell = weights[:, :-1] * basis.pooled, weights[np.nonzero(row_of >= 0)[0], -1]
+        answers = evidence.sums, by_sum, evidence.marginals.answer, row_of, evidence.cells, by_cell
+        measured = basis.rotate(_weighted_answers(*answers))
+        covariances, root, share = basis.upward(before, precision, depth)
 
         def updated(prior: Floats) -> Floats:
-            surprise = measured - basis.times(precision, which, slot, prior) if prior.any() else measured
-            mean = prior + basis.times(root, which, slot, basis.times(root.swapaxes(2, 3), which, slot, surprise))
-            return mean if share is None else self._onto_totals(partition, slot, mean, share[which])
+            innovation = measured - basis.times(precision, which, row_of, prior) if prior.any() else measured
+            mean = prior + basis.times(root, which, row_of, basis.times(root.swapaxes(2, 3), which, row_of, innovation))
+            return mean if share is None else self._onto_totals(partition, row_of, mean, share[which])
 
         # A diffuse prior still pulls by a little of its distance, and the update loses digits in proportion to
         # that distance too. Where that adds up to a visible part of a person, the prior is moved to the estimate.
@@ -105,16 +84,17 @@ class Pooling:
         for _ in range(MOST_RECENTRINGS):
             if np.abs(mean - last).max() * lost < VISIBLE:
                 break
-            prior = prior + basis.times(self._diffuse_part(partition, first, below), which, slot, mean - prior)
+            prior = prior + basis.times(self._diffuse_part(partition, first, below), which, row_of, mean - prior)
             last, mean = mean, updated(prior)
-        return Estimates(slot, mean, final @ final.swapaxes(2, 3), which, measured_weights + below.weights)
+        return Estimates(row_of, mean, covariances, which, measured_weights + below.weights)
 
-    def _onto_totals(self, partition: Partition, slot: Ints, mean: Floats, share: Floats) -> Floats:
-        (area, kind), coordinates = np.nonzero(slot >= 0), len(self.basis.component)
+    def _onto_totals(self, partition: Partition, row_of: Ints, mean: Floats, share: Floats) -> Floats:
+        """Move each area's estimate onto its invariant total, sharing what is missing by the gain `share`."""
+        (area, kind), coordinates = np.nonzero(row_of >= 0), len(self.basis.component)
         means = mean.reshape(len(mean), -1, coordinates)[:, :, 0]
         wanted = self.tree.totals(partition.depth, partition.areas) / np.sqrt(coordinates)
         missing = wanted - np.bincount(area, means.sum(axis=1))
-        means += share.reshape(*slot.shape, -1)[area, kind] * missing[area, None]
+        means += share.reshape(*row_of.shape, -1)[area, kind] * missing[area, None]
         return mean
 
     def _diffuse_part(self, partition: Partition, areas: Ints, below: Estimates) -> Floats:
@@ -132,112 +112,110 @@ class Pooling:
 
     @cached_property
     def _variances(self) -> tuple[float, float]:
-        """That of the least precise measurement, and that of a leaf's cell before any."""
+        """The variance of the least precise measurement, and the diffuse variance with which a leaf's cell starts."""
         levels = [weights_at(self.specification, self.universe, depth, 1) for depth in range(len(self.tree.cuts))]
         weights = np.concatenate(levels) if np.any(levels) else np.ones(1)
         coarsest, added_up = 1 / weights[weights > 0].min(), 1 if levels[-1][-1] else self.tree.size(len(levels) - 1)
         return coarsest, np.clip(self._range / weights.max() / added_up, LEAST_DIFFUSE * coarsest, DIFFUSE * coarsest)
 
     def sum_by_parent(self, partition: Partition, pooled: Estimates) -> Estimates:
-        parents, starts = self.tree.families(partition)
-        family = np.repeat(np.arange(len(parents)), np.diff(starts))
-        slot = slots_of(self.tree, partition.depth - 1, parents)
-        area, kind = np.nonzero(pooled.slot >= 0)
-        mean = sum_rows(pooled.mean, slot[family[area], kind], int(slot.max()) + 1)
-        members = sp.csr_array((np.ones(len(family)), (family, pooled.which)), (len(parents), len(pooled.covariances)))
-        covariances = (members @ pooled.covariances.reshape(len(pooled.covariances), -1)).reshape(-1, *self.basis.shape)
+        """Each family's sum of its children's estimates, with the covariance S."""
+        families = Families(self.tree, partition)
+        row_of = cell_rows(self.tree, partition.depth - 1, families.parents)
+        area, kind = np.nonzero(pooled.row_of >= 0)
+        mean = sum_rows(pooled.mean, row_of[families.of_area[area], kind], int(row_of.max()) + 1)
+        covariances = summed(families.children(pooled.which), pooled.covariances)
         with np.errstate(divide="ignore"):
             variances = 1 / pooled.weights
-            variances[:, -slot.shape[1] :][pooled.slot < 0] = 0
-            summed = np.add.reduceat(variances, starts[:-1])
-            weights = np.where(summed > 0, 1 / summed, 0)
-        return Estimates(slot, mean, covariances, np.arange(len(parents)), weights)
+            variances[:, -row_of.shape[1] :][pooled.row_of < 0] = 0
+            of_sums = np.add.reduceat(variances, families.starts[:-1])
+            weights = np.where(of_sums > 0, 1 / of_sums, 0)
+        return Estimates(row_of, mean, covariances, np.arange(len(row_of)), weights)
 
     def downward(self, partition: Partition, pooled: Estimates) -> Estimates:
-        """The final estimates. The level above must have been written as `final`."""
+        """The final estimates, from those of `upward`. The level above must have been written as `final`."""
         if partition.depth == 0:
             return pooled
-        parents, starts = self.tree.families(partition)
-        family = np.repeat(np.arange(len(parents)), np.diff(starts))
-        slot = slots_of(self.tree, partition.depth - 1, parents)
-        sums = self._read([self.path("sums", partition)], parents, slot)
+        families = Families(self.tree, partition)
+        parents, family, only = families.parents, families.of_area, families.only
+        row_of = cell_rows(self.tree, partition.depth - 1, parents)
+        sums = self._read([self.path("sums", partition)], parents, row_of)
         paths = [self.path("final", part) for part in self.tree.partitions(partition.depth - 1, parents)]
-        above = self._read(paths, parents, slot)
+        above = self._read(paths, parents, row_of)
         inverse = self.basis.inverse(sums.covariances, partition.depth)
-        first, which = _distinct(family, pooled.which)
+        first, which = distinct(family, pooled.which)
         of_child, at = pooled.covariances[pooled.which[first]], family[first]
-        covariances = algebra.given_parent(of_child, sums.covariances[at], inverse[at], above.covariances[at])
-        pull = self.basis.times(inverse, sums.which, slot, above.mean - sums.mean)
-        area, kind = np.nonzero(pooled.slot >= 0)
-        change = self.basis.times(pooled.covariances, pooled.which, pooled.slot, pull[slot[family[area], kind]])
-        # An only child is its parent. It may be unmeasured, and the general formulas would then lose their digits.
-        mean, only = pooled.mean + change, np.diff(starts) == 1
-        copies = only[family[area]]
-        mean[copies] = above.mean[slot[family[area], kind][copies]]
-        covariances[only[at]] = above.covariances[at[only[at]]]
-        return Estimates(pooled.slot, mean, covariances, which, pooled.weights)
+        covariances = given_parent(of_child, sums.covariances[at], inverse[at], above.covariances[at], only[at])
+        pull = self.basis.times(inverse, sums.which, row_of, above.mean - sums.mean)
+        area, kind = np.nonzero(pooled.row_of >= 0)
+        of_parent, copies = row_of[family[area], kind], only[family[area]]
+        mean = pooled.mean + self.basis.times(pooled.covariances, pooled.which, pooled.row_of, pull[of_parent])
+        # An only child is its parent. It may be unmeasured, and the general formula would then lose its digits.
+        mean[copies] = above.mean[of_parent[copies]]
+        return Estimates(pooled.row_of, mean, covariances, which, pooled.weights)
 
     def evidence(self, measured: Evidence, pooled: Estimates) -> Evidence:
         """The pooled estimates as the fit's targets. A margin left out of pooling keeps its own measurement."""
-        marginals, slot = measured.marginals, measured.slot
+        marginals, row_of = measured.marginals, measured.row_of
         cells, count = self.basis.unrotate(pooled.mean), len(marginals.queries)
-        sums = _answers(cells, slot, marginals.answer, measured.sums.shape[1])
+        sums = _answers(cells, row_of, marginals.answer, measured.sums.shape[1])
         apart = np.repeat(~self.basis.pooled, np.diff(marginals.starts))
         sums[:, apart] = measured.sums[:, apart]
         sum_weight = np.where(self.basis.pooled, pooled.weights[:, :count], measured.sum_weight)
-        return Evidence(marginals, sums, sum_weight, slot, cells, pooled.weights[:, count:][slot >= 0])
+        return Evidence(marginals, sums, sum_weight, row_of, cells, pooled.weights[:, count:][row_of >= 0])
 
     def write(self, kind: str, partition: Partition, first: int, estimates: Estimates) -> None:
         flat = estimates.covariances[estimates.which].ravel()
         at = np.flatnonzero(flat)  # most areas lack most residence types
-        slots = np.cumsum([0, *(estimates.slot >= 0).sum(axis=1)])
+        row_starts = np.cumsum([0, *(estimates.row_of >= 0).sum(axis=1)])
         with atomic_file(self.path(kind, partition)) as partial, partial.open("wb") as file:
             np.savez(
-                file, first=first, slots=slots, mean=estimates.mean, weights=estimates.weights, at=at, flat=flat[at]
+                file,
+                first=first,
+                row_starts=row_starts,
+                mean=estimates.mean,
+                weights=estimates.weights,
+                at=at,
+                flat=flat[at],
             )
 
-    def _read(self, paths: list[Path], areas: range, slot: Ints) -> Estimates:
+    def _read(self, paths: list[Path], areas: range, row_of: Ints) -> Estimates:
         size = int(np.prod(self.basis.shape))
         flat, means, weights = np.zeros(len(areas) * size), [], []
         for path in paths:
             with np.load(path) as stored:
-                first, slots, at = int(stored["first"]), stored["slots"], stored["at"]
-                start, stop = max(areas.start - first, 0), min(areas.stop - first, len(slots) - 1)
-                means.append(stored["mean"][slots[start] : slots[stop]])
+                first, row_starts, at = int(stored["first"]), stored["row_starts"], stored["at"]
+                start, stop = max(areas.start - first, 0), min(areas.stop - first, len(row_starts) - 1)
+                means.append(stored["mean"][row_starts[start] : row_starts[stop]])
                 weights.append(stored["weights"][start:stop])
                 entries = slice(*np.searchsorted(at, [start * size, stop * size]))
                 flat[at[entries] + (first - areas.start) * size] = stored["flat"][entries]
         covariances = flat.reshape(-1, *self.basis.shape)
-        return Estimates(slot, np.concatenate(means), covariances, np.arange(len(areas)), np.concatenate(weights))
+        return Estimates(row_of, np.concatenate(means), covariances, np.arange(len(areas)), np.concatenate(weights))
 
-    def _unmeasured(self, partition: Partition, slot: Ints) -> Estimates:
+    def _unmeasured(self, partition: Partition, row_of: Ints) -> Estimates:
+        """The leaves' diffuse prior. Its mean is zero, except that invariant units are spread over their cells."""
         universe, basis = self.universe, self.basis
-        first, which = _distinct((slot >= 0) @ (1 << np.arange(slot.shape[1])), np.zeros(len(slot), np.int64))
-        covariances = basis.unmeasured(slot[first] >= 0, self._variances[1] / DIFFUSE)
-        mean = np.zeros((int(slot.max()) + 1, universe.cells_per_type))
+        first, which = distinct((row_of >= 0) @ (1 << np.arange(row_of.shape[1])), np.zeros(len(row_of), np.int64))
+        covariances = basis.unmeasured(row_of[first] >= 0, self._variances[1] / DIFFUSE)
+        mean = np.zeros((int(row_of.max()) + 1, universe.cells_per_type))
         if universe.counts_by_type_are_invariant:
-            area, kind = np.nonzero(slot >= 0)
+            area, kind = np.nonzero(row_of >= 0)
             allowed = universe.allowed.reshape(universe.types, -1)
             units = self.tree.units(partition.depth, partition.areas)[area, kind]
             mean = basis.rotate((allowed / allowed.sum(axis=1, keepdims=True))[kind] * units[:, None])
-        return Estimates(slot, mean, covariances, which, np.zeros((len(slot), len(basis.pooled) + slot.shape[1])))
-
-
-def _distinct(major: Ints, minor: Ints) -> tuple[Ints, Ints]:
-    """Where each distinct pair first occurs, and each pair's number among them."""
-    _, first, which = np.unique(major * (minor.max() + 1) + minor, return_index=True, return_inverse=True)
-    return first, which
+        return Estimates(row_of, mean, covariances, which, np.zeros((len(row_of), len(basis.pooled) + row_of.shape[1])))
 
 
 @compiled
 def _weighted_answers(
-    sums: Floats, sum_weight: Floats, answer: Ints, slot: Ints, cells: Floats, cell_weight: Floats
+    sums: Floats, sum_weight: Floats, answer: Ints, row_of: Ints, cells: Floats, cell_weight: Floats
 ) -> Floats:
-    """For each cell, the weighted sum of the measurements that cover it."""
+    """A' W y: for each cell, the weighted sum of the measurements that cover it."""
     result, size = np.empty_like(cells), cells.shape[1]
-    for area in range(len(slot)):
-        for kind in range(slot.shape[1]):
-            row = slot[area, kind]
+    for area in range(len(row_of)):
+        for kind in range(row_of.shape[1]):
+            row = row_of[area, kind]
             if row >= 0:
                 for c in range(size):
                     result[row, c] = cell_weight[row] * cells[row, c]
@@ -251,12 +229,13 @@ def _weighted_answers(
 
 
 @compiled
-def _answers(cells: Floats, slot: Ints, answer: Ints, count: int) -> Floats:
-    sums, size = np.zeros((len(slot), count)), cells.shape[1]
-    for area in range(len(slot)):
-        for kind in range(slot.shape[1]):
-            for q in range(len(answer) if slot[area, kind] >= 0 else 0):
+def _answers(cells: Floats, row_of: Ints, answer: Ints, count: int) -> Floats:
+    """A x: each area's answers to the margins, from its cells."""
+    sums, size = np.zeros((len(row_of), count)), cells.shape[1]
+    for area in range(len(row_of)):
+        for kind in range(row_of.shape[1]):
+            for q in range(len(answer) if row_of[area, kind] >= 0 else 0):
                 for c in range(size):
                     if answer[q, kind * size + c] >= 0:
-                        sums[area, answer[q, kind * size + c]] += cells[slot[area, kind], c]
+                        sums[area, answer[q, kind * size + c]] += cells[row_of[area, kind], c]
     return sums

@@ -98,7 +98,7 @@ def build_family(
 ) -> Family:
     """The problem for some consecutive areas of a partition, over the given cells. `guide` settles its ties."""
     starts, members, terms = _merge_sums(evidence.marginals.answer, cells, evidence.sums.shape[1])
-    of_children = evidence.sums[children], evidence.sum_weight[children], evidence.slot[children]
+    of_children = evidence.sums[children], evidence.sum_weight[children], evidence.row_of[children]
     detail = evidence.cells, evidence.cell_weight
     target, weight, sum_target, sum_weight = _gather(*of_children, *detail, cells, terms, len(starts) - 1)
     if guide is not None:
@@ -163,7 +163,7 @@ def _find_sum(cells: Ints, candidate: int, earlier: Ints, starts: Ints, members:
 def _gather(
     sums: Floats,
     sum_weight: Floats,
-    slot: Ints,
+    row_of: Ints,
     detail: Floats,
     detail_weight: Floats,
     cells: Ints,
@@ -171,7 +171,7 @@ def _gather(
     sum_count: int,
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """For each child's cells, and then its sums: the weighted mean of their measurements, and their total weight."""
-    n, m = len(slot), len(cells)
+    n, m = len(row_of), len(cells)
     target, weight = np.zeros((n, m)), np.zeros((n, m))
     of_sums, weight_of_sums = np.zeros((n, sum_count)), np.zeros((n, sum_count))
     types, within, totals = np.zeros(m, np.uint32), np.zeros(m, np.uint32), np.zeros((m + sum_count, 2))
@@ -179,7 +179,7 @@ def _gather(
         types[c], within[c] = divmod(cells[c], detail.shape[1])
     for i in range(n):
         for c in range(m):
-            row = slot[i, types[c]]
+            row = row_of[i, types[c]]
             if row >= 0:
                 totals[c, 0], totals[c, 1] = detail_weight[row] * detail[row, within[c]], detail_weight[row]
         for t in range(len(terms)):
