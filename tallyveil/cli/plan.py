@@ -10,7 +10,7 @@ from tallyveil.cli.check import ConfigFile, Period
 from tallyveil.cli.terminal import console, say
 
 if TYPE_CHECKING:
-    from tallyveil.planning.parts import Grid, Section
+    from tallyveil.planning.wording import Chapter, Grid
 
 TARGET = 'Find the smallest budget for this, as in "tract totals within 5, 95% of the time". Repeat it for more.'
 RESERVE = "The part of a proposed budget that is spread evenly, so that every count stays measured."
@@ -28,8 +28,7 @@ def plan(
     json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Predict each table's error, and choose a budget. Reads no person file, and spends nothing."""
-    from tallyveil.planning.export import as_json
-    from tallyveil.planning.page import require_free, write_page
+    from tallyveil.planning.formats import as_json, require_free, write_page
     from tallyveil.planning.plan import make_plan
     from tallyveil.planning.wording import sections
     from tallyveil.runtime.workspace import Workspace
@@ -53,7 +52,7 @@ def plan(
         say(f'\nTo find the smallest budget for a target, add: --target "{level} {table} within 5, 95% of the time"')
 
 
-def _show(section: "Section") -> None:
+def _show(section: "Chapter") -> None:
     console.print(f"\n{section.title}", style="bold")
     width = min(console.width, 110)
     for part in section.parts:

@@ -1,1 +1,1 @@
-"""Choosing a budget from public facts: expected errors, accuracy targets, waste, and the cost of a split spine."""
+"""Advice on a budget, from forecasts: what it buys, what it wastes, and the least that meets some targets."""

@@ -1,22 +1,25 @@
-"""A plan: what a configuration's budget buys, what others would, and what to change."""
+"""A plan: forecasts for a configuration, and for others with another amount, spine or way of measuring."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from tallyveil.errors import ConfigError
-from tallyveil.planning.forecast import Forecast, amount_of, forecasts
-from tallyveil.planning.other_way import OtherWay, other_ways
-from tallyveil.planning.outline import Outline, outline_of, predictable
+from tallyveil.forecast.outline import SMALL_OUTLINE, Outline, outline_of, predictable
+from tallyveil.forecast.spine import Spine, spine_of
+from tallyveil.forecast.tables import Forecast, forecasts, planned_tables, totals_of
+from tallyveil.geography.public import PublicFolder, write_public
+from tallyveil.geography.tree import build_tree
+from tallyveil.inputs.public import count_areas, read_public
 from tallyveil.planning.proposal import Proposal, propose
-from tallyveil.planning.reading import public_geography
-from tallyveil.planning.subjects import planned_tables, totals_of
 from tallyveil.planning.targets import read_target
 from tallyveil.planning.waste import Waste, waste_of
 from tallyveil.privacy.accounting import Mechanism, rho_of_epsilon
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import Config
-from tallyveil.spec.specification import Specification, favouring_small_areas
+from tallyveil.spec.schema import UniverseBudgetSection
+from tallyveil.spec.specification import Specification, favouring_small_areas, resolve
 from tallyveil.spec.tables import Table
 
 # Multiples of rho. Under pure DP their roots multiply epsilon, which spans about the same errors.
@@ -24,10 +27,22 @@ FACTORS = {
     Mechanism.GAUSSIAN: (Fraction(1, 16), Fraction(1, 4), Fraction(4), Fraction(16)),
     Mechanism.LAPLACE: (Fraction(1, 4), Fraction(1, 2), Fraction(2), Fraction(4)),
 }
+# The other way of measuring is named where its error is at most this part of the present one.
+MUCH_BETTER = 0.75
 
 
 @dataclass(frozen=True)
-class Grouping:
+class OtherWay:
+    """The standard error of a table's typical line, as a mean over tables and levels: now, and under `measure`."""
+
+    universe: str
+    measure: str
+    present: float
+    other: float
+
+
+@dataclass(frozen=True)
+class SampledGrouping:
     """A level or a kind of area. Its figures come from `sampled` of its `areas` that can be inhabited."""
 
     name: str
@@ -36,7 +51,7 @@ class Grouping:
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class SpineSplit:
     """One way to split the spine: into how many `pieces`, and the totals' errors under the present budget."""
 
     split_by: tuple[str, ...]
@@ -45,18 +60,18 @@ class Split:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
-    """`tables` start with the totals, `forecasts` rise in budget, and `splits` start with the configuration's own."""
+class BudgetPlan:
+    """All that `plan` shows. `tables` start with the totals, `forecasts` rise, and the first split is in use."""
 
     dataset: str
     specification: Specification
     tables: tuple[Table, ...]
-    groupings: tuple[Grouping, ...]
+    groupings: tuple[SampledGrouping, ...]
     scattered: tuple[str, ...]  # kinds of area that straddle too many families to predict
     grouped: bool  # whether areas that are only nearly alike were treated as alike
     forecasts: tuple[Forecast, ...]
     waste: tuple[Waste, ...]
-    splits: tuple[Split, ...]
+    splits: tuple[SpineSplit, ...]
     proposal: Proposal | None
     proposed: Forecast | None
     other_ways: tuple[OtherWay, ...]
@@ -67,13 +82,9 @@ class Plan:
 
 
 def make_plan(
-    config: Config,
-    workspace: Workspace,
-    targets: Sequence[str],
-    epsilons: Sequence[float],
-    reserve: float,
-) -> Plan:
-    """`epsilons` are the budgets to compare with the configuration's. The person file is not opened."""
+    config: Config, workspace: Workspace, targets: Sequence[str], epsilons: Sequence[float], reserve: float
+) -> BudgetPlan:
+    """Plan a configuration, and compare its budget with the `epsilons`. The person file is not opened."""
     config.require_measurable()
     specification = config.specification
     if not 0.001 <= reserve <= 0.9:
@@ -89,11 +100,11 @@ def make_plan(
         rivals = [_split(specification, outline_of(specification, spine)) for spine in spines]
     proposal = propose(specification, outline, wanted, reserve) if wanted else None
     tables = planned_tables(specification)
-    return Plan(
+    return BudgetPlan(
         config.dataset,
         specification,
         tables,
-        tuple(Grouping(name, outline.sample(name).areas, len(outline.sample(name).weights)) for name in names),
+        tuple(SampledGrouping(name, outline.sample(name).areas, len(outline.sample(name).weights)) for name in names),
         tuple(name for name in outline.spine.groupings if name not in names),
         not all(classes.exact for classes in outline.classes),
         tuple(forecasts(specification, outline, tables, names, factors)),
@@ -101,8 +112,32 @@ def make_plan(
         (_split(specification, outline), *rivals) if rivals else (),
         proposal,
         forecasts(proposal.specification, outline, tables, names)[0] if proposal else None,
-        tuple(other_ways(specification, outline.spine, areas)),
+        tuple(_other_ways(specification, outline.spine, areas)),
     )
+
+
+@contextmanager
+def public_geography(config: Config, workspace: Workspace) -> Iterator[tuple[list[int], Iterator[Spine]]]:
+    """Each level's number of listed areas, and some spines, which are built as they are asked for.
+
+    The first spine is the configuration's. Its rivals follow: not split, and split by each kind of area alone. An
+    extension must keep the earlier spine, so it has no rivals.
+    """
+    persons, hierarchy = config.specification.persons, config.specification.hierarchy
+    # Errors depend on which totals are invariant, and not on their values, which come from the person file.
+    without_totals = replace(config.specification, persons=replace(persons, invariant_depth=None))
+    with read_public(config, workspace) as checked:
+
+        def spine(number: int, split_by: tuple[str, ...]) -> Spine:
+            public = checked.scratch / f"public-{number}"
+            write_public(checked.database, without_totals, checked.kinds, list(split_by), PublicFolder(public))
+            tree = build_tree(checked.database, without_totals, public, public / "tree")
+            return spine_of(tree, PublicFolder(public), split_by)
+
+        choices = [tuple(checked.split_by)]
+        if hierarchy.leaf_depth - 1 not in (0, persons.invariant_depth) and not config.specification.earlier:
+            choices += [(), *((kind,) for kind in checked.kinds)]
+        yield count_areas(checked), (spine(*numbered) for numbered in enumerate(dict.fromkeys(choices)))
 
 
 def _factor(specification: Specification, epsilon: float) -> Fraction:
@@ -111,9 +146,49 @@ def _factor(specification: Specification, epsilon: float) -> Fraction:
     amount = Fraction(str(epsilon))
     if specification.mechanism is Mechanism.GAUSSIAN:
         amount = rho_of_epsilon(amount, specification.document.budget.delta)
-    return amount / amount_of(specification)
+    return amount / specification.amount
 
 
-def _split(specification: Specification, outline: Outline) -> Split:
+def _split(specification: Specification, outline: Outline) -> SpineSplit:
     (forecast,) = forecasts(specification, outline, [totals_of(specification)], predictable(specification, outline))
-    return Split(outline.spine.split_by, len(outline.spine.parents[-2]), forecast)
+    return SpineSplit(outline.spine.split_by, len(outline.spine.parents[-2]), forecast)
+
+
+def _other_ways(specification: Specification, spine: Spine, areas: Sequence[int]) -> Iterator[OtherWay]:
+    """The universes that would be much better measured the other way, by cells or by tables, in its default shares.
+
+    An extension has no other way, nor have households.
+    """
+    if specification.earlier or specification.households:
+        return
+    document, outline = specification.document, Outline(spine, SMALL_OUTLINE)
+    for universe in specification.universes:
+        section, measure = getattr(document, universe.name), "cells" if universe.programme else "tables"
+        if not universe.budget or "measure" not in type(section).model_fields:
+            continue
+        amount = UniverseBudgetSection(rho=section.budget.rho, epsilon=section.budget.epsilon)
+        changed = section.model_copy(update={"measure": measure, "budget": amount})
+        try:
+            rival = favouring_small_areas(resolve(document.model_copy(update={universe.name: changed})), areas)
+        except ConfigError:  # it is past that way's limits
+            continue
+        cube = rival if universe.programme else specification
+        lines = {table.name: _typical(table) for table in cube.tables}
+        present, other = (_error(way, universe.name, outline, lines) for way in (specification, rival))
+        if other < MUCH_BETTER * present:
+            yield OtherWay(universe.name, measure, present, other)
+
+
+def _typical(table: Table) -> int:
+    """The line with the median number of a cube's cells. Every line of a large cube would take too long."""
+    sizes = [len(line.cells) for line in table.lines]
+    return sizes.index(sorted(sizes)[(len(sizes) - 1) // 2])
+
+
+def _error(specification: Specification, universe: str, outline: Outline, lines: dict[str, int]) -> float:
+    """The standard error of each table's line in `lines`, as a mean over the universe's tables and the levels."""
+    own = specification.tables_of(specification.universe(universe))
+    tables = [replace(table, lines=(table.lines[lines[table.name]],)) for table in own]
+    (forecast,) = forecasts(specification, outline, tables, specification.hierarchy.names)
+    errors = [accuracy.standard_error for accuracy in forecast.accuracy.values() if accuracy.is_noisy]
+    return sum(errors) / max(len(errors), 1)

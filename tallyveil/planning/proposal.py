@@ -1,4 +1,7 @@
-"""A budget that meets accuracy targets, as configuration to paste."""
+"""The smallest budget that meets accuracy targets, as configuration to paste.
+
+Universes are measured apart and their budgets add up, so each is searched on its own (`search.py`).
+"""
 
 import json
 import re
@@ -6,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from tallyveil.planning.forecast import model_of
-from tallyveil.planning.outline import Outline
+from tallyveil.forecast.model import ErrorDistribution
+from tallyveil.forecast.outline import Outline
+from tallyveil.forecast.tables import model_of
 from tallyveil.planning.search import CubeSearch, ProgrammeSearch
-from tallyveil.planning.spread import Spread
 from tallyveil.planning.targets import Target
 from tallyveil.privacy.accounting import Guarantee, Mechanism, guarantee_of
 from tallyveil.readers.toml import parse_toml
@@ -19,7 +22,7 @@ from tallyveil.spec.specification import Specification, resolve
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TargetOutcome:
     """The distances that a target's counts keep at its confidence: now, and under the proposal."""
 
     target: Target
@@ -29,29 +32,28 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """`specification` is what `configuration` gives once pasted. The universes in `untouched` have no target.
+    """A budget as `configuration`, and the `specification` that it gives. The universes in `untouched` have no target.
 
     `with_present_shares` is the smallest budget if only its amount may change, or None if no amount will do.
     """
 
     configuration: str
     specification: Specification
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[TargetOutcome, ...]
     untouched: tuple[str, ...]
     with_present_shares: Guarantee | None
 
 
 def propose(specification: Specification, outline: Outline, targets: Sequence[Target], reserve: float) -> Proposal:
-    present = {target: _spread(specification, outline, target) for target in targets}
+    """Give each universe with a target the smaller of two budgets: in the best shares found, and in its own."""
+    present = {target: _errors(specification, outline, target) for target in targets}
     best, rescaled, untouched = {}, [], []
     for universe in specification.universes:
         if not universe.budget:
             continue
-        if noisy_targets := [
-            target for target in present if target.table.universe == universe.name and not present[target].exact
-        ]:
+        if noisy := [each for each in present if each.table.universe == universe.name and not present[each].exact]:
             way = ProgrammeSearch if universe.programme else CubeSearch
-            search = way(specification, universe, universe.budget, outline, noisy_targets, reserve)
+            search = way(specification, universe, universe.budget, outline, noisy, reserve)
             rescaled.append(search.with_present_shares())
             choices = filter(None, [search.with_best_shares(), rescaled[-1]])
             best[universe.name] = min(choices, key=lambda budget: budget.amount)
@@ -62,18 +64,18 @@ def propose(specification: Specification, outline: Outline, targets: Sequence[Ta
     configuration = _configuration(specification, best)
     proposed = _pasted(specification, configuration)
     outcomes = tuple(
-        Outcome(target, now.within(target.confidence), _spread(proposed, outline, target).within(target.confidence))
-        for target, now in present.items()
+        TargetOutcome(each, now.within(each.confidence), _errors(proposed, outline, each).within(each.confidence))
+        for each, now in present.items()
     )
     amount = sum((budget.amount for budget in rescaled if budget), Fraction(0))
     unshared = guarantee_of(specification.mechanism, amount, specification.document.budget.delta)
     return Proposal(configuration, proposed, outcomes, tuple(untouched), unshared if all(rescaled) else None)
 
 
-def _spread(specification: Specification, outline: Outline, target: Target) -> Spread:
+def _errors(specification: Specification, outline: Outline, target: Target) -> ErrorDistribution:
     universe = specification.universe(target.table.universe)
     model = model_of(specification, outline, universe, [(target.table, target.grouping)])
-    return model.spreads(universe.budget)[0]
+    return model.distributions(universe.budget)[0]
 
 
 def _configuration(specification: Specification, budgets: Mapping[str, Budget]) -> str:

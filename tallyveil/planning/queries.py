@@ -1,4 +1,7 @@
-"""Which marginal a set of tables calls for."""
+"""Which query a set of tables calls for, and which queries are known already.
+
+A query serves a table if each line is a union of the query's cells. The coarsest one is sought greedily, by attribute.
+"""
 
 from collections.abc import Sequence
 
@@ -7,6 +10,7 @@ import scipy.sparse as sp
 
 from tallyveil.runtime.arrays import Sparse, sum_rows
 from tallyveil.spec.budget import Query, resolve_query
+from tallyveil.spec.domain import Axis
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
 
@@ -31,3 +35,10 @@ def _adds_up(universe: Universe, axes: list[str], lines: Sparse) -> bool:
     taken = sum_rows(lines, answer, size).tocoo()
     cells = np.bincount(answer[answer >= 0], minlength=size)
     return bool(taken.sum() == lines.sum() and (taken.data == cells[taken.row]).all())
+
+
+def is_known(universe: Universe, axes: Sequence[Axis], depth: int) -> bool:
+    """Whether a programme's marginal of these axes is an invariant total, or is held from an earlier release."""
+    if not axes and universe.total_depth is not None and depth <= universe.total_depth:
+        return True
+    return any(marginal.depth >= depth and marginal.settles(axes) for marginal in universe.held)

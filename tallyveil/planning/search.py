@@ -1,7 +1,10 @@
 """The smallest budget of one universe that meets some targets, and its shares.
 
-The shares are found on a simpler model. The amount is then settled on the full one, so the targets are met however
-good the shares are.
+    minimise  the sum of the amounts of all queries at all levels,    subject to  excess_t <= 1 for each target t
+
+A target's excess is the distance that its counts keep, over the distance that it allows. Under Gaussian noise that is
+squared, so that it always falls as 1 / amount. The shares are found on a simpler model. The amount is then settled on
+the full one by Brent's method, so the targets are met however good the shares are.
 """
 
 import math
@@ -17,11 +20,11 @@ from scipy.optimize import brentq, minimize
 
 from tallyveil.estimate.evidence import marginals_of
 from tallyveil.estimate.pool.covariance import basis_of
-from tallyveil.planning.forecast import model_of
-from tallyveil.planning.model import Model
-from tallyveil.planning.outline import SMALL_OUTLINE, Outline
+from tallyveil.forecast.model import ErrorModel
+from tallyveil.forecast.outline import SMALL_OUTLINE, Outline
+from tallyveil.forecast.tables import model_of
 from tallyveil.planning.queries import coarsest_query
-from tallyveil.planning.shares import Sharing, decimals
+from tallyveil.planning.shares import ShareSearch, decimals
 from tallyveil.planning.targets import Target
 from tallyveil.privacy.accounting import Mechanism
 from tallyveil.runtime.arrays import Bools, Floats
@@ -29,17 +32,17 @@ from tallyveil.spec.budget import SMALLEST_BUDGET, Budget, Query, resolve_query
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
-# For Laplace noise: how many budgets are drawn as starts, and how many of them are refined.
+# Under Laplace noise, so many budgets are drawn as starts and so many refined. More take longer, and miss fewer optima.
 DRAWN, REFINED = 150, 4
-# A query under this part of its level is dropped.
+# A query under this part of its level is dropped. A larger part gives shorter proposals, and slightly dearer ones.
 LEAST_SHARE = 0.002
-# The mean of this power stands in for the worst of several targets, and is smooth.
+# The mean of this power stands in for the worst of several targets. A higher power is truer, and less smooth.
 WORST = 60
 
 
 @dataclass(frozen=True, eq=False)
-class Search(ABC):
-    """`reserve` is the part of the budget that is kept for the other counts, so that no table goes blind."""
+class BudgetSearch(ABC):
+    """The search for one universe. A `reserve` of the budget is kept for other counts, so that all stay measured."""
 
     specification: Specification
     universe: Universe
@@ -59,14 +62,14 @@ class Search(ABC):
     def _gaussian(self) -> bool:
         return self.specification.mechanism is Mechanism.GAUSSIAN
 
-    def _model(self, outline: Outline, budget: Budget) -> Model:
+    def _model(self, outline: Outline, budget: Budget) -> ErrorModel:
         subjects = [(target.table, target.grouping) for target in self.targets]
         return model_of(self.specification, outline, replace(self.universe, budget=budget), subjects)
 
-    def _excess(self, model: Model, budget: Budget, discrete: bool = True) -> Floats:
+    def _excess(self, model: ErrorModel, budget: Budget, discrete: bool = True) -> Floats:
         """For each target, about how many times this budget it needs."""
-        spreads = zip(self.targets, model.spreads(budget, discrete), strict=True)
-        ratios = np.array([spread.within(target.confidence) / target.distance for target, spread in spreads])
+        distributions = zip(self.targets, model.distributions(budget, discrete), strict=True)
+        ratios = np.array([errors.within(target.confidence) / target.distance for target, errors in distributions])
         excess: Floats = np.maximum(ratios, 1e-9) ** (2 if self._gaussian else 1)
         return excess
 
@@ -80,12 +83,12 @@ class Search(ABC):
         return replace(budget, amount=max(amount, SMALLEST_BUDGET))
 
 
-class ProgrammeSearch(Search):
-    """The reserve goes evenly to each query at its lowest level."""
+class ProgrammeSearch(BudgetSearch):
+    """Finds a programme's shares by `shares.py`. The reserve goes evenly to each query at its lowest level."""
 
     def with_best_shares(self) -> Budget | None:
         subjects = [(target.table, target.grouping) for target in self.targets]
-        sharing = Sharing(self.specification, self.universe, self.outline.spine, subjects, self.reserve)
+        sharing = ShareSearch(self.specification, self.universe, self.outline.spine, subjects, self.reserve)
         model, found = self._model(self.outline, self.present), []
         budget = self._least_amount(self.present) or self.present
         for _ in range(2 if len(subjects) > 1 else 1):
@@ -97,8 +100,8 @@ class ProgrammeSearch(Search):
         return min(found, key=lambda budget: budget.amount)
 
 
-class CubeSearch(Search):
-    """scipy's SLSQP finds the shares on a small outline. The reserve goes to the cells, evenly over the levels."""
+class CubeSearch(BudgetSearch):
+    """Finds a cube's shares by SLSQP on a small outline. The reserve goes to the cells, evenly over the levels."""
 
     def with_best_shares(self) -> Budget | None:
         small = self._model(Outline(self.outline.spine, SMALL_OUTLINE), self._budget(np.ones(self._open.sum())))
@@ -142,7 +145,7 @@ class CubeSearch(Search):
             chosen[: self.universe.invariant_depth + 1, 1:] = [query.name != "total" for query in self._queries[1:]]
         return chosen
 
-    def _starts(self, model: Model) -> list[Floats]:
+    def _starts(self, model: ErrorModel) -> list[Floats]:
         """Starting points for the optimiser: each target's marginal at its level, and for Laplace noise uneven budgets.
 
         Laplace precision grows with the square of the budget, which favours concentrating it and so makes local optima.
@@ -175,7 +178,7 @@ class CubeSearch(Search):
         ]
         return Budget(Fraction(table.sum()), tuple(map(Fraction, table.sum(axis=1) / table.sum())), tuple(shares))
 
-    def _optimise(self, model: Model, start: Floats, correction: Floats) -> Floats:
+    def _optimise(self, model: ErrorModel, start: Floats, correction: Floats) -> Floats:
         """Amounts that just meet the targets. Precision, 1 / excess, is nearly linear in them, so few steps do."""
 
         def excess(amounts: Floats) -> Floats:

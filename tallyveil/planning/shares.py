@@ -17,10 +17,10 @@ from scipy.optimize import minimize
 
 from tallyveil.estimate.pool.components import Decomposition, decomposition_of, variance_terms_of
 from tallyveil.estimate.pool.marginals import with_total_known
-from tallyveil.planning.model import widened
-from tallyveil.planning.programme_model import batches_of
-from tallyveil.planning.spine import Spine
-from tallyveil.planning.subjects import is_known
+from tallyveil.forecast.model import widened
+from tallyveil.forecast.programme import batches_of
+from tallyveil.forecast.spine import Spine
+from tallyveil.planning.queries import is_known
 from tallyveil.privacy.accounting import Mechanism
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.budget import Budget, Query
@@ -28,12 +28,13 @@ from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
 
-# Shares are written as decimals with this many parts. One under FAINT times an even share is dropped.
+# Shares are written as decimals with so many PARTS, and one under FAINT times an even share is dropped. Fewer parts, or
+# a higher threshold, give a shorter proposal that is further from the optimum.
 PARTS, FAINT = 100_000, 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class OwnedRows:
     """Components by rows by coordinates. Each row belongs to one of `count` marginals or tables, its `owner`."""
 
     values: Floats
@@ -41,7 +42,7 @@ class Rows:
     count: int
 
     @staticmethod
-    def stacked(parts: Sequence[Sequence[tuple[Floats, Ints]]], rank: int, count: int) -> "Rows":
+    def stacked(parts: Sequence[Sequence[tuple[Floats, Ints]]], rank: int, count: int) -> "OwnedRows":
         """From each component's blocks of rows with their owners. Rows of zeros fill up the shorter ones."""
         longest = max(sum(len(rows) for rows, _ in blocks) for blocks in parts)
         values, owner = np.zeros((len(parts), longest, rank)), np.zeros((len(parts), longest), np.int64)
@@ -49,7 +50,7 @@ class Rows:
             if blocks:
                 joined = np.vstack([widened(rows, rank) for rows, _ in blocks])
                 values[at, : len(joined)], owner[at, : len(joined)] = joined, np.hstack([of for _, of in blocks])
-        return Rows(values, owner, count)
+        return OwnedRows(values, owner, count)
 
     def gram(self, weights: Floats, rank: int) -> Floats:
         """For each component, the sum of w r r' over its rows r, with their owners' weights."""
@@ -65,11 +66,11 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Sharing:
-    """Divides a budget among the programme's queries, each at its lowest level and those above.
+class ShareSearch:
+    """Divides a budget among a programme's queries by L-BFGS, each at its lowest level and those above.
 
-    `reserve` goes evenly to each query at its lowest level. That keeps the programme's marginals as they are, and the
-    search for records, which aims only at measured marginals, then still aims at every table.
+    `reserve` goes evenly to each query at its lowest level. So every marginal stays measured, and the search for
+    records keeps a target for every table.
     """
 
     specification: Specification
@@ -148,7 +149,7 @@ class Sharing:
         return lowest
 
     def _shares(self, free: Floats) -> Floats:
-        """Levels by queries."""
+        """Levels by queries: the reserve, and the rest of the budget in proportion to `free`."""
         shares: Floats = self._lowest * self.reserve / self._lowest.sum()
         shares[self._open] += (1 - self.reserve) * free / free.sum()
         return shares
@@ -173,7 +174,7 @@ class Sharing:
         return list(dict.fromkeys(table for table, _ in self.subjects))
 
     @cached_property
-    def _batches(self) -> list[tuple[tuple[int, ...], Rows, Rows]]:
+    def _batches(self) -> list[tuple[tuple[int, ...], OwnedRows, OwnedRows]]:
         """For each batch of components: its ranks, the loadings, and rows that give each table's mean variance."""
         decomposition, batches = self._decomposition, []
         lines: list[list[tuple[Floats, Ints]]] = [[] for _ in decomposition.components]
@@ -184,8 +185,8 @@ class Sharing:
         for batch in batches_of(decomposition):
             components = [decomposition.components[number] for number in batch]
             ranks, loadings = components[0].ranks, [[(c.loading, c.marginal_of_row)] for c in components]
-            tables = Rows.stacked([lines[number] for number in batch], ranks[0], len(self._tables))
-            batches.append((ranks, Rows.stacked(loadings, ranks[0], len(self._queries)), tables))
+            tables = OwnedRows.stacked([lines[number] for number in batch], ranks[0], len(self._tables))
+            batches.append((ranks, OwnedRows.stacked(loadings, ranks[0], len(self._queries)), tables))
         return batches
 
     @cached_property
@@ -196,7 +197,11 @@ class Sharing:
         return tables, np.array([mixes[grouping] for _, grouping in self.subjects])
 
     def _mix(self, grouping: str) -> Floats:
-        """For a kind of area, the sum of the squared parts that it holds of the areas at k, over n_k, is cumulative."""
+        """For each depth k, the coefficient of Q_k^-1 in the mean covariance of the grouping's areas.
+
+        For a kind of area, the coefficients down to k add up to the sum of the squared parts that it holds of the areas
+        at k, over n_k.
+        """
         names, areas, spine = self.specification.hierarchy.names, self._areas, self.spine
         if grouping in names:
             depth = names.index(grouping)

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tallyveil.errors import ConfigError
-from tallyveil.planning.subjects import is_held, planned_tables, totals_of
+from tallyveil.forecast.tables import CONFIDENCE, is_held, planned_tables, totals_of
 from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.members import described
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import MEMBERS
 
-CONFIDENCE = 0.95
 FORM = re.compile(
     r"(?P<level>.+) (?P<counts>\S+) within (?:± ?|\+/?- ?)?(?P<distance>\d{1,9}|\d{1,3}(?:,\d{3}){1,2})"
     r"(?:(?:, ?| )(?P<percent>\d+(?:\.\d+)?) ?%(?: of the time)?)?\.?",

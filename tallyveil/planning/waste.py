@@ -1,19 +1,23 @@
-"""Budget that buys nothing, or less than it could."""
+"""Budget that buys nothing, or less than it could.
+
+Each rule picks some pairs of a level and a query. Their cost is what is spent on them along the path from the root to a
+leaf, as a mean over the leaves and a part of the whole budget.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
 
 from tallyveil.estimate.evidence import marginals_of
 from tallyveil.estimate.pool.covariance import basis_of
-from tallyveil.planning.forecast import amount_of
-from tallyveil.planning.queries import coarsest_query
-from tallyveil.planning.spine import Spine
-from tallyveil.planning.subjects import attributes_of, implied_tables, is_known
+from tallyveil.forecast.spine import Spine
+from tallyveil.forecast.tables import implied_tables, selections_of
+from tallyveil.planning.queries import coarsest_query, is_known
 from tallyveil.privacy.accounting import Mechanism
 from tallyveil.spec.budget import Budget, Query
 from tallyveil.spec.specification import Specification
@@ -30,7 +34,7 @@ Rule: TypeAlias = tuple[str, list[tuple[int, Query]], str, str]
 
 @dataclass(frozen=True)
 class Waste:
-    """`share` is the part of the whole budget concerned, for a leaf drawn at random."""
+    """One finding. `share` is the part of the whole budget that it concerns."""
 
     kind: str
     share: float
@@ -50,11 +54,11 @@ class Spending:
         spent = 0.0
         for depth in {depth for depth, _ in places}:
             leaves = np.bincount(self.spine.chains[depth], self.spine.leaves_under[depth]) / len(self.spine.types)
-            for chain, part in enumerate(leaves):
+            for length, part in enumerate(leaves):
                 spent += part * sum(
-                    amount for query, amount in self.budget.spending(depth, chain) if (depth, query) in places
+                    amount for query, amount in self.budget.spending(depth, length) if (depth, query) in places
                 )
-        return float(spent / amount_of(self.specification))
+        return float(spent / self.specification.amount)
 
     @cached_property
     def tables(self) -> list[Table]:
@@ -92,8 +96,10 @@ def _of_universe(spending: Spending) -> Iterator[Waste]:
     if not spending.tables:
         fix = f"Add a table of {universe.name}, or lower `{universe.name}.budget`"
         rules = [("unneeded", left, f"no table counts {universe.name}, so only the microdata gain", fix)]
+    elif universe.programme:
+        rules = list(_unneeded(spending, [{*chain(*selections_of(table))} for table in spending.tables]))
     else:
-        rules = list(_programme_rules(spending) if universe.programme else _cube_rules(spending))
+        rules = list(_cube_rules(spending))
     known = [(depth, query) for depth, query in left if _is_known(universe, spending.spine, depth, query)]
     silent = [
         (depth, query)
@@ -127,12 +133,8 @@ def _cube_rules(spending: Spending) -> Iterator[Rule]:
     )
 
 
-def _programme_rules(spending: Spending) -> Iterator[Rule]:
-    return _unneeded(spending, [attributes_of(table) for table in spending.tables])
-
-
 def _unneeded(spending: Spending, needs: Sequence[set[str]]) -> Iterator[Rule]:
-    """`needs` are the attributes of each table."""
+    """The rules that queries break by having attributes that no table needs. `needs` has each table's attributes."""
     universe, everywhere = spending.universe, spending.places
     for query in dict.fromkeys(query for _, query in everywhere):
         queried, places = _attributes(universe, query), [place for place in everywhere if place[1] == query]
@@ -163,7 +165,7 @@ def _is_known(universe: Universe, spine: Spine, depth: int, query: Query) -> boo
 
 
 def _only_children(specification: Specification, spine: Spine) -> Iterator[Waste]:
-    """In a programme their budget stays with its own queries, so only cubes are concerned."""
+    """The levels where many areas are only children. It concerns cubes: a programme's budget stays with its queries."""
     names = specification.hierarchy.names
     budgets = [universe.budget for universe in specification.universes if universe.budget and not universe.programme]
     for depth, name in enumerate(names if budgets else ()):
@@ -172,7 +174,7 @@ def _only_children(specification: Specification, spine: Spine) -> Iterator[Waste
         if part < MANY_ONLY_CHILDREN:
             continue
         level = sum((budget.amount * budget.level_shares[depth] for budget in budgets), Fraction(0))
-        share = float(part * level / amount_of(specification))
+        share = float(part * level / specification.amount)
         which = f"Every {name} is" if alone.all() else f"{alone.sum():,} of the {len(alone):,} {name} areas are each"
         yield Waste(
             "only_children",

@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from tallyveil.planning.forecast import Accuracy, Forecast
-from tallyveil.planning.parts import Grid, Section, Text
-from tallyveil.planning.plan import Plan
+from tallyveil.forecast.tables import Accuracy, Forecast, totals_of
+from tallyveil.planning.plan import BudgetPlan
 from tallyveil.planning.proposal import Proposal
-from tallyveil.planning.subjects import totals_of
 from tallyveil.privacy.accounting import Guarantee, Mechanism
 from tallyveil.spec.members import described
 from tallyveil.spec.tables import Table
@@ -16,27 +16,48 @@ from tallyveil.spec.tables import Table
 RANGE = "Other budgets"
 
 
-def sections(plan: Plan) -> list[Section]:
+@dataclass(frozen=True)
+class Text:
+    kind: Literal["paragraph", "note", "item", "code"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of figures, whose first column names the rows."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    kind: Literal["grid"] = "grid"
+
+
+@dataclass(frozen=True)
+class Chapter:
+    title: str
+    parts: Sequence[Text | Grid]
+
+
+def sections(plan: BudgetPlan) -> list[Chapter]:
     found = [
-        Section("The budget", list(_budget(plan))),
-        Section("Expected error", list(_errors(plan))),
-        Section(RANGE, list(_range(plan))),
-        Section("Waste", [Text("item", finding.text) for finding in plan.waste] or [_paragraph("None was found.")]),
+        Chapter("The budget", list(_budget(plan))),
+        Chapter("Expected error", list(_errors(plan))),
+        Chapter(RANGE, list(_range(plan))),
+        Chapter("Waste", [Text("item", finding.text) for finding in plan.waste] or [_paragraph("None was found.")]),
     ]
     if plan.specification.sources:
-        found.insert(2, Section("Persons by their household", list(_members(plan))))
+        found.insert(2, Chapter("Persons by their household", list(_members(plan))))
     if plan.other_ways:
-        found.append(Section("Another way of measuring would be much better", list(_other_ways(plan))))
+        found.append(Chapter("Another way of measuring would be much better", list(_other_ways(plan))))
     if plan.splits:
-        found.append(Section("Splitting the spine", list(_splits(plan))))
+        found.append(Chapter("Splitting the spine", list(_splits(plan))))
     if plan.proposal and plan.proposed:
         found.append(
-            Section("The smallest budget for your targets", list(_proposal(plan, plan.proposal, plan.proposed)))
+            Chapter("The smallest budget for your targets", list(_proposal(plan, plan.proposal, plan.proposed)))
         )
     return found
 
 
-def budget_grid(plan: Plan, table: Table, standard_errors: bool = False) -> Grid:
+def budget_grid(plan: BudgetPlan, table: Table, standard_errors: bool = False) -> Grid:
     """One table's errors, a row for each budget."""
     rows = []
     for forecast in plan.forecasts:
@@ -52,7 +73,7 @@ def budget_grid(plan: Plan, table: Table, standard_errors: bool = False) -> Grid
     return Grid(["epsilon", "rho", *_names(plan)], rows)
 
 
-def _budget(plan: Plan) -> Iterator[Text]:
+def _budget(plan: BudgetPlan) -> Iterator[Text]:
     guarantee = plan.present.guarantee
     pure = plan.specification.mechanism is Mechanism.LAPLACE
     slack = "" if pure else f", apart from a chance of delta = {float(guarantee.delta):g}"
@@ -66,7 +87,7 @@ def _budget(plan: Plan) -> Iterator[Text]:
     )
 
 
-def _errors(plan: Plan) -> Iterator[Text | Grid]:
+def _errors(plan: BudgetPlan) -> Iterator[Text | Grid]:
     yield _paragraph("In each table, 95% of the counts are expected to be within this many of the truth.")
     areas = ["(areas)", *(f"{grouping.areas:,}" for grouping in plan.groupings)]
     yield Grid(["table", *_names(plan)], [*_rows(plan, plan.present), areas])
@@ -91,7 +112,7 @@ def _errors(plan: Plan) -> Iterator[Text | Grid]:
         yield _paragraph(f"Too scattered across the levels to predict: {', '.join(plan.scattered)}.")
 
 
-def _members(plan: Plan) -> Iterator[Text]:
+def _members(plan: BudgetPlan) -> Iterator[Text]:
     yield _paragraph(
         "These tables follow from the queries below, which are measured with the rest. The errors above are those of "
         "the queries. The tables' own are not predicted: a release with replicates gives them."
@@ -100,7 +121,7 @@ def _members(plan: Plan) -> Iterator[Text]:
         yield Text("item", f"`{table.name}`: {described(sources)}.")
 
 
-def _range(plan: Plan) -> Iterator[Text | Grid]:
+def _range(plan: BudgetPlan) -> Iterator[Text | Grid]:
     rule = "twice the epsilon" if plan.specification.mechanism is Mechanism.LAPLACE else "four times the rho"
     noisy = {name for (name, _), accuracy in plan.present.accuracy.items() if accuracy.is_noisy}
     table = next((table for table in plan.tables if table.name in noisy), plan.tables[0])
@@ -109,7 +130,7 @@ def _range(plan: Plan) -> Iterator[Text | Grid]:
     yield budget_grid(plan, table)
 
 
-def _other_ways(plan: Plan) -> Iterator[Text]:
+def _other_ways(plan: BudgetPlan) -> Iterator[Text]:
     for way in plan.other_ways:
         price = {
             "cells": "Every combination is then measured in the smallest areas, whatever a table's `down_to`.",
@@ -123,7 +144,7 @@ def _other_ways(plan: Plan) -> Iterator[Text]:
         )
 
 
-def _splits(plan: Plan) -> Iterator[Text | Grid]:
+def _splits(plan: BudgetPlan) -> Iterator[Text | Grid]:
     level, totals = plan.specification.hierarchy.names[-2], plan.tables[0]
     yield _paragraph(
         f"The spine is the tree of areas that get measured. `split_by` cuts each {level} along the borders of other "
@@ -140,7 +161,7 @@ def _splits(plan: Plan) -> Iterator[Text | Grid]:
     yield Grid(["split_by", "pieces", "cost", *_names(plan)], rows)
 
 
-def _proposal(plan: Plan, proposal: Proposal, proposed: Forecast) -> Iterator[Text | Grid]:
+def _proposal(plan: BudgetPlan, proposal: Proposal, proposed: Forecast) -> Iterator[Text | Grid]:
     rows = [
         [
             str(outcome.target),
@@ -189,7 +210,7 @@ def _proposal(plan: Plan, proposal: Proposal, proposed: Forecast) -> Iterator[Te
     yield Text("code", proposal.configuration)
 
 
-def _unmeasured(plan: Plan, forecast: Forecast) -> Iterator[Text]:
+def _unmeasured(plan: BudgetPlan, forecast: Forecast) -> Iterator[Text]:
     if tables := {name: 0 for (name, _), accuracy in forecast.accuracy.items() if math.isinf(accuracy.within)}:
         yield Text(
             "note",
@@ -202,15 +223,15 @@ def _paragraph(text: str) -> Text:
     return Text("paragraph", text)
 
 
-def _names(plan: Plan) -> list[str]:
+def _names(plan: BudgetPlan) -> list[str]:
     return [grouping.name for grouping in plan.groupings]
 
 
-def _rows(plan: Plan, forecast: Forecast) -> list[list[str]]:
+def _rows(plan: BudgetPlan, forecast: Forecast) -> list[list[str]]:
     return [[table.name, *_figures(plan, forecast, table)] for table in plan.tables]
 
 
-def _figures(plan: Plan, forecast: Forecast, table: Table) -> list[str]:
+def _figures(plan: BudgetPlan, forecast: Forecast, table: Table) -> list[str]:
     return [_entry(forecast.accuracy.get((table.name, name))) for name in _names(plan)]
 
 

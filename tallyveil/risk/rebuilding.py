@@ -42,7 +42,7 @@ def rebuild(lines: Lines, counts: Counts, ancestors: Ints, random: np.random.Gen
     for _ in range(FINISHING_SWEEPS):
         for part in parts * bool(len(leaf)):
             proposals = held.exchanges(state, domain, kept, part, EXCHANGES, random)
-            propose(state, objective, start_walk(objective), proposals, tuning.COLDEST, 0.0, rng)
+            propose(state, objective, start_walk(objective), proposals._replace(temperature=tuning.COLDEST), rng)
         sweep(index, zeros, objective, start_walk(objective), people, 0.0, rng, 0, 1)
     return Records(leaf, values)
 

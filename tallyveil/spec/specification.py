@@ -185,9 +185,7 @@ class Specification:
         """
         rho, delta = size**2 * (self.charge + self.earlier_rho), self.document.budget.delta
         if all(each.mechanism is Mechanism.LAPLACE for each in self.chain):
-            pure = guarantee_of(
-                Mechanism.LAPLACE, size * sum((each._amount for each in self.chain), Fraction(0)), delta
-            )
+            pure = guarantee_of(Mechanism.LAPLACE, size * sum((each.amount for each in self.chain), Fraction(0)), delta)
             return replace(pure, rho=rho)
         return guarantee_of(Mechanism.GAUSSIAN, rho, delta)
 
@@ -199,14 +197,15 @@ class Specification:
     @property
     def charge(self) -> Fraction:
         """The rho of this release's own measurements."""
-        return guarantee_of(self.mechanism, self._amount, self.document.budget.delta).rho
+        return guarantee_of(self.mechanism, self.amount, self.document.budget.delta).rho
 
     @property
     def earlier_rho(self) -> Fraction:
         return sum((each.charge for each in self.chain[:-1]), Fraction(0))
 
     @property
-    def _amount(self) -> Fraction:
+    def amount(self) -> Fraction:
+        """The universes' budgets together: rho for Gaussian noise, and epsilon for Laplace noise."""
         return sum((universe.budget.amount for universe in self.universes if universe.budget), Fraction(0))
 
     @property

@@ -2,11 +2,10 @@
 
 import math
 
+from tallyveil.forecast.outline import Outline, outline_of, predictable
+from tallyveil.forecast.spine import spine_of
+from tallyveil.forecast.tables import Accuracy, forecasts, tables_of
 from tallyveil.geography.public import PublicFolder
-from tallyveil.planning.forecast import Accuracy, forecasts
-from tallyveil.planning.outline import Outline, outline_of, predictable
-from tallyveil.planning.spine import spine_of
-from tallyveil.planning.subjects import tables_of
 from tallyveil.published.manifest import StatedMargins
 from tallyveil.report.accuracy import ExpectedError, ExpectedErrors, TableErrors
 from tallyveil.steps.candidate import Candidate

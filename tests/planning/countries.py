@@ -10,8 +10,7 @@ import pandas as pd
 import pytest
 from censuses import PRISON, Census, block
 
-from tallyveil.planning.plan import make_plan
-from tallyveil.planning.reading import public_geography
+from tallyveil.planning.plan import make_plan, public_geography
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import load_config
 

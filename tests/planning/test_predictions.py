@@ -9,9 +9,8 @@ from planning.countries import Errors, country, own_spine, planned
 from scipy.linalg import null_space
 
 import tallyveil
-from tallyveil.planning.forecast import forecasts
-from tallyveil.planning.outline import Outline
-from tallyveil.planning.subjects import totals_of
+from tallyveil.forecast.outline import Outline
+from tallyveil.forecast.tables import forecasts, totals_of
 from tallyveil.spec.config import load_config
 
 LAPLACE = 'epsilon = 3\nmechanism = "discrete_laplace"'

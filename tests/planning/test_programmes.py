@@ -10,9 +10,9 @@ from planning.countries import assert_predicts, country, own_spine, pasted, plan
 
 import tallyveil
 from tallyveil.errors import ConfigError
-from tallyveil.planning.forecast import forecasts
-from tallyveil.planning.outline import outline_of
-from tallyveil.planning.shares import Sharing
+from tallyveil.forecast.outline import outline_of
+from tallyveil.forecast.tables import forecasts
+from tallyveil.planning.shares import ShareSearch
 from tallyveil.privacy.accounting import TWO_RECORDS
 from tallyveil.spec.config import load_config
 
@@ -111,7 +111,9 @@ def test_the_even_tree_is_exact_where_families_are_even_and_any_sensitivity_scal
     persons, levels, tables = specification.persons, specification.hierarchy.names, specification.tables
     doubled = replace(specification, persons=replace(persons, kind=replace(persons.kind, sensitivity=TWO_RECORDS)))
     (forecast,) = forecasts(doubled, outline_of(doubled, spine), tables, levels)
-    even = Sharing(specification, persons, spine, [(tables[0], level) for level in levels], 0.02).errors(persons.budget)
+    even = ShareSearch(specification, persons, spine, [(tables[0], level) for level in levels], 0.02).errors(
+        persons.budget
+    )
     assert [accuracy.standard_error for accuracy in forecast.accuracy.values()] == pytest.approx(2 * even)
 
 

@@ -72,8 +72,9 @@ def sweep(
                 for v in range(index.sizes[a] if classes[a] > 1 else 0):
                     if people.classes[a, v] != people.classes[a, record[a]]:
                         scores[v] = np.inf
-                if typed and a == 0:
-                    _rule_out_full(room, record[0], scores)
+                for kind in range(len(room) if typed and a == 0 else 0):
+                    if room[kind] == 0 and kind != record[0]:
+                        scores[kind] = np.inf
                 value = _draw(scores, index.sizes[a], record[a], temperature, rng)
                 if value != record[a]:
                     if typed and a == 0:
@@ -122,14 +123,6 @@ def _rule_out(zeros: Zeros, record: Values, a: int, size: int, scores: Floats) -
             for v in range(size):
                 if zeros.inside[c, v]:
                     scores[v] = np.inf
-
-
-@compiled
-def _rule_out_full(room: Ints, present: int, scores: Floats) -> None:
-    """Give an infinite score to each other residence type that the leaf has no room in."""
-    for kind in range(len(room)):
-        if room[kind] == 0 and kind != present:
-            scores[kind] = np.inf
 
 
 @compiled

@@ -43,12 +43,11 @@ JOIN, FOUND, CHANGE, SWAP, EXCHANGE, REFIT, TRADE = range(7)
 
 
 class Proposals(NamedTuple):
-    """A run of proposals: so many `moves` for each person, each on one of the `attributes`.
+    """A run of so many `moves` for each person, on the `attributes`, to be judged at a `temperature` and a `penalty`.
 
     `odds` has the cumulative chances of the kinds of move. A partner is of the same leaf, or with an `order` of the
-    persons, near in that order. Many moves then start from the places in `focus`. An exchange takes along all the
-    attributes that it must, to keep the marginals of `kept`. Those that are `spared` it leaves for a second exchange to
-    restore.
+    persons, near in that order. Many moves then start from the places in `focus`. An exchange takes along the
+    attributes that it must, to keep the marginals of `kept`. Those that are `spared` it leaves for a second exchange.
     """
 
     moves: float
@@ -58,6 +57,8 @@ class Proposals(NamedTuple):
     focus: Ints
     kept: HeldMarginals
     spared: HeldMarginals
+    temperature: float = 0.0
+    penalty: float = 0.0
 
 
 @inlined
@@ -168,73 +169,43 @@ def _found(homes: HomeArrays, trial: Trial, leaf: int, like: int) -> int:
     return row
 
 
-def propose(
-    state: SearchState,
-    objective: Objective,
-    walk: Walk,
-    proposals: Proposals,
-    temperature: float,
-    penalty: float,
-    rng: Rng,
-) -> int:
+def propose(state: SearchState, objective: Objective, walk: Walk, proposals: Proposals, rng: Rng) -> int:
     """Make a run of proposals, and return the number of moves that were kept."""
     sides, values = (state.persons, state.households), state.people.values
     widest = max(len(index.starts) for side in sides for index in (side.index, side.held.index, proposals.kept.index))
     length, person, home, leaf = np.zeros((4, 4), np.int64)  # a move changes at most four persons
     touched, entries = np.zeros(COPIES, np.int64), np.zeros((24 * widest, 3), np.int64)
     records, cells = np.zeros((4, values.shape[1]), values.dtype), np.zeros((2, widest), np.int64)
-    trial = Trial(length, person, records, home, leaf, touched, entries, cells, rng.copy())
     if len(proposals.spared.depths):
         memory = directory(proposals.spared, state.ancestors, state.leaf, values)
     else:
         memory = no_moves(len(values) if len(proposals.order) and len(state.persons.held.depths) else 0)
-    return _propose(state, objective, walk, proposals, trial, memory, temperature, penalty, rng)
+    trial = Trial(length, person, records, home, leaf, touched, entries, cells, rng.copy(), memory)
+    return _propose(state, objective, walk, proposals, trial, rng)
 
 
 @compiled
-def _propose(
-    state: SearchState,
-    objective: Objective,
-    walk: Walk,
-    proposals: Proposals,
-    trial: Trial,
-    memory: Ints,
-    temperature: float,
-    penalty: float,
-    rng: Rng,
-) -> int:
+def _propose(state: SearchState, objective: Objective, walk: Walk, proposals: Proposals, trial: Trial, rng: Rng) -> int:
     """Propose leaf by leaf, where the walk prices moves quickly. With an `order`, propose among all persons at once."""
     first, kept, local = state.people.first, 0, len(proposals.order) == 0
     for leaf in range(len(first) - 1 if local else 1):
-        start, stop = (first[leaf], first[leaf + 1]) if local else (0, len(proposals.order))
-        if local and start < stop:
+        if local and first[leaf] < first[leaf + 1]:
             walk_to(objective, walk, leaf)
-        kept += _propose_among(state, objective, walk, proposals, trial, memory, start, stop, temperature, penalty, rng)
+        kept += _propose_among(state, objective, walk, proposals, trial, leaf, rng)
     walk_to(objective, walk, -1)
     return kept
 
 
 @inlined
 def _propose_among(
-    state: SearchState,
-    objective: Objective,
-    walk: Walk,
-    proposals: Proposals,
-    trial: Trial,
-    memory: Ints,
-    start: int,
-    stop: int,
-    temperature: float,
-    penalty: float,
-    rng: Rng,
+    state: SearchState, objective: Objective, walk: Walk, proposals: Proposals, trial: Trial, leaf: int, rng: Rng
 ) -> int:
-    """Propose moves among the persons from `start` to `stop`, and return the number that were kept.
+    """Propose moves among a leaf's persons, or with an `order` among all, and return the number that were kept.
 
-    A move may have a second part: a fellow member who comes along, or the move that restores the held counts. That one
-    is looked up in `memory`, which is a directory of persons if some marginals are spared, and else a table of recent
-    moves.
+    A move may have a second part: a fellow member who comes along, or the move that restores the held counts.
     """
-    kept, local = 0, len(proposals.order) == 0
+    kept, local, temperature, penalty = 0, len(proposals.order) == 0, proposals.temperature, proposals.penalty
+    start, stop = (state.people.first[leaf], state.people.first[leaf + 1]) if local else (0, len(proposals.order))
     for _ in range(int(proposals.moves * (stop - start) + uniform(rng))):
         p, q = _pair(proposals, start, stop, rng)
         kind, drawn = 0, uniform(rng)
@@ -266,9 +237,9 @@ def _propose_among(
             if valid or part or local:
                 break
             if len(proposals.spared.depths):
-                p, q = _opposite(state, proposals.spared, memory, trial, p, q, rng)
+                p, q = _opposite(state, proposals.spared, trial, p, q, rng)
             else:
-                p, q, kind, seed = recall(memory, signature, p, q, kind, seed)
+                p, q, kind, seed = recall(trial.memory, signature, p, q, kind, seed)
             if p < 0:
                 break
         if valid and accepts(rng, price_of(objective, walk, trial, local, 1) + penalty * violation, temperature):
@@ -294,15 +265,13 @@ def _pair(proposals: Proposals, start: int, stop: int, rng: Rng) -> tuple[int, i
 
 
 @inlined
-def _opposite(
-    state: SearchState, spared: HeldMarginals, listed: Ints, trial: Trial, p: int, q: int, rng: Rng
-) -> tuple[int, int]:
+def _opposite(state: SearchState, spared: HeldMarginals, trial: Trial, p: int, q: int, rng: Rng) -> tuple[int, int]:
     """Two persons in the spared cells that p and q have just entered, who could take their old ones. Else (-1, -1)."""
     values, leaf, one = state.people.values, state.leaf, -1
     for i in range(2):
         person = q if i else p
         cells = signature_of(spared, state.ancestors, leaf[person], values[person], trial.cells[0], 0)
-        found = look_up(listed, cells, leaf[one] if i else -1, rng)
+        found = look_up(trial.memory, cells, leaf[one] if i else -1, rng)
         if i or found < 0:
             return one if found >= 0 else -1, found
         one = found

@@ -71,21 +71,19 @@ class SharedArea:
     people: dict[int, int]
     counts: dict[int, Floats]
 
-    def shares(self) -> dict[int, Floats]:
-        """Each batch's share of each cell. Where there is nobody yet, it follows the batches' sizes."""
-        everyone = sum(self.people.values()) + len(self.people)
-        parts = {number: self.counts[number] + (people + 1) / everyone for number, people in self.people.items()}
-        whole = sum(parts.values())
-        return {number: part / whole for number, part in parts.items()}
-
     @property
     def residual(self) -> Floats:
         return sum(self.counts.values(), -self.targets)
 
     def local(self) -> dict[int, Floats]:
-        """For each batch, the targets under which its residual is its share of the area's."""
-        residual = self.residual
-        return {number: self.counts[number] - share * residual for number, share in self.shares().items()}
+        """For each batch, the targets under which its residual is its share of the area's.
+
+        In a cell that has nobody yet, the shares follow the batches' sizes.
+        """
+        everyone = sum(self.people.values()) + len(self.people)
+        parts = {number: self.counts[number] + (people + 1) / everyone for number, people in self.people.items()}
+        whole, residual = sum(parts.values()), self.residual
+        return {number: self.counts[number] - part / whole * residual for number, part in parts.items()}
 
 
 def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:

@@ -126,9 +126,8 @@ class RecordSearch:
         With `keep_rules`, no stage lets a household break a rule.
         """
         objective, true = self.objective, self.objective.weight.copy()
-        raised = np.maximum(
-            true, tuning.LIGHTEST * np.minimum(true * tuning.ALIKE * (finest_variance(self.specification) + 1), 1)
-        )
+        likeness = np.minimum(true * tuning.ALIKE * (finest_variance(self.specification) + 1), 1)
+        raised = np.maximum(true, tuning.LIGHTEST * likeness)
         for stage in stages:
             objective.weight[:] = np.maximum(raised, (true > 0) * np.float32(tuning.LIGHTEST * stage.relaxation))
             objective.weight[: len(self._lowest_areas)] *= self._lowest_areas**-stage.relaxation
@@ -157,7 +156,8 @@ class RecordSearch:
             state.homes.values[rows] = households.values
             settle(state.membership, *state.households[:2], state.homes, state.people.values)
         for proposals in self._proposals(stage, np.random.default_rng(rng)) if leaf is None else [self._plain(stage)]:
-            changes += propose(state._replace(people=people), objective, walk, proposals, heat, penalty, rng)
+            heated = proposals._replace(temperature=heat, penalty=penalty)
+            changes += propose(state._replace(people=people), objective, walk, heated, rng)
         if self._mobile:
             order = np.argsort(state.leaf << 32 | state.homes.home + 1, kind="stable")
             for array in (state.leaf, state.people.values, state.homes.home):
@@ -202,9 +202,8 @@ class RecordSearch:
         if len(broken := self.broken) and not stage.relaxation:
             order = np.argsort(state.leaf + random.random(len(state.leaf)))
             focus = np.flatnonzero(np.isin(state.homes.home[order], broken))
-            yield plain._replace(
-                moves=min(tuning.MENDING * len(focus) / len(order), tuning.MOST_MENDING), order=order, focus=focus
-            )
+            moves = min(tuning.MENDING * len(focus) / len(order), tuning.MOST_MENDING)
+            yield plain._replace(moves=moves, order=order, focus=focus)
 
     def _unsettled(
         self, universe: Universe, kept: Sequence[Marginal], random: np.random.Generator
@@ -220,14 +219,10 @@ class RecordSearch:
 
     def _surplus(self, universe: Universe, marginal: Marginal) -> Floats:
         """For each person: the share by which their cell of the marginal, or their household's, is over its target."""
-        state, homes = self.state, self.state.homes
-        values = homes.values[homes.home] if universe.kind.made_of_persons else state.people.values
-        cell = (
-            self.objective.rows[state.leaf, marginal.depth] + marginal.start + marginal.cell_of(universe.domain, values)
-        )
-        share = (
-            (homes.home >= 0) / np.maximum(homes.tally[homes.home, -1], 1) if universe.kind.made_of_persons else None
-        )
+        state, homes, of_homes = self.state, self.state.homes, universe.kind.made_of_persons
+        own = marginal.cell_of(universe.domain, homes.values[homes.home] if of_homes else state.people.values)
+        cell = self.objective.rows[state.leaf, marginal.depth] + marginal.start + own
+        share = (homes.home >= 0) / np.maximum(homes.tally[homes.home, -1], 1) if of_homes else None
         surplus: Floats = np.maximum(self.objective.residual[cell], 0) / np.maximum(np.bincount(cell, share)[cell], 1)
         return surplus
 

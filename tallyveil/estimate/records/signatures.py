@@ -72,21 +72,11 @@ def look_up(listed: Ints, signature: int, leaf: int, rng: Rng) -> int:
     """A random person of a directory who has this signature, or -1. They are of the leaf, if it has any such."""
     key = signature & ~LEAF_BITS
     for anywhere in range(leaf < 0, 2):
-        start = _first_above(listed, key - 1 if anywhere else key + leaf - 1)
-        stop = _first_above(listed, key + LEAF_BITS if anywhere else key + leaf)
+        start = np.searchsorted(listed[:, 0], key if anywhere else key + leaf)
+        stop = np.searchsorted(listed[:, 0], key + LEAF_BITS if anywhere else key + leaf, side="right")
         if start < stop:
             return int(listed[start + below(rng, stop - start), 1])
     return -1
-
-
-@inlined
-def _first_above(listed: Ints, key: int) -> int:
-    """The first row of a directory whose key is larger, by bisection."""
-    low, high = 0, len(listed)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if listed[middle, 0] <= key else (low, middle)
-    return low
 
 
 def no_moves(persons: int) -> Ints:

@@ -50,7 +50,8 @@ class Trial(NamedTuple):
     """The log of a move. `length` counts its persons, `touched` households, `entries` and founded households.
 
     `record`, `home` and `leaf` have what each `person` is to become, and once that is done, what they were. An entry is
-    a leaf, a cell and a change of its count. `cells` is room to work in, and `rng` decides the move's details.
+    a leaf, a cell and a change of its count. `cells` is room to work in, and `rng` decides the move's details. A second
+    move is looked up in `memory`: a directory of persons if some marginals are spared, and else a table of moves.
     """
 
     length: Ints
@@ -62,6 +63,7 @@ class Trial(NamedTuple):
     entries: Ints
     cells: Ints
     rng: Rng
+    memory: Ints
 
 
 @inlined

@@ -1,18 +1,30 @@
-"""A public sample of one level's or kind's areas, and how each lies across the spine.
+"""A spine reduced to what a forecast needs: classes of alike areas, and a sample of each level's or kind's areas.
 
-A published area, on the spine or off it, is a set of whole subtrees. The spine's areas above those hold only a part
-of it. An overlap is one such pair: a sampled area, and an area of the spine that it partly covers.
+The sample is systematic, along the areas sorted by shape. An area that is taken with probability p stands for 1 / p
+areas (Horvitz and Thompson 1952). A published area, on the spine or off it, is a set of whole subtrees, and the spine's
+areas above those hold only a part of it. An overlap is one such pair: a sampled area, and an area of the spine that it
+partly covers.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from tallyveil.planning.classes import Classes, children_by_class, counts
-from tallyveil.planning.spine import Spine
+from tallyveil.estimate.pool.components import decomposition_of
+from tallyveil.estimate.pool.covariance import basis_of
+from tallyveil.forecast.spine import AreaClasses, Spine, children_by_class, classes_of, counts
 from tallyveil.runtime.arrays import Floats, Ints, Sparse
+from tallyveil.spec.specification import Specification
 
-FEWEST_AREAS = 20
+# These trade time and memory for sampling error. A level's covariances hold so many numbers, within the limits on its
+# sampled areas: 800 areas of the US preset, and more of a smaller domain.
+VALUES_PER_LEVEL, FEWEST_AREAS, MOST_AREAS = 819_200, 20, 5_000
+# A kind of area such as "urban" can straddle most of a nation's families. Past this many numbers it is left out.
+MOST_VALUES = 12_000_000
+# The sampled areas of an outline that is only for comparing one budget with another.
+SMALL_OUTLINE = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +43,11 @@ class Overlaps:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
-    """Each sampled area stands for `weights` of the `areas`. `depths` is how deep its deepest whole subtree starts."""
+class AreaSample:
+    """Some of a grouping's `areas`. Each stands for `weights` of them, and has residence `types` and so many `leaves`.
+
+    `depths` has the depth at which each one's deepest whole subtree starts.
+    """
 
     areas: int
     weights: Floats
@@ -42,7 +57,54 @@ class Sample:
     overlaps: tuple[Overlaps, ...]
 
 
-def sample_of(spine: Spine, classes: list[Classes], grouping: str, most: int) -> Sample:
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """A spine with about `most` sampled areas in each grouping, and twice as many classes in each level."""
+
+    spine: Spine
+    most: int
+    _samples: dict[str, AreaSample] = field(default_factory=dict)
+
+    @cached_property
+    def classes(self) -> list[AreaClasses]:
+        return classes_of(self.spine, 2 * self.most)
+
+    @cached_property
+    def children(self) -> list[Sparse]:
+        """For each depth above the leaves, its classes by the classes of their children."""
+        levels = enumerate(self.classes[:-1])
+        return [children_by_class(self.spine, depth, level.typical, self.classes[depth + 1]) for depth, level in levels]
+
+    def sample(self, grouping: str) -> AreaSample:
+        if grouping not in self._samples:
+            self._samples[grouping] = _sample_of(self.spine, self.classes, grouping, self.most)
+        return self._samples[grouping]
+
+
+def outline_of(specification: Specification, spine: Spine) -> Outline:
+    return Outline(spine, min(max(VALUES_PER_LEVEL // _values(specification), FEWEST_AREAS), MOST_AREAS))
+
+
+def predictable(specification: Specification, outline: Outline) -> list[str]:
+    """The groupings that can be forecast: every level, and the kinds of area that are not too scattered."""
+    most = MOST_VALUES // _values(specification)
+    return [
+        name
+        for name in outline.spine.groupings
+        if name in specification.hierarchy.names
+        or all(len(overlaps.family) <= most for overlaps in outline.sample(name).overlaps)
+    ]
+
+
+def _values(specification: Specification) -> int:
+    """How many numbers one area's covariances hold, in the universe where that is most."""
+    universes = specification.universes
+    programmes = [decomposition_of(each.programme) for each in universes if each.programme and each.budget]
+    sizes = [sum(component.ranks[0] ** 2 for component in each.components) for each in programmes]
+    return max(sizes + [math.prod(basis_of(each).shape) for each in universes if not each.programme])
+
+
+def _sample_of(spine: Spine, classes: list[AreaClasses], grouping: str, most: int) -> AreaSample:
     """Sample at most `most` of the grouping's areas, and fewer where each straddles many families."""
     tops, straddled = _subtrees(spine, spine.groupings[grouping])
     areas = int(spine.groupings[grouping].max()) + 1
@@ -60,11 +122,11 @@ def sample_of(spine: Spine, classes: list[Classes], grouping: str, most: int) ->
     number[chosen] = np.arange(len(chosen))
     tops = [(top[number[area] >= 0], number[area][number[area] >= 0]) for top, area in tops]
     overlaps = _overlaps(spine, classes, tops, len(chosen))
-    return Sample(areas, weights, types[chosen], leaves[chosen], depths[chosen], overlaps)
+    return AreaSample(areas, weights, types[chosen], leaves[chosen], depths[chosen], overlaps)
 
 
 def _subtrees(spine: Spine, of_leaves: Ints) -> tuple[list[tuple[Ints, Ints]], int]:
-    """For each depth, the tops of the largest subtrees within one area, and that area. Then the count of overlaps."""
+    """For each depth, the roots of the largest subtrees within one area, with that area. Then the count of overlaps."""
     least, greatest = spine.folded(np.minimum, of_leaves), spine.folded(np.maximum, of_leaves)
     tops, straddled = [], 0
     for depth, area in enumerate(least):
@@ -87,7 +149,7 @@ def _choose(types: Ints, order: Ints, wanted: int) -> tuple[Ints, Floats]:
 
 
 def _overlaps(
-    spine: Spine, classes: list[Classes], tops: list[tuple[Ints, Ints]], sampled: int
+    spine: Spine, classes: list[AreaClasses], tops: list[tuple[Ints, Ints]], sampled: int
 ) -> tuple[Overlaps, ...]:
     """The overlaps at each depth, from the deepest up to the root."""
     levels = []
@@ -100,7 +162,7 @@ def _overlaps(
         pairs, pair = np.unique(area * size + spine.parents[depth + 1][child], return_inverse=True)
         partial_area, partial = np.divmod(pairs, size)
         parents, family = np.unique(partial, return_inverse=True)
-        children, shape = children_by_class(spine, depth, parents, below), (len(pairs), len(below.model))
+        children, shape = children_by_class(spine, depth, parents, below), (len(pairs), len(below.typical))
         inside = counts(pair[: len(top)], below.of[top], shape)
         outside = children[family] - counts(pair, below.of[child], shape)
         spine_class, above = classes[depth].of[partial], pair[len(top) :]

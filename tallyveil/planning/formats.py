@@ -1,19 +1,25 @@
-"""A plan as one self-contained page, with a chart for each table."""
+"""A plan as one self-contained page with a chart for each table, and as JSON for scripts."""
 
+import json
 import math
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from tallyveil.errors import ConfigError
-from tallyveil.planning.plan import Plan
+from tallyveil.forecast.tables import Forecast
+from tallyveil.planning.plan import BudgetPlan
 from tallyveil.planning.wording import RANGE, budget_grid, sections
+from tallyveil.privacy.accounting import Guarantee
 from tallyveil.report import charts
 from tallyveil.report.page import render
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.spec.tables import Table
 
+FORMAT_VERSION = 1
 MARK = b"<title>Tallyveil plan: "
 MOST_CHARTS = 12
 # The chart's floor: an error this small rounds to nothing.
@@ -31,7 +37,7 @@ def require_free(path: Path) -> None:
         raise ConfigError(f"{path} cannot be replaced: {error.strerror}. Name a file with --out.") from None
 
 
-def write_page(plan: Plan, path: Path) -> None:
+def write_page(plan: BudgetPlan, path: Path) -> None:
     tables = [
         (table, _chart(plan, table) if number < MOST_CHARTS else None, budget_grid(plan, table, standard_errors=True))
         for number, table in enumerate(plan.tables)
@@ -44,7 +50,7 @@ def write_page(plan: Plan, path: Path) -> None:
         raise ConfigError(f"{path} cannot be written: {error.strerror}. Choose another file with --out.") from None
 
 
-def _chart(plan: Plan, table: Table) -> Markup | None:
+def _chart(plan: BudgetPlan, table: Table) -> Markup | None:
     lines = {
         name: [max(forecast.accuracy[table.name, name].within, LEAST_SHOWN) for forecast in plan.forecasts]
         for name in (grouping.name for grouping in plan.groupings)
@@ -69,3 +75,59 @@ def _chart(plan: Plan, table: Table) -> Markup | None:
         axes.set(xlabel="epsilon (more privacy to the left)", ylabel="95% of counts are within")
         figure.legend([*drawn, present], [*lines, "present budget"], loc="outside right upper")
         return charts.svg(figure, f"The expected error of {table.name} at each level, against epsilon")
+
+
+def as_json(plan: BudgetPlan) -> str:
+    """The plan's figures. An error that is null belongs to counts that this release does not measure."""
+    document = {
+        "format_version": FORMAT_VERSION,
+        "dataset": plan.dataset,
+        "levels": [asdict(grouping) for grouping in plan.groupings],
+        "budgets": [{"present": forecast.factor == 1, **_forecast(forecast)} for forecast in plan.forecasts],
+        "waste": [asdict(finding) for finding in plan.waste],
+        "splits": [
+            {"split_by": split.split_by, "pieces": split.pieces, **_forecast(split.forecast)} for split in plan.splits
+        ],
+        "proposal": None,
+        "better_shares": None,  # scripts for format 1 may read this and the next, which are always empty
+        "maybe_impossible": [],
+        "other_ways": [asdict(way) | {"present": _finite(way.present)} for way in plan.other_ways],
+        "persons_by_household": [
+            {"table": table.name, "queries": [{"universe": name, "query": marginal.name} for name, marginal in sources]}
+            for table, sources in plan.specification.sources.items()
+        ],
+    }
+    if (proposal := plan.proposal) and plan.proposed:
+        document["proposal"] = {
+            "configuration": proposal.configuration,
+            "targets": [
+                {"target": str(outcome.target), "present": _finite(outcome.present), "proposed": outcome.proposed}
+                for outcome in proposal.outcomes
+            ],
+            "with_present_shares": proposal.with_present_shares and _guarantee(proposal.with_present_shares),
+            **_forecast(plan.proposed),
+        }
+    return json.dumps(document, indent=1, allow_nan=False)
+
+
+def _forecast(forecast: Forecast) -> dict[str, Any]:
+    errors = [
+        {
+            "table": table,
+            "level": level,
+            "exact": accuracy.exact,
+            "earlier": accuracy.held,
+            "standard_error": _finite(accuracy.standard_error),
+            "within_95": _finite(accuracy.within),
+        }
+        for (table, level), accuracy in forecast.accuracy.items()
+    ]
+    return {**_guarantee(forecast.guarantee), "errors": errors}
+
+
+def _guarantee(guarantee: Guarantee) -> dict[str, float]:
+    return {"rho": float(guarantee.rho), "epsilon": guarantee.epsilon, "delta": float(guarantee.delta)}
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

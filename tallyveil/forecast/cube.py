@@ -1,4 +1,8 @@
-"""The errors of a cube's unbiased estimates: the covariances of `estimate.pool.pooling`, without any data."""
+"""The errors of a cube's unbiased estimates: the covariances of `estimate.pool.pooling`, without any data.
+
+In that module's basis a covariance is block diagonal, so only the blocks that some table uses are computed. Each leaf
+starts from a diffuse prior, and a line with the 0-1 vector a over the cells has the variance a' V a.
+"""
 
 from functools import cached_property
 
@@ -8,31 +12,30 @@ from tallyveil.estimate.evidence import marginals_of
 from tallyveil.estimate.pool import covariance as algebra
 from tallyveil.estimate.pool.covariance import Basis, basis_of
 from tallyveil.estimate.pool.passes import summed
-from tallyveil.planning.model import Model, final_covariances
-from tallyveil.planning.sample import Sample
+from tallyveil.forecast.model import ErrorModel, final_covariances
+from tallyveil.forecast.outline import AreaSample
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.tables import Table
 
 # A count that keeps this part of its variance from before any measurement was not measured.
 UNMEASURED = 1e-6
-
 VALUES_AT_ONCE = 1 << 20
 
 
-class CubeModel(Model):
-    """`measure = "cells"`."""
+class CubeModel(ErrorModel):
+    """The errors of a universe with `measure = "cells"`."""
 
     @property
     def _queries(self) -> list[str]:
-        """In the order of `Basis.grams`."""
+        """The cube's marginal queries and then its cells, in the order of `Basis.grams`."""
         return [*(query.name for query in marginals_of(self.universe).queries), "detailed"]
 
     def _coarsest(self, noise: Floats) -> float:
-        """Where every level measures the cells, a fainter query must not widen the diffuse start and so cost digits."""
+        """The unit of variance: that of the cells if every level measures them, as a larger one would cost digits."""
         cells = noise[:, 1, -1].max()
         return float(cells) if np.isfinite(cells) else super()._coarsest(noise)
 
-    def _ceiling(self, table: Table, sample: Sample) -> Floats | float:
+    def _ceiling(self, table: Table, sample: AreaSample) -> Floats | float:
         cells = np.outer(sample.leaves, [len(line.cells) for line in table.lines]).astype(float)
         ceiling: Floats = UNMEASURED * algebra.DIFFUSE * cells
         return ceiling
@@ -51,8 +54,8 @@ class CubeModel(Model):
             for first in range(0, len(table.lines), step):
                 lines = of_lines[first : first + step].toarray().astype(float)
                 rotated = self._basis.rotate(lines.reshape(-1, self.universe.cells_per_type))
-                reach = np.abs(rotated).reshape(len(lines) * size, -1).max(axis=0)
-                used[self._basis.component[reach > 1e-9]] = True
+                largest = np.abs(rotated).reshape(len(lines) * size, -1).max(axis=0)
+                used[self._basis.component[largest > 1e-9]] = True
         return np.flatnonzero(used)
 
     def _variances(self, noise: Floats) -> list[Floats]:
@@ -68,7 +71,7 @@ class CubeModel(Model):
     def _upward(self, noise: Floats) -> list[Floats]:
         """For each depth, each class's covariance from its own subtree."""
         outline, basis, used = self.outline, self._basis, self._components
-        below = basis.unmeasured(self._present(outline.spine.types[outline.classes[-1].model]), 1.0)[:, used]
+        below = basis.unmeasured(self._present(outline.spine.types[outline.classes[-1].typical]), 1.0)[:, used]
         subtrees: list[Floats] = []
         for depth in reversed(range(len(outline.classes))):
             below = summed(outline.children[depth], subtrees[0]) if subtrees else below

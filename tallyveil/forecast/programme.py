@@ -1,4 +1,8 @@
-"""The errors of a programme's unbiased estimates: the covariances of `estimate.pool.marginals`, without any data."""
+"""The errors of a programme's unbiased estimates: the covariances of `estimate.pool.marginals`, without any data.
+
+The measured marginals decompose into independent components, as in an analysis of variance. Each has a small precision
+matrix in each area, which is passed up the tree and down again. A line's variance is the sum of its parts in them.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -8,7 +12,7 @@ import numpy as np
 
 from tallyveil.estimate.pool.components import Decomposition, decomposition_of
 from tallyveil.estimate.pool.marginals import WIDEST_RANGE, family_precision, precision_of, upward
-from tallyveil.planning.model import Model, final_covariances
+from tallyveil.forecast.model import ErrorModel, final_covariances
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.tables import Table
 
@@ -21,8 +25,8 @@ def batches_of(decomposition: Decomposition) -> list[list[int]]:
     return list(batches.values())
 
 
-class ProgrammeModel(Model):
-    """`measure = "tables"`. The budget must measure each marginal at its lowest level, as the universe's own does."""
+class ProgrammeModel(ErrorModel):
+    """The errors under `measure = "tables"`, for budgets that measure each marginal at its lowest level."""
 
     @cached_property
     def _decomposition(self) -> Decomposition:
@@ -88,7 +92,7 @@ class ProgrammeModel(Model):
         return not batch[0] and self.universe.total_depth is not None and depth <= self.universe.total_depth
 
     def _inverse(self, batch: list[int], covariances: Floats, depth: int) -> Floats:
-        """A known total has no variance, and so gets a placeholder."""
+        """Invert the children's summed covariances. A known total has no variance, and so gets a placeholder."""
         if self._has_known_total(batch, depth):
             covariances = covariances.copy()
             covariances[..., 0, 0] = 1

@@ -1,16 +1,22 @@
-"""The errors that a budget gives the unbiased estimates: the covariances of `estimate.pool`, without any data."""
+"""The errors that a budget gives the unbiased estimates: the covariances of `estimate.pool`, without any data.
 
+Least squares is linear, so its covariances depend only on the spine and the noise variances. An engine's model runs
+pooling's upward pass on the classes of areas, and `final_covariances` is the downward pass. Counts with the standard
+errors s_i then lie within d of the truth with the mean probability 1 - erfc(d / (s_i sqrt 2)), which is solved for d.
+"""
+
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import erfc
 
 from tallyveil.estimate.pool.passes import LEAST_VARIANCE, summed
-from tallyveil.planning.outline import Outline
-from tallyveil.planning.sample import Sample
-from tallyveil.planning.spread import Spread
+from tallyveil.forecast.outline import AreaSample, Outline
 from tallyveil.privacy.accounting import Mechanism
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.budget import Budget
@@ -18,12 +24,59 @@ from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
 
+# The step of a finite difference. A smaller one has less bias, and loses more digits.
 NUDGE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class Model(ABC):
-    """Predicts `subjects`, each a table of the universe in a grouping, for any budget on the universe's queries."""
+class ErrorDistribution:
+    """The errors of a table's counts in one grouping, leaving out those that are known exactly.
+
+    Each variance stands for `weights` counts. It is infinite where the measurements do not determine the count.
+    """
+
+    mechanism: Mechanism
+    variances: Floats
+    weights: Floats
+
+    @property
+    def exact(self) -> bool:
+        return not len(self.variances)
+
+    @property
+    def standard_error(self) -> float:
+        """The root of the mean squared error."""
+        return 0.0 if self.exact else math.sqrt(np.average(self.variances, weights=self.weights))
+
+    def within(self, confidence: float) -> float:
+        """The distance from the truth within which this share of the counts is expected to fall."""
+        if self.exact or not self.variances.any():
+            return 0.0
+        if not math.isfinite(self.standard_error):
+            return math.inf
+        variances, which = np.unique(self.variances, return_inverse=True)
+        errors = np.sqrt(np.maximum(variances, 1e-12 * variances[-1]))
+        weights = np.bincount(which, self.weights) / self.weights.sum()
+
+        def excess(log_distance: float) -> float:
+            return float(self._beyond(math.exp(log_distance) / errors) @ weights) - (1 - confidence)
+
+        return math.exp(brentq(excess, math.log(errors[0] / 10), math.log(errors[-1] * 20), xtol=1e-11))
+
+    def _beyond(self, standard_errors: Floats) -> Floats:
+        """The probability that an error exceeds so many standard errors.
+
+        A sum of Laplace noises lies between one Laplace and a normal, so it gets the heavier of their tails.
+        """
+        normal: Floats = erfc(standard_errors / math.sqrt(2))
+        if self.mechanism is Mechanism.GAUSSIAN:
+            return normal
+        return np.maximum(normal, np.exp(-math.sqrt(2) * standard_errors))
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorModel(ABC):
+    """Forecasts `subjects`, each a table of the universe in a grouping, for any budget on the universe's queries."""
 
     specification: Specification
     outline: Outline
@@ -31,11 +84,11 @@ class Model(ABC):
     subjects: Sequence[tuple[Table, str]]
     _first: list[tuple[Floats, list[Floats]]] = field(default_factory=list)
 
-    def spreads(self, budget: Budget | None, discrete: bool = True) -> list[Spread]:
+    def distributions(self, budget: Budget | None, discrete: bool = True) -> list[ErrorDistribution]:
         """The error distribution of each subject. Without `discrete`, noise has the variance that pooling assumes."""
         mechanism = self.specification.mechanism
         if budget is None:
-            return [Spread(mechanism, np.zeros(0), np.zeros(0)) for _ in self.subjects]
+            return [ErrorDistribution(mechanism, np.zeros(0), np.zeros(0)) for _ in self.subjects]
         stated = self._noise(budget)
         assumed = np.maximum(stated, LEAST_VARIANCE)
         coarsest = self._coarsest(assumed)
@@ -48,18 +101,20 @@ class Model(ABC):
                 np.maximum(variance + (near - variance) / NUDGE, 0)
                 for variance, near in zip(found, nudged, strict=True)
             ]
-        spreads = []
+        distributions = []
         for (table, grouping), variances, noisy in zip(self.subjects, found, self._noisy, strict=True):
             sample = self.outline.sample(grouping)
             variances = np.where(variances > coarsest * self._ceiling(table, sample), np.inf, variances)
             repeats = self._lines(table)[1]
-            spreads.append(Spread(mechanism, variances[noisy], np.outer(sample.weights, repeats)[noisy]))
-        return spreads
+            distributions.append(
+                ErrorDistribution(mechanism, variances[noisy], np.outer(sample.weights, repeats)[noisy])
+            )
+        return distributions
 
     @property
     @abstractmethod
     def _queries(self) -> list[str]:
-        """The names of those that may be measured."""
+        """The names of the queries that a budget may measure."""
 
     @abstractmethod
     def _variances(self, noise: Floats) -> list[Floats]:
@@ -68,12 +123,12 @@ class Model(ABC):
     def _coarsest(self, noise: Floats) -> float:
         return float(noise[np.isfinite(noise)].max())
 
-    def _ceiling(self, table: Table, sample: Sample) -> Floats | float:
-        """A count with more variance than this was not measured."""
+    def _ceiling(self, table: Table, sample: AreaSample) -> Floats | float:
+        """The variance above which a count is taken as not measured, in units of the coarsest measurement's."""
         return np.inf
 
     def _lines(self, table: Table) -> tuple[Ints, Ints]:
-        """The lines to compute, and how many each stands for."""
+        """The table's lines that must be computed, and how many lines each stands for."""
         return np.arange(len(table.lines)), np.ones(len(table.lines), np.int64)
 
     @cached_property
@@ -97,13 +152,13 @@ class Model(ABC):
         return masks
 
     def _present(self, types: Ints) -> Bools:
-        """Areas by the universe's types. Households have one, which with a unit file is that of their units."""
+        """Which of the universe's types each area has. Households have one: with a unit file, that of their units."""
         linkage = self.specification.linkage
         first = (linkage.unit_type or 0) if linkage and self.universe.kind.made_of_persons else 0
         return (types[:, None] >> (first + np.arange(self.universe.types)) & 1).astype(bool)
 
     def _noise(self, budget: Budget) -> Floats:
-        """Noise variances, as depths by chain lengths by `_queries`. Infinite if not measured."""
+        """Noise variances, as depths by lengths of a chain of only children by `_queries`. Infinite if not measured."""
         names = self._queries
         depths = len(budget.level_shares)
         variances = np.full((depths, depths + 1, len(names)), np.inf)
@@ -131,20 +186,19 @@ class Model(ABC):
     @cached_property
     def _chains(self) -> list[Ints]:
         levels = zip(self.outline.spine.chains, self.outline.classes, strict=True)
-        return [chains[classes.model] for chains, classes in levels]
+        return [chains[classes.typical] for chains, classes in levels]
 
     def _scaled(self, noise: Floats) -> list[Floats]:
-        """`_variances`, reusing the first result if the relative noise is the same.
-
-        It is the same for any amount of Gaussian budget in the same shares.
-        """
+        """The `_variances`, of which the first are used again for any amount of Gaussian budget in the same shares."""
         if not self._first:
             self._first.append((noise, self._variances(noise)))
         first, variances = self._first[0]
         return variances if np.allclose(noise, first, rtol=1e-12, atol=0) else self._variances(noise)
 
 
-def final_covariances(sample: Sample, subtrees: Sequence[Floats], inverse: Callable[[Floats, int], Floats]) -> Floats:
+def final_covariances(
+    sample: AreaSample, subtrees: Sequence[Floats], inverse: Callable[[Floats, int], Floats]
+) -> Floats:
     """Each sampled area's covariance given every measurement: pooling's `given_parent`, for any set of subtrees.
 
     Given the cells x of an area of the spine, the part of a sampled area that lies in it is A x plus independent
@@ -175,7 +229,7 @@ def final_covariances(sample: Sample, subtrees: Sequence[Floats], inverse: Calla
 
 
 def widened(rows: Floats, columns: int) -> Floats:
-    """With zeros added along the last axis."""
+    """The array with zeros added along its last axis, up to so many columns."""
     missing = columns - rows.shape[-1]
     return np.concatenate([rows, np.zeros((*rows.shape[:-1], missing))], axis=-1) if missing else rows
 
