@@ -144,6 +144,9 @@ def test_households_by_size_are_right_under_a_rule_of_one_head(sizes, towns, rho
         households={"id": "key", "attributes": attributes, "structural_zeros": [{"heads": ["0", "2+"]}]},
         tables={"ages": {"by": ["age"], "down_to": "region"}, "sizes": {"universe": "households", "by": ["size"]}},
     )
+    # The tolerances are for the nation's noise where each query has an equal share at each level.
+    config["persons"]["budget"] = {"levels": {"nation": "2/5", "region": "2/5", "town": "1/5"}}
+    config["households"]["budget"] = {"levels": dict.fromkeys(("nation", "region", "town"), "1/3")}
     out = release(config, families(sizes, towns), tmp_path / "out")
     true = np.bincount(np.resize(sizes, sum(towns)), minlength=max(sizes) + 2)[1:]
     published = pd.read_parquet(out / "tables" / "sizes").query("level == 'nation'").iloc[0, 3:].to_numpy()
