@@ -64,7 +64,7 @@ def guides(job: PartitionJob, evidence: Evidence) -> Sparse | None:
             if len(cells):
                 areas, guide = slice(first + start, first + start + step), tables[start : start + step]
                 classes, aim = rules.class_of_cell[cells], guide.take(cells, axis=1)
-                family = build_family(evidence, areas, cells, None, classes, limits[areas], guide=aim)
+                family = build_family(evidence, areas, cells, None, classes, limits[areas], initial=aim)
                 guide[:, cells] = fit_kernel.fit(family, None).x
         found.append(sp.csr_array(tables))
     return sp.vstack(found, format="csr")

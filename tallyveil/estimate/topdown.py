@@ -14,11 +14,11 @@ from tallyveil.estimate.closeness import strayed
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.estimators import estimator_of
 from tallyveil.estimate.evidence import Evidence
-from tallyveil.estimate.occupancy import write_occupancy_bounds
 from tallyveil.estimate.prior.model import LeafModel, siblings_of
 from tallyveil.estimate.records.batch import searched
 from tallyveil.estimate.records.rounds import fit_records
 from tallyveil.estimate.solve.audit import QUICK_AUDIT, audit, quick_part
+from tallyveil.estimate.solve.limits import write_occupancy_bounds
 from tallyveil.estimate.solve.solver import LARGEST_FOR_PYOMO, SHARES, FamilySolver, Problem
 from tallyveil.estimate.splits import assemble, splits
 from tallyveil.runtime.arrays import Ints

@@ -14,8 +14,8 @@ from tallyveil import sql
 from tallyveil.estimate.closeness import too_far_off
 from tallyveil.estimate.distances import excesses, leeway, name_of
 from tallyveil.estimate.estimation import Estimation, PartitionJob
-from tallyveil.estimate.occupancy import write_occupancy_bounds
 from tallyveil.estimate.replicates import Replicate, run_replicate
+from tallyveil.estimate.solve.limits import write_occupancy_bounds
 from tallyveil.gate.counts import Breaches, tabulated_path
 from tallyveil.gate.earlier import store_records
 from tallyveil.geography.public import Part

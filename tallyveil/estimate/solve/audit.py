@@ -1,4 +1,8 @@
-"""Give the kernels and Pyomo the same problem at each stage, and compare their optima."""
+"""Give the kernels and Pyomo the same problem at each stage, and compare their optima.
+
+For the fit's objective Q, the excess is (Q(kernel) - Q(Pyomo)) / max(Q(Pyomo), the heaviest weight). For the rounding
+it is the difference in cost. The gate judges both.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -10,7 +14,7 @@ from tallyveil.estimate.solve.rounding import build_rounding
 from tallyveil.estimate.solve.solver import Problem
 from tallyveil.runtime.arrays import Ints
 
-# Pyomo takes a few seconds on a family with this many children times cells.
+# The children times cells that are audited. Pyomo takes a few seconds on so many; more would check more, and slowly.
 QUICK_AUDIT = 3_000
 
 
@@ -25,7 +29,7 @@ class Audit:
 
 
 def audit(problem: Problem, pyomo_solver: str) -> Audit | None:
-    """None if either solver reaches no optimum, as then nothing compares. Descendants are left out."""
+    """Compare the solvers on one family, without its descendants. None if either reaches no optimum."""
     from tallyveil.estimate.solve import models
 
     totals, excesses, alone = None, [], replace(problem.family, descendants=None)

@@ -1,4 +1,11 @@
-"""One family's problem: split a parent's cells among its children, as near as possible to the evidence."""
+"""One family's fit: split a parent's cells among its children, by the weighted least squares of the TopDown algorithm.
+
+    minimise    sum of weight (x - target)^2  +  sum of sum_weight (the sum's x - sum_target)^2
+    subject to  x >= 0, the children adding to the parent, and each child's limits and cuts
+
+Cells with no weight leave many optima. The proximal point method (Rockafellar 1976) chooses one near their targets: it
+adds p (x - the last x)^2 for each such cell, and fits again until nothing moves, when that term no longer pulls.
+"""
 
 import math
 from dataclasses import dataclass
@@ -10,14 +17,13 @@ from tallyveil.estimate.solve.limits import Descendants, Limits
 from tallyveil.runtime.arrays import Bools, Floats, Indices, Ints
 from tallyveil.runtime.compiled import compiled, inner
 
-# A cell with no weight is tied to its last value by this share of its child's lightest weight, and the fit is
-# repeated until it stops moving. The tether then pulls no more, so it only chooses among equally good fits.
-TETHER, MOST_TETHERS = 0.02, 200
+# A cell's proximal weight, as a share of its child's lightest weight. Less takes fewer steps, each worse conditioned.
+PROXIMAL_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class Cut:
-    """A child's descendants need at least so many of its people in a set of classes."""
+    """A cutting plane: a child's descendants need at least so many of its people in a set of classes."""
 
     child: int
     classes: Bools
@@ -26,12 +32,9 @@ class Cut:
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """Arrays are children by cells, or children by sums. Cells that are zero in the parent are left out.
+    """The data of one fit. Arrays are children by cells, or by sums. Cells that are zero in the parent are left out.
 
-    Minimise  sum weight (x - target)^2 + sum sum_weight (the sum's x - sum_target)^2
-    over x >= 0 that adds to `parent` and keeps `limits` and `cuts`. The root has one child and no parent.
-    Sum s is over the cells `members[starts[s]:starts[s + 1]]`. Among equally good fits, the cells with no weight
-    stay near their targets.
+    The root has one child and no parent. Sum s is over the cells `members[starts[s]:starts[s + 1]]`.
     """
 
     parent: Ints | None
@@ -53,12 +56,12 @@ class Family:
 
     @property
     def heaviest(self) -> float:
-        return tethers(self.weight, self.sum_weight, self.classes, self.limits.high)[0]
+        return proximal_weights(self.weight, self.sum_weight, self.classes, self.limits.high)[0]
 
     @property
-    def tether(self) -> Floats:
-        """The weight that ties each cell to its last value: zero where it has one of its own."""
-        return tethers(self.weight, self.sum_weight, self.classes, self.limits.high)[1]
+    def proximal_weight(self) -> Floats:
+        """p for each cell: the weight that ties it to its last value. It is zero where it has a weight of its own."""
+        return proximal_weights(self.weight, self.sum_weight, self.classes, self.limits.high)[1]
 
     def sums(self, x: Floats) -> Floats:
         return np.add.reduceat(x[:, self.members], self.starts[:-1], axis=1) if len(self.members) else x[:, :0]
@@ -94,15 +97,15 @@ def build_family(
     classes: Ints,
     limits: Limits,
     descendants: Descendants | None = None,
-    guide: Floats | None = None,
+    initial: Floats | None = None,
 ) -> Family:
-    """The problem for some consecutive areas of a partition, over the given cells. `guide` settles its ties."""
+    """The fit of some consecutive areas, over the given cells. Cells with no weight start from the `initial` tables."""
     starts, members, terms = _merge_sums(evidence.marginals.answer, cells, evidence.sums.shape[1])
     of_children = evidence.sums[children], evidence.sum_weight[children], evidence.row_of[children]
     detail = evidence.cells, evidence.cell_weight
     target, weight, sum_target, sum_weight = _gather(*of_children, *detail, cells, terms, len(starts) - 1)
-    if guide is not None:
-        target = np.where(weight > 0, target, guide)
+    if initial is not None:
+        target = np.where(weight > 0, target, initial)
     return Family(parent, classes, target, weight, starts, members, sum_target, sum_weight, limits, descendants)
 
 
@@ -149,6 +152,7 @@ def _merge_sums(answer: Ints, cells: Ints, answers: int) -> tuple[Ints, Ints, In
 
 @inner
 def _find_sum(cells: Ints, candidate: int, earlier: Ints, starts: Ints, members: Ints) -> int:
+    """The number of the sum that covers just these cells, or -1. `earlier` links the sums that start at one cell."""
     while candidate >= 0:
         same = starts[candidate + 1] - starts[candidate] == len(cells)
         for k in range(len(cells) if same else 0):
@@ -196,9 +200,9 @@ def _gather(
 
 
 @compiled
-def tethers(weight: Floats, sum_weight: Floats, classes: Ints, high: Ints) -> tuple[float, Floats]:
-    """The heaviest weight, or 1 if there is none, and each cell's tether."""
-    heaviest, lightest, tether = 0.0, np.zeros(len(weight)), np.zeros(weight.shape)
+def proximal_weights(weight: Floats, sum_weight: Floats, classes: Ints, high: Ints) -> tuple[float, Floats]:
+    """The family's heaviest weight, or 1 if there is none, and each cell's `Family.proximal_weight`."""
+    heaviest, lightest, proximal = 0.0, np.zeros(len(weight)), np.zeros(weight.shape)
     for i in range(len(weight)):
         lightest[i] = np.inf
         for weights in (weight, sum_weight):
@@ -209,13 +213,13 @@ def tethers(weight: Floats, sum_weight: Floats, classes: Ints, high: Ints) -> tu
     for i in range(len(weight)):
         for c in range(len(classes)):
             if weight[i, c] == 0 and high[i, classes[c]] > 0:
-                tether[i, c] = TETHER * min(lightest[i], heaviest)
-    return heaviest, tether
+                proximal[i, c] = PROXIMAL_SHARE * min(lightest[i], heaviest)
+    return heaviest, proximal
 
 
 @compiled
 def violation(x: Floats, parent: Floats, totals: Floats, classes: Ints, low: Ints, high: Ints) -> float:
-    """See `Family.violation`. With no parent, or no totals to hold, those are empty."""
+    """The most by which x breaks a constraint. With no parent, or no totals to hold, those are empty."""
     worst, by_cell, by_class = 0.0, np.zeros(len(classes)), np.zeros(low.shape[1])
     for i in range(len(x)):
         for c in range(len(classes)):

@@ -1,34 +1,42 @@
-"""The fit of `models.fit_model`, compiled, with a certificate of optimality."""
+"""The fit of `family.py` and `models.fit_model`, compiled, with a certificate of optimality.
+
+Each measured sum and each constraint becomes a row for `dual_ascent.py`, inside the proximal point method. By weak
+duality the gap bounds the objective's distance from the optimum, so a feasible x with a small gap is certified.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from tallyveil.estimate.solve.dual_ascent import Rows, ascend, room_for
-from tallyveil.estimate.solve.family import MOST_TETHERS, Family, tethers, violation
+from tallyveil.estimate.solve.dual_ascent import SumRows, ascend, scratch_for
+from tallyveil.estimate.solve.family import Family, proximal_weights, violation
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.runtime.compiled import compiled, inner
 
-# The largest duality gap accepted, relative to the objective (or to the heaviest weight, if that is more).
+# The largest duality gap accepted, relative to the objective (or to the heaviest weight, if that is more). Less would
+# leave more families to Pyomo.
 GAP = 1e-7
-# Where the ascent stalls, every cell is tethered, at first as firmly as the heaviest weight, and then this much less.
-LOOSENING = 0.25
+# Where the ascent stalls, every cell's proximal weight gets a boost. It starts at the heaviest weight, and each step
+# multiplies it by BOOST_DECAY: nearer to 1 makes the steps easier, and takes more of the MOST_PROXIMAL_STEPS.
+BOOST_DECAY, MOST_PROXIMAL_STEPS = 0.25, 200
 
 
 class Fit(NamedTuple):
-    """With no certificate, `x` is the last point reached, and may break the rules."""
+    """A fit, as children by cells. If it is not `certified`, `x` is the last point reached, and may break the rules."""
 
     x: Floats
     certified: bool
 
 
 class Cuts(NamedTuple):
+    """A family's `Cut`s as arrays, with a row for each."""
+
     child: Ints
     classes: Bools
     least: Floats
 
 
-class Rules(NamedTuple):
+class Constraints(NamedTuple):
     """A family's constraints. With no parent, or no totals to hold, those are empty."""
 
     parent: Floats
@@ -43,7 +51,7 @@ NO_CUTS = np.zeros(0, np.int64), np.zeros((0, 0), bool), NONE
 
 
 def fit(family: Family, totals: Floats | None) -> Fit:
-    """The family's descendants count only through its cuts."""
+    """Fit a family, holding `totals` if none are invariant. Its descendants count only through its cuts."""
     limits, cuts = family.limits, NO_CUTS
     held = limits.total if limits.total is not None else totals if totals is not None else NONE
     parent = NONE if family.parent is None else family.parent
@@ -66,72 +74,83 @@ def _fit(
     targets: Floats,
     weights: Floats,
 ) -> tuple[Floats, bool]:
-    """Plain tuples come in, as Python passes them several times faster. Entry i * m + c is child i's cell c."""
-    rules, (n, m), exact = Rules(*given), targets.shape, len(targets) > 0
-    heaviest, ties = tethers(weights, sums[3], rules.classes, rules.high)
-    target, weight, tether, is_open = np.zeros(n * m), np.zeros(n * m), np.zeros(n * m), np.zeros(n * m, np.bool_)
+    """`fit` on plain tuples, which Python passes several times faster. Entry i * m + c is child i's cell c."""
+    rules, (n, m), exact = Constraints(*given), targets.shape, len(targets) > 0
+    heaviest, ties = proximal_weights(weights, sums[3], rules.classes, rules.high)
+    target, weight, proximal, is_open = np.zeros(n * m), np.zeros(n * m), np.zeros(n * m), np.zeros(n * m, np.bool_)
     for i in range(n):
         for c in range(m):
             e, exact = i * m + c, exact and weights[i, c] == 0
-            is_open[e], tether[e] = rules.high[i, rules.classes[c]] > 0, ties[i, c] / heaviest
+            is_open[e], proximal[e] = rules.high[i, rules.classes[c]] > 0, ties[i, c] / heaviest
             target[e], weight[e] = (targets[i, c], weights[i, c] / heaviest) if is_open[e] else (0.0, 1.0)
     rows, x = _rows(rules, Cuts(*cuts), sums, heaviest, is_open), np.zeros((n, m))
-    for firmness in (0.0, 1.0):
-        if _proximal(rows, target, weight, tether, firmness, exact, x.reshape(n * m)) and violation(x, *given) < 1e-2:
+    for boost in (0.0, 1.0):
+        if (
+            _proximal_point(rows, target, weight, proximal, boost, exact, x.reshape(n * m))
+            and violation(x, *given) < 1e-2
+        ):
             return x, True
     return x, False
 
 
 @compiled
-def _proximal(
-    rows: Rows, target: Floats, weight: Floats, tether: Floats, firmness: float, exact: bool, x: Floats
+def _proximal_point(
+    rows: SumRows, target: Floats, weight: Floats, proximal: Floats, boost: float, exact: bool, x: Floats
 ) -> bool:
-    """The proximal point method: each round adds tether x (x - the last x)^2 to the objective. It fills in `x`.
+    """Fill in `x` by steps that each add proximal * (x - the last x)^2 to the objective. True if it is certified.
 
-    `firmness` adds to every tether until it falls under the weights. The rounds then start near the optimum.
+    `boost` adds to every proximal weight until it decays below the weights. The steps then start near the optimum.
     """
-    room, price, spread, centre = room_for(rows, len(x)), np.zeros(len(rows.low)), np.zeros(len(x)), np.zeros(len(x))
+    scratch, price, variance, centre = (
+        scratch_for(rows, len(x)),
+        np.zeros(len(rows.low)),
+        np.zeros(len(x)),
+        np.zeros(len(x)),
+    )
     size, lightest, failures = 0.0, np.inf, 0
     for e in range(len(x)):
-        x[e], size, lightest = max(target[e], 0.0), max(size, abs(target[e])), min(lightest, weight[e] + tether[e])
+        x[e], size, lightest = max(target[e], 0.0), max(size, abs(target[e])), min(lightest, weight[e] + proximal[e])
     for low in rows.low:
         size = max(size, abs(low))
     # A first pass's totals become constraints of the second, so they are found the more exactly.
     tolerance = 1e-10 + 2e-14 * size if exact else 2e-8 + 2e-13 * size
-    for _ in range(MOST_TETHERS):
+    for _ in range(MOST_PROXIMAL_STEPS):
         for e in range(len(x)):
-            spread[e] = 1 / (weight[e] + (tether[e] + firmness))
-            centre[e] = target[e] + (tether[e] + firmness) * spread[e] * (x[e] - target[e])
-        gap, moved = ascend(rows, room, centre, spread, price, tolerance), 0.0
+            variance[e] = 1 / (weight[e] + (proximal[e] + boost))
+            centre[e] = target[e] + (proximal[e] + boost) * variance[e] * (x[e] - target[e])
+        gap, moved = ascend(rows, scratch, centre, variance, price, tolerance), 0.0
         failures += gap == np.inf
-        if firmness and failures > 3:
+        if boost and failures > 3:
             return False
         for e in range(len(x)):
-            moved = max(moved, abs(max(room.u[e], 0.0) - x[e]) * (tether[e] > 0))
-            x[e] = max(room.u[e], 0.0)
-        if firmness == 0 and (gap == np.inf or moved <= 100 * tolerance):
-            return gap <= _largest_gap(rows, x, centre, spread, price, size) < np.inf
-        firmness = firmness * LOOSENING if firmness > lightest else 0.0
+            moved = max(moved, abs(max(scratch.u[e], 0.0) - x[e]) * (proximal[e] > 0))
+            x[e] = max(scratch.u[e], 0.0)
+        if boost == 0 and (gap == np.inf or moved <= 100 * tolerance):
+            return gap <= _largest_gap(rows, x, centre, variance, price, size) < np.inf
+        boost = boost * BOOST_DECAY if boost > lightest else 0.0
     return False
 
 
 @inner
-def _largest_gap(rows: Rows, x: Floats, centre: Floats, spread: Floats, price: Floats, size: float) -> float:
+def _largest_gap(rows: SumRows, x: Floats, centre: Floats, variance: Floats, price: Floats, size: float) -> float:
+    """The gap that still certifies: GAP times the objective, plus the rounding error of numbers of this `size`."""
     of_cells = of_sums = prices = 0.0
     for e in range(len(x)):
-        of_cells += (x[e] - centre[e]) * (x[e] - centre[e]) / spread[e]
+        of_cells += (x[e] - centre[e]) * (x[e] - centre[e]) / variance[e]
     for r in range(len(price)):
-        of_sums, prices = of_sums + rows.slack[r] * (price[r] * price[r]), prices + abs(price[r])
+        of_sums, prices = of_sums + rows.row_variance[r] * (price[r] * price[r]), prices + abs(price[r])
     return GAP * max(of_cells / 2 + of_sums / 2, 1.0) + 1e-14 * size * prices
 
 
 @compiled
-def _rows(rules: Rules, cuts: Cuts, sums: tuple[Ints, Ints, Floats, Floats], heaviest: float, is_open: Bools) -> Rows:
-    """Every measured sum and constraint, over the open entries."""
+def _rows(
+    rules: Constraints, cuts: Cuts, sums: tuple[Ints, Ints, Floats, Floats], heaviest: float, is_open: Bools
+) -> SumRows:
+    """A row for every measured sum and every constraint that can bind, over the open entries."""
     (parent, totals, classes, low, high), (starts, members, sum_target, sum_weight) = rules, sums
     (n, kinds), m, count = low.shape, len(classes), 0 * len(classes)  # for a plain 0, numba compiles `_add` twice
     most, entries = n * (len(starts) + kinds) + m + len(cuts.least), n * (len(members) + 3 * m) + m * len(cuts.least)
-    rows = Rows(
+    rows = SumRows(
         np.zeros(most + 1, np.uint32), np.empty(entries + 1, np.uint32), np.empty(most), np.empty(most), np.empty(most)
     )
     available, everyone, column = np.zeros(kinds), np.zeros(m, np.int64), np.zeros(n, np.int64)
@@ -163,15 +182,17 @@ def _rows(rules: Rules, cuts: Cuts, sums: tuple[Ints, Ints, Floats, Floats], hea
     for c in range(len(parent)):
         count = _add(rows, count, c, column, is_open, parent[c], parent[c], 0.0)
     used = rows.entries[: rows.starts[count]]
-    return Rows(rows.starts[: count + 1], used, rows.low[:count], rows.high[:count], rows.slack[:count])
+    return SumRows(rows.starts[: count + 1], used, rows.low[:count], rows.high[:count], rows.row_variance[:count])
 
 
 @inner
-def _add(rows: Rows, r: int, first: int, steps: Ints, is_open: Bools, low: float, high: float, slack: float) -> int:
+def _add(
+    rows: SumRows, r: int, first: int, steps: Ints, is_open: Bools, low: float, high: float, row_variance: float
+) -> int:
     """Make row r of the open entries among first + steps, unless there is none. Returns the number of rows."""
     end = np.int64(rows.starts[r])
     for k in range(len(steps)):
         rows.entries[end] = first + steps[k]
         end += is_open[first + steps[k]]
-    rows.starts[r + 1], rows.low[r], rows.high[r], rows.slack[r] = end, low, high, slack
+    rows.starts[r + 1], rows.low[r], rows.high[r], rows.row_variance[r] = end, low, high, row_variance
     return r + 1 if end > rows.starts[r] else r

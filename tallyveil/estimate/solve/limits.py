@@ -1,6 +1,9 @@
-"""What the invariants and rules require of each area: a total, and bounds on each class of cells.
+"""What the invariants and rules require of each area: a total T, and bounds on each class K of cells.
 
-A class is a residence type. Among units, the occupied cells of a type are a class of their own.
+    low[K] <= sum of x[c] over the cells c of K <= high[K],    sum of all x[c] = T where that is invariant
+
+A class is a residence type, bounded by its units times the least and most that one holds. Among units, the occupied
+cells of a type are a class of their own, bounded by the published persons. A larger area's bounds are sums.
 """
 
 from dataclasses import dataclass
@@ -9,8 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tallyveil.estimate.solution import Solution
 from tallyveil.geography.tree import Tree
 from tallyveil.runtime.arrays import Ints
+from tallyveil.runtime.atomic import atomic_file
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
@@ -21,7 +26,7 @@ CLASSES_THAT_BOUNDS_SETTLE = 3
 
 @dataclass(frozen=True, eq=False)
 class Limits:
-    """Areas by classes, and each area's total where that is invariant."""
+    """The `low` and `high` bounds, as areas by classes, and each area's `total` where that is invariant."""
 
     low: Ints
     high: Ints
@@ -50,7 +55,7 @@ class Descendants:
 
 @dataclass(frozen=True, eq=False)
 class Rules:
-    """`occupancy` is a folder with the least and most occupied units of each area, where persons bound them."""
+    """Works out any area's `Limits`. `occupancy` is `write_occupancy_bounds`' folder, where persons bound units."""
 
     specification: Specification
     universe: Universe
@@ -101,3 +106,31 @@ class Rules:
         low, high = np.column_stack([units, least]), np.column_stack([units, most])
         low[:, kind], high[:, kind] = units[:, kind] - most, units[:, kind] - least
         return Limits(low, high, units.sum(axis=1))
+
+
+def write_occupancy_bounds(specification: Specification, solution: Solution, folder: Path) -> bool:
+    """Store each area's least and most occupied units. Returns False where units are not told apart as occupied.
+
+    Every occupied unit has a resident, and none has more than the most per unit. Where there are households, each has
+    one unit. Larger areas' bounds are sums.
+    """
+    residence, tree, leaf = specification.residence, solution.tree, specification.hierarchy.leaf_depth
+    if not (specification.units and residence and residence.occupied is not None):
+        return False
+    kind = specification.units.type_of_cell[residence.occupied][0]
+    bounds = np.empty((tree.size(leaf), 2), np.int64)
+    for partition in tree.partitions(leaf):
+        areas = partition.areas
+        if households := specification.households:
+            counts = solution.read(households.name, leaf, areas)
+            bounds[areas.start : areas.stop] = households.headcounts(counts)[:, None]
+            continue
+        residents = solution.read("persons", leaf, areas) @ (specification.persons.type_of_cell == kind)
+        bounds[areas.start : areas.stop, 0] = -(-residents // residence.most[kind])
+        bounds[areas.start : areas.stop, 1] = np.minimum(residents, tree.units(leaf, areas)[:, kind])
+    for depth in range(leaf, -1, -1):
+        with atomic_file(folder / f"{depth}.npy") as partial, partial.open("wb") as file:
+            np.save(file, bounds)
+        if depth:
+            bounds = np.add.reduceat(bounds, tree.descendants(depth - 1, range(tree.size(depth - 1)), depth)[:-1])
+    return True

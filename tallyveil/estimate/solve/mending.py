@@ -1,7 +1,8 @@
 """Turn any table into one near it that keeps a family's rules. It is exact, in whole numbers, and needs no solver.
 
 The rules form a network: the parent's cells flow to each child's classes, and on to the totals of the child or its
-descendants. Limits are built so that a flow exists, and moving people along shortest paths finds one.
+descendants. Limits are built so that a flow exists, and shortest augmenting paths find one (Edmonds and Karp 1972).
+Where a child's descendants cannot share its classes, the minimum cut is a set of classes that needs more people.
 """
 
 from itertools import pairwise
@@ -13,12 +14,12 @@ from tallyveil.estimate.solve.family import Cut, Family
 from tallyveil.estimate.solve.limits import UNBOUNDED, Limits
 from tallyveil.runtime.arrays import Bools, Floats, Ints, indicator
 
-# A fit is mended, and held against the descendants, in whole parts of a person.
+# A fit is mended, and held against the descendants, in so many parts of a person. More would overflow sooner.
 PARTS = 1024
 
 
 def mend(family: Family, x: Floats, parts: int = 1) -> Ints:
-    """Children by cells, in units of 1 / `parts` of a person."""
+    """A table near x that keeps every rule, as children by cells, in units of 1 / `parts` of a person."""
     bounded = np.clip(np.nan_to_num(x), 0, UNBOUNDED if family.parent is None else family.parent)
     counts: Ints = np.round(bounded * family.open * parts).astype(np.int64)
     member = indicator(family.classes, family.limits.low.shape[1])
@@ -53,7 +54,7 @@ def broken_cuts(family: Family, x: Floats | Ints, parts: int = 1) -> list[Cut]:
 
 
 def _scaled(family: Family, limits: Limits, parts: int) -> Limits:
-    """A class with no cell in this family holds nobody."""
+    """The limits in units of 1 / `parts` of a person. A class with no cell in this family holds nobody."""
     has_cells = np.bincount(family.classes, minlength=limits.low.shape[1]) > 0
     total = None if limits.total is None else limits.total * parts
     return Limits(limits.low * has_cells * parts, limits.high * has_cells * parts, total)
@@ -71,13 +72,14 @@ def _apportion(amount: int, sizes: Ints) -> Ints:
 
 
 def _adding_to(total: int, values: Ints, low: Ints, high: Ints) -> Ints:
+    """The values moved to add up to `total`, each in proportion to its room within the bounds."""
     missing = total - values.sum()
     room = high - values if missing > 0 else values - low
     return values + (1 if missing > 0 else -1) * _apportion(min(abs(missing), room.sum(dtype=object)), room)
 
 
 def _within(rows: Ints, limits: Limits) -> Ints:
-    """Areas by classes, moved inside their bounds and onto their totals."""
+    """A table of areas by classes, moved inside its bounds and onto its totals."""
     rows = np.clip(rows, limits.low, limits.high)
     if limits.total is not None:
         for i in np.flatnonzero(rows.sum(axis=1) != limits.total):
@@ -95,6 +97,7 @@ def _shared(limits: Limits, wanted: Ints) -> tuple[Ints, Bools]:
 
 
 def _match_columns(rows: Ints, limits: Limits, wanted: Ints) -> None:
+    """Move a table of areas by classes, in place and within its limits, until its columns add to `wanted`."""
     if limits.total is not None:
         _exchange(rows, limits, wanted)
         return
@@ -103,9 +106,10 @@ def _match_columns(rows: Ints, limits: Limits, wanted: Ints) -> None:
 
 
 def _exchange(rows: Ints, limits: Limits, wanted: Ints) -> Bools:
-    """Move people between the classes of each area until the columns add to `wanted` (Edmonds and Karp 1972).
+    """Move people between the classes of each area, in place, until the columns add to `wanted`.
 
-    Returns, for each class left with too many, the set of classes that its people can reach. Each set is at its least.
+    Returns, for each class left with too many, the set of classes that its people can move to. Each set is at its
+    least.
     """
     while (over := np.flatnonzero((surplus := rows.sum(axis=0) - wanted) > 0)).size:
         moves = (rows > limits.low).T.astype(float) @ (rows < limits.high)

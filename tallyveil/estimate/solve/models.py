@@ -1,4 +1,8 @@
-"""The fit and the rounding as Pyomo models. They are the definition; `docs/method.md` has the mathematics."""
+"""The fit and the rounding as Pyomo models. They are the definition, against which the kernels are audited.
+
+The fit is the quadratic programme of `family.py`, and the rounding the linear programme of `rounding.py`.
+`docs/method.md` gives both with the names used here.
+"""
 
 import math
 from collections.abc import Callable
@@ -18,8 +22,8 @@ from tallyveil.runtime.arrays import Bools, Floats, Ints
 
 # HiGHS's active-set method is the quicker below this many variables, and stalls far above it.
 ACTIVE_SET_VARIABLES = 1200
-# Limits on work are counts, never seconds, so that a release repeats. The first is for each variable.
-PIVOTS, INTERIOR_STEPS, MOST_TETHERS = 20, 200, 10
+# Limits on work (the first for each variable): more solves more, and fails later. Seconds would not repeat.
+PIVOTS, INTERIOR_STEPS, MOST_PROXIMAL_STEPS = 20, 200, 10
 # A first pass's totals carry the solver's error, so they are held within the first margin that is feasible.
 HOLDING_MARGINS = (0.0, 1e-6, 1e-4)
 # A bound this many units from where the search starts only spoils the scaling. The answer is checked against it.
@@ -27,7 +31,7 @@ FAR = 1e5
 
 
 def fit_model(family: Family, totals: Floats | None = None, margin: float = 0.0) -> Any:
-    """Variables are distances from the targets in `model.unit`s, which keeps the objective diagonal and well scaled."""
+    """The fit. Variables are distances from the targets in `model.unit`s, so the objective is diagonal and scaled."""
     target, weight, is_open = family.target.tolist(), family.weight.tolist(), family.open
     children, cells = range(len(target)), range(len(family.classes))
     members = [covered.tolist() for covered in np.split(family.members, family.starts[1:])[:-1]]
@@ -75,7 +79,7 @@ def fit_model(family: Family, totals: Floats | None = None, margin: float = 0.0)
 
 
 def rounding_model(rounding: Rounding) -> Any:
-    """The constraints form a network, so the linear programme's corners are whole."""
+    """The rounding. Its constraints form a network, so the linear programme's corners are whole."""
     floor, cost, free = rounding.floor.tolist(), rounding.cost.tolist(), rounding.free
     under = _grouped(rounding.above, rounding.first_cell)
 
@@ -126,7 +130,7 @@ def _carry_descendants(model: Any, family: Family, count: Callable[[int, int], A
 
 
 def _require(model: Any, low: Any, expression: Any, high: Any) -> None:
-    """The bounds are in people. Conditions with no variable left are settled, and the answer is checked against all."""
+    """Add low <= expression <= high, with bounds in people. One with no variable is left to the answer's check."""
     if not isinstance(expression, int | float):
         low, high = float(low) / model.unit, float(high) / model.unit if high < UNBOUNDED else math.inf
         start = pyo.value(expression)
@@ -136,11 +140,10 @@ def _require(model: Any, low: Any, expression: Any, high: Any) -> None:
 
 
 def _grouped(group: Ints, count: int) -> list[list[int]]:
-    """The positions that have each value from 0 up."""
+    """For each value below `count`, the positions in `group` that have it."""
     order = np.argsort(group, kind="stable")
-    return [
-        positions.tolist() for positions in np.split(order, np.searchsorted(group[order], np.arange(count + 1)))[1:-1]
-    ]
+    groups = np.split(order, np.searchsorted(group[order], np.arange(count + 1)))[1:-1]
+    return [positions.tolist() for positions in groups]
 
 
 def _unit(family: Family, totals: Floats | None) -> float:
@@ -151,23 +154,24 @@ def _unit(family: Family, totals: Floats | None) -> float:
 
 
 def _least_miss(target: float) -> float | None:
-    """No count is negative."""
+    """The lower bound on a cell's distance from its target that keeps its count from being negative."""
     return -target if target < FAR else None
 
 
 def fit(family: Family, totals: Floats | None, solver: str) -> Floats | None:
     """The optimum, or None where the solver does not reach it. The descendants count only through the cuts."""
-    tether, last = family.tether, family.target
-    for _ in range(MOST_TETHERS):
-        tethered = replace(family, target=np.where(tether > 0, last, family.target), weight=family.weight + tether)
-        x = _fit_once(tethered, totals, solver)
-        if x is None or (np.abs(x - last) * (tether > 0)).max() <= 1e-3 * _unit(tethered, totals):
+    proximal, last = family.proximal_weight, family.target
+    for _ in range(MOST_PROXIMAL_STEPS):
+        step = replace(family, target=np.where(proximal > 0, last, family.target), weight=family.weight + proximal)
+        x = _fit_once(step, totals, solver)
+        if x is None or (np.abs(x - last) * (proximal > 0)).max() <= 1e-3 * _unit(step, totals):
             return x
         last = x
     return None
 
 
 def _fit_once(family: Family, totals: Floats | None, solver: str) -> Floats | None:
+    """One step of the proximal point method: the first feasible optimum that any margin and method gives."""
     for margin in HOLDING_MARGINS if totals is not None else (0.0,):
         model = fit_model(family, totals, margin)
         for options in _methods(len(model.cells) + len(model.sums)):

@@ -1,4 +1,12 @@
-"""Controlled rounding as a problem: every cell and nested sum of a fitted family goes to its floor or ceiling."""
+"""Controlled rounding (Cox and Ernst 1982): every cell and nested sum of a fit goes to its floor or ceiling.
+
+Each child's cells and nested sums form a tree. A node with the fractional part f becomes floor + up, with up in {0, 1}.
+
+    minimise    sum of TIER^(the tiers below the node) (1 - 2 f) up
+    subject to  each node being the sum of those under it, and the children's cells adding to the parent's
+
+The term 1 - 2 f is the change in absolute distance from the fit.
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -10,20 +18,17 @@ from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.runtime.compiled import compiled
 from tallyveil.spec.universe import Universe
 
-# Costs are whole numbers, so that optimality is exact. Each tier of sums weighs TIER times the next.
+# Costs are whole multiples of 1 / STEPS, so that optimality is exact, and a tier of sums weighs TIER times the next.
+# More of either follows the fit more closely, and lengthens the search for the cheapest flow.
 STEPS, TIER = 1024, 16
-# Whole measurements make many fractions equal. A fixed scatter keeps ties from always favouring the first child.
+# Whole measurements make many fractions equal. Up to so many steps of cost keep ties from favouring the first child.
 SCATTER = 8
-SNAP = 1e-7
+SNAP = 1e-7  # a fitted value so near a whole number is that number
 
 
 @dataclass(frozen=True, eq=False)
 class Rounding:
-    """Each child's cells and nested sums form a tree. Arrays are children by its nodes; the cells come last.
-
-    Choose up in {0, 1}, and 0 unless `free`, to minimise sum cost * up, so that in floor + up every node is
-    the sum of those under it, and the cells add to the parent. The cost is the change in distance to the fit.
-    """
+    """One rounding, as children by nodes, with the cells last. A node that is not `free` is whole, and stays so."""
 
     family: Family
     above: Ints  # each node's parent node; -1 for the total
@@ -54,7 +59,7 @@ def nesting(universe: Universe) -> Ints:
 
 
 def build_rounding(family: Family, fitted: Floats, codes: Ints) -> Rounding:
-    """`codes` is `nesting` at the family's cells."""
+    """The rounding of a family's fit. `codes` is `nesting` at the family's cells."""
     above, tier, classes = _nodes(family.classes, np.ascontiguousarray(codes))
     limits = family.limits
     total = limits.total if limits.total is not None else np.zeros(0, np.int64)
@@ -84,6 +89,7 @@ def _nodes(classes: Ints, codes: Ints) -> tuple[Ints, Ints, Ints]:
 def _choices(
     fitted: Floats, above: Ints, tier: Ints, classes: Ints, low: Ints, high: Ints, total: Ints
 ) -> tuple[Ints, Bools, Ints]:
+    """Each node's floor, whether it is free, and its cost. Sums are first put on the bounds that they barely miss."""
     n, nodes, first_cell = len(fitted), len(above), len(above) - fitted.shape[1]
     floor, cost = np.empty((n, nodes), np.int64), np.zeros((n, nodes), np.int64)
     free, value = np.zeros((n, nodes), np.bool_), np.empty(nodes)

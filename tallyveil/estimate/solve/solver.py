@@ -1,4 +1,8 @@
-"""Fit and round a family, by the kernels or by Pyomo. Where neither can, mend the nearest answer."""
+"""Fit and round a family, by the kernels or by Pyomo. Where neither can, mend the nearest answer.
+
+The order is the TopDown algorithm's (Abowd et al. 2022): least squares for the totals where they go first, then for the
+cells, and then controlled rounding. What a child's descendants need enters the fit as cutting planes.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -14,12 +18,12 @@ from tallyveil.runtime.arrays import Bools, Floats, Ints
 SHARES = ("kernel", "top_levels", "fallback", "pyomo", "uncertified")
 # Under `auto`, Pyomo gets no family with more children times cells. It would take minutes and gigabytes.
 LARGEST_FOR_PYOMO = 30_000
-MOST_ROUNDS_OF_CUTS = 100
+MOST_ROUNDS_OF_CUTS = 100  # after so many, the family is mended and counted as uncertified
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A family, the fit of its totals where they go first, and `nesting` at its cells."""
+    """All that is needed to split one parent: the fit, a first fit of its totals if any, and `nesting` at its cells."""
 
     family: Family
     first_pass: Family | None
@@ -28,7 +32,7 @@ class Problem:
 
 @dataclass
 class FamilySolver:
-    """Under `auto`, `top_level` leaves the rounding to Pyomo."""
+    """Solves families, and counts in `shares` who did. In the mode `auto`, `top_level` leaves the rounding to Pyomo."""
 
     mode: str
     pyomo_solver: str
@@ -59,6 +63,7 @@ class FamilySolver:
         return fitted
 
     def _fit(self, family: Family, totals: Floats | None) -> Floats:
+        """The first optimum that the kernel or Pyomo reaches, or else the kernel's last point, mended."""
         attempt = fit_kernel.fit(family, totals) if self.mode == "auto" else None
         if attempt and attempt.certified:
             return attempt.x

@@ -2,12 +2,12 @@
 
     minimise  sum over rows (the row's distance from [low, high])^2 / variance,  over x >= 0,
 
-where a row is a sum of some cells over one area's leaves, and a variance of 0 makes it a constraint. Only guides come
-from it, so it needs no certificate. A family's kernel gives the same optimum, but is far slower where the start
+where a row is a sum of some cells over one area's leaves, and a variance of 0 makes it a constraint. It only settles
+ties, so it needs no certificate. A family's kernel gives the same optimum, but is far slower where the start
 lies thousands of people away.
 
-The method is the primal-dual one of Chambolle and Pock, with a step for each cell and row that is one over its number
-of terms. It is reflected, anchored as in Halpern's iteration, and restarted.
+The method is the primal-dual one of Chambolle and Pock (2011), with a step for each cell and row that is one over its
+number of terms. It is reflected, anchored as in Halpern's iteration, and restarted.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse
 # A round has so many steps. Rounds go on until no row's distance changes by STILL standard deviations, or by STILL
 # people if that is more. Longer rounds cost time; shorter ones stop too early. Most random trees took 4 to 20 rounds.
 STEPS, MOST_ROUNDS, STILL = 100, 50, 0.1
-# The balance stays within so many times the lightest weight. Above that, a round cannot close the coarsest rows' gap.
+# The primal weight (`balance`) stays within so many times the lightest weight. More leaves the coarsest rows unfitted.
 MOST_BALANCE = 10
 
 
@@ -36,16 +36,16 @@ class Level:
 
 
 def fit_tree(levels: list[Level], start: Floats, is_open: Bools) -> list[Floats]:
-    """Each level's areas by cells, the root first. `start` and `is_open` are leaves by cells."""
+    """The fitted tables of each level, as areas by cells, the root first. `start` and `is_open` are leaves by cells."""
     low, high, variance = (_joined([getattr(level, name) for level in levels]) for name in ("low", "high", "variance"))
-    of_cells = is_open / np.maximum(_spread(levels, np.isfinite(variance) * 1.0), 1)
+    of_cells = is_open / np.maximum(_transposed_sums(levels, np.isfinite(variance) * 1.0), 1)
     of_rows = 1 / np.maximum(_sums(levels, is_open.astype(float)), 1)
     x, price, missed = start, np.zeros(len(low)), np.full(len(low), np.inf)
     balance = lightest = 1 / variance[np.isfinite(variance)].max()
     for _ in range(MOST_ROUNDS):
         first_x, first_price, cell_step, row_step = x, price, of_cells / balance, of_rows * balance
         for step in range(STEPS):
-            new_x = np.maximum(x - cell_step * _spread(levels, price), 0)
+            new_x = np.maximum(x - cell_step * _transposed_sums(levels, price), 0)
             reflected, anchor = 2 * new_x - x, 1 / (step + 2)
             sums = _sums(levels, reflected) + price / row_step
             new_price = (sums - sums.clip(low, high)) / (1 / row_step + variance)
@@ -74,7 +74,7 @@ def _sums(levels: list[Level], x: Floats) -> Floats:
     return _joined([table @ level.members for table, level in zip([*_tables(levels, x)][::-1], levels, strict=True)])
 
 
-def _spread(levels: list[Level], price: Floats) -> Floats:
+def _transposed_sums(levels: list[Level], price: Floats) -> Floats:
     """The transpose of `_sums`: for each cell of each leaf, the sum of the prices of the rows that it counts in."""
     table = np.zeros((1, 1))
     for level in levels:
