@@ -6,10 +6,10 @@ from contextlib import closing
 from pathlib import Path
 
 import sqlalchemy
-from alembic.runtime.environment import EnvironmentContext
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 from alembic.script import ScriptDirectory
 from prefect.server.database import provide_database_interface
-from prefect.server.database.alembic_commands import alembic_config
 
 from tallyveil.runtime.atomic import atomic_file
 
@@ -19,7 +19,7 @@ def create_database() -> None:
 
     The server would run the same ones, but each statement through a thread and to the disk, in three times as long.
     """
-    interface, settings = provide_database_interface(), alembic_config()
+    interface = provide_database_interface()
     url = sqlalchemy.make_url(interface.database_config.connection_url)
     path = Path(url.database or "")
     if url.get_backend_name() != "sqlite" or not path.is_absolute() or path.exists():
@@ -29,13 +29,14 @@ def create_database() -> None:
     with (
         closing(sqlite3.connect(":memory:")) as memory,
         sqlalchemy.create_engine("sqlite://", creator=lambda: memory).connect() as connection,
-        EnvironmentContext(settings, scripts, fn=lambda at, _: scripts._upgrade_revs("head", at)) as context,
         warnings.catch_warnings(action="ignore", category=sqlalchemy.exc.SAWarning),
     ):
-        context.configure(
-            connection, target_metadata=interface.Base.metadata, render_as_batch=True, transaction_per_migration=True
-        )
-        context.run_migrations()
+        options = {"target_metadata": interface.Base.metadata, "transactional_ddl": True}
+        context = MigrationContext.configure(connection, opts=options)
+        with Operations.context(context), context.begin_transaction():
+            for script in reversed(list(scripts.walk_revisions())):
+                script.module.upgrade()
+            context.stamp(scripts, "head")
         for suffix in ("-wal", "-shm"):  # of a deleted database, whose log SQLite would replay into this one
             Path(f"{path}{suffix}").unlink(missing_ok=True)
         with atomic_file(path) as partial, closing(sqlite3.connect(partial)) as file:
