@@ -16,11 +16,11 @@ from typing import Any
 
 from tallyveil.estimate.estimation import PartitionJob
 from tallyveil.estimate.estimators import estimator_of
-from tallyveil.estimate.guides import guides
 from tallyveil.estimate.prior.model import LeafModel, siblings_of
 from tallyveil.estimate.solve import fit_kernel, models, round_kernel
 from tallyveil.estimate.solve.rounding import build_rounding
 from tallyveil.estimate.splits import splits
+from tallyveil.estimate.ties import initial_tables
 from tallyveil.estimate.topdown import estimate
 from tallyveil.runtime.workers import LocalWorkers
 from tallyveil.runtime.workspace import Workspace
@@ -44,11 +44,11 @@ def compare(job: PartitionJob) -> tuple[Counter[str], float]:
     model = LeafModel.read(job.estimation.prior) if job.at_leaves and job.universe.kind.has_prior else None
     worst, warm = 0.0, False
     evidence = estimator_of(job.estimation.options).targets(job, job.measured())
-    for split in splits(job, evidence, guides(job, evidence)):
+    for split in splits(job, evidence, initial_tables(job, evidence)):
         if (problem := split.problem) is None:
             continue
         if model and (siblings := siblings_of(job.estimation.specification, split, evidence)):
-            problem = model.aimed(problem, siblings)
+            problem = model.with_posterior(problem, siblings)
         problem = replace(problem, family=replace(problem.family, descendants=None))
         if not warm:  # load the compiled code
             fitted = fit_kernel.fit(problem.family, None).x

@@ -16,7 +16,7 @@ from tallyveil.spec.universe import Universe
 
 @dataclass(frozen=True)
 class Estimation:
-    """A replicate has the release's folder as `original`. It borrows the prior, and leaves all to the kernels."""
+    """A reconciliation. A replicate has the release's folder as `original`, borrows its prior, and is not audited."""
 
     specification: Specification
     tree: Tree
@@ -32,7 +32,7 @@ class Estimation:
 
     @property
     def earlier(self) -> "Estimation":
-        """That of the release that this one extends. Its solution is read from that release, except in a replicate."""
+        """The estimation that holds the earlier release's counts. They are read from it, except in a replicate."""
         assert self.specification.earlier
         folder = self.folder / "earlier"
         return Estimation(
@@ -47,9 +47,15 @@ class Estimation:
     def prior(self) -> Path:
         return (self.original or self.folder) / "prior.json"
 
+    def jobs(self, universe: str) -> list[list["PartitionJob"]]:
+        """A job for each partition, by level from the root down."""
+        return [[PartitionJob(self, universe, p) for p in self.tree.partitions(d)] for d in range(len(self.tree.cuts))]
+
 
 @dataclass(frozen=True)
 class PartitionJob:
+    """One partition of one universe: the unit of work that is sent to a worker."""
+
     estimation: Estimation
     universe_name: str
     partition: Partition

@@ -1,4 +1,4 @@
-"""The ways of choosing what a fit aims at. `bayes` is the default, and `bureau` is there to be compared with."""
+"""The ways of choosing a fit's targets and weights. `bayes` is the default, and `bureau` is for comparison."""
 
 from typing import Protocol
 
@@ -7,7 +7,7 @@ import numpy as np
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.prior.model import LeafModel, learn_model
-from tallyveil.estimate.prior.shares import Known, posteriors
+from tallyveil.estimate.prior.shares import PooledAreas, posteriors
 from tallyveil.runtime.arrays import Floats
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.options import Options
@@ -31,12 +31,12 @@ class Estimator(Protocol):
     def learn(self, estimation: Estimation, workers: Workers) -> LeafModel | None:
         """The prior for the leaves, if any. Their parents are solved."""
 
-    def aim(self, known: Known) -> tuple[Floats, Floats]:
+    def programme_targets(self, inputs: PooledAreas) -> tuple[Floats, Floats]:
         """The targets of a programme's search, and their variances: infinite where there is no target."""
 
 
 class Bureau:
-    """The 2020 method: each level is fitted to its own measurements."""
+    """The US Census Bureau's method of 2020: each level is fitted to its own measurements."""
 
     gives_unbiased_estimates = keeps_universes_consistent = False
 
@@ -52,10 +52,12 @@ class Bureau:
     def learn(self, estimation: Estimation, workers: Workers) -> LeafModel | None:
         return None
 
-    def aim(self, known: Known) -> tuple[Floats, Floats]:
-        """Only the ratios of the variances matter, and the search is tuned to small ones."""
-        sizes = [marginal.size for marginal in known.marginals]
-        return known.measured.values, np.repeat(known.measured.variances, sizes, axis=1) / max(known.finest_variance, 1)
+    def programme_targets(self, inputs: PooledAreas) -> tuple[Floats, Floats]:
+        """The measurements, with their variances scaled down: only ratios matter, and the search suits small ones."""
+        sizes = [marginal.size for marginal in inputs.marginals]
+        return inputs.measured.values, np.repeat(inputs.measured.variances, sizes, axis=1) / max(
+            inputs.finest_variance, 1
+        )
 
 
 class Bayes:
@@ -80,8 +82,8 @@ class Bayes:
     def learn(self, estimation: Estimation, workers: Workers) -> LeafModel | None:
         return learn_model(estimation, workers)
 
-    def aim(self, known: Known) -> tuple[Floats, Floats]:
-        return posteriors(known)
+    def programme_targets(self, inputs: PooledAreas) -> tuple[Floats, Floats]:
+        return posteriors(inputs)
 
 
 BY_NAME: dict[str, Estimator] = {"bayes": Bayes(), "bureau": Bureau()}

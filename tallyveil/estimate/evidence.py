@@ -1,4 +1,7 @@
-"""What is known of a partition's areas, as targets and weights for the fit."""
+"""What is known of a cube's areas: each query's answers y, with the weights w = 1 / variance that the fit gives them.
+
+They are first the measurements themselves. The default estimator replaces them with pooled estimates.
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -27,7 +30,7 @@ class Marginals:
 
     @property
     def total(self) -> int | None:
-        """Which query is the total."""
+        """The number of the query that is the total, if there is one."""
         return next((q for q, query in enumerate(self.queries) if query.name == "total"), None)
 
 
@@ -47,9 +50,9 @@ def marginals_of(universe: Universe) -> Marginals:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Weights are inverse variances, and zero where nothing was measured.
+    """A partition's answers and weights: `sums` for the margins, `cells` for `detailed`. Unmeasured ones weigh zero.
 
-    Cells are kept only for the residence types that an area has: `row_of[area, type]` is their row in `cells`.
+    Cells are kept only for the residence types that an area has: `row_of[area, type]` is their row in `cells`, or -1.
     """
 
     marginals: Marginals
@@ -69,12 +72,13 @@ def weights_at(specification: Specification, universe: Universe, depth: int, cha
 
 
 def cell_rows(tree: Tree, depth: int, areas: range) -> Ints:
+    """`Evidence.row_of` for some areas: the types that they have, numbered in order."""
     present = tree.types_present(depth, areas)
     return np.where(present, np.cumsum(present).reshape(present.shape) - 1, -1)
 
 
 def measured_evidence(universe: Universe, tree: Tree, partition: Partition, measurements: Path) -> Evidence:
-    """Each area's own measurements."""
+    """Read each area's own measurements."""
     marginals = marginals_of(universe)
     measured, row_of = (
         tree.chains(partition.depth, partition.areas) > 0,
@@ -103,9 +107,8 @@ def measured_evidence(universe: Universe, tree: Tree, partition: Partition, meas
                 weight[areas] = _weights(piece.variance)
             else:
                 q = columns[query]
-                evidence.sums[areas, marginals.starts[q] : marginals.starts[q + 1]] = piece.values.reshape(
-                    len(areas), -1
-                )
+                answers = slice(*marginals.starts[q : q + 2])
+                evidence.sums[areas, answers] = piece.values.reshape(len(areas), -1)
                 evidence.sum_weight[areas, q] = _weights(piece.variance)
         if done != len(rows) or filled != len(measured_rows) * (query == "detailed"):
             raise ValueError(f"the measurements of {query} are not those of the partition's areas")

@@ -1,16 +1,24 @@
-"""Everything that a release publishes exactly, in words. `check`, `release` and the report all give this list."""
+"""Everything that a release publishes exactly, in words. `check`, `release` and the report all give this list.
 
+It includes the counts that the invariants leave no room to vary, which bounds propagation finds: a part is at least the
+least of its whole less the most of the other parts, and at most the most of its whole less their least.
+"""
+
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from tallyveil.estimate.forced import forced_counts
+import numpy as np
+
+from tallyveil.estimate.solve.limits import Rules
 from tallyveil.geography.tree import Tree
+from tallyveil.runtime.arrays import Ints
 from tallyveil.spec.specification import Specification
 
 HEADING = "Published exactly, with no protection:"
 
 
 def published_exactly(specification: Specification, tree: Tree, groupings: Sequence[str]) -> list[str]:
-    """`groupings` are the columns of the public list of areas: the levels, and then the kinds of area."""
+    """The list's entries. `groupings` are the columns of the list of areas: the levels, then the kinds of area."""
     return list(_figures(specification, tree, groupings))
 
 
@@ -19,17 +27,13 @@ def announcement(figures: Sequence[str]) -> str:
 
 
 def _figures(specification: Specification, tree: Tree, groupings: Sequence[str]) -> Iterator[str]:
-    names, residence, depth = (
-        specification.hierarchy.names,
-        specification.residence,
-        specification.persons.invariant_depth,
-    )
+    names, residence = specification.hierarchy.names, specification.residence
     yield f"the list of areas ({' > '.join(names)}), and every attribute's list of values"
     if cut_by := specification.hierarchy.cut_by:
         yield f"which pieces exist: every {names[-2]} and {' and '.join(cut_by)} that share a row of the list of areas"
     if kinds := groupings[len(names) :]:
         yield f"each {names[-1]}'s {', '.join(kinds)}, as written in the list of areas (the kinds of area)"
-    if depth is not None:
+    if (depth := specification.persons.invariant_depth) is not None:
         yield f"the population of each {names[depth]}" + ", and so of every larger area" * (depth > 0)
     if residence:
         by_type = len(residence.codes) > 1
@@ -58,7 +62,7 @@ def _figures(specification: Specification, tree: Tree, groupings: Sequence[str])
 
 def _forced(specification: Specification, tree: Tree) -> Iterator[str]:
     names, places = specification.hierarchy.names, dict[int | None, list[str]]()
-    for (depth, kind), count in forced_counts(specification, tree).items():
+    for (depth, kind), count in _forced_counts(specification, tree).items():
         share = "all" if count == tree.size(depth) else f"{count:,} of {tree.size(depth):,}"
         places.setdefault(kind, []).append(f"{names[depth]} ({share})")
     for kind, where in places.items():
@@ -71,3 +75,53 @@ def _forced(specification: Specification, tree: Tree) -> Iterator[str]:
 
 def _selection(where: Mapping[str, Sequence[str]]) -> str:
     return " with ".join(f"{name} {' or '.join(values)}" for name, values in where.items())
+
+
+def _forced_counts(specification: Specification, tree: Tree) -> Counter[tuple[int, int | None]]:
+    """By depth and residence type (None: everyone), the areas whose count is forced and is no invariant itself.
+
+    A type of which an area has no unit is left out. An area's bounds are narrowed by its parent's and its siblings'.
+    """
+    persons, forced = specification.persons, Counter[tuple[int, int | None]]()
+    rules, exact, above = Rules(specification, persons, tree), persons.invariant_depth, np.zeros((2, 0, 0), np.int64)
+    for depth in range(len(tree.cuts)):
+        level = []
+        for partition in tree.partitions(depth):
+            limits = rules.limits(depth, partition.areas)
+            ends = [
+                np.column_stack([bound, bound.sum(axis=1) if limits.total is None else limits.total])
+                for bound in (limits.low, limits.high)
+            ]
+            low, high = ends
+            if depth:
+                parents, starts = tree.families(partition)
+                least, most = above[:, parents.start : parents.stop]
+                low, high = _narrowed(low, high, least, most, starts)
+            low, high = _within_total(low, high)
+            fixed = (low == high)[:, :-1] & tree.types_present(depth, partition.areas)
+            if persons.types > 1:
+                forced.update({(depth, kind): int(count) for kind, count in enumerate(fixed.sum(axis=0))})
+            if exact is None or depth > exact:
+                forced[depth, None] += int((low == high)[:, -1].sum())
+            level += [np.stack([low, high])] * (depth < len(tree.cuts) - 1)
+        above = np.concatenate(level, axis=1) if level else above
+    return +forced
+
+
+def _narrowed(low: Ints, high: Ints, least: Ints, most: Ints, starts: Ints) -> tuple[Ints, Ints]:
+    """The children's bounds, narrowed by their siblings' and by the `least` and `most` of their parents."""
+    family = np.repeat(np.arange(len(least)), np.diff(starts))
+    high = np.minimum(high, most[family])
+    lows, highs = (np.add.reduceat(bound, starts[:-1])[family] for bound in (low, high))
+    return np.maximum(low, least[family] - (highs - high)), np.minimum(high, most[family] - (lows - low))
+
+
+def _within_total(low: Ints, high: Ints) -> tuple[Ints, Ints]:
+    """Each area's bounds on its types and on its total, which is the last column, narrowed by each other."""
+    lows, highs = low[:, :-1].sum(axis=1, keepdims=True), high[:, :-1].sum(axis=1, keepdims=True)
+    least, most = np.maximum(low[:, -1:], lows), np.minimum(high[:, -1:], highs)
+    types = (
+        np.maximum(low[:, :-1], least - (highs - high[:, :-1])),
+        np.minimum(high[:, :-1], most - (lows - low[:, :-1])),
+    )
+    return np.hstack([types[0], least]), np.hstack([types[1], most])

@@ -21,7 +21,7 @@ MEASURED = np.array([[3.0, 1.0], [2.0, 5.0]])
 
 
 def rehearsals_for(specification: Specification, options: Options) -> dict[Callable[..., Any], Rehearsal | None]:
-    """By the last kernel that each compiles. A programme's search has none: its kernels compile when it starts."""
+    """The rehearsals that a release needs, by the last kernel that each compiles. A programme's search has none."""
     if specification.persons.programme:
         return {moves.sweep: None}
     needed = (

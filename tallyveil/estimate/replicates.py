@@ -32,6 +32,8 @@ from tallyveil.spec.universe import Universe
 
 @dataclass(frozen=True)
 class Replicate:
+    """One rerun of measuring and reconciling the `original`, on a stand-in truth."""
+
     original: Estimation
     number: int
 
@@ -47,21 +49,18 @@ class Replicate:
 
     @property
     def missed(self) -> Path:
-        """Written last. For each universe, the number and the sum of squares of the counts estimated as zero."""
+        """The file, written last, with each universe's number and sum of squares of the counts estimated as zero."""
         return self.folder / "missed.json"
 
     def stand_in(self, universe: Universe, depth: int) -> Solution:
-        if (
-            universe.kind.has_prior
-            and not universe.programme
-            and depth == self.original.specification.hierarchy.leaf_depth
-        ):
+        at_leaves = depth == self.original.specification.hierarchy.leaf_depth
+        if at_leaves and universe.kind.has_prior and not universe.programme:
             return Solution(self.folder / "stand-in", self.original.tree)
         return self.original.solution
 
 
 def run_replicates(estimation: Estimation, workers: Workers) -> list[Replicate]:
-    """The release's own estimation must be finished."""
+    """Run the replicates that are not finished. The release's own estimation must be."""
     if not estimation.specification.persons.programme:
         learn_model(estimation, workers)
     replicates = [Replicate(estimation, n) for n in range(1, estimation.options.replicates + 1)]
@@ -76,7 +75,7 @@ def missed_size(replicates: list[Replicate], universe: str) -> float:
 
 
 def run_replicate(replicate: Replicate) -> Estimation:
-    """Returns its finished estimation."""
+    """Draw a replicate's stand-in, measure it and reconcile it. Returns the finished estimation."""
     specification, leaf = replicate.original.specification, replicate.original.specification.hierarchy.leaf_depth
     for partition in () if specification.persons.programme else replicate.original.tree.partitions(leaf):
         replicate.stand_in(specification.persons, leaf).write("persons", partition, _draw(replicate, partition))
@@ -91,16 +90,16 @@ def _run(replicate: Replicate) -> None:
     for name, sums in missed.items():
         for partition in tree.partitions(leaf):
             truth = replicate.stand_in(specification.universe(name), leaf).read(name, leaf, partition.areas)
-            lost = (truth - truth.multiply(estimation.solution.read(name, leaf, partition.areas) > 0)).data.astype(
-                float
-            )
+            found = estimation.solution.read(name, leaf, partition.areas)
+            lost = (truth - truth.multiply(found > 0)).data.astype(float)
             sums[:] = sums[0] + int(np.count_nonzero(lost)), sums[1] + float((lost**2).sum())
     write_json(replicate.missed, missed)
-    for scratch in ("measurements", "pooling", "aims", "search", "earlier"):
+    for scratch in ("measurements", "pooling", "targets", "search", "earlier"):
         shutil.rmtree(estimation.folder / scratch, ignore_errors=True)
 
 
 def _draw(replicate: Replicate, partition: Partition) -> Sparse:
+    """A partition of leaves drawn from their posterior, as areas by cells. With no prior, it is as published."""
     original = replicate.original
     job, model = PartitionJob(original, "persons", partition), LeafModel.read(original.prior)
     published = original.solution.read("persons", partition.depth, partition.areas)
@@ -137,7 +136,7 @@ def _rerun(
 
 
 def _stand_in_records(replicate: Replicate, earlier: Universe, leaves: range) -> Records:
-    """With the attributes that an earlier release has, which come first."""
+    """Some leaves' stand-in records, cut to the attributes that an earlier release has, which come first."""
     specification = replicate.original.specification
     universe = specification.universe(earlier.name)
     records = replicate.stand_in(universe, specification.hierarchy.leaf_depth).records(universe, leaves)

@@ -29,14 +29,14 @@ class Solution:
             sp.save_npz(file, counts, compressed=False)
 
     def read(self, universe: str, depth: int, areas: range) -> Sparse:
-        """Some consecutive areas by cells."""
+        """The counts of some consecutive areas, as areas by cells."""
         partitions = self.tree.partitions(depth, areas)
         counts = sp.vstack([sp.load_npz(self.path(universe, p)) for p in partitions], format="csr")
         first = areas.start - partitions[0].areas.start
         return counts[first : first + len(areas)]
 
     def write_sums(self, universe: str, partition: Partition) -> None:
-        """From the level below."""
+        """Write a partition's counts as the sums of the level below."""
         depth, areas = partition.depth, partition.areas
         starts = self.tree.descendants(depth, areas, depth + 1)
         parts = self.tree.partitions(depth + 1, range(starts[0], starts[-1]))
@@ -48,7 +48,7 @@ class Solution:
         self.write(universe, partition, sums.sorted_indices())
 
     def write_records(self, universe: Universe, partition: Partition, records: Records) -> None:
-        """Of a partition of leaves, numbered from 0 and in order. Their counts are written too."""
+        """Write the records and counts of a partition of leaves. The areas are in order, and numbered from 0."""
         if universe.programme:
             sizes = np.bincount(records.area, records.count, len(partition.areas)).astype(np.int64)
             values = records.values if records.count is None else np.repeat(records.values, records.count, axis=0)
@@ -58,7 +58,7 @@ class Solution:
         self.write(universe.name, partition, universe.cells.tabulate(records, len(partition.areas)))
 
     def write_all(self, universe: Universe, records_of: Callable[[range], Records]) -> None:
-        """Every level, from the records of each partition of leaves. The root comes last."""
+        """Write every level, from the records of each partition of leaves. The root comes last."""
         *upper, leaves = (self.tree.partitions(depth) for depth in range(len(self.tree.cuts)))
         for partition in leaves:
             self.write_records(universe, partition, records_of(partition.areas))
@@ -66,7 +66,7 @@ class Solution:
             self.write_sums(universe.name, partition)
 
     def records(self, universe: Universe, leaves: range) -> Records:
-        """Of some consecutive leaves, numbered from 0 and in order."""
+        """The records of some consecutive leaves, whose areas are in order, and numbered from 0."""
         depth = len(self.tree.cuts) - 1
         if isinstance(universe.cells, Cube):
             return universe.cells.records(self.read(universe.name, depth, leaves))

@@ -1,4 +1,4 @@
-"""A partition's families, as problems to solve."""
+"""Cut a partition into families, pose each as the problem of `solve/family.py`, and put their counts together."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
-    """A family's place in its partition. With no problem, it is empty or its one child copies `parent`."""
+class FamilySplit:
+    """A family's place in its partition, and its problem. With none, it is empty or its one child copies `parent`."""
 
     children: slice
     cells: Ints
@@ -27,9 +27,9 @@ class Split:
 
 
 def splits(
-    job: PartitionJob, evidence: Evidence, guides: Sparse | None = None, among: Bools | None = None
-) -> Iterator[Split]:
-    """Every family, or those with an area `among` some. The level above must be solved."""
+    job: PartitionJob, evidence: Evidence, initial: Sparse | None = None, among: Bools | None = None
+) -> Iterator[FamilySplit]:
+    """Each family of the partition, or only those with an area `among` some. The level above must be solved."""
     estimation, partition, depth, universe = job.estimation, job.partition, job.partition.depth, job.universe
     tree, codes, total, rules = estimation.tree, nesting(universe), evidence.marginals.total, job.rules
     limits, units = rules.limits(depth, partition.areas), tree.units(depth, partition.areas)
@@ -46,19 +46,19 @@ def splits(
             entries = slice(parents.indptr[number], parents.indptr[number + 1])
             cells, parent = parents.indices[entries].astype(np.int64), parents.data[entries]
         if not len(cells) or (depth and stop - start == 1):
-            yield Split(children, cells, parent, units[children])
+            yield FamilySplit(children, cells, parent, units[children])
             continue
         descendants, classes = rules.descendants(depth, partition.areas[children]), rules.class_of_cell[cells]
-        guide = None if guides is None else _dense(guides, children, cells)
+        tables = None if initial is None else _dense(initial, children, cells)
         family = build_family(
-            evidence, children, cells, parent if depth else None, classes, limits[children], descendants, guide
+            evidence, children, cells, parent if depth else None, classes, limits[children], descendants, tables
         )
         first_pass = None
         if depth in universe.totals_first and limits.total is None and total is not None:
             weight = evidence.sum_weight[children, total]
             if weight.all():
                 first_pass = family.of_totals(evidence.sums[children, evidence.marginals.starts[total]], weight)
-        yield Split(children, cells, parent, units[children], Problem(family, first_pass, codes[:, cells]))
+        yield FamilySplit(children, cells, parent, units[children], Problem(family, first_pass, codes[:, cells]))
 
 
 def _dense(matrix: Sparse, rows: slice, columns: Ints) -> Floats:

@@ -1,19 +1,23 @@
-"""From the root down, split each parent's whole counts among its children. Finished partitions are kept."""
+"""The TopDown algorithm (Abowd et al. 2022): from the root down, split each parent's whole counts among its children.
+
+A cube is pooled from the leaves up, and then each family is fitted and rounded. A programme gets its targets, and its
+records are searched for. Finished partitions are kept, so that an interrupted run goes on where it stopped.
+"""
 
 import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tallyveil.estimate import guides
-from tallyveil.estimate.aims import write_aims
-from tallyveil.estimate.closeness import strayed
+from tallyveil.estimate import ties
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.estimators import estimator_of
 from tallyveil.estimate.evidence import Evidence
+from tallyveil.estimate.nearness import strayed
 from tallyveil.estimate.prior.model import LeafModel, siblings_of
 from tallyveil.estimate.records.batch import searched
 from tallyveil.estimate.records.rounds import fit_records
@@ -21,11 +25,12 @@ from tallyveil.estimate.solve.audit import QUICK_AUDIT, audit, quick_part
 from tallyveil.estimate.solve.limits import write_occupancy_bounds
 from tallyveil.estimate.solve.solver import LARGEST_FOR_PYOMO, SHARES, FamilySolver, Problem
 from tallyveil.estimate.splits import assemble, splits
+from tallyveil.estimate.targets import write_targets
 from tallyveil.runtime.arrays import Ints
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
 
-# One family is audited in the first partition of each level, and in every so many after it.
+# One family is audited in the first partition of each level, and in every so many after it. Fewer are quicker.
 AUDIT_EVERY = 8
 # Other work on a cube's partition, done before it is solved, so that its measurements are decoded once for both.
 Alongside = Callable[[PartitionJob, Evidence], None]
@@ -41,25 +46,25 @@ class Unaudited(NamedTuple):
 
 def estimate(estimation: Estimation, workers: Workers, alongside: Alongside | None = None) -> dict[str, Any]:
     """Fill in whatever is missing of the solution. Returns how it was solved, for `solving.json`."""
-    specification, tree, solution = estimation.specification, estimation.tree, estimation.solution
+    specification, solution = estimation.specification, estimation.solution
     names, estimator = specification.hierarchy.names, estimator_of(estimation.options)
     shares, bounded, prior = Counter(dict.fromkeys(SHARES, 0)), False, None
     solved: list[PartitionJob] = []
     auditing: list[Callable[[], object]] = []
     for universe in searched(specification):
-        shares.update(write_aims(estimation, universe, workers))
+        shares.update(write_targets(estimation, universe, workers))
     searches = fit_records(estimation, workers) if specification.persons.programme else {}
     for universe in (universe for universe in specification.universes if not universe.programme):
         if universe.held:
             _carry_over(estimation, universe.name)
             continue
-        levels = [[PartitionJob(estimation, universe.name, p) for p in tree.partitions(d)] for d in range(len(names))]
+        levels = estimation.jobs(universe.name)
         if universe.kind.bounded_by and (estimator.keeps_universes_consistent or specification.households):
             bounded = write_occupancy_bounds(specification, solution, estimation.occupancy)
         for level, jobs in reversed(list(zip(names, levels, strict=True))[1:]):
-            missing = [job for job in jobs if not estimator.has_passed_up(job) or _needs_guides(job)]
+            missing = [job for job in jobs if not estimator.has_passed_up(job) or _needs_initial_tables(job)]
             workers.all(f"pool {universe.name}: {level}", pool_partition, missing)
-        guides.fit_jointly(levels)
+        ties.fit_jointly(levels)
         for level, jobs in zip(names, levels, strict=True):
             model = None
             if jobs[0].at_leaves and universe.kind.has_prior:
@@ -92,26 +97,24 @@ def estimate(estimation: Estimation, workers: Workers, alongside: Alongside | No
 
 
 def _carry_over(estimation: Estimation, universe: str) -> None:
-    """An extension publishes the earlier release's cube as it was."""
-    for depth in range(len(estimation.tree.cuts)):
-        for partition in estimation.tree.partitions(depth):
-            estimation.solution.write(
-                universe, partition, estimation.earlier.solution.read(universe, depth, partition.areas)
-            )
+    """Copy the earlier release's counts of a cube, which an extension publishes as they were."""
+    for job in chain(*estimation.jobs(universe)):
+        counts = estimation.earlier.solution.read(universe, job.partition.depth, job.partition.areas)
+        estimation.solution.write(universe, job.partition, counts)
 
 
 def pool_partition(job: PartitionJob) -> None:
     """Pass up to the parents what this partition and the levels below it know."""
     estimator, measured = estimator_of(job.estimation.options), job.measured()
     estimator.pass_up(job, measured)
-    if _needs_guides(job):
-        guides.write_sums(job, guides.guides(job, estimator.targets(job, measured)))
+    if _needs_initial_tables(job):
+        ties.write_sums(job, ties.initial_tables(job, estimator.targets(job, measured)))
 
 
 def solve_partition(
     job: PartitionJob, model: LeafModel | None = None, alongside: Alongside | None = None
 ) -> Unaudited | None:
-    """A partition is finished once it has its record. Its children need only its counts, and not its audit."""
+    """Solve and store a partition's families. If one is to be audited, that and the partition's record are left."""
     estimation, partition, measured = job.estimation, job.partition, job.measured()
     if alongside:
         alongside(job, measured)
@@ -122,13 +125,13 @@ def solve_partition(
     evidence = estimator_of(estimation.options).targets(job, measured)
     solved: dict[int, tuple[Ints, Ints]] = {}
     candidates: list[Problem] = []
-    for split in splits(job, evidence, guides.guides(job, evidence)):
+    for split in splits(job, evidence, ties.initial_tables(job, evidence)):
         problem = split.problem
         if problem is None:
             solved[split.children.start] = split.cells, split.parent[None, :].repeat(len(split.units), axis=0)
             continue
         if model and (siblings := siblings_of(specification, split, evidence)):
-            problem = model.aimed(problem, siblings)
+            problem = model.with_posterior(problem, siblings)
         counts = solver.solve(problem)
         solved[split.children.start] = split.cells, counts
         if audited:
@@ -153,9 +156,9 @@ def _record_path(job: PartitionJob) -> Path:
     return _solution_path(job).with_suffix(".json")
 
 
-def _needs_guides(job: PartitionJob) -> bool:
-    first = guides.first_guided_depth(job.universe)
-    return first is not None and job.partition.depth > first and not guides.sums_path(job, job.partition).exists()
+def _needs_initial_tables(job: PartitionJob) -> bool:
+    first = ties.first_tied_depth(job.universe)
+    return first is not None and job.partition.depth > first and not ties.sums_path(job, job.partition).exists()
 
 
 def _audit_one(unaudited: Unaudited) -> None:
@@ -172,6 +175,6 @@ def _audit_one(unaudited: Unaudited) -> None:
 
 
 def _audit_order(problem: Problem) -> tuple[int, float]:
-    """Among the quick families the noise picks, so the sample differs from release to release."""
+    """A sort key: quick families first, in an order that the noise decides, so that releases audit different ones."""
     target = problem.family.target
     return max(target.size, QUICK_AUDIT), float(target.sum() * 1e4 % 1)

@@ -11,9 +11,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from tallyveil import sql
-from tallyveil.estimate.closeness import too_far_off
-from tallyveil.estimate.distances import excesses, leeway, name_of
 from tallyveil.estimate.estimation import Estimation, PartitionJob
+from tallyveil.estimate.nearness import excesses, leeway, name_of, too_far_off
 from tallyveil.estimate.replicates import Replicate, run_replicate
 from tallyveil.estimate.solve.limits import write_occupancy_bounds
 from tallyveil.gate.counts import Breaches, tabulated_path

@@ -1,10 +1,14 @@
-"""Names for the array types, and the few sparse operations that every step uses."""
+"""Names for the array types, the few sparse operations that every step uses, and arrays kept on disk by area."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
+
+from tallyveil.runtime.atomic import atomic_file
 
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
@@ -22,3 +26,20 @@ def indicator(index: Ints, size: int) -> Sparse:
 def sum_rows(matrix: Any, group: Ints, size: int) -> Any:
     """The rows of a dense or sparse matrix, added up by group."""
     return indicator(group, size).T.tocsr() @ matrix
+
+
+def save_rows(path: Path, first: int, *arrays: NDArray[Any]) -> None:
+    """Store arrays that have a row for each of some consecutive areas, from the area `first` on."""
+    with atomic_file(path) as partial, partial.open("wb") as file:
+        np.savez(file, *arrays, first=first)
+
+
+def load_rows(paths: Sequence[Path], areas: range, count: int | None = None) -> list[NDArray[Any]]:
+    """The areas' rows of each array, or of the first `count`. The files are in order, and cover the areas."""
+    pieces = []
+    for path in paths:
+        with np.load(path) as stored:
+            first = int(stored["first"])
+            rows = slice(max(areas.start - first, 0), areas.stop - first)
+            pieces.append([stored[f"arr_{at}"][rows] for at in range(count or len(stored.files) - 1)])
+    return [np.concatenate(rows) for rows in zip(*pieces, strict=True)]

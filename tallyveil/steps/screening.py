@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallyveil.errors import BudgetRefused, ConfigError, InputRefused, MeasurementsLost, RecordsRefused, TallyveilError
-from tallyveil.estimate.guides import MOST_JOINT_COUNTS, can_mislead, too_large_to_fit_jointly
 from tallyveil.estimate.solve.models import require_solver
+from tallyveil.estimate.ties import MOST_JOINT_COUNTS, can_mislead, too_large_to_fit_jointly
 from tallyveil.findings import REASON, Finding, Note, Stop, unaccepted
 from tallyveil.geography.names import AreaNames
 from tallyveil.geography.public import PublicFolder

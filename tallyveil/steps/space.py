@@ -28,7 +28,7 @@ PEOPLE_PER_UNIT, PEOPLE_PER_LEAF = 3, 200
 FILE_BYTES, COLUMN_BYTES, ROW_BYTES, REPORT_BYTES = 3_000, 260, 4, 200_000
 ESTIMATE_BYTES, ENTRY_BYTES, TABLE_ENTRY_BYTES = 3.8, 16, 8
 # Of a programme: a cell's target, weight and pooled estimate; a published value; and one in the search's two copies.
-AIM_BYTES, VALUE_BYTES, RECORD_BYTES = 20, 0.6, 4
+TARGET_BYTES, VALUE_BYTES, RECORD_BYTES = 20, 0.6, 4
 INTERVALS_PER_TABLE, REPLICATE_ENTRY_BYTES = 2, 2.5
 
 
@@ -67,7 +67,7 @@ def space_needed(specification: Specification, geography: Path, options: Options
             entries = areas * min(cells, 1.3 * math.sqrt(people / areas))
             if programme := universe.programme:
                 entries = areas * sum(min(marginal.size, people / areas) / 2 for marginal in programme.marginals)
-                counts += areas * programme.width_at(depth) * AIM_BYTES
+                counts += areas * programme.width_at(depth) * TARGET_BYTES
                 tables += people * len(universe.domain.attributes) * VALUE_BYTES * (depth == leaf)
                 counts += people * len(universe.domain.attributes) * RECORD_BYTES * (depth == leaf)
                 lines = sum(len(table.lines) for table in specification.tables_of(universe) if table.depth >= depth)

@@ -8,7 +8,7 @@ import pytest
 
 import tallyveil
 from tallyveil.errors import ConfigError, GateFailed
-from tallyveil.estimate import guides, topdown
+from tallyveil.estimate import ties, topdown
 from tallyveil.estimate.prior import model as leaves
 from tallyveil.spec.schema import SpecificationDocument
 from tallyveil.spec.specification import resolve
@@ -60,7 +60,7 @@ def test_measured_margins_stay_within_their_noise(estimator, solver, tmp_path):
 
 
 def test_the_gate_stops_a_parent_whose_ties_ignore_its_children(tmp_path, monkeypatch):
-    monkeypatch.setattr(guides, "first_guided_depth", lambda universe: None)
+    monkeypatch.setattr(ties, "first_tied_depth", lambda universe: None)
     with pytest.raises(GateFailed, match=r"\(near_measurements\)"):
         release(tmp_path, ["total", "age", "job"])
 
@@ -103,9 +103,9 @@ def test_a_margin_stays_within_its_noise_where_higher_levels_measure_others(esti
     assert np.abs(published.to_numpy() - true.to_numpy()).max() <= 8
 
 
-def test_the_gate_stops_guides_that_ignore_the_higher_levels(tmp_path, monkeypatch):
+def test_the_gate_stops_initial_tables_that_ignore_the_higher_levels(tmp_path, monkeypatch):
     config, inputs = crossed()
-    monkeypatch.setattr(guides, "fit_jointly", lambda levels: None)
+    monkeypatch.setattr(ties, "fit_jointly", lambda levels: None)
     with pytest.raises(GateFailed, match=r"\(near_measurements\)"):
         tallyveil.release(config, tmp_path / "out", **inputs, seed=1)
 
@@ -115,7 +115,7 @@ def test_a_cube_too_large_for_its_joint_fit_is_refused_unless_it_is_charged(tmp_
     with tallyveil.open_release(config, tmp_path / "out", **inputs) as steps:
         steps.prepare()
         steps.measure()
-    monkeypatch.setattr(guides, "MOST_JOINT_COUNTS", 100)
+    monkeypatch.setattr(ties, "MOST_JOINT_COUNTS", 100)
     with pytest.raises(ConfigError) as refusal:
         tallyveil.release(config, tmp_path / "new", **inputs, home=tmp_path / "other")
     assert refusal.value.findings == ("unsettled_ties",)
@@ -136,15 +136,15 @@ def test_a_cube_too_large_for_its_joint_fit_is_refused_unless_it_is_charged(tmp_
 def test_only_a_level_that_can_be_misled_needs_a_joint_fit(changes, always, with_only_children):
     config = {key: value for key, value in crossed(CROSSINGS | changes)[0].items() if key != "dataset"}
     specification = resolve(SpecificationDocument.model_validate(config))
-    assert guides.can_mislead(specification.persons, only_children=False) == always
-    assert guides.can_mislead(specification.persons) == with_only_children
+    assert ties.can_mislead(specification.persons, only_children=False) == always
+    assert ties.can_mislead(specification.persons) == with_only_children
 
 
 def test_a_family_that_its_prior_leads_astray_is_fitted_to_its_measurements(tmp_path, monkeypatch):
     def astray(model, problem, siblings):
         return leaves._retargeted(problem, np.zeros(siblings.units.shape), np.zeros(siblings.units.shape))
 
-    monkeypatch.setattr(leaves.LeafModel, "aimed", astray)
+    monkeypatch.setattr(leaves.LeafModel, "with_posterior", astray)
     folder = release(tmp_path, ["total", "detailed"])
     assert largest_error(folder, VALUES) < 15
     assert json.loads((folder / "solving.json").read_text())["refitted"] == 1

@@ -103,11 +103,8 @@ class Decomposition:
         for marginal in self.programme.measured(depth):
             block = values[:, marginal.span].reshape(len(values), *marginal.shape)
             for name in marginal.names:
-                block = (
-                    self.forms[name]
-                    .rotate(np.moveaxis(block, 1, -1).reshape(-1, block.shape[1]))
-                    .reshape(len(values), *block.shape[2:], block.shape[1])
-                )
+                rows = np.moveaxis(block, 1, -1).reshape(-1, block.shape[1])
+                block = self.forms[name].rotate(rows).reshape(len(values), *block.shape[2:], block.shape[1])
             rotated[:, marginal.span] = block.reshape(len(values), -1)
         return rotated
 
@@ -141,12 +138,9 @@ class Decomposition:
         parts = []
         for form, (sets, taken) in zip(forms, masks, strict=True):
             rotated = form.rotate(sets)
-            _, first, kind = np.unique(
-                rotated[:, form.sums].round(12) + 0, axis=0, return_index=True, return_inverse=True
-            )
-            parts.append(
-                (rotated[first][:, form.sums], kind[taken], (rotated[:, form.contrasts] ** 2).sum(axis=1)[taken])
-            )
+            sums, contrast = rotated[:, form.sums], (rotated[:, form.contrasts] ** 2).sum(axis=1)
+            _, first, kind = np.unique(sums.round(12) + 0, axis=0, return_index=True, return_inverse=True)
+            parts.append((sums[first], kind[taken], contrast[taken]))
         for at, component in enumerate(self.components):
             if not (rows := component.marginal_of_row == number).any():
                 continue

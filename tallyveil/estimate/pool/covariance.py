@@ -115,9 +115,8 @@ class Basis:
     def times(self, matrices: Floats, which: Ints, row_of: Ints, rotated: Floats) -> Floats:
         """Each area's estimate times `matrices[which[area]]`."""
         vectors = rotated.reshape(len(rotated), self.size // self.universe.types, len(self.component))
-        return _times(np.ascontiguousarray(matrices), which, row_of, self.component, self._runs, vectors).reshape(
-            rotated.shape
-        )
+        products = _times(np.ascontiguousarray(matrices), which, row_of, self.component, self._runs, vectors)
+        return products.reshape(rotated.shape)
 
     def precision(self, weights: Floats) -> Floats:
         """A' W A for each area, from its inverse variances in the order of `grams`."""

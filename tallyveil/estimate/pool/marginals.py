@@ -15,10 +15,9 @@ import numpy as np
 
 from tallyveil.estimate.pool.components import Component, Decomposition, decomposition_of
 from tallyveil.estimate.pool.passes import LEAST_VARIANCE, Families, TreePooling, distinct, given_parent, summed
-from tallyveil.estimate.rows import load_rows, save_rows
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.measure.files import file_name, measuring, read_answers
-from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse
+from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse, load_rows, save_rows
 from tallyveil.spec.cells import Programme
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe

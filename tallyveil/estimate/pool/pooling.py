@@ -165,8 +165,9 @@ class Pooling(TreePooling):
         return Evidence(marginals, sums, sum_weight, row_of, cells, pooled.weights[:, count:][row_of >= 0])
 
     def write(self, kind: str, partition: Partition, first: int, estimates: Estimates) -> None:
+        """Store the estimates of the areas from `first` on. Covariances go sparse, as most areas lack most types."""
         flat = estimates.covariances[estimates.which].ravel()
-        at = np.flatnonzero(flat)  # most areas lack most residence types
+        at = np.flatnonzero(flat)
         row_starts = np.cumsum([0, *(estimates.row_of >= 0).sum(axis=1)])
         with atomic_file(self.path(kind, partition)) as partial, partial.open("wb") as file:
             np.savez(

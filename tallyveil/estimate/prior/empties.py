@@ -1,10 +1,10 @@
-"""Keep empty leaves and cells empty.
+"""Keep empty leaves and cells empty, with zero-inflated priors and a loss that penalises filling a zero.
 
-With a unit file, the residents of each type of home that can be vacant get a prior of their own, which may be zero.
+With a unit file, the residents of each type of home that can be vacant get such a prior. With none, the leaves' totals
+do, and their posterior stands in for the units. A posterior median still gives people to many a count that is truly
+zero, as being one off costs as little there as anywhere. So the estimate e of a count x minimises the expectation of
 
-With none, the leaves' totals get such a prior, whose posterior stands in for the units. A posterior median still
-gives people to many a count that is truly zero, because being one off costs as little there as anywhere. So filling
-a count costs more the likelier it is to be zero, by a `caution` that is learnt too.
+    |e - x| + (a multiple of the learnt `fill_penalty`) [e > 0 and x = 0].
 """
 
 from collections.abc import Sequence
@@ -15,32 +15,34 @@ import numpy as np
 
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.prior import posterior, spread
-from tallyveil.estimate.prior.posterior import Belief, Observed, Summary
-from tallyveil.estimate.prior.regression import OFTEN_EMPTY, Homes, Siblings
+from tallyveil.estimate.prior.posterior import CountPrior, Observed, Posterior
+from tallyveil.estimate.prior.regression import OFTEN_EMPTY, Residents, Siblings
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 
-# People come in households, so a count with mean m has a variance of about CLUMPING x m even in an even mix.
+# People come in households, so a count with mean m has a variance of about CLUMPING x m even in an even mix. More
+# brings a leaf's estimated total nearer to the plain sum of its answers: noisier, and less biased in unusual leaves.
 CLUMPING = 3.0
-# The cautions that are tried, in standard deviations of the noise.
-CAUTIONS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
-# Leaves are large if they hold so many standard deviations of their totals' noise, on average. They are
-# segregated if their unevenness is this share of the most.
+# The penalties that are tried, from 0 up, in standard deviations of the noise. Each takes a pass over the sample.
+FILL_PENALTIES = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+# Totals give sizes if leaves hold LARGE standard deviations of their noise, on average, or have less than SEGREGATED of
+# the greatest unevenness. Using them more often tells small leaves from large ones, and counts more noise twice.
 LARGE, SEGREGATED = 30, 0.12
-# A count that is to stay zero keeps this share of its variance.
-FIRM = 0.02
+# A count that is to stay zero keeps this share of its variance. Less keeps more zeros, and moves the others further.
+HELD_VARIANCE = 0.02
 
 
-class Aim(NamedTuple):
-    """By how much the share of zeros filled may pass a plain fit's, and how much caution costs next to nothing.
+class FillTolerance(NamedTuple):
+    """How the penalty trades true zeros that are filled against small counts that are emptied.
 
-    The latter is how far it moves the counts, as a share of their posterior standard deviations.
+    The share of zeros filled may pass a plain fit's by `allowance`. And a penalty is taken as free while the sum of
+    |its change in the medians| is under `cheap` times the sum of the posterior standard deviations.
     """
 
     allowance: float
     cheap: float
 
 
-FOR_CELLS, FOR_TOTALS = Aim(0.025, 0.02), Aim(0.0, 0.005)
+FOR_CELLS, FOR_TOTALS = FillTolerance(0.025, 0.02), FillTolerance(0.0, 0.005)
 
 
 def measured_totals(siblings: Siblings, some: Bools, evidence: Evidence, children: slice, answer: Ints) -> Observed:
@@ -65,7 +67,7 @@ def measured_totals(siblings: Siblings, some: Bools, evidence: Evidence, childre
     return Observed(totals[0], totals[1], False)
 
 
-def homes_of(siblings: Siblings, types: Ints, evidence: Evidence, children: slice, answer: Ints) -> Homes | None:
+def homes_of(siblings: Siblings, types: Ints, evidence: Evidence, children: slice, answer: Ints) -> Residents | None:
     """The residents of the types whose units can be vacant, if the family has any. `types` is by cell."""
     cells = np.unique(types[siblings.crowded == 0])[:, None] == types
     if not len(cells):
@@ -74,7 +76,7 @@ def homes_of(siblings: Siblings, types: Ints, evidence: Evidence, children: slic
     observed = Observed(np.hstack([t.value for t in totals]), np.hstack([t.variance for t in totals]), False)
     units, each = siblings.units.take(cells.argmax(axis=1), axis=1), np.arange(len(cells))
     residents = Siblings(observed, cells @ siblings.parent, units, np.zeros(len(cells)), each[None], each)
-    return Homes(replace(residents, empty_odds=OFTEN_EMPTY), cells)
+    return Residents(replace(residents, empty_odds=OFTEN_EMPTY), cells)
 
 
 def vacated(siblings: Siblings, vacant: Bools) -> Siblings:
@@ -95,7 +97,7 @@ def totals_of(siblings: Siblings) -> Siblings:
 
 
 def totals_give_sizes(families: Sequence[Siblings]) -> bool:
-    """Not in small, segregated leaves: a total then says little of any one cell, and counts its noise twice."""
+    """Whether the leaves' totals should stand for their sizes. In small, segregated ones they say little of a cell."""
     people, noise, parts = 0.0, 0.0, np.zeros(2)
     for siblings in families:
         assert siblings.totals is not None
@@ -106,44 +108,45 @@ def totals_give_sizes(families: Sequence[Siblings]) -> bool:
     return bool(people > LARGE * noise or parts[0] < SEGREGATED * parts[1])
 
 
-def calibrate(families: Sequence[tuple[Siblings, Belief]], aim: Aim) -> float:
-    """The least caution at which zeros are expected to be filled no more often than by a plain fit, plus allowance.
+def calibrate(families: Sequence[tuple[Siblings, CountPrior]], tolerance: FillTolerance) -> float:
+    """The least penalty at which zeros are expected to be filled no more often than by a plain fit, plus allowance.
 
-    Where zeros are so few that more is cheap, it is more, since the prior then knows little of them.
+    Where zeros are so few that a larger one is cheap, it is larger, since the prior then knows little of them.
     """
-    filled, moved, plain, zeros, errors = np.zeros(len(CAUTIONS)), np.zeros(len(CAUTIONS)), 0.0, 0.0, 0.0
-    for siblings, belief in families:
-        bold = posterior.summarise(siblings.observed, siblings.parent, belief, 0.0)
-        for k, caution in enumerate(CAUTIONS):
-            median = (
-                posterior.summarise(siblings.observed, siblings.parent, belief, caution) if caution else bold
-            ).median
-            filled[k] += (bold.zero * np.minimum(median, 1)).sum()
-            moved[k] += np.abs(median - bold.median).sum()
-        plain += (bold.zero * np.minimum(_plain_fit(siblings.observed.value, siblings.parent), 1)).sum()
-        zeros, errors = zeros + bold.zero.sum(), errors + np.sqrt(bold.variance).sum()
-    needed = spread.setting_at(-plain - aim.allowance * zeros, -filled, CAUTIONS) if zeros > 1 else 0.0
-    return round(max(needed, spread.setting_at(aim.cheap * errors, moved, CAUTIONS)), 3)
+    filled, moved, plain, zeros, errors = np.zeros(len(FILL_PENALTIES)), np.zeros(len(FILL_PENALTIES)), 0.0, 0.0, 0.0
+    for siblings, prior in families:
+        found = [posterior.summarise(siblings.observed, siblings.parent, prior, each) for each in FILL_PENALTIES]
+        unpenalised = found[0]
+        filled += [(unpenalised.zero * np.minimum(each.median, 1)).sum() for each in found]
+        moved += [np.abs(each.median - unpenalised.median).sum() for each in found]
+        plain += (unpenalised.zero * np.minimum(_plain_fit(siblings.observed.value, siblings.parent), 1)).sum()
+        zeros, errors = zeros + unpenalised.zero.sum(), errors + np.sqrt(unpenalised.variance).sum()
+    needed = spread.setting_at(-plain - tolerance.allowance * zeros, -filled, FILL_PENALTIES) if zeros > 1 else 0.0
+    return round(max(needed, spread.setting_at(tolerance.cheap * errors, moved, FILL_PENALTIES)), 3)
 
 
-def emptied(summary: Summary, empty: Bools) -> Summary:
+def emptied(summary: Posterior, empty: Bools) -> Posterior:
     """The posterior with the cells whose median is zero, and the `empty` leaves, held firmly at zero."""
     kept = (summary.median > 0) & ~empty
     kept |= (summary.median > 0) & ~kept.any(axis=0)  # the parent's people must go somewhere
-    return Summary(summary.mean * kept, summary.variance * np.where(kept, 1, FIRM), summary.median * kept, summary.zero)
+    variance = summary.variance * np.where(kept, 1, HELD_VARIANCE)
+    return Posterior(summary.mean * kept, variance, summary.median * kept, summary.zero)
 
 
-def refilled(held: Summary, whole: Summary, parent: Floats) -> Summary:
-    """What an inhabited leaf has lost by being `emptied` goes to its other cells, and so does the doubt about it."""
+def refilled(held: Posterior, whole: Posterior, parent: Floats) -> Posterior:
+    """Give the people whom `emptied` took from an inhabited leaf to its other cells, and raise their variances."""
     inhabited, x = held.median.any(axis=1), (held.mean + held.median) / 2
-    totals, give = whole.mean.sum(axis=1) * inhabited, np.minimum(np.sqrt(whole.variance) / (x + 1e-9), 1)
-    spread.restore_sums(x, give, totals * parent.sum() / max(totals.sum(), 1e-9), parent)
-    doubt = (whole.variance + (x - whole.mean) ** 2).sum(axis=1) / (held.variance.sum(axis=1) + 1e-9)
-    return Summary(x, held.variance * np.where(inhabited, doubt, 1)[:, None], x, held.zero)
+    totals, variation = whole.mean.sum(axis=1) * inhabited, np.minimum(np.sqrt(whole.variance) / (x + 1e-9), 1)
+    spread.restore_sums(x, variation, totals * parent.sum() / max(totals.sum(), 1e-9), parent)
+    inflation = (whole.variance + (x - whole.mean) ** 2).sum(axis=1) / (held.variance.sum(axis=1) + 1e-9)
+    return Posterior(x, held.variance * np.where(inhabited, inflation, 1)[:, None], x, held.zero)
 
 
 def _weighed(size: Floats, values: Floats, noise: Floats, shares: Floats) -> tuple[Floats, Floats]:
-    """The linear estimate of the total with the least variance that is unbiased for leaves with the parent's shares."""
+    """Each leaf's total as a weighted sum of one query's answers, and its variance.
+
+    The weights give the least variance that is unbiased for leaves of this `size` with the parent's `shares`.
+    """
     found, most = _unevenness(size, values, noise, shares)
     spread = CLUMPING * size * shares + np.clip(found / (most + 1e-9), 0.02, 1) * size**2 * shares * (1 - shares)
     precision = 1 / (spread + noise)
@@ -153,14 +156,14 @@ def _weighed(size: Floats, values: Floats, noise: Floats, shares: Floats) -> tup
 
 
 def _unevenness(size: Floats, values: Floats, noise: Floats, shares: Floats) -> tuple[float, float]:
-    """The squared distances of the leaves' answers from the parent's shares, less noise, and under full segregation."""
+    """The sum of squares of the answers' distances from the parent's shares, less noise, and its greatest value."""
     from_noise = noise * (1 - 2 * shares) + noise.sum(axis=1, keepdims=True) * shares**2
     found = (values - values.sum(axis=1, keepdims=True) * shares) ** 2 - from_noise
     return found.sum(), (size**2 * shares * (1 - shares)).sum()
 
 
 def _combined(estimates: list[tuple[Floats, Floats]], usable: list[Bools]) -> tuple[Floats, Floats]:
-    """The inverse-variance mean of those that are usable in each leaf, and its variance, as columns."""
+    """The inverse-variance mean of the estimates that are usable in each leaf, and its variance, as columns."""
     values, variances = np.array(estimates).swapaxes(0, 1)
     variances = np.where(usable, variances, np.inf)
     variance = 1 / (1 / variances).sum(axis=0)

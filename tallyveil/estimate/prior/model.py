@@ -1,4 +1,10 @@
-"""Learn the leaves' prior once, from a sample of families, and then aim each family's fit at its posterior."""
+"""A cube's empirical Bayes model of the leaves: learnt once from a sample of families, and applied to each.
+
+`regression.py` gives each cell a prior, `posterior.py` its posterior, and `empties.py` the zeros to keep. In the fit,
+each cell's measurement is then replaced by
+
+    target = the posterior's centre, pushed by `spread.py`,    weight = 1 / (posterior variance + ADDED_VARIANCE).
+"""
 
 import json
 import math
@@ -12,11 +18,10 @@ import numpy as np
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.prior import empties, posterior, regression, spread
-from tallyveil.estimate.prior.learning import learn
-from tallyveil.estimate.prior.posterior import Belief, Observed, Summary
-from tallyveil.estimate.prior.regression import Siblings, Stage
+from tallyveil.estimate.prior.posterior import CountPrior, Observed, Posterior
+from tallyveil.estimate.prior.regression import Coefficients, Siblings, learn
 from tallyveil.estimate.solve.solver import Problem
-from tallyveil.estimate.splits import Split, splits
+from tallyveil.estimate.splits import FamilySplit, splits
 from tallyveil.privacy.accounting import Mechanism
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.runtime.atomic import write_json
@@ -24,12 +29,14 @@ from tallyveil.runtime.workers import Each, Workers, threads
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
-# The spread is calibrated on about this many counts, from this many partitions, and the prior learnt on fewer.
+# The spread is calibrated on about this many counts, from this many partitions, and the prior learnt on fewer. More
+# would make both steadier, and take longer.
 SAMPLED_COUNTS, SAMPLED_PARTITIONS, LEARNING_COUNTS = 600_000, 24, 120_000
-# Noise of less variance is nearly always zero, and a prior has nothing to add.
+# Noise of less variance is nearly always zero, and a prior would add only time.
 LEAST_VARIANCE = 0.05
-# Added to a posterior variance, so that no count is too firm for the fit to move.
-SLACK = 0.02
+# Added to a posterior variance. Less trusts the posterior more, and leaves some counts too firm for the fit to move.
+ADDED_VARIANCE = 0.02
+# Added to a leaf's estimated size. Less keeps empty leaves emptier, and shuts people out of those wrongly thought so.
 LEAST_SIZE = 0.05
 # Homes are held empty above this probability of having nobody. Less empties more that are lived in, and more fills
 # more that are not. On invented towns and Rhode Island, 0.5 emptied a few more of each, and 0.7 far fewer vacant ones.
@@ -38,37 +45,38 @@ VACANT = 0.6
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Both stages, and the caution against filling zeros."""
+    """A learnt regression: both stages, and the penalty on filling zeros, which `solving.json` calls `caution`."""
 
-    first: Stage
-    second: Stage
-    caution: float = 0.0
+    first: Coefficients
+    second: Coefficients
+    fill_penalty: float = 0.0
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Prior":
         first, second = (
-            Stage(np.array(s["score"]), np.array(s["shape"]), np.array(s["empty"]), s["tail"]) for s in stored["stages"]
+            Coefficients(np.array(s["score"]), np.array(s["shape"]), np.array(s["empty"]), s["tail"])
+            for s in stored["stages"]
         )
         return cls(first, second, stored["caution"])
 
     def as_json(self) -> dict[str, Any]:
         stages = [{key: np.array(x).tolist() for key, x in s._asdict().items()} for s in (self.first, self.second)]
-        return {"stages": stages, "caution": self.caution}
+        return {"stages": stages, "caution": self.fill_penalty}
 
-    def belief(self, siblings: Siblings) -> Belief:
-        return regression.belief(siblings, regression.second_features(siblings, self.first), self.second)
+    def count_prior(self, siblings: Siblings) -> CountPrior:
+        return regression.count_prior(siblings, regression.second_features(siblings, self.first), self.second)
 
-    def summary(self, siblings: Siblings) -> Summary:
-        return posterior.summarise(siblings.observed, siblings.parent, self.belief(siblings), self.caution)
+    def summary(self, siblings: Siblings) -> Posterior:
+        return posterior.summarise(siblings.observed, siblings.parent, self.count_prior(siblings), self.fill_penalty)
 
     def draw(self, siblings: Siblings, random: np.random.Generator) -> tuple[Floats, Floats]:
         """A draw of the leaves' counts from the posterior, and their variances."""
-        return posterior.draw(siblings.observed, siblings.parent, self.belief(siblings), random)
+        return posterior.draw(siblings.observed, siblings.parent, self.count_prior(siblings), random)
 
-    def cautious(self, families: list[Siblings], aim: empties.Aim) -> "Prior":
-        return replace(
-            self, caution=empties.calibrate([(siblings, self.belief(siblings)) for siblings in families], aim)
-        )
+    def penalised(self, families: list[Siblings], tolerance: empties.FillTolerance) -> "Prior":
+        """The same prior, with its penalty calibrated on these families."""
+        priors = [(siblings, self.count_prior(siblings)) for siblings in families]
+        return replace(self, fill_penalty=empties.calibrate(priors, tolerance))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +104,7 @@ class LeafModel:
         totals, homes = (prior and prior.as_json() for prior in (self.totals, self.homes))
         return self.cells.as_json() | {"totals": totals, "homes": homes, "sized": self.sized, "strength": self.strength}
 
-    def summary(self, siblings: Siblings) -> Summary:
+    def summary(self, siblings: Siblings) -> Posterior:
         siblings, empty = _sized(_inhabited(siblings, self.homes), self.totals, self.sized)
         summary = self.cells.summary(siblings)
         if empty is None:
@@ -104,12 +112,11 @@ class LeafModel:
         held = empties.emptied(summary, empty)
         return empties.refilled(held, summary, siblings.parent) if self.sized else held
 
-    def aimed(self, problem: Problem, siblings: Siblings) -> Problem:
+    def with_posterior(self, problem: Problem, siblings: Siblings) -> Problem:
         """The problem with the posterior in place of the cells' measurements. Measured sums stay as they are."""
         summary = self.summary(siblings)
-        return _retargeted(
-            problem, spread.push(summary, siblings.parent, siblings.kinds, self.strength), summary.variance
-        )
+        target = spread.push(summary, siblings.parent, siblings.kinds, self.strength)
+        return _retargeted(problem, target, summary.variance)
 
     def drawn(self, problem: Problem, siblings: Siblings, random: np.random.Generator) -> Problem:
         """The problem whose answer is a draw from the posterior, mended to keep every rule."""
@@ -118,8 +125,8 @@ class LeafModel:
         return _retargeted(problem, *self.cells.draw(_sized(siblings, self.totals, self.sized)[0], random))
 
 
-def siblings_of(specification: Specification, split: Split, evidence: Evidence) -> Siblings | None:
-    """None where the family has nothing for a prior to settle."""
+def siblings_of(specification: Specification, split: FamilySplit, evidence: Evidence) -> Siblings | None:
+    """A family of leaves as the prior sees it, or None where its cells are unmeasured or all but exact."""
     universe, residence = specification.persons, specification.residence
     if split.problem is None or not _measures_cells(universe):
         return None
@@ -163,26 +170,25 @@ def learn_model(estimation: Estimation, workers: Workers) -> LeafModel | None:
 
 
 def model_of(families: list[Siblings], each: Each = map) -> LeafModel:
+    """Learn the priors of the homes or totals, then that of the cells given those, and then the push's strength."""
     totals, sized = None, False
     residents = [siblings.homes.residents for siblings in families if siblings.homes]
     homes = Prior(*learn(_some(residents), each)) if residents else None
     families = [_inhabited(siblings, homes) for siblings in families]
     if families[0].totals is not None:
         whole = _some([empties.totals_of(siblings) for siblings in families])
-        totals, sized = (
-            Prior(*learn(whole, each)).cautious(whole, empties.FOR_TOTALS),
-            empties.totals_give_sizes(families),
-        )
+        totals = Prior(*learn(whole, each)).penalised(whole, empties.FOR_TOTALS)
+        sized = empties.totals_give_sizes(families)
     resized = [_sized(siblings, totals, sized)[0] for siblings in families]
     cells = Prior(*learn(_some(resized), each))
-    model = LeafModel(cells.cautious(_some(resized), empties.FOR_CELLS) if totals else cells, totals, sized)
-    expected = (regression.belief(s, regression.first_features(s), cells.first).mean for s in resized)
+    model = LeafModel(cells.penalised(_some(resized), empties.FOR_CELLS) if totals else cells, totals, sized)
+    expected = (regression.count_prior(s, regression.first_features(s), cells.first).mean for s in resized)
     posteriors = zip(resized, expected, each(model.summary, families), strict=True)
     return replace(model, strength=spread.calibrate(posteriors), homes=homes)
 
 
 def _some(families: list[Siblings]) -> list[Siblings]:
-    """Every so many, with about LEARNING_COUNTS counts between them."""
+    """An even sample of the families, with about LEARNING_COUNTS counts between them."""
     return families[:: math.ceil(sum(siblings.units.size for siblings in families) / LEARNING_COUNTS)]
 
 
@@ -194,7 +200,7 @@ def _inhabited(siblings: Siblings, homes: Prior | None) -> Siblings:
 
 
 def _sized(siblings: Siblings, totals: Prior | None, sized: bool) -> tuple[Siblings, Bools | None]:
-    """Where the totals have a prior: the leaves with sizes from its posterior, and which are to be empty.
+    """The leaves with sizes from the posterior of their totals, and which are to be empty, if `totals` is given.
 
     Unless they are `sized` by their totals, a leaf's size is only its chance of being inhabited.
     """
@@ -206,6 +212,7 @@ def _sized(siblings: Siblings, totals: Prior | None, sized: bool) -> tuple[Sibli
 
 
 def _sample(job: tuple[PartitionJob, int]) -> tuple[int, list[Siblings]]:
+    """A partition's number, and an even sample of its families with about the job's quota of counts."""
     partition, quota = job
     specification, evidence = partition.estimation.specification, partition.measured()
     found = [s for split in splits(partition, evidence) if (s := siblings_of(specification, split, evidence))]
@@ -222,19 +229,13 @@ def _thinned(siblings: Siblings, step: int) -> Siblings:
     def some(observed: Observed) -> Observed:
         return Observed(observed.value[::step].copy(), observed.variance[::step].copy(), observed.laplace)
 
-    parent, units, totals = np.ceil(siblings.parent / step), siblings.units[::step].copy(), siblings.totals
-    return replace(
-        siblings,
-        observed=some(siblings.observed),
-        parent=parent,
-        units=units,
-        totals=totals and some(totals),
-        homes=homes,
-    )
+    parent, units = np.ceil(siblings.parent / step), siblings.units[::step].copy()
+    observed, totals = some(siblings.observed), siblings.totals and some(siblings.totals)
+    return replace(siblings, observed=observed, parent=parent, units=units, totals=totals, homes=homes)
 
 
 def _retargeted(problem: Problem, target: Floats, variance: Floats) -> Problem:
-    return replace(problem, family=replace(problem.family, target=target, weight=1 / (variance + SLACK)))
+    return replace(problem, family=replace(problem.family, target=target, weight=1 / (variance + ADDED_VARIANCE)))
 
 
 @cache
@@ -246,6 +247,7 @@ def _measures_cells(universe: Universe) -> bool:
 
 @cache
 def _kinds(universe: Universe) -> Ints:
+    """Each cell's kind of person: its residence type and its values of the attributes in `keep_spread`."""
     keys = [universe.type_of_cell, *(universe.domain.codes(name) for name in universe.keep_spread)]
     kinds: Ints = np.unique(keys, axis=1, return_inverse=True)[1].ravel()
     return kinds

@@ -1,9 +1,12 @@
 """One count's posterior: a beta negative binomial prior times the likelihood of its measurement.
 
 The prior has a mean, a `shape` r and a `tail` a. With b = mean (a - 1) / r,
+
     p(x + 1) / p(x) = (x + r)(x + b) / ((x + 1)(x + r + a + b)).
+
 It is a negative binomial whose tail falls only as x^-(a + 1), so a measurement far above the mean is believed.
 On top of that a count is simply zero with the probability `empty`, and the mean above is that of the other counts.
+Siblings are conditioned on their parent by exponential tilting: p(x) z^x, with z such that their means add to it.
 """
 
 import math
@@ -14,13 +17,12 @@ import numpy as np
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.compiled import compiled
 
-# Counts further than this many standard deviations from their measurement are left out.
-GAUSSIAN_REACH, LAPLACE_REACH = 5.0, 9.0
-# A walk stops once it is past the measurement and its weights have fallen to this share of their sum.
-NEGLIGIBLE = 1e-6
-BISECTIONS, TRIES = 12, 30
-# Under noise with a larger standard deviation, people are counted in grains of several, so that no window is longer.
-WIDEST = 16.0
+# Each of these trades time for the posterior's precision.
+GAUSSIAN_WINDOW, LAPLACE_WINDOW = 5.0, 9.0  # counts further from the measurement, in standard deviations, are left out
+NEGLIGIBLE = 1e-6  # past the measurement, so are counts whose probability is less
+WIDEST_NOISE = 16.0  # under noise with a larger standard deviation, people are counted in grains of several
+BISECTIONS = 12  # of the quantile at which the siblings add to their parent
+TRIES = 30  # at a draw in which they do
 
 
 class Observed(NamedTuple):
@@ -31,8 +33,8 @@ class Observed(NamedTuple):
     laplace: bool
 
 
-class Belief(NamedTuple):
-    """The counts' priors."""
+class CountPrior(NamedTuple):
+    """The parameters of some counts' priors, as in the formula above."""
 
     mean: Floats
     shape: Floats
@@ -40,10 +42,10 @@ class Belief(NamedTuple):
     empty: Floats
 
 
-class Column(NamedTuple):
+class CellPosterior(NamedTuple):
     """Siblings' posteriors of one cell: child i's weights on `low[i]`, `low[i] + 1`, ... start at `starts[i]`.
 
-    Those counts are in grains of `grain` people. The moments are in people.
+    The weights are untilted, and on grains of `grain` people. The moments are tilted by `z`, and in people.
     """
 
     grain: float
@@ -55,8 +57,8 @@ class Column(NamedTuple):
     z: Floats
 
 
-class Summary(NamedTuple):
-    """`zero` is the probability that the count is 0."""
+class Posterior(NamedTuple):
+    """A family's posterior, as children by cells. `zero` is the probability that the count is 0."""
 
     mean: Floats
     variance: Floats
@@ -66,14 +68,14 @@ class Summary(NamedTuple):
 
 @compiled
 def window(value: float, variance: float, laplace: bool, most: float) -> tuple[int, int]:
-    """The least count to consider, and how many counts."""
-    reach = (LAPLACE_REACH if laplace else GAUSSIAN_REACH) * math.sqrt(variance) + 1
-    low = int(min(max(value - reach, 0.0), max(most - reach, 0.0)))
-    return low, int(min(max(value, 0.0) + reach, most)) - low + 1
+    """The least count near enough to a measurement to be considered, and how many counts are, up to `most`."""
+    radius = (LAPLACE_WINDOW if laplace else GAUSSIAN_WINDOW) * math.sqrt(variance) + 1
+    low = int(min(max(value - radius, 0.0), max(most - radius, 0.0)))
+    return low, int(min(max(value, 0.0) + radius, most)) - low + 1
 
 
 @compiled
-def walk(
+def _masses(
     out: Floats, low: int, y: float, variance: float, laplace: bool, r: float, a: float, b: float
 ) -> tuple[int, float]:
     """Fill `out` with the posterior from `low` on. Returns its length, and the log of its sum relative to `low`."""
@@ -102,6 +104,7 @@ def walk(
 
 @compiled
 def _log_prior(x: int, r: float, a: float, b: float) -> float:
+    """log p(x), without the chance of being simply zero."""
     log = math.lgamma(a + r) + math.lgamma(a + b) - math.lgamma(a) - math.lgamma(x + r + a + b)
     if x:
         log += math.lgamma(x + r) - math.lgamma(r) + math.lgamma(x + b) - math.lgamma(b) - math.lgamma(x + 1)
@@ -109,9 +112,9 @@ def _log_prior(x: int, r: float, a: float, b: float) -> float:
 
 
 @compiled
-def column_of(observed: Observed, c: int, parent: float, prior: Belief) -> Column:
+def cell_posterior(observed: Observed, c: int, parent: float, prior: CountPrior) -> CellPosterior:
     """The children's posteriors of cell c, given that they add to the parent."""
-    n, grain = len(prior.mean), max(min(math.sqrt(observed.variance[:, c].max()), parent / 8) / WIDEST, 1.0)
+    n, grain = len(prior.mean), max(min(math.sqrt(observed.variance[:, c].max()), parent / 8) / WIDEST_NOISE, 1.0)
     value, variance = observed.value[:, c] / grain, observed.variance[:, c] / grain**2
     low, sizes, starts = np.zeros(n, np.int64), np.ones(n, np.int64), np.zeros(n + 1, np.int64)
     for i in range(n):
@@ -124,11 +127,11 @@ def column_of(observed: Observed, c: int, parent: float, prior: Belief) -> Colum
         if sizes[i] > 1:
             a, empty = prior.tail, prior.empty[i, c]
             b = prior.mean[i, c] / (grain * (1 - empty)) * (a - 1) / r
-            length, log_sum = walk(masses, low[i], value[i], variance[i], observed.laplace, r, a, b)
+            length, log_sum = _masses(masses, low[i], value[i], variance[i], observed.laplace, r, a, b)
             if low[i] == 0 and empty > 0:
                 masses[0] += math.exp(min(math.log(empty / (1 - empty)) - _log_prior(0, r, a, b) - log_sum, 100.0))
         starts[i + 1] = starts[i] + length
-    column = Column(grain, low, starts, weights[: starts[n]], np.empty(n), np.empty(n), np.ones(1))
+    column = CellPosterior(grain, low, starts, weights[: starts[n]], np.empty(n), np.empty(n), np.ones(1))
     column.z[0] = _tilt(column, parent / grain)
     column.mean[:] *= grain
     column.variance[:] = column.variance * grain**2 + (grain**2 - 1) / 12
@@ -136,7 +139,7 @@ def column_of(observed: Observed, c: int, parent: float, prior: Belief) -> Colum
 
 
 @compiled
-def _tilt(column: Column, parent: float) -> float:
+def _tilt(column: CellPosterior, parent: float) -> float:
     """Find z so that the weights times z^x have means that add to the parent, and fill in those moments.
 
     This is the saddle-point approximation to conditioning on the parent. Newton's method runs on log z.
@@ -162,7 +165,7 @@ def _tilt(column: Column, parent: float) -> float:
 
 
 @compiled
-def _to_survival(column: Column) -> None:
+def _to_survival(column: CellPosterior) -> None:
     """Replace the weight of each count by the tilted probability that the count is exceeded."""
     for i in range(len(column.low)):
         masses, power, total = column.weights[column.starts[i] : column.starts[i + 1]], 1.0, 0.0
@@ -174,7 +177,7 @@ def _to_survival(column: Column) -> None:
 
 
 @compiled
-def _at_levels(column: Column, levels: Floats, cost: float, out: Floats) -> None:
+def _at_levels(column: CellPosterior, levels: Floats, cost: float, out: Floats) -> None:
     """For each child, the least count that is exceeded with a probability of at most its level.
 
     That count minimises the expected shortfall plus level x count. It is 0 instead, unless it gains more on that than
@@ -189,27 +192,27 @@ def _at_levels(column: Column, levels: Floats, cost: float, out: Floats) -> None
 
 
 @compiled
-def means(observed: Observed, parent: Floats, prior: Belief) -> Floats:
+def means(observed: Observed, parent: Floats, prior: CountPrior) -> Floats:
     """A family's posterior means, children by cells."""
     found = np.empty(prior.mean.shape)
     for c in range(len(parent)):
-        found[:, c] = column_of(observed, c, parent[c], prior).mean
+        found[:, c] = cell_posterior(observed, c, parent[c], prior).mean
     return found
 
 
 @compiled
-def summarise(observed: Observed, parent: Floats, prior: Belief, caution: float) -> Summary:
-    """The median here is the split of the parent with the least expected absolute error: one common quantile.
+def summarise(observed: Observed, parent: Floats, prior: CountPrior, fill_penalty: float) -> Posterior:
+    """A family's posterior. Its median is the split of the parent with the least expected absolute error.
 
-    `caution` is `_at_levels`' cost of filling a zero, in standard deviations of the noise.
+    That split is one common quantile of the siblings. `fill_penalty` is `_at_levels`' cost, in the noise's deviations.
     """
     n, m = prior.mean.shape
-    summary = Summary(np.empty((n, m)), np.empty((n, m)), np.empty((n, m)), np.empty((n, m)))
+    summary = Posterior(np.empty((n, m)), np.empty((n, m)), np.empty((n, m)), np.empty((n, m)))
     levels, below, above, tried = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     for c in range(m):
-        column = column_of(observed, c, parent[c], prior)
+        column = cell_posterior(observed, c, parent[c], prior)
         _to_survival(column)
-        cost = caution * math.sqrt(observed.variance[:, c].max())
+        cost = fill_penalty * math.sqrt(observed.variance[:, c].max())
         below[:], low, high = column.low * column.grain, 0.0, 1.0
         above[:] = below + (np.diff(column.starts) - 1) * column.grain
         for _ in range(BISECTIONS):
@@ -230,12 +233,12 @@ def summarise(observed: Observed, parent: Floats, prior: Belief, caution: float)
 
 
 @compiled
-def draw(observed: Observed, parent: Floats, prior: Belief, random: np.random.Generator) -> tuple[Floats, Floats]:
+def draw(observed: Observed, parent: Floats, prior: CountPrior, random: np.random.Generator) -> tuple[Floats, Floats]:
     """A draw from the posterior, and the variances. Of several tries, it is the first nearest to the parent."""
     n, m = prior.mean.shape
     drawn, variance, tried = np.empty((n, m)), np.empty((n, m)), np.empty(n)
     for c in range(m):
-        column, best = column_of(observed, c, parent[c], prior), np.inf
+        column, best = cell_posterior(observed, c, parent[c], prior), np.inf
         _to_survival(column)
         variance[:, c] = column.variance
         for _ in range(TRIES):
@@ -248,20 +251,20 @@ def draw(observed: Observed, parent: Floats, prior: Belief, random: np.random.Ge
 
 
 @compiled
-def scores(observed: Observed, prior: Belief) -> Floats:
+def scores(observed: Observed, prior: CountPrior) -> Floats:
     """For each measurement, its log likelihood (less a constant) and its slopes.
 
     Those are in the logs of the mean, of the shape and of tail - 1, and in the log odds of `empty`.
     """
     mean, shape, a, empty = prior
     result = np.empty((len(mean), 5))
-    weights = np.empty(2 * int(LAPLACE_REACH * WIDEST) + 8)
+    weights = np.empty(2 * int(LAPLACE_WINDOW * WIDEST_NOISE) + 8)
     for e in range(len(mean)):
-        grain = max(math.sqrt(observed.variance[e]) / WIDEST, 1.0)
+        grain = max(math.sqrt(observed.variance[e]) / WIDEST_NOISE, 1.0)
         y, variance, r = observed.value[e] / grain, observed.variance[e] / grain**2, shape[e]
         b = mean[e] / (grain * (1 - empty[e])) * (a - 1) / r
         low, size = window(y, variance, observed.laplace, np.inf)
-        length, log_sum = walk(weights[:size], low, y, variance, observed.laplace, r, a, b)
+        length, log_sum = _masses(weights[:size], low, y, variance, observed.laplace, r, a, b)
         of_r, of_b, of_all = 0.0, 0.0, _digamma(low + r + a + b)
         if low:
             of_r, of_b = _digamma(low + r) - _digamma(r), _digamma(low + b) - _digamma(b)
@@ -285,6 +288,7 @@ def scores(observed: Observed, prior: Belief) -> Floats:
 
 @compiled
 def _digamma(x: float) -> float:
+    """The derivative of log gamma, by its recurrence and its asymptotic series."""
     shift = 0.0
     while x < 6:
         shift, x = shift - 1 / x, x + 1

@@ -1,32 +1,42 @@
-"""A prior for the leaves' cells, from public values alone, and the posterior that it gives a family.
+"""The regression that gives each cell of each leaf its prior, and how its coefficients are learnt (empirical Bayes).
 
-A leaf's expected share of its parent's cell is a softmax, over its siblings, of linear scores. Two stages apply
-it. The first knows only the leaf's size: its invariant units, or else its estimated total (see `empties`). The second
-also knows how far the first stage's posterior moved the leaf's other cells and its neighbours, so that a leaf can be
-larger than its units suggest, or unlike its parent. Only the estimated total uses a cell's own measurement, as that
-counts it twice.
+    mean[i, c] = parent[c] exp(f[i, c] . score) / (the sum of that exponential over the siblings i)
+
+The log shape and the log odds of being empty are linear in `shape_features`. There are two stages. The first's features
+f are only the leaf's size: its invariant units, or else its estimated total (see `empties.py`). The second's add how
+far the first's posterior moved the leaf's other cells and its neighbours, so that a leaf can be larger than its units
+suggest, or unlike its parent. Only an estimated total uses the cell's own measurement, which counts it twice. The
+coefficients maximise the marginal likelihood of the measurements, less a ridge penalty.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tallyveil.estimate.prior import posterior
-from tallyveil.estimate.prior.posterior import Belief, Observed
+from tallyveil.estimate.prior.posterior import CountPrior, Observed
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.runtime.compiled import compiled
+from tallyveil.runtime.workers import Each
 from tallyveil.spec.universe import Universe
 
-# Only so many attributes, the last ones, get features of their own.
-MOST_ATTRIBUTES = 4
 UNIT_FEATURES, SHAPE_FEATURES = 3, 6
-SHAPES = (1e-4, 150.0)
-# Units already say where people are. Letting their cells be simply zero too left more leaves with children alone.
+# Only so many attributes, the last ones, get features of their own. More would fit more patterns, and take longer.
+MOST_ATTRIBUTES = 4
+# Bounds on the shape and on the mean. Wider ones would allow a more extreme prior, and lose digits.
+SHAPES, LEAST_MEAN = (1e-4, 150.0), 1e-6
+# Bounds on the odds that a count is simply zero. Where there are units, allowing it left more leaves of children alone.
 NEVER_EMPTY, OFTEN_EMPTY = (0.0, 0.0), (1e-9, 100.0)
-LEAST_MEAN, LARGE_SHARE = 1e-6, 0.15
+# Where sizes are measured, a cell with more of the parent ignores the leaf's other cells. More counts its noise twice.
+LARGE_SHARE = 0.15
+# The precision of a normal prior on each coefficient, around its start. More is steadier on few leaves, and fits less.
+RIDGE = 4.0
+# Learning stops once a step promises less than half ENOUGH_GAIN of log likelihood. Less would take more steps.
+MOST_STEPS, ENOUGH_GAIN = 25, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +54,18 @@ class Siblings:
     kinds: Ints
     totals: Observed | None = None  # the leaves' totals as measured, where nothing public gives their sizes
     empty_odds: tuple[float, float] = NEVER_EMPTY  # the bounds on the odds that a count is simply zero
-    homes: "Homes | None" = None  # with a unit file, where some residence type's units can be vacant
+    homes: "Residents | None" = None  # with a unit file, where some residence type's units can be vacant
 
 
-class Homes(NamedTuple):
+class Residents(NamedTuple):
     """The leaves' residents in the types that can be vacant, with each type as one cell, and the cells of each type."""
 
     residents: Siblings
     cells: Bools
 
 
-class Stage(NamedTuple):
-    """The coefficients of the scores, of the log shape and of the log odds of being empty, and the tail."""
+class Coefficients(NamedTuple):
+    """One stage's coefficients of the scores, of the log shape and of the log odds of being empty, and its tail."""
 
     score: Floats
     shape: Floats
@@ -77,30 +87,33 @@ def groupings(universe: Universe) -> Ints:
 
 
 def first_features(siblings: Siblings, more: int = 0) -> Floats:
-    """Children by cells by features, with room for some more."""
+    """The first stage's features, as children by cells by features, with room for some `more`."""
     return _unit_features(siblings.units, siblings.crowded, siblings.parent, more)
 
 
-def second_features(siblings: Siblings, first: Stage) -> Floats:
+def second_features(siblings: Siblings, first: Coefficients) -> Floats:
+    """The second stage's features: the first's, and the log ratios of the first's posterior to its prior."""
     features = first_features(siblings, 2 * len(siblings.groups) + 3)
-    prior = belief(siblings, features, first)
+    prior = count_prior(siblings, features, first)
     found = posterior.means(siblings.observed, siblings.parent, prior)
-    _add_surprises(features, found, prior.mean, siblings.groups, siblings.parent)
+    _add_log_ratios(features, found, prior.mean, siblings.groups, siblings.parent)
     if siblings.totals is not None:
         # A measured size less the other cells would give a large cell's own measurement away.
         features[:, siblings.parent > LARGE_SHARE * siblings.parent.sum(), UNIT_FEATURES:-1] = 0
     return features
 
 
-def belief(siblings: Siblings, features: Floats, stage: Stage) -> Belief:
+def count_prior(siblings: Siblings, features: Floats, stage: Coefficients) -> CountPrior:
+    """The prior of every count of a family, under one stage's coefficients."""
     mean = expected(features, stage.score, siblings.parent, siblings.observed.variance)
     of_shape = shape_features(mean, siblings.parent, siblings.crowded)
     odds = log_linear(of_shape, stage.empty, siblings.empty_odds)
-    return Belief(mean, log_linear(of_shape, stage.shape, SHAPES), stage.tail, odds / (1 + odds))
+    return CountPrior(mean, log_linear(of_shape, stage.shape, SHAPES), stage.tail, odds / (1 + odds))
 
 
 @compiled
 def log_linear(features: Floats, coefficients: Floats, bounds: tuple[float, float]) -> Floats:
+    """exp(features . coefficients) for each child and cell, within the bounds."""
     n, m, _ = features.shape
     values = np.zeros((n, m))
     for i in range(n if bounds[1] > 0 else 0):
@@ -133,6 +146,7 @@ def expected(features: Floats, coefficients: Floats, parent: Floats, variance: F
 
 @compiled
 def shape_features(mean: Floats, parent: Floats, crowded: Floats) -> Floats:
+    """For each count: 1, log mean, its positive part, the parent cell's log size and its share, and `crowded`."""
     features = np.empty((*mean.shape, SHAPE_FEATURES))
     size, share = np.log(parent), parent / parent.sum()
     for i in range(len(mean)):
@@ -144,6 +158,7 @@ def shape_features(mean: Floats, parent: Floats, crowded: Floats) -> Floats:
 
 @compiled
 def _unit_features(units: Floats, crowded: Floats, parent: Floats, more: int) -> Floats:
+    """For each count: log units, that times the cell's root share, and 1 / root units if units can be vacant."""
     features, share = np.zeros((*units.shape, UNIT_FEATURES + more)), np.sqrt(parent / parent.sum())
     for i in range(len(units)):
         last, log = 1.0, 0.0
@@ -157,7 +172,7 @@ def _unit_features(units: Floats, crowded: Floats, parent: Floats, more: int) ->
 
 
 @compiled
-def _add_surprises(features: Floats, found: Floats, prior: Floats, groups: Ints, parent: Floats) -> None:
+def _add_log_ratios(features: Floats, found: Floats, prior: Floats, groups: Ints, parent: Floats) -> None:
     """Log ratios of posterior to prior, with one person added to both.
 
     They are taken over the other cells of each group, over the leaf's other rare cells, and over the same cell in
@@ -185,3 +200,96 @@ def _add_surprises(features: Floats, found: Floats, prior: Floats, groups: Ints,
                 if 0 <= j < n:
                     near_found, near_prior = near_found + found[j, c], near_prior + prior[j, c]
             features[i, c, -1] = math.log(near_found / near_prior)
+
+
+def learn(families: Sequence[Siblings], each: Each = map) -> tuple[Coefficients, Coefficients]:
+    """Learn both stages, starting from geometric counts in proportion to the units, with few simply zero."""
+    start = Coefficients(np.array([1.0, 0, 0]), np.zeros(SHAPE_FEATURES), -3 * np.eye(SHAPE_FEATURES)[0], 3.0)
+    first = _maximise(families, [first_features(siblings) for siblings in families], start, start, each)
+    features = list(each(lambda siblings: second_features(siblings, first), families))
+    more = (0, features[0].shape[2] - len(start.score))
+    begin, centre = (stage._replace(score=np.pad(stage.score, more)) for stage in (first, start))
+    return first, _maximise(families, features, begin, centre, each)
+
+
+def _maximise(
+    families: Sequence[Siblings], features: list[Floats], start: Coefficients, centre: Coefficients, each: Each
+) -> Coefficients:
+    """Newton's method with the scores' outer product as curvature (Berndt, Hall, Hall and Hausman 1974)."""
+
+    def evaluate(point: Floats) -> tuple[float, Floats, Floats]:
+        stage, offset = _stage(point), point - _point(centre)
+        value, slope, curvature = -RIDGE * offset @ offset / 2, -RIDGE * offset, RIDGE * np.eye(len(point))
+        for likelihood, slopes, outer in each(partial(_sums, stage), families, features):
+            value, slope, curvature = value + likelihood, slope + slopes, curvature + outer
+        return float(value), slope, curvature
+
+    point, length = _point(start), 1.0
+    value, slope, curvature = evaluate(point)
+    for _ in range(MOST_STEPS):
+        step = np.linalg.solve(curvature, slope)
+        if step @ slope < ENOUGH_GAIN:
+            break
+        tried = point + step * length / max(1, np.abs(step).max())
+        if (found := evaluate(tried))[0] > value:
+            point, (value, slope, curvature), length = tried, found, min(1.5 * length, 1)
+        else:
+            length /= 3
+    return _stage(point.round(4))  # so that the order of a sum cannot change a release
+
+
+def _sums(stage: Coefficients, siblings: Siblings, features: Floats) -> tuple[float, Floats, Floats]:
+    """A family's log likelihood, its gradient, and the sum of the outer products of its measurements' gradients."""
+    family = siblings.observed, siblings.parent, siblings.crowded, siblings.empty_odds
+    likelihood, rows = _slopes(*family, features, stage)
+    return likelihood, rows.sum(axis=0), rows.T @ rows
+
+
+def _point(stage: Coefficients) -> Floats:
+    return np.concatenate([stage.score, stage.shape, stage.empty, [np.log(stage.tail - 1)]])
+
+
+def _stage(point: Floats) -> Coefficients:
+    shape, empty = point[-2 * SHAPE_FEATURES - 1 : -1].reshape(2, -1)
+    return Coefficients(point[: -2 * SHAPE_FEATURES - 1], shape, empty, 1 + float(np.exp(point[-1])))
+
+
+@compiled
+def _slopes(
+    observed: Observed,
+    parent: Floats,
+    crowded: Floats,
+    empty_odds: tuple[float, float],
+    features: Floats,
+    stage: Coefficients,
+) -> tuple[float, Floats]:
+    """A family's log likelihood, and each measurement's slope in every coefficient."""
+    n, m, count = features.shape
+    score, shape, empty, tail = stage
+    mean = expected(features, score, parent, observed.variance)
+    of_shape = shape_features(mean, parent, crowded)
+    at = np.flatnonzero((observed.variance > 0) & ((observed.variance > 0).sum(axis=0) > 1))
+    rows, typical = np.zeros((len(at), count + 2 * len(shape) + 1)), np.zeros((m, count))
+    if not len(at):
+        return 0.0, rows
+    shapes = log_linear(of_shape, shape, SHAPES).ravel()[at]
+    odds = log_linear(of_shape, empty, empty_odds).ravel()[at]
+    chosen = Observed(observed.value.ravel()[at], observed.variance.ravel()[at], observed.laplace)
+    scores = posterior.scores(chosen, CountPrior(mean.ravel()[at], shapes, tail, odds / (1 + odds)))
+    for i in range(n):
+        for c in range(m):
+            for f in range(count):
+                typical[c, f] += features[i, c, f] * mean[i, c] / parent[c]
+    for e in range(len(at)):
+        i, c = divmod(at[e], m)
+        by_shape = scores[e, 2] if SHAPES[0] < shapes[e] < SHAPES[1] else 0.0
+        by_odds = scores[e, 4] if empty_odds[0] < odds[e] < empty_odds[1] else 0.0
+        large = mean[i, c] > 1
+        by_mean = scores[e, 1] + by_shape * (shape[1] + shape[2] * large) + by_odds * (empty[1] + empty[2] * large)
+        for f in range(count):
+            rows[e, f] = by_mean * (features[i, c, f] - typical[c, f])
+        for f in range(len(shape)):
+            rows[e, count + f] = by_shape * of_shape[i, c, f]
+            rows[e, count + len(shape) + f] = by_odds * of_shape[i, c, f]
+        rows[e, -1] = scores[e, 3]
+    return scores[:, 0].sum(), rows

@@ -11,20 +11,20 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tallyveil.estimate.prior.posterior import Summary
+from tallyveil.estimate.prior.posterior import Posterior
 from tallyveil.estimate.prior.regression import Siblings
 from tallyveil.runtime.arrays import Floats, Ints, indicator
 from tallyveil.runtime.compiled import compiled
 
-STRENGTHS = (0.0, 1.0, 2.0, 3.0)
-SWEEPS = 5
+STRENGTHS = (0.0, 1.0, 2.0, 3.0)  # those tried; a stronger push restores more unevenness, and adds more error
+SWEEPS = 5  # of `restore_sums`; more would take longer, and leave less for the fit to restore
 
 
-def calibrate(families: Iterable[tuple[Siblings, Floats, Summary]]) -> float:
-    """The strength, from families with their first-stage prior means and their posteriors.
+def calibrate(families: Iterable[tuple[Siblings, Floats, Posterior]]) -> float:
+    """The strength at which the index of unevenness is as measured, from families' prior means and posteriors.
 
-    The index is the sum over leaves and kinds of (count - the leaf's total x the parent's share)^2, each divided
-    by the count's prior mean plus its noise's standard deviation, which do not follow the count's own noise.
+    The index is the sum over leaves and kinds of (count - the leaf's total x the parent's share)^2, each divided by the
+    count's first-stage prior mean plus its noise's standard deviation, which do not follow the count's own noise.
     """
     measured, pushed = 0.0, np.zeros(len(STRENGTHS))
     for siblings, expected, summary in families:
@@ -44,14 +44,14 @@ def setting_at(value: float, rising: Floats, settings: Sequence[float]) -> float
 
 
 @compiled
-def push(summary: Summary, parent: Floats, kinds: Ints, strength: float) -> Floats:
-    """Start halfway between mean and median: means add people to small leaves, and medians to large ones.
+def push(summary: Posterior, parent: Floats, kinds: Ints, strength: float) -> Floats:
+    """A family's targets: halfway between posterior mean and median, and pushed away from proportional shares.
 
-    A kind with posterior mean M and standard deviation S is multiplied by (M / its proportional share) to the
-    power strength x min(S / M, 1).
+    Means add people to small leaves, and medians to large ones. A kind with the posterior mean M and standard deviation
+    S is multiplied by (M / its proportional share) to the power strength x min(S / M, 1).
     """
     x, (n, m) = (summary.mean + summary.median) / 2, summary.mean.shape
-    share, totals, give = np.bincount(kinds, parent) / parent.sum(), x.sum(axis=1), np.zeros((n, m))
+    share, totals, variation = np.bincount(kinds, parent) / parent.sum(), x.sum(axis=1), np.zeros((n, m))
     mean, variance, factor = np.empty(len(share)), np.empty(len(share)), np.ones(len(share))
     for i in range(n):
         mean[:], variance[:] = 1e-12, 0.0
@@ -64,25 +64,26 @@ def push(summary: Summary, parent: Floats, kinds: Ints, strength: float) -> Floa
             factor[k] = math.exp(min(strength * variance[k] * math.log(mean[k] / (total * share[k])), 5.0))
         for c in range(m):
             x[i, c] *= factor[kinds[c]]
-            give[i, c] = variance[kinds[c]]
-    restore_sums(x, give, totals, parent)
+            variation[i, c] = variance[kinds[c]]
+    restore_sums(x, variation, totals, parent)
     return x
 
 
 @compiled
-def restore_sums(x: Floats, give: Floats, totals: Floats, parent: Floats) -> None:
+def restore_sums(x: Floats, variation: Floats, totals: Floats, parent: Floats) -> None:
+    """Rake x toward the leaves' totals and the parent's cells. `variation` is the coefficient of variation, up to 1."""
     for _ in range(SWEEPS):
-        _rescale(x, give, totals)
-        _rescale(x.T, give.T, parent)
+        _rescale(x, variation, totals)
+        _rescale(x.T, variation.T, parent)
 
 
 @compiled
-def _rescale(x: Floats, give: Floats, wanted: Floats) -> None:
-    """Move each row toward its wanted sum, each entry in proportion to its size times its give."""
+def _rescale(x: Floats, variation: Floats, wanted: Floats) -> None:
+    """Move each row toward its wanted sum, each entry in proportion to its size times its `variation`."""
     for i in range(len(x)):
         total, loose = 0.0, 1e-12
         for c in range(x.shape[1]):
-            total, loose = total + x[i, c], loose + x[i, c] * give[i, c]
+            total, loose = total + x[i, c], loose + x[i, c] * variation[i, c]
         step = min(max((wanted[i] - total) / loose, -0.8), 2.0)
         for c in range(x.shape[1]):
-            x[i, c] *= 1 + step * give[i, c]
+            x[i, c] *= 1 + step * variation[i, c]

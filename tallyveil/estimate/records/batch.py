@@ -7,10 +7,10 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from tallyveil.estimate.aims import read_aims, read_sizes
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.records.field import Field
 from tallyveil.estimate.solve.limits import Limits
+from tallyveil.estimate.targets import read_sizes, read_targets
 from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.cells import Marginal, Records, Values
@@ -72,7 +72,7 @@ class Batch:
         shape = len(areas), self.width_at(depth)
         targets, weights = np.empty(shape), np.empty(shape, np.float32)
         for universe in searched(self.estimation.specification):
-            target, weight = read_aims(self.estimation, universe, depth, areas)
+            target, weight = read_targets(self.estimation, universe, depth, areas)
             for own, placed in zip(marginals_of(universe, depth), self.placed(universe), strict=False):
                 targets[:, placed.span], weights[:, placed.span] = target[:, own.span], weight[:, own.span]
         return targets, weights

@@ -15,18 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from tallyveil.estimate.aims import finest_variance
-from tallyveil.estimate.distances import excesses, leeway, name_of
 from tallyveil.estimate.estimation import Estimation, PartitionJob
+from tallyveil.estimate.nearness import excesses, leeway, name_of
 from tallyveil.estimate.records import grouping, start
 from tallyveil.estimate.records.audit import audit
 from tallyveil.estimate.records.batch import Batch, People, marginals_of, searched
 from tallyveil.estimate.records.chance import State, state_of
 from tallyveil.estimate.records.feasible import keeping_rules, settle_rules
 from tallyveil.estimate.records.search import Area, Search, Stage
-from tallyveil.estimate.rows import load_rows, save_rows
+from tallyveil.estimate.targets import finest_variance
 from tallyveil.geography.tree import Partition
-from tallyveil.runtime.arrays import Floats
+from tallyveil.runtime.arrays import Floats, load_rows, save_rows
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.holding import unsettled

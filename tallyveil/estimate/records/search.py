@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 
-from tallyveil.estimate.aims import finest_variance
 from tallyveil.estimate.records import grouping, held, start
 from tallyveil.estimate.records.batch import Batch, People, marginals_of
 from tallyveil.estimate.records.chance import State
@@ -20,6 +19,7 @@ from tallyveil.estimate.records.layout import layout_of, zeros_of
 from tallyveil.estimate.records.moves import Population, count_into, sweep
 from tallyveil.estimate.records.proposals import Census, Offers, Side, offer
 from tallyveil.estimate.records.signatures import held_of
+from tallyveil.estimate.targets import finest_variance
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.cells import Marginal
 from tallyveil.spec.domain import Box, Domain

@@ -39,7 +39,7 @@ def mend(family: Family, x: Floats, parts: int = 1) -> Ints:
 
 
 def broken_cuts(family: Family, x: Floats | Ints, parts: int = 1) -> list[Cut]:
-    """Sets of classes in which a child has fewer people than its descendants need. None if they can share it."""
+    """The sets of classes in which a child has fewer people than its descendants need. There may be none."""
     if family.descendants is None:
         return []
     by_class = np.round(x @ indicator(family.classes, family.limits.low.shape[1]) * parts).astype(np.int64)

@@ -111,7 +111,7 @@ def _add_to_parent(model: Any, family: Family, count: Callable[[int, int], Any])
 
 
 def _carry_descendants(model: Any, family: Family, count: Callable[[int, int], Any]) -> None:
-    """Each child's classes must split among its descendants, within their bounds and invariant totals."""
+    """Require that each child's classes split among its descendants, within their bounds and invariant totals."""
     if family.descendants is None:
         return
     child, limits = family.descendants.child, family.descendants.limits
@@ -159,7 +159,7 @@ def _least_miss(target: float) -> float | None:
 
 
 def fit(family: Family, totals: Floats | None, solver: str) -> Floats | None:
-    """The optimum, or None where the solver does not reach it. The descendants count only through the cuts."""
+    """A family's fit by Pyomo, or None where it reaches no optimum. The descendants count only through the cuts."""
     proximal, last = family.proximal_weight, family.target
     for _ in range(MOST_PROXIMAL_STEPS):
         step = replace(family, target=np.where(proximal > 0, last, family.target), weight=family.weight + proximal)

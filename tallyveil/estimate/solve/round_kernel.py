@@ -136,12 +136,8 @@ def _discharge(net: Network, tolerance: int) -> bool:
         added += np.uint64(excess[first] > 0)
     while taken < added:
         node, taken = queue[taken & (ring - one)], taken + one
-        a, start, end, own = (
-            np.uint64(current[node]),
-            np.uint64(starts[node]),
-            np.uint64(starts[node + one]),
-            potential[node],
-        )
+        start, end = np.uint64(starts[node]), np.uint64(starts[node + one])
+        a, own = np.uint64(current[node]), potential[node]
         while excess[node] > 0:
             while a < end and cost[a] + own >= potential[head[a]]:
                 a += one

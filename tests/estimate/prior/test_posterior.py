@@ -8,8 +8,8 @@ import pytest
 from scipy.special import betaln, expit, gammaln, logsumexp
 
 from tallyveil.estimate.prior import posterior, regression, spread
-from tallyveil.estimate.prior.model import model_of
-from tallyveil.estimate.prior.posterior import Belief, Observed
+from tallyveil.estimate.prior.model import Prior, model_of
+from tallyveil.estimate.prior.posterior import CountPrior, Observed
 from tallyveil.estimate.prior.regression import Siblings
 
 X = np.arange(4000)
@@ -30,9 +30,9 @@ def test_scores_are_the_slopes_of_the_likelihood(y, variance, mean, r, laplace):
     def found(logs):
         values = np.exp(logs)
         observed = Observed(np.array([y], float), np.array([variance], float), laplace)
-        return posterior.scores(observed, Belief(values[:1], values[1:2], 1 + values[2], values[3:] / (1 + values[3])))[
-            0
-        ]
+        return posterior.scores(
+            observed, CountPrior(values[:1], values[1:2], 1 + values[2], values[3:] / (1 + values[3]))
+        )[0]
 
     def exact(logs):
         return logsumexp(log_joint(y, variance, laplace, *np.exp(logs[:2]), 1 + np.exp(logs[2]), expit(logs[3])))
@@ -45,7 +45,7 @@ def test_scores_are_the_slopes_of_the_likelihood(y, variance, mean, r, laplace):
 
 def column(values, means, variance=9.0, empty=0.0):
     observed = Observed(np.array([values], float).T.copy(), np.full((len(values), 1), variance), False)
-    return observed, Belief(
+    return observed, CountPrior(
         np.array([means], float).T.copy(), np.full((len(values), 1), 2.0), 6.0, np.full((len(values), 1), empty)
     )
 
@@ -60,28 +60,28 @@ def test_the_posterior_is_near_that_of_exact_conditioning_on_the_parent(empty):
     for i, weights in enumerate(joint):
         *_, rest = itertools.accumulate(joint[:i] + joint[i + 1 :], np.convolve)
         exact.append(np.average(X[: parent + 1], weights=weights * rest[parent::-1]))
-    observed, belief = column(values, means, empty=empty)
-    summary = posterior.summarise(observed, np.array([parent], float), belief, 0.0)
+    observed, count_prior = column(values, means, empty=empty)
+    summary = posterior.summarise(observed, np.array([parent], float), count_prior, 0.0)
     assert summary.mean[:, 0] == pytest.approx(exact, abs=0.2)
     assert summary.median.sum() == pytest.approx(parent)
     assert np.abs(summary.median - summary.mean).max() <= 1
     random = np.random.default_rng(1)
     draws = np.array(
-        [posterior.draw(observed, np.array([parent], float), belief, random)[0][:, 0] for _ in range(2000)]
+        [posterior.draw(observed, np.array([parent], float), count_prior, random)[0][:, 0] for _ in range(2000)]
     )
     assert draws.mean(axis=0) == pytest.approx(exact, abs=0.2)
     assert np.mean(draws.sum(axis=1) == parent) > 0.8
 
 
 def test_a_measurement_far_above_the_prior_is_believed():
-    observed, belief = column([900, 30, 25], [3, 476, 476])
-    assert posterior.means(observed, np.array([955.0]), belief)[:, 0] == pytest.approx([900, 30, 25], abs=1)
+    observed, count_prior = column([900, 30, 25], [3, 476, 476])
+    assert posterior.means(observed, np.array([955.0]), count_prior)[:, 0] == pytest.approx([900, 30, 25], abs=1)
 
 
 @pytest.mark.parametrize("laplace", [False, True])
 def test_the_windows_do_not_grow_with_the_noise(laplace):
-    observed, belief = column([4e9, 3e9, 1e9], [3e9, 3e9, 2e9], variance=1e16)
-    found = posterior.column_of(observed._replace(laplace=laplace), 0, 8e9, belief)
+    observed, count_prior = column([4e9, 3e9, 1e9], [3e9, 3e9, 2e9], variance=1e16)
+    found = posterior.cell_posterior(observed._replace(laplace=laplace), 0, 8e9, count_prior)
     assert len(found.weights) < 1000
     assert found.mean == pytest.approx([4e9, 3e9, 1e9], abs=2e7)
     assert found.variance == pytest.approx(1e16, rel=0.1)
@@ -105,11 +105,11 @@ def test_the_prior_is_learnt_from_the_measurements(shape, exponent):
     families = simulated(1, shape, exponent)
     model = model_of([siblings for siblings, _ in families])
     siblings = families[0][0]
-    belief = regression.belief(siblings, regression.first_features(siblings), model.cells.first)
+    count_prior = regression.count_prior(siblings, regression.first_features(siblings), model.cells.first)
     large = siblings.units[:, 1] > 8
-    slope = np.polyfit(np.log(siblings.units[large, 1]), np.log(belief.mean[large, 1]), 1)[0]
+    slope = np.polyfit(np.log(siblings.units[large, 1]), np.log(count_prior.mean[large, 1]), 1)[0]
     assert slope == pytest.approx(exponent, abs=0.15)
-    mean, r, a = belief.mean[large, 1], belief.shape[large, 1], belief.tail
+    mean, r, a = count_prior.mean[large, 1], count_prior.shape[large, 1], count_prior.tail
     assert mean * (r + a - 1) / (a - 2) * (1 + mean / r) == pytest.approx(mean + mean**2 / shape, rel=0.3)
 
 
@@ -119,7 +119,7 @@ def test_the_share_of_empty_cells_is_learnt(empty):
         replace(siblings, empty_odds=regression.OFTEN_EMPTY) for siblings, _ in simulated(3, 8.0, 0.4, empty=empty)
     ]
     model = model_of(families)
-    assert np.mean([model.cells.belief(siblings).empty[:, 0] for siblings in families]) == pytest.approx(
+    assert np.mean([model.cells.count_prior(siblings).empty[:, 0] for siblings in families]) == pytest.approx(
         empty, abs=0.05
     )
 
@@ -138,3 +138,11 @@ def test_the_push_restores_the_spread_and_keeps_the_sums():
     true, smooth, pushed = unevenness
     assert smooth < 0.97 * true
     assert abs(pushed - true) < (true - smooth) / 2
+
+
+def test_a_stored_prior_keeps_its_documented_keys():
+    stage = {"score": [1.0, 0.0], "shape": [0.5], "empty": [-3.0], "tail": 3.0}
+    stored = {"stages": [stage, stage | {"tail": 4.0}], "caution": 0.75}
+    prior = Prior.from_json(stored)
+    assert prior.fill_penalty == 0.75
+    assert prior.as_json() == stored

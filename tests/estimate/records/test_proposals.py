@@ -7,12 +7,12 @@ import pytest
 from households import CENSUS, WITH_UNITS, census, invent, units_of
 from programmes import measured
 
-from tallyveil.estimate.aims import write_aims
 from tallyveil.estimate.records.batch import Batch, searched
 from tallyveil.estimate.records.chance import state_of
 from tallyveil.estimate.records.grouping import grouped
 from tallyveil.estimate.records.search import Search, Stage
 from tallyveil.estimate.records.start import first_people
+from tallyveil.estimate.targets import write_targets
 from tallyveil.runtime.workers import Workers
 
 OLD_SEX = {"member": {"age": "old"}, "of": "sex"}
@@ -33,7 +33,7 @@ def test_sweeps_keep_their_counts_and_bounds_true_and_cold_ones_only_gain(change
     with measured(census(**changes), inputs, tmp_path) as run:
         estimation = run.candidate().estimation
     for universe in searched(estimation.specification):
-        write_aims(estimation, universe, Workers())
+        write_targets(estimation, universe, Workers())
     batch, objectives = Batch(estimation, tuple(estimation.tree.partitions(2))), []
     search = Search(batch, grouped(batch, first_people(batch, random), random), {})
     for stage in (Stage(20.0, 1.0, 20), Stage(1.0, 0.0, 20), Stage(0.0, 0.0, 20), Stage(0.0, 0.0, 20)):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from programmes import LEVELS, invent, measured, programme
 
-from tallyveil.estimate.aims import write_aims
 from tallyveil.estimate.records.audit import audit, counts_in
 from tallyveil.estimate.records.batch import Batch
 from tallyveil.estimate.records.chance import state_of
@@ -15,6 +14,7 @@ from tallyveil.estimate.records.model import Choices, possible_gain
 from tallyveil.estimate.records.rounds import MOST_SWEEPS, stages_of
 from tallyveil.estimate.records.search import Search
 from tallyveil.estimate.records.start import first_people
+from tallyveil.estimate.targets import write_targets
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.zeros import within_any
 
@@ -26,7 +26,7 @@ def searched(number, folder):
     config = programme(tables=tables, budget={"rho": float(random.choice([0.3, 3, 300]))})
     with measured(config, invent(150, (2, 1), number), folder) as run:
         estimation, persons = run.candidate().estimation, run.config.specification.persons
-    write_aims(estimation, persons, Workers())
+    write_targets(estimation, persons, Workers())
     batch = Batch(estimation, tuple(estimation.tree.partitions(2)))
     search, stages = Search(batch, first_people(batch, random), {}), stages_of(MOST_SWEEPS, 24)
     search.anneal(stages + stages[-1:] * 5, state_of(number))

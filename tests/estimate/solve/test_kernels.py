@@ -69,6 +69,16 @@ def test_identical_children_tie_everywhere():
     assert_same_optima(replace(problem, family=replace(family, limits=limits, **alike)))
 
 
+@pytest.mark.parametrize("shape", [{"children": 9}, {"children": 40, "cells": 12}, {"mean": 0.2, "slack": 1}])
+def test_a_rounding_whose_costs_all_tie_is_as_cheap_as_pyomos(shape):
+    problem = random_problem(1, **shape)
+    rounding = build_rounding(problem.family, fit_kernel.fit(problem.family, None).x, problem.codes)
+    tied = replace(rounding, cost=np.ones_like(rounding.cost))
+    up = round_kernel.round_off(tied)
+    assert problem.family.violation(tied.counts(up)) == 0
+    assert tied.cost_of(up) == tied.cost_of(models.round_off(tied, "highs"))
+
+
 def test_an_infeasible_fit_is_not_certified():
     family = random_problem(3).family
     assert not fit_kernel.fit(family, np.full(5, family.parent.sum(), float)).certified

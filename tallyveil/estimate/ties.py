@@ -1,11 +1,11 @@
-"""Where a level measures only margins, many tables fit alike. An area's guide says which of them to prefer.
+"""Where a level measures only margins, many tables fit alike. The fit takes one near the area's *initial table*.
 
 The choice binds every descendant: a parent that puts its old people in the wrong kind of home leaves its children no
-table near their own margins. So guides are made from the leaves up. Each is the area's own fit, with its ties
-settled by the sum of its children's guides, or in a leaf by taking the attributes as independent.
+table near their own margins. So initial tables are made from the leaves up. Each is the sum of the children's, or all
+ones in a leaf, raked to the area's margins (Deming and Stephan 1940) and then fitted to them by least squares.
 
-Those guides cannot foresee what only a higher level measures. Where that matters, they are only the start of a joint
-fit of the leaves' tables to the measurements of every level.
+Those cannot foresee what only a higher level measures. Where that matters, they only start a joint fit of the leaves'
+tables to the measurements of every level (`solve/tree_fit.py`).
 """
 
 from itertools import chain
@@ -26,29 +26,30 @@ from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.compiled import compiled
 from tallyveil.spec.universe import Universe
 
-# Areas with no parent are separate problems, and are fitted about this many counts at a time.
+# Areas are fitted apart, about COUNTS_AT_ONCE counts to a call, and so many calls' tables are dense at a time. More
+# would save calls, and cost time in each and memory.
 COUNTS_AT_ONCE, FITS_IN_MEMORY = 400, 500
-SWEEPS = 8
+SWEEPS = 8  # of raking; more would bring the tables nearer to their margins before the fit does
 # A joint fit holds all the leaves' cells in one process. So many take about a gigabyte and some minutes.
 MOST_JOINT_COUNTS = 5_000_000
 
 
-def first_guided_depth(universe: Universe) -> int | None:
+def first_tied_depth(universe: Universe) -> int | None:
     """The highest level that has no `detailed` query."""
     levels = universe.budget.query_shares if universe.budget else ()
     return next((d for d, shares in enumerate(levels) if all(query.name != "detailed" for query, _ in shares)), None)
 
 
 def sums_path(job: PartitionJob, partition: Partition) -> Path:
-    return job.pooling.path("guides", partition)
+    return job.pooling.path("initial-sums", partition)
 
 
-def guides(job: PartitionJob, evidence: Evidence) -> Sparse | None:
-    """The partition's areas by cells, or None if no level needs them. The level below must have been summed."""
-    universe, partition, first = job.universe, job.partition, first_guided_depth(job.universe)
+def initial_tables(job: PartitionJob, evidence: Evidence) -> Sparse | None:
+    """The partition's initial tables, as areas by cells, or None if no level needs them. Those below must be summed."""
+    universe, partition, first = job.universe, job.partition, first_tied_depth(job.universe)
     if first is None or partition.depth < first:
         return None
-    for kind in ("joint-guides", "own-guides"):
+    for kind in ("joint", "initial"):
         if (stored := job.pooling.path(kind, partition)).exists():
             return sp.load_npz(stored)
     rules, step = job.rules, max(COUNTS_AT_ONCE // universe.domain.size, 1)
@@ -62,23 +63,23 @@ def guides(job: PartitionJob, evidence: Evidence) -> Sparse | None:
         starts = range(0, len(tables), step)
         for start, cells in zip(starts, map(np.flatnonzero, np.logical_or.reduceat(is_open, starts)), strict=True):
             if len(cells):
-                areas, guide = slice(first + start, first + start + step), tables[start : start + step]
-                classes, aim = rules.class_of_cell[cells], guide.take(cells, axis=1)
-                family = build_family(evidence, areas, cells, None, classes, limits[areas], initial=aim)
-                guide[:, cells] = fit_kernel.fit(family, None).x
+                areas, table = slice(first + start, first + start + step), tables[start : start + step]
+                classes, initial = rules.class_of_cell[cells], table.take(cells, axis=1)
+                family = build_family(evidence, areas, cells, None, classes, limits[areas], initial=initial)
+                table[:, cells] = fit_kernel.fit(family, None).x
         found.append(sp.csr_array(tables))
     return sp.vstack(found, format="csr")
 
 
 def write_sums(job: PartitionJob, of_children: Sparse) -> None:
-    """The children's own guides are kept too, for their fit."""
+    """Store a partition's initial tables, for its own fit, and their sums by parent."""
     families = Families(job.estimation.tree, job.partition)
-    _write(job, "own-guides", of_children)
-    _write(job, "guides", sum_rows(of_children, families.of_area, len(families.parents)))
+    _write(job, "initial", of_children)
+    _write(job, "initial-sums", sum_rows(of_children, families.of_area, len(families.parents)))
 
 
 def can_mislead(universe: Universe, only_children: bool = True) -> bool:
-    """Whether guides made from the leaves up can mislead some level.
+    """Whether initial tables made from the leaves up can mislead some level.
 
     Such a level must fit something, of its own or from above, that no lower level measures. It is safe all the same
     if one of its own queries gives everything that the lower levels measure or bound. Only children are not measured,
@@ -98,25 +99,25 @@ def can_mislead(universe: Universe, only_children: bool = True) -> bool:
 
 
 def too_large_to_fit_jointly(universe: Universe, leaves: int) -> bool:
-    """Whether it is a cube with more counts in its leaves than a joint fit takes."""
+    """Whether the universe is a cube with more counts in its leaves than a joint fit takes."""
     return not universe.programme and leaves * universe.domain.size > MOST_JOINT_COUNTS
 
 
 def fit_jointly(levels: list[list[PartitionJob]]) -> None:
-    """Where a joint fit is needed, store it as the guides of every level's partitions. All must have passed up."""
+    """Where a joint fit is needed, store it as every level's initial tables. All levels must have passed up."""
     root, leaves = levels[0][0], range(levels[-1][-1].partition.areas.stop)
-    universe, rules, done = root.universe, root.rules, root.pooling.path("joint-guides", root.partition).exists()
+    universe, rules, done = root.universe, root.rules, root.pooling.path("joint", root.partition).exists()
     if done or too_large_to_fit_jointly(universe, len(leaves)) or not can_mislead(universe):
         return
-    start = sp.vstack([sp.load_npz(job.pooling.path("own-guides", job.partition)) for job in levels[-1]]).toarray()
+    start = sp.vstack([sp.load_npz(job.pooling.path("initial", job.partition)) for job in levels[-1]]).toarray()
     is_open = universe.allowed & (rules.limits(len(levels) - 1, leaves).high[:, rules.class_of_cell] > 0)
     tables = fit_tree([_level(jobs) for jobs in levels], start, is_open)
     for job in reversed([*chain(*levels)]):  # the root's comes last, and shows that all are there
-        _write(job, "joint-guides", sp.csr_array(tables[job.partition.depth][job.partition.areas]))
+        _write(job, "joint", sp.csr_array(tables[job.partition.depth][job.partition.areas]))
 
 
 def _level(jobs: list[PartitionJob]) -> Level:
-    """A whole level's rows: its measured margins and cells, its invariant totals, and the leaves' bounds."""
+    """A level as the joint fit takes it: its measured margins and cells, its invariant totals, and leaves' bounds."""
     job, areas, measured = jobs[0], range(jobs[-1].partition.areas.stop), [job.measured() for job in jobs]
     depth, size, marginals = job.partition.depth, job.universe.domain.size, measured[0].marginals
     members = sp.hstack([sum(indicator(a, marginals.starts[-1]) for a in marginals.answer), sp.eye_array(size)])

@@ -1,8 +1,12 @@
-"""Whether a cube's counts lie as near their measurements as the noise and the rules allow. All that it reads is public.
+"""Whether counts lie as near their measurements as the noise and the rules allow. All that it reads is public.
 
-An area's distance is the root sum of squares of its counts' distances from its own measurements, each in standard
-deviations, once rounding is allowed for. For N measurements the truth's is about the root of N. An area that is much
-further is excused only as far as the rules and its parent also keep a plain fit of its family from the measurements.
+The distance D is the root sum of squares of the differences from N measurements, each in standard deviations, once
+rounding is allowed for. The truth's D^2 is about chi-square with N degrees of freedom. The rules are
+
+    a cube's area:                   D <= CUBE_TIMES sqrt(N) + CUBE_LEEWAY + FORCED E
+    a programme's query in an area:  D <= TIMES sqrt(N) + LEEWAY
+
+E is the norm of the excesses over sqrt(N) in a plain fit of the area's family, which the parent and the bounds force.
 """
 
 import math
@@ -14,17 +18,23 @@ import scipy.sparse as sp
 
 from tallyveil.estimate.estimation import PartitionJob
 from tallyveil.estimate.evidence import Evidence, weights_at
-from tallyveil.estimate.guides import can_mislead, too_large_to_fit_jointly
 from tallyveil.estimate.solve.solver import FamilySolver
 from tallyveil.estimate.splits import splits
+from tallyveil.estimate.ties import can_mislead, too_large_to_fit_jointly
+from tallyveil.privacy.accounting import Mechanism
 from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse, indicator
 from tallyveil.runtime.compiled import compiled
+from tallyveil.spec.cells import Marginal
+from tallyveil.spec.specification import Specification
 
-# An area may lie at TIMES x the root of N, plus LEEWAY, plus FORCED x what the rules force on its family.
-# A single Laplace draw passes LEEWAY standard deviations once in 1e15.
-TIMES, LEEWAY, FORCED = 2, 25, 3
-# No margin is further from its measurement than so many standard deviations of all the noise that can reach it.
-REACH = 10
+# Larger limits stop fewer sound releases, and let more faults through. The noise of one answer passes a cube's leeway
+# less than once in 1e15, and a programme's less than once in 1e12.
+CUBE_TIMES, CUBE_LEEWAY, FORCED = 2, 25, 3
+TIMES, LEEWAY = 1.25, {Mechanism.GAUSSIAN: 6.0, Mechanism.LAPLACE: 20.0}
+# Added to a programme's variances: the nearest whole counts that agree with each other can be a person or so off.
+WHOLE_VARIANCE = 1.0
+# No margin is further from its measurement than so many standard deviations of all the noise that bears on it.
+NOISE_BOUND = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +48,18 @@ class Strayed:
 
 
 def too_far_off(job: PartitionJob, counts: Sparse) -> Bools:
-    """Which of the partition's areas break the rule, given their cells. The parents must be solved."""
+    """Which of a cube's areas in the partition break the rule, given their cells. The parents must be solved."""
     evidence = job.measured()
-    too_far = beyond_reach(job, evidence, counts)
+    too_far = beyond_all_noise(job, evidence, counts)
     for family in strayed(job, evidence, counts):
         too_far[family.children] |= family.too_far
     return too_far
 
 
 def strayed(job: PartitionJob, evidence: Evidence, counts: Sparse) -> Iterator[Strayed]:
-    """`evidence` is the partition's own measurements, and `counts` its areas by cells. The parents must be solved."""
+    """The families with an area that breaks the rule, from the partition's own measurements and its areas by cells."""
     distance, noise, _ = _distances(evidence, slice(None), counts)
-    suspect = distance - TIMES * noise - LEEWAY
+    suspect = distance - CUBE_TIMES * noise - CUBE_LEEWAY
     if suspect.max() <= 0:
         return
     solver = FamilySolver("auto", job.estimation.specification.document.solver.name)
@@ -62,7 +72,7 @@ def strayed(job: PartitionJob, evidence: Evidence, counts: Sparse) -> Iterator[S
                 yield Strayed(split.children, too_far, split.cells, nearer)
 
 
-def beyond_reach(job: PartitionJob, evidence: Evidence, counts: Sparse) -> Bools:
+def beyond_all_noise(job: PartitionJob, evidence: Evidence, counts: Sparse) -> Bools:
     """The areas that a parent has forced further off than all the noise above them can explain.
 
     Only a badly settled tie does that, so this is for leaves that measure only margins. Units are left out, as the
@@ -77,7 +87,7 @@ def beyond_reach(job: PartitionJob, evidence: Evidence, counts: Sparse) -> Bools
     for depth, weight in enumerate(weights):
         widest = np.bincount(tree.parents(depth, range(tree.size(depth)))).max()
         variance += widest * (universe.domain.size + sizes[weight > 0] @ (1 / weight[weight > 0]))
-    return _distances(evidence, slice(None), counts)[2] > REACH * math.sqrt(variance)
+    return _distances(evidence, slice(None), counts)[2] > NOISE_BOUND * math.sqrt(variance)
 
 
 def _distances(evidence: Evidence, areas: slice, counts: Sparse) -> tuple[Floats, Floats, Floats]:
@@ -98,6 +108,7 @@ def _distances(evidence: Evidence, areas: slice, counts: Sparse) -> tuple[Floats
 def _margin_squares(
     first: Ints, cell: Ints, count: Floats, answer: Ints, starts: Ints, rounding: Floats, sums: Floats, weight: Floats
 ) -> tuple[Floats, Floats, Floats]:
+    """The margins' part of D^2 and of N, and the furthest margin, for counts in compressed sparse rows."""
     squares, measured, furthest = np.zeros(len(sums)), np.zeros(len(sums)), np.zeros(len(sums))
     miss = np.zeros(sums.shape[1])
     for i in range(len(sums)):
@@ -121,6 +132,7 @@ def _margin_squares(
 def _cell_squares(
     first: Ints, cell: Ints, count: Floats, row_of: Ints, cells: Floats, weight: Floats
 ) -> tuple[Floats, Floats]:
+    """The cells' part of D^2 and of N, for counts in compressed sparse rows."""
     squares, measured, size = np.zeros(len(row_of)), np.zeros(len(row_of)), cells.shape[1]
     miss = np.zeros(size)
     for i in range(len(row_of)):
@@ -138,3 +150,61 @@ def _cell_squares(
                 squares[i] = total
                 measured[i] += size
     return squares, measured
+
+
+def leeway(specification: Specification) -> float:
+    """A programme's LEEWAY, under the heaviest-tailed noise of the release and of those that it extends."""
+    return max(LEEWAY[each.mechanism] for each in specification.chain)
+
+
+def excesses(job: PartitionJob, inherited: bool = True) -> Floats:
+    """A programme's D - TIMES sqrt(N), as areas by the level's marginals, or that of one answer alone if it is more.
+
+    An extension's counts carry the errors of the earlier ones. Those are taken off too, if they are `inherited`.
+    """
+    assert job.universe.programme
+    depth, areas, measured = job.partition.depth, job.partition.areas, job.measured_marginals()
+    marginals, width = job.universe.programme.measured(depth), measured.values.shape[1]
+    if not marginals:
+        return np.zeros((len(areas), 0))
+    counts = job.estimation.solution.read(job.universe_name, depth, areas)[:, :width].toarray()
+    squares, starts = (counts - measured.values) ** 2, [marginal.start for marginal in marginals]
+    earlier = np.column_stack([_earlier_error(job, marginal) for marginal in marginals]) * inherited
+    of_all, of_furthest = (
+        (np.sqrt(over.reduceat(squares, starts, axis=1)) - earlier) / np.sqrt(measured.variances + WHOLE_VARIANCE)
+        for over in (np.add, np.maximum)
+    )
+    excess: Floats = np.maximum(of_all - TIMES * np.sqrt([each.size for each in marginals]), of_furthest - TIMES)
+    excess[:, [marginal in job.universe.locked for marginal in marginals]] = -np.inf  # no table is made from those
+    return excess
+
+
+def name_of(job: PartitionJob, marginal: Marginal) -> str:
+    return (
+        f"{job.universe_name} by {', '.join(marginal.names)}" if marginal.axes else f"the number of {job.universe_name}"
+    )
+
+
+def _earlier_error(job: PartitionJob, marginal: Marginal) -> Floats:
+    """For each area, a bound on the root sum of squares of the errors in the earlier counts that bear on a marginal.
+
+    Those are of the queries that share an attribute with it, the totals, and with households all of the other
+    universe. Each is taken at the area's level, or else the nearest below, or else the nearest above.
+    """
+    specification, depth, areas = job.estimation.specification, job.partition.depth, job.partition.areas
+    squares, largest, levels = np.zeros(len(areas)), np.zeros(len(areas)), len(specification.hierarchy.names)
+    for earlier in specification.chain[:-1]:
+        for universe in (each for each in earlier.universes if each.budget and each is not earlier.units):
+            assert universe.budget
+            seen = set()
+            for level in (*range(depth, levels), *reversed(range(depth))):
+                below = np.diff(job.estimation.tree.descendants(depth, areas, max(level, depth)))
+                for query, amount in universe.budget.spending(level, 1):
+                    axes = Marginal(tuple(universe.domain.axes[name] for name in query.axes))
+                    shares = not (axes.axes and marginal.axes) or axes.by_attribute.keys() & marginal.by_attribute
+                    if query not in seen and (shares or specification.households):
+                        variance = below * earlier.noise(universe, query, amount).variance
+                        squares, largest = squares + axes.size * variance, np.maximum(largest, variance)
+                    seen.add(query)
+    bound: Floats = TIMES * np.sqrt(squares) + leeway(specification) * np.sqrt(largest)
+    return bound

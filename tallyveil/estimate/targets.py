@@ -1,12 +1,15 @@
-"""What a programme's search aims at: each area's size, and a target and a weight for each of its measured cells.
+"""The inputs of a programme's search: each area's size, and a target and a weight for each of its measured cells.
 
-A size is always a number of persons. For households it is their members, which only sets their prior.
+Sizes come from the top-down fit and rounding of the pooled totals. The estimator then gives each cell a target and a
+variance v, and its weight is 1 / (v + 1), as counts are whole. A size is always a number of persons. For households it
+is their members, which only sets their prior.
 """
 
 import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +19,13 @@ from numpy.typing import NDArray
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.estimators import estimator_of
 from tallyveil.estimate.pool.marginals import noise_range
-from tallyveil.estimate.prior.shares import Known
-from tallyveil.estimate.rows import load_rows, save_rows
-from tallyveil.estimate.sizes import fit_sizes
+from tallyveil.estimate.pool.passes import LEAST_VARIANCE, Families
+from tallyveil.estimate.prior.shares import PooledAreas
+from tallyveil.estimate.solve.family import Family
+from tallyveil.estimate.solve.limits import UNBOUNDED, Limits
+from tallyveil.estimate.solve.solver import FamilySolver, Problem
 from tallyveil.geography.tree import Partition
-from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.runtime.arrays import Floats, Ints, load_rows, save_rows
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.specification import Specification
@@ -28,30 +33,28 @@ from tallyveil.spec.universe import Universe
 
 # A replicate's truth is a posterior mean, with a gain g. Its mean squared error is then only g (2 - g) of the real one.
 # Taking its measurements as so many times as precise makes that 0.67 at a gain of 0.2, and 0.93 to 1.05 from 0.4 up.
-REPLICATES_TRUST = 2
+REPLICATE_PRECISION = 2
 
 
-def write_aims(estimation: Estimation, universe: Universe, workers: Workers) -> Counter[str]:
-    """Pool from the leaves up, and then aim from the root down. Returns who sized how many families."""
+def write_targets(estimation: Estimation, universe: Universe, workers: Workers) -> Counter[str]:
+    """Pool from the leaves up, and then write the targets from the root down. Returns who sized how many families."""
     assert universe.programme
     names, shares = estimation.specification.hierarchy.names, Counter[str]()
-    levels = [
-        [PartitionJob(estimation, universe.name, p) for p in estimation.tree.partitions(d)] for d in range(len(names))
-    ]
+    levels = estimation.jobs(universe.name)
     for depth in range(universe.programme.depth, 0, -1):
         missing = [job for job in levels[depth] if not job.marginal_pooling.path("sums", job.partition).exists()]
         workers.all(f"pool {universe.name}: {names[depth]}", _pass_up, missing)
     for level, jobs in zip(names, levels, strict=True):
         paths = [_path(estimation, universe, job.partition) for job in jobs]
         missing = [job for job, path in zip(jobs, paths, strict=True) if not path.exists()]
-        workers.all(f"size {universe.name}: {level}", _aim, missing)
+        workers.all(f"size {universe.name}: {level}", _write_partition, missing)
         for path in paths:
             shares.update(json.loads(path.with_suffix(".json").read_bytes()))
     return shares
 
 
-def read_aims(estimation: Estimation, universe: Universe, depth: int, areas: range) -> tuple[Floats, NDArray[Any]]:
-    """Targets and weights, as areas by the level's cells."""
+def read_targets(estimation: Estimation, universe: Universe, depth: int, areas: range) -> tuple[Floats, NDArray[Any]]:
+    """Some areas' targets and weights, as areas by the level's cells."""
     _, targets, weights = load_rows(_paths(estimation, universe, depth, areas), areas)
     return targets, weights
 
@@ -61,14 +64,14 @@ def read_sizes(estimation: Estimation, universe: Universe, depth: int, areas: ra
 
 
 def finest_variance(specification: Specification) -> float:
-    """Of any query that the search aims at."""
+    """The least noise variance among the queries of the release's programmes."""
     return min(
         noise_range(specification, each)[0] for each in specification.universes if each.programme and each.budget
     )
 
 
 def _path(estimation: Estimation, universe: Universe, partition: Partition) -> Path:
-    return estimation.folder / "aims" / f"{universe.name}-{partition.depth:02}-{partition.number:05}.npz"
+    return estimation.folder / "targets" / f"{universe.name}-{partition.depth:02}-{partition.number:05}.npz"
 
 
 def _paths(estimation: Estimation, universe: Universe, depth: int, areas: range) -> Sequence[Path]:
@@ -79,10 +82,12 @@ def _pass_up(job: PartitionJob) -> None:
     job.marginal_pooling.pass_up(job.partition, job.measured_marginals())
 
 
-def _aim(job: PartitionJob) -> None:
+def _write_partition(job: PartitionJob) -> None:
+    """Store one partition's final pooled estimates, sizes, targets and weights. The level above must be written."""
     estimation, universe, partition, pooling = job.estimation, job.universe, job.partition, job.marginal_pooling
     depth, programme, tree = partition.depth, pooling.programme, estimation.tree
-    parents, starts = tree.families(partition)
+    families = Families(tree, partition)
+    parents, family = families.parents, families.of_area
     sizes, shares = _known_sizes(job), Counter[str]()
     targets = variances = np.zeros((len(partition.areas), 0))
     if depth <= programme.depth:
@@ -93,9 +98,9 @@ def _aim(job: PartitionJob) -> None:
         pooled = pooling.decomposition.cell_variances(final.matrices, depth)[final.which]
         if sizes is None:
             above = read_sizes(estimation, universe, depth - 1, parents) if depth else None
-            sizes, shares = fit_sizes(job, estimates[:, 0], pooled[:, 0], above)
-        width, family = estimates.shape[1], np.repeat(np.arange(len(parents)), np.diff(starts))
-        of_parents = read_aims(estimation, universe, depth - 1, parents)[0][family, :width] if depth else None
+            sizes, shares = _fit_sizes(job, estimates[:, 0], pooled[:, 0], above)
+        width = estimates.shape[1]
+        of_parents = read_targets(estimation, universe, depth - 1, parents)[0][family, :width] if depth else None
         present, expected = tree.types_present(depth, partition.areas), None
         if universe.kind.made_of_persons:
             present, expected = sizes[:, None] > 0, np.maximum(estimates[:, 0], 1) * (sizes > 0)
@@ -103,20 +108,20 @@ def _aim(job: PartitionJob) -> None:
                 members = read_sizes(estimation, universe, depth - 1, parents)[family]
                 expected = sizes * np.maximum(of_parents[:, 0], 1) / np.maximum(members, 1)
         shapes = _borrowed_shapes(job)
-        known = Known(
+        inputs = PooledAreas(
             programme.measured(depth),
             measured,
             finest_variance(estimation.specification),
             estimates,
-            pooled / (REPLICATES_TRUST if shapes else 1),
+            pooled / (REPLICATE_PRECISION if shapes else 1),
             sizes,
             of_parents,
             present.astype(np.int64) @ programme.open_to[:width].T > 0,
             expected,
             shapes,
         )
-        targets, variances = estimator_of(estimation.options).aim(known)
-        write_json(_path(estimation, universe, partition).with_suffix(".shapes"), known.shapes)
+        targets, variances = estimator_of(estimation.options).programme_targets(inputs)
+        write_json(_path(estimation, universe, partition).with_suffix(".shapes"), inputs.shapes)
     assert sizes is not None
     weights = (1 / (variances + 1)).astype(np.float32)
     write_json(_path(estimation, universe, partition).with_suffix(".json"), shares)
@@ -124,14 +129,14 @@ def _aim(job: PartitionJob) -> None:
 
 
 def _borrowed_shapes(job: PartitionJob) -> list[float]:
-    """A replicate's truth is smoother than the real one. Priors learnt from it would understate the errors."""
+    """The shapes that the release learnt. A replicate's truth is smoother, and its own would understate the errors."""
     original = replace(job.estimation, folder=job.estimation.original or job.estimation.folder)
     path = _path(original, job.universe, job.partition).with_suffix(".shapes")
     return list(json.loads(path.read_bytes())) if path.exists() else []
 
 
 def _known_sizes(job: PartitionJob) -> Ints | None:
-    """Those that are invariant, or that the persons or an earlier release settle."""
+    """The partition's sizes if the invariants, the persons or an earlier release settle them, or else None."""
     estimation, depth, areas, exact = job.estimation, job.partition.depth, job.partition.areas, job.universe.total_depth
     if job.universe.kind.made_of_persons:
         return _members(estimation, depth, areas)
@@ -148,7 +153,35 @@ def _members(estimation: Estimation, depth: int, areas: range) -> Ints:
     sizes = read_sizes(estimation, persons, depth, areas)
     if linkage.outside is None:
         return sizes
-    targets = read_aims(estimation, persons, depth, areas)[0]
+    targets = read_targets(estimation, persons, depth, areas)[0]
     outside = [targets[:, each.cells(linkage.outside)].sum(axis=1) for each in persons.programme.measured(depth)]
     members: Ints = np.maximum(sizes - np.max([0 * sizes, *outside], axis=0).round().astype(np.int64), sizes > 0)
     return members
+
+
+def _fit_sizes(
+    job: PartitionJob, estimates: Floats, variances: Floats, parents: Ints | None
+) -> tuple[Ints, Counter[str]]:
+    """The partition's whole totals, which add to those of its `parents`, and who solved how many families.
+
+    An area's bounds on each residence type add up to bounds on its total. Any total within those can be split among the
+    types, which is left to the search.
+    """
+    estimation, partition, exact = job.estimation, job.partition, job.universe.invariant_depth
+    specification, by_type = estimation.specification, job.rules.limits(partition.depth, partition.areas)
+    low, high = by_type.low.sum(axis=1, keepdims=True), np.minimum(by_type.high.sum(axis=1, keepdims=True), UNBOUNDED)
+    first = max(specification.pyomo_depth, 0 if exact is None else exact + 1)
+    top = estimation.original is None and partition.depth <= first
+    solver = FamilySolver(estimation.options.solver, specification.document.solver.name, top)
+    sizes, none = np.zeros(len(estimates), np.int64), np.zeros(0, np.int64)
+    for number, (start, stop) in enumerate(pairwise(estimation.tree.families(partition)[1].tolist())):
+        children, parent = slice(start, stop), None if parents is None else parents[number : number + 1]
+        if parent is not None and (stop - start == 1 or not parent[0]):
+            sizes[children] = parent[0]
+            continue
+        target, weight = estimates[children, None].copy(), 1 / np.maximum(variances[children, None], LEAST_VARIANCE)
+        no_sums, one_class = np.zeros((stop - start, 0)), np.zeros(1, np.int64)
+        limits = Limits(low[children], high[children], None)
+        family = Family(parent, one_class, target, weight, one_class, none, no_sums, no_sums, limits)
+        sizes[children] = solver.solve(Problem(family, None, np.zeros((0, 1), np.int64)))[:, 0]
+    return sizes, solver.shares
