@@ -16,12 +16,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from tallyveil.estimate.aims import finest_variance
 from tallyveil.estimate.records import start, tuning
 from tallyveil.estimate.records.annealing import CoolingStage, Rng
 from tallyveil.estimate.records.batch import LeafBatch
 from tallyveil.estimate.records.feasible import keeping_rules, settle_rules
 from tallyveil.estimate.records.search import Area, RecordSearch
+from tallyveil.estimate.targets import finest_variance
 from tallyveil.runtime.arrays import Floats
 
 Attempt = TypeVar("Attempt")

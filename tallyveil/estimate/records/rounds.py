@@ -18,18 +18,17 @@ from typing import Any
 
 import numpy as np
 
-from tallyveil.estimate.aims import finest_variance
-from tallyveil.estimate.distances import excesses, leeway, name_of
 from tallyveil.estimate.estimation import Estimation, PartitionJob
+from tallyveil.estimate.nearness import excesses, leeway, name_of
 from tallyveil.estimate.records import tuning
 from tallyveil.estimate.records.annealing import CoolingStage, cooling_schedule, seeded_rng
 from tallyveil.estimate.records.attempts import first_search, while_gaining
 from tallyveil.estimate.records.audit import audit
 from tallyveil.estimate.records.batch import LeafBatch, People, marginals_of, searched
 from tallyveil.estimate.records.search import Area, RecordSearch
-from tallyveil.estimate.rows import load_rows, save_rows
+from tallyveil.estimate.targets import finest_variance
 from tallyveil.geography.tree import Partition
-from tallyveil.runtime.arrays import Floats
+from tallyveil.runtime.arrays import Floats, load_rows, save_rows
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.holding import unsettled

@@ -14,7 +14,6 @@ from functools import cached_property
 
 import numpy as np
 
-from tallyveil.estimate.aims import finest_variance
 from tallyveil.estimate.records import held, start, tuning
 from tallyveil.estimate.records.annealing import CoolingStage, Rng
 from tallyveil.estimate.records.batch import LeafBatch, People, marginals_of
@@ -25,6 +24,7 @@ from tallyveil.estimate.records.objective import count_into, start_walk
 from tallyveil.estimate.records.proposals import Proposals, propose
 from tallyveil.estimate.records.signatures import held_of
 from tallyveil.estimate.records.trial import SearchState, UniverseArrays
+from tallyveil.estimate.targets import finest_variance
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.cells import Marginal
 from tallyveil.spec.domain import Box, Domain

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tallyveil.estimate.prior.shares import WIDE_SHAPE, WIDE_SHARE, Known, posteriors
+from tallyveil.estimate.prior.shares import WIDE_SHAPE, WIDE_SHARE, PooledAreas, posteriors
 from tallyveil.spec.cells import Marginal
 from tallyveil.spec.domain import Axis
 
@@ -21,7 +21,7 @@ def posterior(estimates, variance, parent, sizes, shapes, axes=None, possible=Tr
     parents, possible = (np.broadcast_to(each, estimates.shape) for each in (parent, possible))
     variances = np.full(estimates.shape, float(variance))
     return posteriors(
-        Known([marginal], None, variance, estimates, variances, np.array(sizes), parents, possible, None, shapes)
+        PooledAreas([marginal], None, variance, estimates, variances, np.array(sizes), parents, possible, None, shapes)
     )
 
 

@@ -7,11 +7,11 @@ import pytest
 from households import CENSUS, WITH_UNITS, census, invent, units_of
 from programmes import measured
 
-from tallyveil.estimate.aims import write_aims
 from tallyveil.estimate.records.annealing import CoolingStage, seeded_rng
 from tallyveil.estimate.records.batch import LeafBatch, searched
 from tallyveil.estimate.records.search import RecordSearch
 from tallyveil.estimate.records.start import first_people, grouped
+from tallyveil.estimate.targets import write_targets
 from tallyveil.runtime.workers import Workers
 
 OLD_SEX = {"member": {"age": "old"}, "of": "sex"}
@@ -32,7 +32,7 @@ def test_sweeps_keep_their_counts_and_bounds_true_and_cold_ones_only_gain(change
     with measured(census(**changes), inputs, tmp_path) as run:
         estimation = run.candidate().estimation
     for universe in searched(estimation.specification):
-        write_aims(estimation, universe, Workers())
+        write_targets(estimation, universe, Workers())
     batch, objectives = LeafBatch(estimation, tuple(estimation.tree.partitions(2))), []
     search = RecordSearch(batch, grouped(batch, first_people(batch, random), random), {})
     for stage in (
