@@ -48,7 +48,7 @@ def audit(search: RecordSearch, solver: str, rng: Rng) -> list[dict[str, Any]]:
     only, first = held.only(programme.domain, [at]), np.array([0, len(values)])
     alone = RecordArrays(values, first, only, people.spare[leaf:], people.room[leaf:], people.donors)
     settled = any(
-        not sweep(side.index, side.zeros, objective, start_walk(objective), alone, 0.0, rng, 0, 1)
+        not sweep(side.layout, side.zeros, objective, start_walk(objective), alone, 0.0, rng, 0, 1)
         for _ in range(tuning.AUDIT_SWEEPS)
     )
     return [

@@ -110,7 +110,7 @@ def _plan_exchange(state: SearchState, proposals: Proposals, trial: Trial, e: in
     The set that they exchange grows until each kept marginal has either both records where they were, or each in the
     other's place. `differing[m]` has a bit for each attribute that puts them in different cells of marginal m.
     """
-    one, other, kept, differing = trial.record[e], trial.record[e + 1], proposals.kept.index, trial.cells[0]
+    one, other, kept, differing = trial.record[e], trial.record[e + 1], proposals.kept.layout, trial.cells[0]
     moving = -1 if a < 0 else 1 << a
     if a >= 0 and one[a] == other[a]:
         return False
@@ -154,7 +154,7 @@ def _plan_own(state: SearchState, trial: Trial, row: int, other: int, trade: boo
         if trade:
             homes.values[row, h], homes.values[other, h] = homes.values[other, h], homes.values[row, h]
         else:
-            homes.values[row, h] = below(trial.rng, state.households.index.sizes[h])
+            homes.values[row, h] = below(trial.rng, state.households.layout.sizes[h])
     return True
 
 
@@ -172,7 +172,9 @@ def _found(homes: HomeArrays, trial: Trial, leaf: int, like: int) -> int:
 def propose(state: SearchState, objective: Objective, walk: Walk, proposals: Proposals, rng: Rng) -> int:
     """Make a run of proposals, and return the number of moves that were kept."""
     sides, values = (state.persons, state.households), state.people.values
-    widest = max(len(index.starts) for side in sides for index in (side.index, side.held.index, proposals.kept.index))
+    widest = max(
+        len(index.starts) for side in sides for index in (side.layout, side.held.layout, proposals.kept.layout)
+    )
     length, person, home, leaf = np.zeros((4, 4), np.int64)  # a move changes at most four persons
     touched, entries = np.zeros(COPIES, np.int64), np.zeros((24 * widest, 3), np.int64)
     records, cells = np.zeros((4, values.shape[1]), values.dtype), np.zeros((2, widest), np.int64)

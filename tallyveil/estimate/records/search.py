@@ -245,8 +245,8 @@ class RecordSearch:
             return state
         side = arrays_of(households.domain, batch.placed(households), households.cells.zeros, households.held)
         membership = membership_of(persons.domain, self.specification.linkage, side.zeros)
-        homes = homes_of(people.leaf, people.home, people.of_home, batch.room(), len(side.index.starts))
-        settle(membership, side.index, side.zeros, homes, people.values)
+        homes = homes_of(people.leaf, people.home, people.of_home, batch.room(), len(side.layout.starts))
+        settle(membership, side.layout, side.zeros, homes, people.values)
         classes[:] = held.classes_of(persons, seen_by_households(membership))
         return state._replace(households=side, membership=membership, homes=homes)
 
@@ -263,10 +263,10 @@ class RecordSearch:
     def _count(self, sign: int) -> None:
         """Add everyone to the residuals, or with a sign of -1 take them out."""
         state = self.state
-        count_into(state.persons.index, self.objective, state.people.values, state.people.first, sign)
+        count_into(state.persons.layout, self.objective, state.people.values, state.people.first, sign)
         if self.grouped and self.specification.households:
             households = self._households()[1]
-            count_into(state.households.index, self.objective, households.values, households.first, sign)
+            count_into(state.households.layout, self.objective, households.values, households.first, sign)
 
     @property
     def _mobile(self) -> bool:

@@ -25,7 +25,7 @@ LEAF_BITS = (1 << 26) - 1
 class HeldMarginals(NamedTuple):
     """Marginals whose counts must stay, in the areas down to `depths`."""
 
-    index: CellIndex
+    layout: CellIndex
     depths: Ints
 
 
@@ -42,7 +42,7 @@ def signature_of(held: HeldMarginals, ancestors: Ints, leaf: int, record: Values
     """
     if len(held.depths) == 0:
         return 0
-    locate(held.index, record, cells)
+    locate(held.layout, record, cells)
     total = np.uint64(0)
     for m in range(len(held.depths)):
         bits = np.uint64((ancestors[leaf, held.depths[m]] << 36) + (cells[m] << 16) + (m << 2) + salt + 1)
@@ -72,8 +72,8 @@ def look_up(listed: Ints, signature: int, leaf: int, rng: Rng) -> int:
     """A random person of a directory who has this signature, or -1. They are of the leaf, if it has any such."""
     key = signature & ~LEAF_BITS
     for anywhere in range(leaf < 0, 2):
-        start = np.searchsorted(listed[:, 0], key if anywhere else key + leaf)
-        stop = np.searchsorted(listed[:, 0], key + LEAF_BITS if anywhere else key + leaf, side="right")
+        start = int(np.searchsorted(listed[:, 0], key if anywhere else key + leaf))
+        stop = int(np.searchsorted(listed[:, 0], key + LEAF_BITS if anywhere else key + leaf, side="right"))
         if start < stop:
             return int(listed[start + below(rng, stop - start), 1])
     return -1

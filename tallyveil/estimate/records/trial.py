@@ -25,7 +25,7 @@ PERSONS, TOUCHED, ENTRIES, FOUNDED = range(4)
 class UniverseArrays(NamedTuple):
     """The measured marginals, the structural zeros and the held marginals, of persons or of households."""
 
-    index: CellIndex
+    layout: CellIndex
     zeros: Zeros
     held: HeldMarginals
 
@@ -139,8 +139,8 @@ def change_homes(state: SearchState, trial: Trial, first: int) -> tuple[bool, in
 @inlined
 def _refit(state: SearchState, row: int, rng: Rng) -> int:
     """Derive a household's values, and try own ones that keep the rules with them. Returns its violation."""
-    membership, values, sizes = state.membership, state.homes.values, state.households.index.sizes
-    changed = derive(membership, state.households.index, state.homes, row)
+    membership, values, sizes = state.membership, state.homes.values, state.households.layout.sizes
+    changed = derive(membership, state.households.layout, state.homes, row)
     if changed and len(membership.own) and uniform(rng) < tuning.REDRAW_OWN:
         h = membership.own[below(rng, len(membership.own))]
         values[row, h] = below(rng, sizes[h])
@@ -165,8 +165,8 @@ def count_persons(state: SearchState, trial: Trial, first: int) -> int:
         for i in range(2):
             record, leaf = (values[p], state.leaf[p]) if i else (trial.record[e], trial.leaf[e])
             signature += (2 * i - 1) * signature_of(side.held, state.ancestors, leaf, record, trial.cells[i], 1)
-            locate(side.index, record, trial.cells[i])
-        for m in range(len(side.index.starts)):
+            locate(side.layout, record, trial.cells[i])
+        for m in range(len(side.layout.starts)):
             if moved or trial.cells[0, m] != trial.cells[1, m]:
                 _enter(trial, trial.leaf[e], trial.cells[0, m], -1)
                 _enter(trial, state.leaf[p], trial.cells[1, m], 1)
@@ -182,7 +182,7 @@ def count_homes(state: SearchState, trial: Trial, first: int) -> int:
         was, now = homes.tally[copy, -1] > 0, homes.tally[row, -1] > 0
         if was == now and not _differ(homes.values[row], homes.values[copy]):
             continue
-        locate(side.index, homes.values[row], homes.cells[row])
+        locate(side.layout, homes.values[row], homes.cells[row])
         for i in range(1 - was, 1 + now):
             which, sign = row if i else copy, 2 * i - 1
             signature += sign * signature_of(side.held, state.ancestors, leaf, homes.values[which], trial.cells[0], 2)
