@@ -3,9 +3,9 @@
     minimise    sum of (x_e - target_e)^2 / (2 variance_e)  +  sum of (a row's sum - low)^2 / (2 row_variance)
     subject to  x >= 0, and low <= a row's sum <= high for the rows whose row_variance is 0
 
-Each row has a Lagrange multiplier, its *price*. Given those, the best x is max(u, 0), where u_e = target_e + variance_e
-* (the prices of e's rows). Coordinate ascent, one price at a time as in Hildreth's method, always converges, and finds
-which entries and bounds are active. Damped Newton steps on those, by conjugate gradients, make it fast.
+Each row has a Lagrange multiplier, its *price*. Given those, the best x is max(u, 0), with
+u_e = target_e + variance_e * (the prices of e's rows). Coordinate ascent, as in Hildreth's method, always converges,
+and finds which entries and bounds are active. Damped Newton steps on those, by conjugate gradients, make it fast.
 
 Most problems are tiny, so the loops are spelt out and share one `Scratch`: slices and temporary arrays would take
 longer than the arithmetic, and longer to compile.
@@ -157,11 +157,8 @@ def _gap(rows: SumRows, price: Floats, residual: Floats) -> float:
     """The duality gap, from the dual's gradient: how far the objective can be above its optimum."""
     gap = 0.0
     for r in range(len(price)):
-        gap += (
-            residual[r] * residual[r] / (2 * rows.row_variance[r])
-            if rows.row_variance[r] > 0
-            else -price[r] * residual[r]
-        )
+        variance = rows.row_variance[r]
+        gap += residual[r] * residual[r] / (2 * variance) if variance > 0 else -price[r] * residual[r]
     return abs(gap)
 
 
@@ -240,10 +237,8 @@ def _advance(rows: SumRows, scratch: Scratch, price: Floats, variance: Floats) -
         moved[e] = 0.0
     _shift_all(rows, direction, variance, moved)
     for r in range(len(price)):
-        rise, bend = (
-            rise + direction[r] * scratch.residual[r],
-            bend + rows.row_variance[r] * (direction[r] * direction[r]),
-        )
+        rise += direction[r] * scratch.residual[r]
+        bend += rows.row_variance[r] * (direction[r] * direction[r])
     if not rise > 0:
         return 0.0
     short, long, length = 0.0, 1.0, 1.0

@@ -85,10 +85,8 @@ def _fit(
             target[e], weight[e] = (targets[i, c], weights[i, c] / heaviest) if is_open[e] else (0.0, 1.0)
     rows, x = _rows(rules, Cuts(*cuts), sums, heaviest, is_open), np.zeros((n, m))
     for boost in (0.0, 1.0):
-        if (
-            _proximal_point(rows, target, weight, proximal, boost, exact, x.reshape(n * m))
-            and violation(x, *given) < 1e-2
-        ):
+        certified = _proximal_point(rows, target, weight, proximal, boost, exact, x.reshape(n * m))
+        if certified and violation(x, *given) < 1e-2:
             return x, True
     return x, False
 
@@ -101,18 +99,14 @@ def _proximal_point(
 
     `boost` adds to every proximal weight until it decays below the weights. The steps then start near the optimum.
     """
-    scratch, price, variance, centre = (
-        scratch_for(rows, len(x)),
-        np.zeros(len(rows.low)),
-        np.zeros(len(x)),
-        np.zeros(len(x)),
-    )
+    scratch, price = scratch_for(rows, len(x)), np.zeros(len(rows.low))
+    variance, centre = np.zeros(len(x)), np.zeros(len(x))
     size, lightest, failures = 0.0, np.inf, 0
     for e in range(len(x)):
         x[e], size, lightest = max(target[e], 0.0), max(size, abs(target[e])), min(lightest, weight[e] + proximal[e])
     for low in rows.low:
         size = max(size, abs(low))
-    # A first pass's totals become constraints of the second, so they are found the more exactly.
+    # `exact` marks a first pass, whose totals become constraints of the second, and so need more digits.
     tolerance = 1e-10 + 2e-14 * size if exact else 2e-8 + 2e-13 * size
     for _ in range(MOST_PROXIMAL_STEPS):
         for e in range(len(x)):
