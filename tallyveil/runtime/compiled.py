@@ -38,7 +38,8 @@ def compiled(function: Function) -> Function:
 def inner(function: Function) -> Function:
     """For a function that only compiled ones call, and that makes no array. It is cached as part of its callers.
 
-    It has no entry from Python and counts no references, which makes it quicker to compile and to call.
+    It has no entry from Python and counts no references, which makes it quicker to compile and to call. numba has no
+    public option for the latter, and without `_nrt` a release with households takes two thirds longer.
     """
     return cast(Function, numba.njit(function, **OPTIONS, no_cpython_wrapper=True, _nrt=False))
 
