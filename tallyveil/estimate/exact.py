@@ -28,12 +28,13 @@ def announcement(figures: Sequence[str]) -> str:
 
 def _figures(specification: Specification, tree: Tree, groupings: Sequence[str]) -> Iterator[str]:
     names, residence = specification.hierarchy.names, specification.residence
+    depth = specification.persons.invariant_depth
     yield f"the list of areas ({' > '.join(names)}), and every attribute's list of values"
     if cut_by := specification.hierarchy.cut_by:
         yield f"which pieces exist: every {names[-2]} and {' and '.join(cut_by)} that share a row of the list of areas"
     if kinds := groupings[len(names) :]:
         yield f"each {names[-1]}'s {', '.join(kinds)}, as written in the list of areas (the kinds of area)"
-    if (depth := specification.persons.invariant_depth) is not None:
+    if depth is not None:
         yield f"the population of each {names[depth]}" + ", and so of every larger area" * (depth > 0)
     if residence:
         by_type = len(residence.codes) > 1
