@@ -23,9 +23,8 @@ from tallyveil.estimate.pool.covariance import basis_of
 from tallyveil.forecast.model import ErrorModel
 from tallyveil.forecast.outline import SMALL_OUTLINE, Outline
 from tallyveil.forecast.tables import model_of
-from tallyveil.planning.queries import coarsest_query
 from tallyveil.planning.shares import ShareSearch, decimals
-from tallyveil.planning.targets import Target
+from tallyveil.planning.targets import Target, coarsest_query
 from tallyveil.privacy.accounting import Mechanism
 from tallyveil.runtime.arrays import Bools, Floats
 from tallyveil.spec.budget import SMALLEST_BUDGET, Budget, Query, resolve_query

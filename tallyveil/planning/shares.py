@@ -20,7 +20,7 @@ from tallyveil.estimate.pool.marginals import with_total_known
 from tallyveil.forecast.model import widened
 from tallyveil.forecast.programme import batches_of
 from tallyveil.forecast.spine import Spine
-from tallyveil.planning.queries import is_known
+from tallyveil.planning.targets import is_known
 from tallyveil.privacy.accounting import Mechanism
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.budget import Budget, Query

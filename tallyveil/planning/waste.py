@@ -17,7 +17,7 @@ from tallyveil.estimate.evidence import marginals_of
 from tallyveil.estimate.pool.covariance import basis_of
 from tallyveil.forecast.spine import Spine
 from tallyveil.forecast.tables import implied_tables, selections_of
-from tallyveil.planning.queries import coarsest_query, is_known
+from tallyveil.planning.targets import coarsest_query, is_known
 from tallyveil.privacy.accounting import Mechanism
 from tallyveil.spec.budget import Budget, Query
 from tallyveil.spec.specification import Specification

@@ -6,8 +6,7 @@ from planning.countries import Errors, country, pasted, planned
 
 import tallyveil
 from tallyveil.errors import ConfigError
-from tallyveil.planning.queries import coarsest_query
-from tallyveil.planning.targets import read_target
+from tallyveil.planning.targets import coarsest_query, read_target
 from tallyveil.spec.config import load_config
 
 LAPLACE = 'epsilon = 3\nmechanism = "discrete_laplace"'
