@@ -31,6 +31,7 @@ class Faults:
 
     def __init__(self) -> None:
         self.rows: dict[str, int] = {}
+        self.causes: set[str] = set()  # What may lie behind the breaches. It must quote no record.
         self._faults: dict[tuple[str, str, str, str], _Fault] = defaultdict(_Fault)
 
     def add(
@@ -69,4 +70,4 @@ class Faults:
                 empty = ", ".join(name for name, rows in self.rows.items() if not rows)
                 reasons.append(f"{check.error or empty}: {check.rule}")
         if reasons:
-            raise InputFaults("\n".join(reasons), "\n".join(values))
+            raise InputFaults("\n".join([*reasons, *sorted(self.causes)]), "\n".join(values))

@@ -48,6 +48,8 @@ class InputFile:
         options |= {"scratch": self.scratch, "encoding": self.encoding, "layout": self.layout}
         kept = self.left_out = 0
         for batch in read_batches(self.source, [*required, *self.keep, *self.skip], optional, **options):
+            if batch.encoding and not str([*self.keep.values(), *self.skip.values()]).isascii():
+                raise UnreadableFile(batch.unnamed_encoding)
             if self.keep or self.skip:
                 counts = _matches(batch, self.keep) & ~(_matches(batch, self.skip) & bool(self.skip))
                 self.left_out += int(np.count_nonzero(~counts))

@@ -213,6 +213,8 @@ class RowReader:
             rows = np.flatnonzero(broken)
             quoted = (batch.table.select([column]) if column else batch.table).take(rows[:EXAMPLES]).to_pylist()
             values = [row[column] if column else row for row in quoted]
+            if batch.encoding and not str(values).isascii():
+                self.faults.causes.add(batch.unnamed_encoding)
             self.faults.add(rule, batch.file, column, len(rows), zip(batch.lines[rows], values, strict=False))
 
     def note_origins(

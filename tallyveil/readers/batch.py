@@ -36,6 +36,11 @@ class Batch:
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     label_encoding: str | None = None
 
+    @property
+    def unnamed_encoding(self) -> str:
+        """What to tell a user whose result depends on the guessed `encoding`."""
+        return f"{self.file} is not Unicode. Save it as UTF-8, or name its code page as `input.encoding`."
+
     def text(self, name: str, blanks: Collection[str] = ()) -> pa.StringArray:
         """A column as one array of plain text, with "" for nulls and for the texts in `blanks`."""
         text = self.table[name].cast(pa.string()).fill_null("").combine_chunks()
@@ -88,4 +93,5 @@ def resized(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
 
 def _joined(batches: list[Batch]) -> Batch:
     table = pa.concat_tables([batch.table for batch in batches]).combine_chunks()
-    return replace(batches[-1], table=table, lines=np.concatenate([batch.lines for batch in batches]))
+    lines, encoding = np.concatenate([batch.lines for batch in batches]), max(b.encoding or "" for b in batches)
+    return replace(batches[-1], table=table, lines=lines, encoding=encoding or None)

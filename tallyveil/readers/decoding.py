@@ -1,16 +1,18 @@
-"""Bytes as text.
+"""Bytes as text, and text as whole lines.
 
-Unicode is read as Unicode. Other text is in the encoding that the user names, or else in Windows-1252 if
-charset-normalizer finds that plausible. It is offered no other code page, because a few place names cannot
-tell one from another.
+Unicode is read as Unicode. Other text is in the code page that the user names, or else in Windows-1252 if
+charset-normalizer finds that plausible. It is offered no other, because a few place names cannot tell one from another.
 """
 
 import codecs
 import io
+import math
 import re
-from collections.abc import Generator
+from bisect import bisect
+from collections.abc import Generator, Sequence
+from typing import NamedTuple
 
-from charset_normalizer import from_bytes
+from charset_normalizer import CharsetMatch, from_bytes
 
 from tallyveil.errors import ConfigError, UnreadableFile
 from tallyveil.readers.packing import Stored
@@ -22,70 +24,60 @@ TRANSPARENT = "ISO-8859-1"
 WESTERN = "Windows-1252"
 
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-# An accented letter in UTF-8, which Windows-1252 would take for two characters.
-_UTF8_LETTER = re.compile(b"\xc3[\x80-\xbf]")
+# Text is not Western if this share of it is odd, or if it has UTF-8's byte order mark or accented letters.
+_ODD, _UTF8 = 0.2, re.compile(b"\xef\xbb\xbf|\xc3[\x80-\xbf]")
 _FIX = (
     'Save it again as UTF-8 (in Excel, "CSV UTF-8"). A configuration can name its encoding instead, such as "gbk" or '
     '"cp1250": as input.encoding for a release, and as encoding for a survey. `tallyveil init` has --encoding.'
 )
 
 
-class Decoder:
-    """Decodes one file's text. The first that is not ASCII settles the encoding for all the rest."""
+class Decoded(NamedTuple):
+    """`guessed` names the code page in which the text was read, where it was not Unicode and none was given."""
 
-    def __init__(self, given: str | None) -> None:
-        self._given = given
-        self._encoding: str | None = None
-
-    @property
-    def assumed(self) -> str | None:
-        """The code page, if the text has proved not to be Unicode and none was given."""
-        return WESTERN if self._encoding == WESTERN and not self._given else None
-
-    def decode(self, raw: str, file: str, line: int | None = None) -> str:
-        """The text of bytes that were read as TRANSPARENT. `line` is where they start, in a file that has lines."""
-        if raw.isascii():
-            return raw
-        data = raw.encode(TRANSPARENT)
-        if data.startswith(codecs.BOM_UTF8):
-            self._encoding = self._encoding or "utf-8"
-        try:
-            text = data.decode(self._encoding or "utf-8")
-        except UnicodeDecodeError as error:
-            place = _place(file, raw, line, error.start)
-        else:
-            if self.assumed and (letter := _UTF8_LETTER.search(data)):
-                raise _mixed(_place(file, raw, line, letter.start()))
-            self._encoding = self._encoding or "utf-8"
-            return text
-        if self._encoding == "utf-8":
-            raise _mixed(place)
-        if self._encoding or not (self._given or _plausible(data, ["cp1252"])):
-            tried = self._given or WESTERN
-            raise UnreadableFile(f"{place}: the text is not UTF-8, UTF-16 or {tried}. {_FIX}")
-        self._encoding = self._given or WESTERN
-        return self.decode(raw, file, line)
+    text: str
+    guessed: str | None
 
 
-def pieces(stored: Stored, size: int, decoder: Decoder, first_line: int = 1) -> Generator[str, None, None]:
+def read_as(data: bytes, encodings: Sequence[str]) -> CharsetMatch | None:
+    """The bytes in whichever of the `encodings` they are valid in, and in UTF-8 for choice."""
+    pages = [codecs.lookup(name).name for name in encodings]
+    readings = from_bytes(data, cp_isolation=pages, threshold=math.inf, preemptive_behaviour=False)
+    return min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
+
+
+def decode(raw: str, encoding: str | None, file: str, line: int | None = None) -> Decoded:
+    """The text of bytes that were read as TRANSPARENT. `line` is where they start, in a file that has lines."""
+    data = raw.encode(TRANSPARENT)
+    if decoded := _decoded(data, encoding):
+        return decoded
+    lines = data.split(b"\n")
+    readable = bisect(range(len(lines)), False, key=lambda at: not _decoded(b"\n".join(lines[: at + 1]), encoding))
+    place = file if line is None else f"{file}, line {line + readable}"
+    raise UnreadableFile(f"{place}: the text is not UTF-8, UTF-16 or {encoding or WESTERN}, or mixes them. {_FIX}")
+
+
+def _decoded(data: bytes, encoding: str | None) -> Decoded | None:
+    found = read_as(data, ["utf_8", encoding or WESTERN])
+    if found and (encoding or found.encoding == "utf_8"):
+        return Decoded(str(found), None)
+    return Decoded(str(found), WESTERN) if found and found.chaos < _ODD and not _UTF8.search(data) else None
+
+
+def pieces(stored: Stored, size: int, encoding: str | None, first_line: int = 1) -> Generator[Decoded, None, None]:
     """The text in pieces of about `size`, from `first_line` on. Every line, the last too, ends in one "\\n"."""
     start = stored.start(4096)
     # Only UTF-16 and UTF-32 have zero bytes, and only they cannot be cut into lines before they are decoded.
-    wide = _plausible(start[: len(start) // 2 * 2], _WIDE) if b"\0" in start else None
+    found = read_as(start[: len(start) // 2 * 2], _WIDE) if b"\0" in start else None
+    wide = found.encoding if found and (found.bom or found.chaos < _ODD) else None
     line = 1
-    with stored.open() as stream, io.TextIOWrapper(stream, wide or TRANSPARENT) as text:
-        while piece := _next_piece(stored.name, text, size):
+    with stored.open() as stream, io.TextIOWrapper(stream, wide or TRANSPARENT) as lines:
+        while piece := _next_piece(stored.name, lines, size):
             _check_lines(stored.name, piece, line)
-            if not wide:
-                piece = decoder.decode(piece, stored.name, line)
-            piece = piece.removeprefix("\ufeff") if line == 1 else piece
-            yield piece.split("\n", max(first_line - line, 0))[-1]
+            text, guessed = (piece, None) if wide else decode(piece, encoding, stored.name, line)
+            text = text.removeprefix("\ufeff") if line == 1 else text
+            yield Decoded(text.split("\n", max(first_line - line, 0))[-1], guessed)
             line += piece.count("\n")
-
-
-def _plausible(data: bytes, encodings: list[str]) -> str | None:
-    best = from_bytes(data, cp_isolation=encodings, preemptive_behaviour=False).best()
-    return best.encoding if best else None
 
 
 def _next_piece(file: str, text: io.TextIOWrapper, size: int) -> str:
@@ -115,13 +107,9 @@ def _check_lines(file: str, piece: str, line: int) -> None:
         at = end + 1
 
 
-def _mixed(place: str) -> UnreadableFile:
-    return UnreadableFile(f"{place}: the file mixes UTF-8 with another encoding, or is not Western text. {_FIX}")
-
-
-def _place(file: str, piece: str, first_line: int | None, at: int) -> str:
-    lines = piece.count("\n", 0, at)
-    return file if first_line is None else f"{file}, line {first_line + lines}"
+def _place(file: str, piece: str, first_line: int, at: int) -> str:
+    line = first_line + piece.count("\n", 0, at)
+    return f"{file}, line {line}"
 
 
 def check_encoding(key: str, name: str | None) -> None:
@@ -130,7 +118,9 @@ def check_encoding(key: str, name: str | None) -> None:
         return
     plain = b"\\u0041 \x1b$B" + bytes(range(1, 128)).replace(b"\\", b"")  # Escapes can leave ASCII.
     try:
-        usable = codecs.lookup(name).name.startswith(("utf-16", "utf-32")) or plain.decode(name) == plain.decode()
+        usable = codecs.lookup(name).name.startswith(("utf-8", "utf-16", "utf-32")) or (
+            str(read_as(plain, [name])) == plain.decode()
+        )
     except (LookupError, ValueError):
         usable = False
     if not usable:

@@ -42,7 +42,7 @@ class DelimitedTable:
     """A text file under one delimiter. `lines` has the line on which each row of `head` starts."""
 
     stored: Stored
-    decoder: decoding.Decoder
+    encoding: str | None
     delimiter: str
     head: Sequence[Sequence[str]]
     lines: list[int]
@@ -62,12 +62,12 @@ class DelimitedTable:
 
     def batches(self, request: Request) -> Iterator[Batch]:
         refuse_records_above(self.file, self.head, self.lines, self.header)
-        with closing(decoding.pieces(self.stored, decoding.PIECE, self.decoder, self.lines[self.header])) as pieces:
+        with closing(decoding.pieces(self.stored, decoding.PIECE, self.encoding, self.lines[self.header])) as pieces:
             yield from resized(self._below_header(pieces, request), request.batch_rows)
 
-    def _below_header(self, pieces: Iterable[str], request: Request) -> Iterator[Batch]:
+    def _below_header(self, pieces: Iterable[decoding.Decoded], request: Request) -> Iterator[Batch]:
         header, width = "", _width(self.names, self.head[self.header + 1 :])
-        for records, lines in self._records(pieces, width):
+        for records, lines, guessed in self._records(pieces, width):
             if not header:
                 header, records, lines = records[0].as_py(), records[1:], lines[1:]
             for again in (header, "\ufeff" + header) if width > 1 else ():
@@ -79,21 +79,23 @@ class DelimitedTable:
             if blank.any():
                 records, lines = records.filter(~blank), lines[~blank]
             if len(lines):
-                yield Batch(self.file, self._parse(records, lines, width, request), lines, self.decoder.assumed)
+                yield Batch(self.file, self._parse(records, lines, width, request), lines, guessed)
 
-    def _records(self, pieces: Iterable[str], width: int) -> Iterator[tuple[pa.StringArray, Ints]]:
-        """Each piece's records, and the lines that they start on. An unfinished record joins the next piece."""
+    def _records(
+        self, pieces: Iterable[decoding.Decoded], width: int
+    ) -> Iterator[tuple[pa.StringArray, Ints, str | None]]:
+        """The records of each piece, their lines, and any guessed code page. An unfinished one joins the next piece."""
         value = f'(?:"(?:[^"]|"")*"| *(?:[^" \n{self.delimiter}][^\n{self.delimiter}]*)?)'
-        line, rest = self.lines[self.header], ""
-        for piece in pieces:
-            records = lines_of(rest + piece)
+        line, rest, guessed = self.lines[self.header], "", None
+        for piece, page in pieces:
+            records, guessed = lines_of(rest + piece), guessed or page
             lines = numbered(line, len(records) + 1)
             if rest or ('"' in piece and not matching(records, f"^{value}(?:[{self.delimiter}]{value})*\n$").all()):
                 texts = records.to_pylist()
                 records, lines = self._requoted(texts, line, width)
                 rest = "".join(texts[lines[-1] - line :])
             if len(records):
-                yield records, lines[:-1]
+                yield records, lines[:-1], guessed
             line = lines[-1]
         if rest:
             raise self._fault(line, rest, _OPEN_QUOTE)
@@ -156,9 +158,8 @@ def open_delimited(stored: Stored, expected: Sequence[str], encoding: str | None
     # The default limit on one value is lower than ours on a line.
     csv.field_size_limit(max(csv.field_size_limit(), decoding.MAX_LINE))
     head: list[str] = []
-    decoder = decoding.Decoder(encoding)
-    with closing(decoding.pieces(stored, 1 << 16, decoder)) as pieces:
-        for piece in pieces:
+    with closing(decoding.pieces(stored, 1 << 16, encoding)) as pieces:
+        for piece, _ in pieces:
             head += lines_of(piece).to_pylist()
             if len(head) >= HEAD_ROWS or sum(map(len, head)) > decoding.PIECE:
                 break
@@ -173,7 +174,7 @@ def open_delimited(stored: Stored, expected: Sequence[str], encoding: str | None
             lines.append(reader.line_num + 1)
         if not (found := find_header(rows, expected)):
             return []
-        tables.append(DelimitedTable(stored, decoder, delimiter, rows, lines, *found))
+        tables.append(DelimitedTable(stored, encoding, delimiter, rows, lines, *found))
     return [max(tables, key=DelimitedTable.merit)]
 
 

@@ -23,7 +23,7 @@ class FixedTable:
     """A line may end early, as many programs drop trailing spaces. The columns beyond its end are blank."""
 
     def __init__(self, stored: Stored, layout: Layout, encoding: str | None) -> None:
-        self._stored, self._spans, self._decoder = stored, list(layout.values()), decoding.Decoder(encoding)
+        self._stored, self._spans, self._encoding = stored, list(layout.values()), encoding
         self.file = stored.name
         self.names: Sequence[str] = list(layout)
         self.head: Sequence[Sequence[str]] = ()
@@ -33,8 +33,9 @@ class FixedTable:
 
     def _cut(self, layout: Layout) -> Iterator[Batch]:
         line, longest = 1, 0
-        with closing(decoding.pieces(self._stored, decoding.PIECE, self._decoder)) as pieces:
-            for texts in map(lines_of, pieces):
+        with closing(decoding.pieces(self._stored, decoding.PIECE, self._encoding)) as pieces:
+            for piece, guessed in pieces:
+                texts = lines_of(piece)
                 filled = matching(texts, r"\S")
                 lines, line = numbered(line, len(texts))[filled], line + len(texts)
                 texts = texts.filter(filled)
@@ -43,7 +44,7 @@ class FixedTable:
                 self._refuse_shifted(texts, lengths, lines)
                 cut = (pc.utf8_slice_codeunits(texts, first - 1, last) for first, last in layout.values())
                 table = pa.table([*map(pc.utf8_trim_whitespace, cut)], list(layout))
-                yield Batch(self.file, table, lines, self._decoder.assumed)
+                yield Batch(self.file, table, lines, guessed)
         if beyond := [name for name, (first, _) in layout.items() if first > longest > 0]:
             raise UnreadableFile(f"{self.file}: no line reaches the column {beyond[0]}. Check it in input.layout.")
 

@@ -113,7 +113,9 @@ def locate(file: str, names: Row, required: Sequence[str], optional: Sequence[st
     if missing := [name for name in required if fold(name) not in folded]:
         raise UnreadableFile(
             f"{file} has no column {', '.join(missing)}. Add or rename it, and check that the file has a "
-            "header row with the column names. A file of fixed width has none, and needs its columns in input.layout.",
+            "header row with the column names. A file of fixed width has none, and needs its columns in input.layout."
+            + " Accents are misread if the file is in a code page that is not named."
+            * (not "".join(missing).isascii()),
             quoted,
         )
     present = [name for name in (*required, *optional) if fold(name) in folded]

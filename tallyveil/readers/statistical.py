@@ -4,6 +4,8 @@ import mmap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ import pyreadstat
 from tallyveil.errors import UnreadableFile
 from tallyveil.readers.batch import Batch, Request, numbered
 from tallyveil.readers.column import map_distinct
-from tallyveil.readers.decoding import TRANSPARENT, Decoder
+from tallyveil.readers.decoding import TRANSPARENT, decode
 from tallyveil.readers.text import as_text
 
 # The library gives every value as a Python object.
@@ -33,8 +35,8 @@ class StatisticalTable:
             self._check_transport()
         # Newer Stata files should be UTF-8, but keep the bytes of any older file that they were made from.
         self._undeclared = kind in ("xport", "dta")
-        self._encoding, self._decoder = encoding, Decoder(encoding)
-        self._label_encoding: str | None = None
+        self._encoding = encoding
+        self._guessed: dict[str, str] = {}  # The code page of the "values" and of the "labels", if it was guessed.
         self._about = self._read(metadataonly=True, **({"user_missing": True} if kind == "sav" else {}))[1]
         self.names: Sequence[str] = self._decoded(self._about.column_names)
         self.head: Sequence[Sequence[str]] = ()
@@ -57,10 +59,8 @@ class StatisticalTable:
                 if coded:
                     blanked, table = table, self._table(self._read(**part, user_missing=True)[0], columns)
                     missing = {name: codes for name in columns if (codes := _blanked(table[name], blanked[name]))}
-                lines, encoding = numbered(done + 1, rows), self._decoder.assumed
-                yield Batch(
-                    self.file, table, lines, encoding, missing, labels=labels, label_encoding=self._label_encoding
-                )
+                batch = Batch(self.file, table, numbered(done + 1, rows), self._guessed.get("values"), missing)
+                yield replace(batch, labels=labels, label_encoding=self._guessed.get("labels"))
             done += rows
             if rows < step:
                 break
@@ -83,12 +83,8 @@ class StatisticalTable:
         if not labels:
             return {}
         texts = list(labels.values())
-        if self._undeclared:  # with a decoder of their own, so that labels never settle how the values are read
-            with suppress(UnreadableFile):
-                decoder = Decoder(self._encoding)
-                decoder.decode("\n".join(texts), self.file)
-                texts = [decoder.decode(text, self.file) for text in texts]
-                self._label_encoding = self._label_encoding or decoder.assumed
+        with suppress(UnreadableFile):  # A release takes its labels from the configuration.
+            texts = self._decoded(texts, "labels")
         codes = as_text(pa.array(list(labels)), self.file, name).to_pylist()
         return {code: text.strip() for code, text in zip(codes, texts, strict=True) if code}
 
@@ -105,11 +101,14 @@ class StatisticalTable:
             column = column.cast(pa.float32())
         return as_text(column, self.file, name)
 
-    def _decoded(self, texts: list[str]) -> list[str]:
-        if not self._undeclared:
+    def _decoded(self, texts: list[str], part: str = "values") -> list[str]:
+        """They are decoded together, as one word alone is too little to settle the encoding."""
+        if not (self._undeclared and texts):
             return texts
-        self._decoder.decode("\n".join(texts), self.file)  # One word alone is too little to settle the encoding.
-        return [self._decoder.decode(text, self.file) for text in texts]
+        joined, guessed = decode("\n".join(texts), self._encoding, self.file)
+        self._guessed |= {part: guessed} if guessed else {}
+        parts = iter(joined.split("\n"))
+        return ["\n".join(islice(parts, text.count("\n") + 1)) for text in texts]
 
     def _read(self, **options: Any) -> Any:
         read = getattr(pyreadstat, f"read_{self._kind}")

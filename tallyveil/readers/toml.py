@@ -7,9 +7,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
-
 from tallyveil.errors import ConfigError
+from tallyveil.readers.decoding import read_as
 
 BACKSLASH = "Between double quotes a backslash starts an escape, such as \\n. Write a path with /, or in single quotes."
 # What is wrong where the parser stopped, by the text before and after that place, which is marked by a NUL.
@@ -32,7 +31,7 @@ def parse_toml(text: str, parse_float: Callable[[str], Any] = Decimal) -> dict[s
 def read_toml(path: Path, parse_float: Callable[[str], Any] = Decimal) -> dict[str, Any]:
     """TOML is Unicode by definition, so no code page is tried."""
     try:
-        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16"], preemptive_behaviour=False).best()
+        text = read_as(path.read_bytes(), ["utf_8", "utf_16"])
         if text is None:
             raise ConfigError(f"{path} is not UTF-8 text. Give a TOML file, saved as UTF-8.")
         return parse_toml(str(text), parse_float)

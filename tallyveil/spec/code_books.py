@@ -20,7 +20,7 @@ def read_code_book(key: str, book: CodeBookSection, path: Path, encoding: str | 
                 if "" in codes:
                     raise UnreadableFile(f"{batch.file}, line {batch.lines[codes.index('')]} has no code. Remove it.")
                 if batch.encoding and not "".join([*codes, *texts]).isascii():
-                    raise UnreadableFile(f"{batch.file} is not Unicode. Save it as UTF-8, or set `input.encoding`.")
+                    raise UnreadableFile(batch.unnamed_encoding)
                 values += codes
                 labels += [text.strip() or code for code, text in zip(codes, texts, strict=True)]
     except UnreadableFile as error:

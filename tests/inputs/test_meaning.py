@@ -208,3 +208,13 @@ def test_a_guessed_encoding_stops_only_what_would_be_published_in_it(office, fou
         "Brno": 1,
         "Plzeň": 0,
     }
+
+
+@pytest.mark.parametrize(
+    "keys", ['persons.attributes.sex.values = ["F", "dívčí"]', SEXES + '\ninput.skip.persons.sex = "dívčí"']
+)
+def test_a_guessed_encoding_is_named_where_it_would_decide_a_value_or_a_row(office, command, keys):
+    persons = "town,sex\nAlta,F\nAlta,dívčí\n".encode("cp1250")
+    status, said = command("check", office(keys, persons=persons))
+    assert status == 2 and "input.encoding" in said
+    assert command("check", office(keys + '\ninput.encoding = "cp1250"', persons=persons))[0] == 0

@@ -94,10 +94,10 @@ def test_optional_columns(read):
         ("id,name\n1,SECRET\n\ufeffid,name\n2,b\n", "line 3: the header appears again"),
         ("id,name\n1,SECRET\n\0\0\0", "line 3: there is a zero byte"),
         ("id,name\n1," + "SECRET" * 200_000, "line 2: the line is longer"),
-        (CLEAN.encode() + "3,SECRETé\n".encode("latin-1"), "the file mixes"),
+        (CLEAN.encode() + "3,SECRETé\n".encode("latin-1"), "line 4: the text is not UTF-8"),
         ("id,name\n1,Москва\n".encode("cp1251"), "line 2: the text is not UTF-8"),
         ("id,name\n1,广州\n2,深圳\n3,成都\n".encode("gbk"), "input.encoding"),
-        (b"\xef\xbb\xbfx,id,name\n1,2,SECRET\xe9\n", "line 2: the file mixes"),
+        (b"\xef\xbb\xbfx,id,name\n1,2,SECRET\xe9\n", "line 2: the text is not UTF-8"),
         (CLEAN.encode("utf-16")[:-1], "cut short"),
         ("<!DOCTYPE html><p>SECRET", "web page"),
     ],
@@ -108,10 +108,11 @@ def test_refusals(refusal, content, cause):
 
 
 @pytest.mark.parametrize("encodings", [("utf-8", "latin-1"), ("latin-1", "utf-8")])
-def test_encodings_mixed_far_apart(refusal, monkeypatch, encodings):
+def test_encodings_mixed_far_apart(read, monkeypatch, encodings):
     monkeypatch.setattr(decoding, "PIECE", 1000)
     content = (CLEAN + "1,plain\n" * 20_000).encode(encodings[0]) + "3,é\n".encode(encodings[1])
-    assert "line 20004: the file mixes" in refusal(content)
+    rows = read(content)
+    assert (rows[0], rows[-1]) == ((2, "01", "Doña Ana"), (20004, "3", "é"))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -164,6 +165,12 @@ def test_western_names_are_not_taken_for_another_code_page(read):
 def test_a_named_encoding_serves_for_text_that_is_not_unicode(read, encoding, name):
     for saved in encoding, "utf-8", "utf-8-sig", "utf-16":
         assert read(f"id|{name}\r\n1|{name}\r\n".encode(saved), ["id", name], encoding=encoding) == [(2, "1", name)]
+
+
+@pytest.mark.parametrize("encoding", [None, "cp1250", "gbk"])
+@pytest.mark.parametrize("name", ["ñSECRE", "§§±¤", "壯圍鄉"])
+def test_utf8_is_never_taken_for_a_code_page(read, encoding, name):
+    assert read(f"id,name\n1,{name}\n", encoding=encoding) == [(2, "1", name)]
 
 
 def test_text_that_the_named_encoding_cannot_read(refusal):
