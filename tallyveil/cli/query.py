@@ -26,7 +26,7 @@ def query(
     import pyarrow as pa
     from rich.table import Table
 
-    from tallyveil.cli.terminal import console, say, tell
+    from tallyveil.cli.terminal import console, say
     from tallyveil.geography.names import AreaNames
     from tallyveil.outputs.seeded import WARNING, destination
     from tallyveil.published import counting, districts
@@ -46,9 +46,7 @@ def query(
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         listed = (
-            districts.read_list(hierarchy, file, id_column, by, scratch, tell)
-            if file
-            else districts.typed_list(ids or [])
+            districts.read_list(hierarchy, file, id_column, by, scratch) if file else districts.typed_list(ids or [])
         )
         members = districts.matched(hierarchy, published, listed)
         rows = counting.count(published, members, table or [], column or [], scratch)

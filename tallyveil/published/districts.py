@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallyveil.errors import ConfigError
-from tallyveil.findings import Finding, Note, Tell
 from tallyveil.geography.names import AreaNames
 from tallyveil.inputs.codes import read_area_codes, tidy
 from tallyveil.inputs.spellings import spelling_keys
@@ -38,9 +37,7 @@ class Members:
     leaves: pa.Table
 
 
-def read_list(
-    hierarchy: Hierarchy, path: Path, column: str | None, by: str | None, scratch: Path, tell: Tell
-) -> Listed:
+def read_list(hierarchy: Hierarchy, path: Path, column: str | None, by: str | None, scratch: Path) -> Listed:
     """A file of one column of ids needs no header."""
     names = [column] if column else [name for name in (hierarchy.code, "geoid", *_levels(hierarchy)) if name]
     levels = {fold(name): hierarchy.smallest for name in (hierarchy.code, hierarchy.levels[-1].column) if name}
@@ -57,19 +54,14 @@ def read_list(
     if found is None:
         raise ConfigError(f"{path} has no column {' or '.join(dict.fromkeys(names))}. Name the ids' column with --id.")
     ids, districts = [pa.array(first, pa.string())], [pa.array([""] * len(first), pa.string())]
-    encoding = None
     for batch in read_batches(path, [found, *filter(None, [by])], scratch=scratch):
-        encoding = encoding or batch.encoding
         ids.append(_text(batch.table[found]))
         districts.append(tidy(_text(batch.table[by])) if by else pa.repeat("", len(batch.lines)))
+        if batch.encoding and not all(name.isascii() for name in districts[-1].unique().to_pylist()):
+            raise ConfigError(f"{batch.file} is not Unicode, so the names in {by} could be garbled. Save it as UTF-8.")
         if by and (blank := pc.index(districts[-1], "").as_py()) >= 0:
             raise ConfigError(f"{batch.file}, line {batch.lines[blank]}: {by} is blank. Fill it in, or remove the row.")
     listed = pa.table({"geoid": pa.concat_arrays(ids), "district": pa.concat_arrays(districts)})
-    if encoding:
-        names = [name for column in listed.columns for name in column.unique().to_pylist() if not name.isascii()]
-        shown = f' A name reads "{names[0]}".' if names else ""
-        text = f"{path} is not Unicode, and was read as {encoding}.{shown} If that is wrong, save it as UTF-8."
-        tell(Finding(Note.code_page, text))
     spelt: dict[str, str] = {}
     for name in listed["district"].unique().to_pylist():
         if (other := spelt.setdefault(name.casefold().rstrip("."), name)) != name:

@@ -161,6 +161,13 @@ def test_a_district_spelt_two_ways_is_refused(release, command, tmp_path):
     assert 'both "North" and "NORTH"' in said
 
 
+def test_a_district_is_not_named_in_a_guessed_code_page(release, command, tmp_path):
+    (tmp_path / "plan.csv").write_bytes("geoid,name,code\n111,Plzeň,P\n".encode("cp1250"))
+    status, said = command("query", release, "--file", tmp_path / "plan.csv", "--by", "name")
+    assert status == 2 and "UTF-8" in said
+    assert command("query", release, "--file", tmp_path / "plan.csv", "--by", "code")[0] == 0
+
+
 def test_a_release_is_reproduced_from_itself(release, command, tmp_path, home):
     status, said = command("reconcile", release, "--out", tmp_path / "again", "--workers", 1)
     assert status == 0, said
