@@ -1,5 +1,5 @@
 -- Values whose counts are the sum of the others' in most places where both stand. A view gives each row's value, and
--- its peers. Each count may be off by half of a `step`, which gives a sum its `slack`. `evidence` is the log of the odds
+-- its peers. Each count may be off by half of a `step`, and a sum's `slack` is two deviations of that. `evidence` is the log of the odds
 -- against so many equalities by chance. Where only most are equal, counts of 1 or 2 are none: in a sparse table most of
 -- those are equal anyway. Nor is a count so small that chance would bring it within its slack.
 {% for view in views %}
@@ -14,7 +14,8 @@
         SELECT *, (sum(n) OVER (PARTITION BY peers) - n)::BIGINT AS rest, count(*) OVER (PARTITION BY peers) - 1 AS others
         FROM counted
     ), compared AS (
-        SELECT *, step * (others + 1) // 2 AS slack, abs(n - rest) <= slack AS equal, ln(6.3 * n) / 2 - ln(2 * slack + 1) AS odds
+        SELECT *, least(step * (others + 1) // 2, ceil(0.6 * step * sqrt(others + 1))) AS slack, abs(n - rest) <= slack AS equal,
+            ln(6.3 * if(step = 0, n, n + rest)) / 2 - ln(2 * slack + 1) AS odds
         FROM summed, unnest({{ steps }}) AS steps (step)
         WHERE others > 0 AND (step = 0 OR odds > 0)
     )

@@ -8,9 +8,9 @@ WITH households AS (
         hash({{ key | join(", ") }}) AS id,
         count(*) AS size
     {% for other in others %}
-        , min(hash(lower({{ other }}))) FILTER ({{ other }} <> '') AS least_{{ other }}
-        , max(hash(lower({{ other }}))) FILTER ({{ other }} <> '') AS most_{{ other }}
-        , count(*) FILTER ({{ other }} <> '') AS stated_{{ other }}
+        , min(hash(lower({{ other }}))) FILTER (NOT regexp_matches({{ other }}, {{ blank | literal }})) AS least_{{ other }}
+        , max(hash(lower({{ other }}))) FILTER (NOT regexp_matches({{ other }}, {{ blank | literal }})) AS most_{{ other }}
+        , count(*) FILTER (NOT regexp_matches({{ other }}, {{ blank | literal }})) AS stated_{{ other }}
     {% endfor %}
     FROM records
     WHERE true{% for column in key %} AND NOT regexp_matches({{ column }}, {{ blank | literal }}){% endfor %}

@@ -1,5 +1,4 @@
--- The values of a column that only rows with nothing in some others have. There are none unless all those have one.
-{% set lacks %}true{% for column in columns %} AND regexp_matches({{ column }}, {{ blank | literal }}){% endfor %}{% endset %}
+-- The values of a column that only the rows have for which `lacks` holds. There are none unless all those have one.
 WITH by_value AS (
     SELECT lower({{ other }}) AS text, bool_or({{ lacks }}) AS some_lack, bool_and({{ lacks }}) AS all_lack
     FROM records

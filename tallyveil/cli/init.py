@@ -22,6 +22,7 @@ def init(
     no_household: Annotated[bool, typer.Option("--no-household", help="Draft no households.")] = False,
     encoding: Annotated[str, typer.Option(metavar="NAME", help="The code page of a file that is not Unicode.")] = "",
     layout: Annotated[str, typer.Option(metavar="A=1-2,B=3", help="The columns of a file of fixed width.")] = "",
+    keep: Annotated[str, typer.Option(metavar="TYPE=P", help="A column and value that the persons' rows have.")] = "",
 ) -> None:
     """Draft a configuration from a file of records. What is not given is guessed, and marked."""
     from tallyveil.readers.decoding import check_encoding
@@ -34,7 +35,8 @@ def init(
     check_encoding("--encoding", encoding or None)
     lengths = [int(length) for length in _split(prefixes)]
     columns = _split(geography), lengths, _split(attributes)
-    given = Given(*columns, count or None, no_count, encoding or None, _split(household), no_household, _layout(layout))
+    rows = _layout(layout), _selection(keep)
+    given = Given(*columns, count or None, no_count, encoding or None, _split(household), no_household, *rows)
     drafted = draft_config(file, out, Workspace.open(), given)
     counting, guess = drafted.counting, drafted.guess
     how = f'by the column "{counting.column}"' if counting.column else "one each"
@@ -81,6 +83,15 @@ def _layout(text: str) -> dict[str, tuple[int, int]]:
         return {name.strip(): span(place) for name, place in (column.split("=") for column in _split(text))}
     except ValueError:
         raise ConfigError("--layout takes each column's name and positions, from 1, such as town=1-4,sex=5.") from None
+
+
+def _selection(text: str) -> dict[str, list[str]]:
+    selection: dict[str, list[str]] = {}
+    for name, sign, value in (pair.partition("=") for pair in _split(text)):
+        if not sign:
+            raise ConfigError("--keep takes a column and its value, such as TYPE=P. For several, give TYPE=P,TYPE=G.")
+        selection.setdefault(name.strip(), []).append(value.strip())
+    return selection
 
 
 def _split(text: str) -> list[str]:

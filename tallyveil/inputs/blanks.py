@@ -8,6 +8,7 @@ import numpy as np
 
 from tallyveil import sql
 from tallyveil.inputs.faults import EXAMPLES
+from tallyveil.inputs.words import is_sex
 
 # Persons leave every answer blank by chance too. More rows than so many standard deviations above that are no persons.
 DEVIATIONS = 4
@@ -26,7 +27,8 @@ def impersonal_rows(database: duckdb.DuckDBPyConnection, relation: str, values: 
     """`relation` has `n` and `origin`. `values` gives each column's SQL, which is null for a blank.
 
     The rows that fill some one column are taken for the persons, and whatever varies among them for what is personal.
-    A record type does not vary among them, and neither does a column that only the households' rows fill.
+    A record type does not vary among them, and neither does a column that only the households' rows fill. A sex is
+    personal even if just one sex answers the other questions.
     """
     text = sql.query("input_blank_patterns", relation=relation, values=values.values(), examples=EXAMPLES)
     patterns = database.sql(text).to_arrow_table()
@@ -39,6 +41,7 @@ def impersonal_rows(database: duckdb.DuckDBPyConnection, relation: str, values: 
     for persons in filled.T:
         stated = filled[persons]
         personal = low[persons].min(0, initial=low.max(), where=stated) < high[persons].max(0, initial=0, where=stated)
+        personal |= [is_sex(name) for name in values] & stated.any(axis=0)
         empty = ~filled[:, personal].any(axis=1)
         by_chance = rows.sum() * np.prod(rows @ ~filled[:, personal] / rows.sum())
         if personal.sum() > 1 and rows[empty].sum() > by_chance + DEVIATIONS * by_chance**0.5:

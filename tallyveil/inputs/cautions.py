@@ -2,20 +2,24 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from tallyveil import sql
+from tallyveil.errors import UnreadableFile
 from tallyveil.findings import Finding, Note, Stop, some
 from tallyveil.inputs.blanks import impersonal_rows
 from tallyveil.inputs.faults import EXAMPLES
+from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.misreadings import of_misreadings
 from tallyveil.inputs.names import read_in_code_page
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.inputs.respondents import of_respondents
 from tallyveil.inputs.rows import LINES_PER_FILE, Reading
 from tallyveil.inputs.tally import ID_SEPARATOR, stated_sql
+from tallyveil.inputs.words import is_age, is_birth, is_sex
 
 LARGE_HOUSEHOLD = 40
 # Two files of fewer records could be the same by chance.
@@ -115,16 +119,31 @@ def _impersonal(checked: CheckedInput) -> Iterator[Finding]:
     persons = checked.config.specification.persons
     if checked.readings["persons"].count_column or sum(bool(axis.unknown) for axis in persons.domain.attributes) < 2:
         return
-    if found := impersonal_rows(checked.database, sql.parquet(checked.pieces["persons"]), stated_sql(persons)):
-        blanks = ", ".join(
-            f'{json.dumps(persons.domain.axes[name].column, ensure_ascii=False)} = ""' for name in found.columns
+    found = impersonal_rows(checked.database, sql.parquet(checked.pieces["persons"]), stated_sql(persons))
+    if found and not _differ_in_sex_or_age(checked, found.origins):
+        axes = [persons.domain.axes[name] for name in found.columns]
+        skip = ", ".join(
+            " = ".join(json.dumps(each, ensure_ascii=False) for each in (axis.column, ["", *axis.unknowns]))
+            for axis in axes
         )
         yield Finding(
             Stop.rows_of_nobody,
-            f"{_lines(checked, found.origins)}: {found.rows:,} rows are blank in {some(found.columns)}, and would be "
-            "counted as people. If they stand for households or vacant dwellings, leave them out under [input]: "
-            f"`skip.persons = {{ {blanks} }}`, with whatever the file writes for a blank.",
+            f"{_lines(checked, found.origins)}: {found.rows:,} rows have no answer in {some(found.columns)}, and would "
+            "be counted as people. If they stand for households or vacant dwellings, leave them out under [input]: "
+            f"`skip.persons = {{ {skip} }}`.",
         )
+
+
+def _differ_in_sex_or_age(checked: CheckedInput, origins: list[int]) -> bool:
+    """Whether the unused columns show these rows to be people, as children are in a table of occupations."""
+    names = [name for name in checked.readings["persons"].unused if is_sex(name) or is_age(name) or is_birth(name)]
+    lines = [origin % LINES_PER_FILE for origin in origins if origin // LINES_PER_FILE == origins[0] // LINES_PER_FILE]
+    with suppress(UnreadableFile):
+        for batch in InputFile.of(checked.config, "persons", checked.scratch).batches(names) if names else ():
+            rows = np.isin(batch.lines, lines)
+            if batch.file == checked.files[origins[0] // LINES_PER_FILE] and rows.any():
+                return any(len(batch.text(name).filter(rows).unique()) > 1 for name in names)
+    return False
 
 
 def _copies(checked: CheckedInput) -> Iterator[Finding]:
@@ -138,7 +157,7 @@ def _copies(checked: CheckedInput) -> Iterator[Finding]:
             first, *others = (checked.files[origin // LINES_PER_FILE] for origin in origins)
             yield Finding(
                 Stop.file_twice,
-                f"{first} has the same records as {some(others) or 'the other files together'}, so they would count "
+                f"{first} repeats the records of {some(others) or 'the other files together'}, so they would count "
                 f"twice. Move the copy away, or narrow the pattern in input.{universe.name}.",
             )
 
@@ -156,6 +175,7 @@ def _totals(checked: CheckedInput) -> Iterator[Finding]:
 def _households(checked: CheckedInput) -> Iterator[Finding]:
     if section := checked.config.specification.document.households:
         facts = {"parts": range(len(section.key)), "separator": ID_SEPARATOR, "examples": EXAMPLES}
+        facts["lines_per_file"] = LINES_PER_FILE
         text = sql.query("input_household_cautions", large=section.max_size or LARGE_HOUSEHOLD, **facts)
         for sign, part, origins in checked.database.execute(text).fetchall():
             (kind, problem), columns = ID_SIGNS[sign], some(section.key) if part is None else section.key[part]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tallyveil.inputs.profile import MOST_CATEGORIES, MOST_NUMERIC_CODES, Grouping, Profile, Runs
-from tallyveil.inputs.words import is_household
+from tallyveil.inputs.words import is_family, is_household
 
 # The mean size of households, where their column's name says nothing, and the most where it does.
 USUAL_SIZES, LARGEST_MEAN = (1.3, 8), 12
@@ -11,38 +11,52 @@ USUAL_SIZES, LARGEST_MEAN = (1.3, 8), 12
 MOST_SLIPS = 0.05
 # A further column shows nothing of fewer households than these.
 FEWEST_HOUSEHOLDS = 10
+# A trait that files are sorted by has no more values than these, and few countries have a larger mean size.
+MOST_TRAITS, LARGE_MEAN = 8, 6
 
 
 def guess_key(profile: Profile, geography: Sequence[str], free: Sequence[str]) -> list[str]:
     """The columns that together name a household, largest first. There are none if no column looks like an id."""
     guessed = guess_id(profile, geography, free)
     for name in [guessed] if guessed else filter(is_household, free):
-        if rest := missing_part(profile, geography, [name], [other for other in free if other != name]):
-            return sorted([name, rest], key=list(profile.columns).index)
-        if guessed or _has_numbered_members(profile.runs(geography, name, _counters(profile, [*geography, name]))):
-            return [name]
+        key = whole_key(profile, geography, [name], free)
+        numbers = _counters(profile, [*geography, name])
+        if len(key) > 1 or guessed or _has_numbered_members(profile.runs(geography, name, numbers)):
+            return key
     return []
+
+
+def whole_key(profile: Profile, geography: Sequence[str], key: Sequence[str], free: Sequence[str]) -> list[str]:
+    """The `key` with each of the `free` columns that it lacks, in the file's order."""
+    while part := missing_part(profile, geography, key, [name for name in free if name not in key]):
+        key = sorted([*key, part], key=list(profile.columns).index)
+    return list(key)
 
 
 def missing_part(profile: Profile, geography: Sequence[str], key: Sequence[str], free: Sequence[str]) -> str | None:
     """The one of the `free` columns without which the `key` would join households, if the first rows show one.
 
-    Any trait of persons divides households too. So the column must do one of three things that no trait does:
-    make another column number each household's members; tell apart the separate runs of rows that have one id; or
-    be an area within the leaves, with several households in it.
+    Any trait of persons divides households too, and so do families. So the column must do one of four things that those
+    do not: make another column number each household's members; be named as a household's number; tell apart the
+    separate runs of rows that have one id; or be an area within the leaves, with several households in it.
     """
     columns, placed = profile.columns, [*geography, *key[:-1]]
     numbers = _counters(profile, [*geography, *key])
     alone = profile.runs(placed, key[-1], numbers)
     if _has_numbered_members(alone):
         return None
-    for name in (name for name in free if not columns[name].has_blanks and columns[name].distinct > 1):
+    for name in (
+        name for name in free if not (columns[name].has_blanks or is_family(name)) and columns[name].distinct > 1
+    ):
         both = profile.runs([*placed, name], key[-1], [other for other in numbers if other != name])
         if not max(alone.groups, FEWEST_HOUSEHOLDS) < both.groups <= both.rows / USUAL_SIZES[0]:
             continue
-        if any(share > max(1 - MOST_SLIPS, alone.numbered[other]) for other, share in both.numbered.items()):
+        numbered = (share > max(1 - MOST_SLIPS, alone.numbered[other]) for other, share in both.numbered.items())
+        if any(numbered) or (is_household(name) and both.runs == both.groups):
             return name
-        is_in_runs = both.runs <= (1 + MOST_SLIPS) * min(both.groups, alone.runs)
+        # A file that is sorted by a trait has runs too, but a trait has few values and leaves households their size.
+        is_no_trait = columns[name].distinct > MOST_TRAITS or alone.rows > LARGE_MEAN * alone.groups
+        is_in_runs = is_no_trait and both.runs <= (1 + MOST_SLIPS) * min(both.groups, alone.runs)
         if both.groups > (1 + 2 * MOST_SLIPS) * alone.groups and (
             is_in_runs or _is_smaller_area(profile, geography, name, both.groups)
         ):

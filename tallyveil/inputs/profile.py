@@ -51,6 +51,11 @@ class ColumnProfile:
         return list(unpadded(pa.array(self.values, pa.string()), None, False).to_pylist())
 
     @property
+    def blanks(self) -> list[str]:
+        """The ways in which the column says nothing."""
+        return [""] * self.has_blanks + [text for text in self.values if re.match(MISSING, text)]
+
+    @property
     def has_leading_zeros(self) -> bool:
         """Whether the values are all digits, and some start with a zero that no number would have."""
         return all(map(str.isdecimal, self.codes)) and any(len(code) > 1 and code[0] == "0" for code in self.codes)
@@ -145,16 +150,23 @@ class Profile:
 
     def impersonal(self, blanks: Mapping[str, Sequence[str]]) -> Impersonal | None:
         """The rows that say nothing of a person in these columns. Each comes with the texts that are blanks in it."""
-        values = {}
-        for name, texts in blanks.items():
-            column, listed = f"lower({self._at[name]})", ", ".join(sql.literal(text.lower()) for text in ("", *texts))
-            values[name] = f"if({column} IN ({listed}), NULL, hash({column}))"
+        values = {n: f"if({self._is_blank(n, texts)}, NULL, hash(lower({self._at[n]})))" for n, texts in blanks.items()}
         return impersonal_rows(self._database, "(SELECT *, 1 AS n, 0 AS origin FROM records)", values)
 
-    def without(self, names: Sequence[str], other: str) -> list[str]:
-        """The values of `other`, in lower case, that pick exactly the rows with nothing in `names`, if any do."""
-        text = sql.query("profile_outside", columns=[self._at[n] for n in names], other=self._at[other], blank=NO_ID)
+    def without(self, blanks: Mapping[str, Sequence[str]], other: str) -> list[str]:
+        """The values of `other`, in lower case, that pick exactly the rows with these `blanks`, if any do."""
+        lacks = " AND ".join(self._is_blank(name, texts) for name, texts in blanks.items())
+        text = sql.query("profile_outside", lacks=lacks, other=self._at[other])
         return [value for (value,) in self._database.execute(text).fetchall()]
+
+    def _is_blank(self, name: str, texts: Sequence[str]) -> str:
+        return f"lower({self._at[name]}) IN ({', '.join(sql.literal(text.lower()) for text in ('', *texts))})"
+
+    def constants(self, by: str, names: Sequence[str]) -> list[dict[str, str]]:
+        """For each value of `by` that several rows have, the columns in which those rows all agree, and on what."""
+        agreed = ", ".join(f"if(min({at}) = max({at}), min({at}), NULL)" for at in map(self._at.get, names))
+        rows = self._database.execute(f"SELECT {agreed} FROM records GROUP BY {self._at[by]} HAVING count(*) > 1")
+        return [{n: text for n, text in zip(names, row, strict=True) if text is not None} for row in rows.fetchall()]
 
     def pairs(self, names: Sequence[str]) -> int:
         """How many pairs of the first `sampled` rows agree on all of these columns."""

@@ -13,10 +13,10 @@ from tallyveil.errors import UnreadableFile
 from tallyveil.findings import Finding, Stop, some
 from tallyveil.inputs.codes import read_counts
 from tallyveil.inputs.files import InputFile
-from tallyveil.inputs.household_ids import guess_id, missing_part
+from tallyveil.inputs.household_ids import guess_id, whole_key
 from tallyveil.inputs.profile import MOST_COLUMNS, MOST_SAMPLED, UNNAMED, Profile
 from tallyveil.inputs.reading import CheckedInput
-from tallyveil.inputs.tabulation import cell_key, dimensions, has_repeats
+from tallyveil.inputs.tabulation import cell_key, dimensions, has_repeats, total_in
 from tallyveil.inputs.tally import stated_sql
 from tallyveil.inputs.words import is_household
 from tallyveil.readers import Batch, fold
@@ -35,7 +35,13 @@ SHARING = {"fewest": 20, "fewest_unusual": 3, "slips": 0.02, "rows": 10**5}
 def of_respondents(checked: CheckedInput) -> list[Finding]:
     with ExitStack() as cleanup:
         file = _PersonFile(checked, cleanup)
-        return [*_weights(file), *_household_attributes(file), *_stated_once(checked), *_partial_id(file)]
+        return [
+            *_weights(file),
+            *_household_attributes(file),
+            *_stated_once(checked),
+            *_partial_id(file),
+            *_unused_totals(file),
+        ]
 
 
 class _PersonFile:
@@ -75,7 +81,7 @@ def _weights(file: _PersonFile) -> Iterator[Finding]:
     if not reading.count_column:
         return
     if reading.factor > 1 and (reading.filled_rows - 1) * math.log(reading.factor) >= math.log(LEAST_ODDS):
-        sign = f"every count is a multiple of {reading.factor:,}"
+        sign = f"every count is a multiple of {reading.factor:,}, as rounded counts are too"
     else:
         profile, count = file.profile, fold(reading.count_column)
         if not _vary_like_weights(profile, count):
@@ -94,6 +100,19 @@ def _weights(file: _PersonFile) -> Iterator[Finding]:
         "respondent moves a count by a whole weight, so true cells could be read off the release. Give a row for each "
         "respondent, with no weight. If the counts are of people, give each cell one row.",
     )
+
+
+def _unused_totals(file: _PersonFile) -> Iterator[Finding]:
+    """The rows of a table are added up over its unused columns, totals and all."""
+    if file.reading.count_column and file.unused and file.profile.rows == file.reading.rows:
+        for name in (
+            name for name in file.unused if total_in(file.profile, fold(file.reading.count_column), name) is not None
+        ):
+            yield Finding(
+                Stop.rows_of_totals,
+                f"In the column \"{name}\", which is not used, one value's counts are the sum of the others'. If those "
+                "rows are totals, everybody is counted twice: leave them out with `input.skip`.",
+            )
 
 
 def _vary_like_weights(profile: Profile, column: str) -> bool:
@@ -161,9 +180,10 @@ def _partial_id(file: _PersonFile) -> Iterator[Finding]:
     if not (linkage and file.unused) or file.reading.count_column:
         return
     profile, key = file.profile, [*map(fold, linkage.key)]
-    if part := missing_part(profile, file.geography, key, file.unused):
+    whole = whole_key(profile, file.geography, key, file.unused)
+    if parts := [name for name in whole if name not in key]:
         yield Finding(
             Stop.household_id_partial,
-            f'The column "{part}" tells apart households that have one id, and they would be counted as one. '
-            f"Under [households], set `id = {json.dumps([part, *linkage.key], ensure_ascii=False)}`.",
+            f"Persons with one id differ in {some(parts)}, as they would if they lived in several households. If they "
+            f"do, set `id = {json.dumps(whole, ensure_ascii=False)}` under [households], or those count as one.",
         )

@@ -4,9 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tallyveil.inputs.codes import folded, number
+import numpy as np
+import pyarrow as pa
+
+from tallyveil.inputs.codes import folded, number, read_counts
 from tallyveil.inputs.profile import ColumnProfile, Profile
 from tallyveil.inputs.words import is_age
+from tallyveil.readers import Column
 
 # The repeats that chance would give a list of people, where the file has next to none. A list has none with
 # a probability of about exp(-expected).
@@ -17,6 +21,8 @@ ROWS_PER_SLIP = 200
 MOSTLY_CONSTANT = 0.8
 # Among several columns of numbers, one with so few values holds codes.
 FEW_CODES = 3
+# With fewer people, or fewer values, one value could have half of the people by chance.
+FEWEST_PEOPLE, FEWEST_VALUES = 20, 3
 
 
 @dataclass(frozen=True)
@@ -107,3 +113,14 @@ def tabulation(profile: Profile, geography: list[str], others: list[str], candid
     if finer and any(profile.pairs([*axes[0], name]) == 0 for name in small):
         return Tabulation([])
     return Tabulation(figures, expected >= FIRM_EVIDENCE and not finer)
+
+
+def total_in(profile: Profile, count: str, name: str) -> str | None:
+    """The value of the column `name` whose `count` is the sum of the other values', if it has one."""
+    if not FEWEST_VALUES <= profile.columns[name].distinct + profile.columns[name].has_blanks <= profile.rows / 2:
+        return None
+    (values, texts), rows = profile.tally([name, count])
+    value, counts = (Column.of(pa.chunked_array([array])) for array in (values, texts))
+    sums = np.bincount(value.rows, np.maximum(read_counts(counts.texts), 0)[counts.rows] * rows)
+    is_total = 2 * sums.max() == sums.sum() and sums.max() >= FEWEST_PEOPLE
+    return str(value.texts[int(sums.argmax())]) if is_total else None

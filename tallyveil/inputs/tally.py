@@ -213,18 +213,14 @@ def placed(universe: Universe, values: Values, unread: Bools) -> dict[str, NDArr
 
 
 def _blanks(batch: Batch, domain: Domain, values: Values, counted: bool) -> NDArray[np.int64]:
-    """A bit for each attribute that a row leaves blank. Only the rows that were read as `unknown` are looked at.
-
-    NA and a code that the file declares missing are blanks too, except in `counted` rows, where a blank may be a total.
-    """
+    """A bit for each attribute that a row has no answer to. In `counted` rows only a blank, as it may be a total."""
     bits = np.zeros(len(values), np.int64)
     for at, axis in enumerate(domain.attributes[:BLANKS_KEPT]):
-        if axis.unknown is not None and len(rows := np.flatnonzero(values[:, at] == axis.values.index(axis.unknown))):
+        rows = np.flatnonzero(np.isin(values[:, at], [*axis.blanks])) if axis.blanks else []
+        if counted and len(rows):
             column = Column.of(batch.table[str(axis.column)].take(rows))
-            blank = matching(tidy(column.texts), "^$" if counted else f"^$|{MISSING}")
-            if not counted:
-                blank |= np.isin(column.texts.to_pylist(), [*batch.missing.get(str(axis.column), ())])
-            bits[rows] |= blank[column.rows].astype(np.int64) << at
+            rows = np.compress(matching(tidy(column.texts), "^$")[column.rows], rows)
+        bits[rows] |= 1 << at
     return bits
 
 

@@ -31,6 +31,10 @@ def is_sex(name: str) -> bool:
     return bool(words(name) & SEX_WORDS)
 
 
+def is_family(name: str) -> bool:
+    return any(word.startswith(("famil", "famigl")) for word in words(name))
+
+
 def is_household(name: str) -> bool:
     """Whether the name is that of a household's id, and not of its size or type."""
     rest = words(name) - ID_WORDS - {"code"}

@@ -17,6 +17,8 @@ from tallyveil.runtime.arrays import Ints
 
 # Each column's first and last character, counted from 1.
 Layout: TypeAlias = Mapping[str, tuple[int, int]]
+# Lines that have lost their trailing spaces differ more often than this share allows.
+EVEN = 0.99
 
 
 class FixedTable:
@@ -41,20 +43,42 @@ class FixedTable:
                 texts = texts.filter(filled)
                 lengths = pc.utf8_length(texts).to_numpy() - 1
                 longest = lengths.max(initial=longest)
-                self._refuse_shifted(texts, lengths, lines)
+                if layout and len(lines):
+                    self._refuse_shifted(texts, lengths, lines, max(last for _, last in layout.values()))
+                    self._refuse_uneven(lengths, lines, layout)
                 cut = (pc.utf8_slice_codeunits(texts, first - 1, last) for first, last in layout.values())
                 table = pa.table([*map(pc.utf8_trim_whitespace, cut)], list(layout))
                 yield Batch(self.file, table, lines, guessed)
         if beyond := [name for name, (first, _) in layout.items() if first > longest > 0]:
             raise UnreadableFile(f"{self.file}: no line reaches the column {beyond[0]}. Check it in input.layout.")
 
-    def _refuse_shifted(self, texts: pa.StringArray, lengths: Ints, lines: Ints) -> None:
-        """Refuse lines that were padded to a number of bytes, where letters of several bytes move the later columns."""
+    def _refuse_shifted(self, texts: pa.StringArray, lengths: Ints, lines: Ints, end: int) -> None:
+        """Refuse lines that were padded to a number of bytes, where letters of several bytes move what is read."""
         plain = pc.string_is_ascii(texts).to_numpy(zero_copy_only=False)
-        usual = lengths[plain] if plain.any() else pc.binary_length(texts).to_numpy() - 1
-        if len(usual) > 1 and np.ptp(usual) == 0 and (lengths != usual[0]).any() and np.ptp(lengths):
+        sizes = pc.binary_length(texts).to_numpy() - 1
+        usual = np.unique(lengths[plain] if plain.any() else sizes)
+        odd = ~np.isin(lengths, usual) & matching(texts, f"^.{{0,{min(end, 1000) - 1}}}[^[:ascii:]]")
+        if odd.any() and np.ptp(lengths) and (len(usual) == 1 < plain.sum() or np.isin(sizes[odd], usual).all()):
             raise UnreadableFile(
-                f"{self.file}, line {lines[np.argmax(lengths != usual[0])]}: letters beyond ASCII give the line "
-                "another length, as when columns are counted in bytes. A layout counts characters. Export the file in "
-                "a code page of one byte a letter, or as CSV."
+                f"{self.file}, line {lines[np.argmax(odd)]}: letters beyond ASCII give the line another length, as "
+                "when columns are counted in bytes. A layout counts characters. Export the file in a code page of one "
+                "byte a letter, or as CSV."
+            )
+
+    def _refuse_uneven(self, lengths: Ints, lines: Ints, layout: Layout) -> None:
+        """Where nearly all lines are equally long, refuse one that ends within a column, or holds several records."""
+        usual = int(np.median(lengths))
+        if np.mean(lengths == usual) < EVEN:
+            return
+        for name, (first, last) in layout.items():
+            if (cut := (first <= lengths) & (lengths < last) & (lengths <= usual)).any():
+                raise UnreadableFile(
+                    f"{self.file}, line {lines[np.argmax(cut)]}: the line ends within the column {name}. Check that "
+                    "the file is not cut short, and the column's end in input.layout."
+                )
+        record = usual if len(lines) > 1 else max(last for _, last in self._spans)
+        if (joined := lengths >= 2 * record).any():
+            raise UnreadableFile(
+                f"{self.file}, line {lines[np.argmax(joined)]}: the line is as long as several records. Give each "
+                "record a line of its own."
             )

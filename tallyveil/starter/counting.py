@@ -4,21 +4,26 @@ import shlex
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 
 from tallyveil.errors import ConfigError
 from tallyveil.inputs.codes import read_counts
 from tallyveil.inputs.profile import Profile
-from tallyveil.inputs.tabulation import could_count, dimensions, has_repeats, is_whole, tabulation
+from tallyveil.inputs.tabulation import (
+    FEWEST_PEOPLE,
+    could_count,
+    dimensions,
+    has_repeats,
+    is_whole,
+    tabulation,
+    total_in,
+)
 from tallyveil.inputs.tally import COUNT_COLUMN
 from tallyveil.inputs.words import is_age
-from tallyveil.readers import Column, fold
+from tallyveil.readers import fold
 from tallyveil.starter.names import listed
 
 COUNT_WORDS = {COUNT_COLUMN, "n", "freq", "frequency", "persons", "people", "population"}
 LARGEST_HOUSEHOLD = 30
-# With fewer people, or fewer values, one value could have half of the people by chance.
-FEWEST_PEOPLE, FEWEST_VALUES = 20, 3
 
 
 @dataclass(frozen=True)
@@ -115,16 +120,9 @@ def people(profile: Profile, column: str | None) -> tuple[int, int]:
 
 def total_notes(profile: Profile, column: str, names: list[str]) -> list[str]:
     """A note for each of the columns `names` that has a value whose counts are the sum of the others."""
-    notes = []
-    for name in names:
-        if FEWEST_VALUES <= profile.columns[name].distinct + profile.columns[name].has_blanks <= profile.rows / 2:
-            (values, texts), rows = profile.tally([name, column])
-            value, count = (Column.of(pa.chunked_array([array])) for array in (values, texts))
-            sums = np.bincount(value.rows, np.maximum(read_counts(count.texts), 0)[count.rows] * rows)
-            if 2 * sums.max() == sums.sum() and sums.max() >= FEWEST_PEOPLE:
-                total = value.texts[int(sums.argmax())].as_py() or "a blank"
-                notes.append(
-                    f"In {name}, the counts of {total} are the sum of the others. "
-                    "If those rows are totals, delete them, or everybody is counted twice."
-                )
-    return notes
+    return [
+        f"In {name}, the counts of {total or 'a blank'} are the sum of the others. "
+        "If those rows are totals, delete them, or everybody is counted twice."
+        for name in names
+        if (total := total_in(profile, column, name)) is not None
+    ]

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tallyveil.errors import ConfigError
-from tallyveil.inputs.household_ids import guess_key
+from tallyveil.inputs.household_ids import guess_key, whole_key
 from tallyveil.inputs.profile import Profile
 from tallyveil.inputs.tally import COUNT_COLUMN
 from tallyveil.inputs.words import is_age
@@ -36,10 +36,11 @@ class Given:
     household: Sequence[str] = ()
     no_household: bool = False
     layout: Layout | None = None
+    keep: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
-        return [*self.geography, *self.attributes, *filter(None, [self.count]), *self.household]
+        return [*self.geography, *self.attributes, *filter(None, [self.count]), *self.household, *self.keep]
 
     def spelt_as(self, header: list[str]) -> "Given":
         """The same, with the file's own spelling of each column."""
@@ -55,7 +56,8 @@ class Given:
             raise ConfigError("--household and --no-household contradict each other. Give one.")
         for name in (name for name in household if name in (*attributes, count) or {*household} <= {*geography}):
             raise ConfigError(f"--household: {name} is also named as something else. Give it one part.")
-        return replace(self, geography=geography, attributes=attributes, count=count, household=household)
+        keep = dict(zip(as_in_header(header, "--keep", [*self.keep]), self.keep.values(), strict=True))
+        return replace(self, geography=geography, attributes=attributes, count=count, household=household, keep=keep)
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,9 @@ def guess(profile: Profile, given: Given, geography: list[str], homes: Profile |
     taken = {"nation", *RESERVED}
     areas = draft_areas(profile, geography, given.prefixes, taken)
     counting, household = _counting(profile, given, geography, free), given.household
-    if not (household or given.no_household or counting.column) and (household := guess_key(profile, geography, free)):
+    if not (given.no_household or counting.column):
+        household = whole_key(profile, geography, household, free) if household else guess_key(profile, geography, free)
+    if household != given.household and household:
         counting = _counting(profile, given, geography, [name for name in free if name not in household])
     chosen, left_out = _attributes(profile, given, geography, counting, household, AGE_BANDS)
     if is_large := math.prod(map(size_of, chosen.values())) >= MAX_LINES:
@@ -106,7 +110,9 @@ def guess(profile: Profile, given: Given, geography: list[str], homes: Profile |
     if found:
         listed = listed_attributes(homes, profile, found, geography) if homes else {}
         left_out = {name: reason for name, reason in left_out.items() if name not in listed}
-        households = draft_households(profile, found, attributes, own | listed, not given.household, taken)
+        households = draft_households(
+            profile, found, attributes, own | listed, [*household] != [*given.household], taken
+        )
         households = replace(households, has_rows=bool(listed))
     areas = replace(areas, is_guess=areas.is_guess or not given.geography)
     levels = ["nation", *(level.name for level in areas.levels)]

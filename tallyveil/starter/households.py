@@ -50,9 +50,12 @@ def split_attributes(
         if name in found.sizes:
             left_out[name] = "it is the household's size, which is counted from the members"
         elif len(own) + len(BY_AGE) + 1 < MAX_ATTRIBUTES:
-            of_members = replace(profile.columns[name], has_blanks=name in found.with_blanks)
-            section = draft_attribute(of_members, profile.rows, True, [])
-            own[name] = chosen[name] if isinstance(section, str) else section
+            column = profile.columns[name]
+            words, stated = [*filter(None, column.blanks)], tuple(v for v in column.values if v not in column.blanks)
+            of_members = replace(column, values=stated, distinct=column.distinct - len(words))
+            section = draft_attribute(replace(of_members, has_blanks=name in found.with_blanks), profile.rows, True, [])
+            section = chosen[name] if isinstance(section, str) else section
+            own[name] = section.model_copy(update={"unknown": [*(section.unknown or ()), *words] or None})
     return found, own, left_out
 
 
@@ -91,7 +94,7 @@ def draft_households(
 def _outside(profile: Profile, column: str, persons: Mapping[str, AttributeSection]) -> dict[str, list[str]]:
     for name, section in persons.items():
         known = {value.lower(): value for value in section.values or ()}
-        texts = profile.without([column], str(section.column)) if known else []
+        texts = profile.without({column: profile.columns[column].blanks}, str(section.column)) if known else []
         if texts and known.keys() >= set(texts):
             return {name: [value for text, value in known.items() if text in texts]}
     return {}

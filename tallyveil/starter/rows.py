@@ -1,15 +1,19 @@
 """Draft which rows are persons, in a file that has rows of households or of vacant dwellings among them."""
 
-import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
-from tallyveil.inputs.codes import MISSING
+from tallyveil.errors import ConfigError
 from tallyveil.inputs.household_ids import guess_id, guess_key
-from tallyveil.inputs.profile import ColumnProfile, Profile
+from tallyveil.inputs.profile import Profile
+from tallyveil.inputs.words import is_age, is_birth, is_sex
+from tallyveil.readers import Layout
 
 # A column of record types has no more values than these.
 MOST_TYPES = 10
+_KEEP = "Say which rows are persons, as in --keep TYPE=P."
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,8 @@ def draft_rows(profile: Profile, geography: Sequence[str], key: Sequence[str]) -
     Any column may be personal but the areas, the household's `key`, and what the household's rows share.
     """
     columns, free = profile.columns, [name for name in profile.columns if name not in (*geography, *key)]
-    blanks = {name: _blanks(columns[name]) for name in free}
+    fillers = _fillers(profile, free)
+    blanks = {name: [*dict.fromkeys([*columns[name].blanks, *fillers.get(name, ())])] for name in free}
     if sum(map(bool, blanks.values())) < 2:
         return None
     guessed = None if key else guess_id(profile, geography, free)
@@ -35,22 +40,37 @@ def draft_rows(profile: Profile, geography: Sequence[str], key: Sequence[str]) -
     shared = profile.grouping(key, geography, free).shared if key else []
     empty = {name: blanks[name] for name in free if name not in (*key, *shared)}
     for name in (name for name in empty if key and _numbers_members(profile, name, [*geography, *key])):
-        empty[name] = [*blanks[name], "0"]  # members are numbered from 1
+        empty[name] = [*dict.fromkeys([*blanks[name], "0"])]  # members are numbered from 1
     found = profile.impersonal(empty) if empty else None
-    if not found or len(personal := [name for name in found.columns if blanks[name]]) < 2:
+    if not found or len(personal := {name: blanks[name] for name in found.columns if blanks[name]}) < 2:
         return None
-    for name in (name for name in free if not blanks[name] and name not in found.columns):
+    for name in (name for name in free if not columns[name].blanks and name not in found.columns):
         others = profile.without(personal, name) if columns[name].distinct <= MOST_TYPES else []
         kept = [value for value in columns[name].values if value.lower() not in others]
+        if others and len(kept) > 1 and name not in shared:
+            raise ConfigError(f"{name} looks like a type of record, and several types may be persons. {_KEEP}")
         if others and len(kept) == 1:
             rest = {name: [value for value in columns[name].values if value not in kept]}
             return DraftRows(keep={name: kept}, others=rest if len(others) == 1 else {})
     return DraftRows(skip={name: empty[name] for name in found.columns})
 
 
-def _blanks(column: ColumnProfile) -> list[str]:
-    """The ways in which the column says nothing."""
-    return [""] * column.has_blanks + [text for text in column.values if re.match(MISSING, text)]
+def refuse_record_types(layout: Layout, geography: Sequence[str]) -> None:
+    """Columns overlap where a file has several types of record, and then no row need be blank."""
+    spans = sorted((span, name) for name, span in layout.items() if name not in geography)
+    for ((_, last), one), ((first, _), other) in pairwise(spans):
+        if first <= last:
+            raise ConfigError(f"--layout: {one} and {other} overlap, so some rows are of another type. {_KEEP}")
+
+
+def _fillers(profile: Profile, free: Sequence[str]) -> dict[str, list[str]]:
+    """The codes that stand in place of blanks. Rows with a sex of their own and just one age agree on them."""
+    sex, fillers = next(filter(is_sex, free), None), defaultdict[str, list[str]](list)
+    ages = [name for name in free if (is_age(name) or is_birth(name)) and profile.columns[name].distinct > MOST_TYPES]
+    for agreed in profile.constants(sex, free) if sex and ages else ():
+        for name, text in agreed.items() if agreed.keys() >= {*ages} else ():
+            fillers[name].append(text)
+    return fillers
 
 
 def _numbers_members(profile: Profile, name: str, placed: Sequence[str]) -> bool:

@@ -25,7 +25,7 @@ from tallyveil.runtime.workspace import Workspace
 from tallyveil.starter.counting import Counting
 from tallyveil.starter.guessing import Given, Guess, geography_of, guess
 from tallyveil.starter.preset import PRESET, is_preset, preset_count
-from tallyveil.starter.rows import draft_rows
+from tallyveil.starter.rows import draft_rows, refuse_record_types
 
 BATCH_ROWS = 500_000
 # The code pages of Central European, Turkish and Baltic text, which passes for Western.
@@ -58,6 +58,7 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
         if not 0 < len(names) <= MOST_COLUMNS:
             raise ConfigError(f"{file} needs from 1 to {MOST_COLUMNS} named columns. Keep only those to publish.")
         given = given.spelt_as(names)
+        whole = replace(whole, keep=given.keep)
         preset = not (given.geography or given.attributes or given.household) and is_preset(names)
 
         def profiled(rows: InputFile) -> Profile:
@@ -72,12 +73,14 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
         else:
             geography, homes = geography_of(profile, given), None
             if not given.count and (rows := draft_rows(profile, geography, given.household)):
-                homes = profiled(replace(whole, keep=rows.others)) if rows.others else None
-                everything, profile = profile, profiled(replace(whole, keep=rows.keep, skip=rows.skip))
+                homes = profiled(replace(whole, keep=given.keep | rows.others)) if rows.others else None
+                everything, profile = profile, profiled(replace(whole, keep=given.keep | rows.keep, skip=rows.skip))
                 notes.append(
                     f"Rows that say nothing of a person, and are left out: {everything.rows - profile.rows:,}. "
                     "Confirm that and delete `rows_guessed`."
                 )
+            elif given.layout and not given.keep:
+                refuse_record_types(given.layout, geography)
             counting, guessed = guess(profile, given, geography, homes)
     if guessed:
         text = io.StringIO()
@@ -91,6 +94,7 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
         code_page=code_page,
         layout=given.layout,
         rows=rows,
+        keep=given.keep | (rows.keep if rows else {}),
         areas=areas.name,
         counting=counting,
         guess=guessed,
