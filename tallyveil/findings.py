@@ -21,6 +21,7 @@ class Stop(Enum):
     changed_invariants = "The exact figures differ from the last revision's, so the two can be subtracted."
     weights = "The counts look like survey weights."
     household_attribute = "The members of a household always share an attribute that is measured as a person's."
+    selected_by_attribute = "Rows are selected by an attribute, so exact figures or whole households follow from it."
     # What would spend more than is stated.
     second_charge = "This period and revision were measured before, in another way."
     same_people = "Another data set has the same number of people in most areas."

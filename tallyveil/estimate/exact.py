@@ -29,11 +29,15 @@ def _figures(specification: Specification, tree: Tree, groupings: Sequence[str])
         yield f"which pieces exist: every {names[-2]} and {' and '.join(cut_by)} that share a row of the list of areas"
     if kinds := groupings[len(names) :]:
         yield f"each {names[-1]}'s {', '.join(kinds)}, as written in the list of areas (the kinds of area)"
+    selected = specification.document.selected_by or {}
+    only = {name: f" (only the rows that are selected by {', '.join(by)})" for name, by in selected.items()}
     if depth is not None:
-        yield f"the population of each {names[depth]}" + ", and so of every larger area" * (depth > 0)
+        larger = ", and so of every larger area" * (depth > 0)
+        yield f"the population of each {names[depth]}{only.get('persons', '')}{larger}"
     if residence:
         by_type = len(residence.codes) > 1
-        yield f"the units {'of each type ' * by_type}in each {names[-1]}, and that nobody lives where there is none"
+        units_in = f"the units {'of each type ' * by_type}in each {names[-1]}{only.get('units', '')}"
+        yield f"{units_in}, and that nobody lives where there is none"
         holders: dict[str, list[str]] = {}
         for label, least, most in zip(residence.labels, residence.least, residence.most, strict=True):
             holders.setdefault(f"exactly {least:,}" if least == most else f"{least:,} to {most:,}", []).append(label)

@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallyveil.errors import UnreadableFile
-from tallyveil.inputs.codes import tidy
+from tallyveil.findings import Finding, Stop
+from tallyveil.inputs.codes import read_values, tidy
 from tallyveil.inputs.spellings import spelling_keys
 from tallyveil.inputs.vintages import read_batches, read_header
-from tallyveil.readers import Batch, Column, Layout, Source
+from tallyveil.readers import Batch, Column, Layout, Source, fold
 from tallyveil.runtime.arrays import Bools
 from tallyveil.spec.config import Config
+from tallyveil.spec.domain import Axis
 
 # By column, the texts that it may hold. "" is a blank.
 Selection = Mapping[str, Sequence[str]]
@@ -70,3 +72,41 @@ def _matches(batch: Batch, selection: Selection) -> Bools:
         blank = pc.and_(pc.is_in(column.texts, pa.array(batch.missing.get(name, ()), pa.string())), "" in texts)
         found &= pc.or_(pc.is_in(written, wanted), blank).to_numpy(zero_copy_only=False)[column.rows]
     return found
+
+
+def of_selections(config: Config) -> Iterator[Finding]:
+    """Find selections that would take the protection from an attribute.
+
+    Exact totals of the selected rows are counts of that attribute. And one change to a household's own attribute would
+    add or drop all its members, where the noise hides one.
+    """
+    specification, given = config.specification, config.document.input
+    persons, linkage, units = specification.persons, specification.linkage, specification.units
+    own = [linkage.households.axes[name] for name in linkage.own] if linkage else []
+    exposed = {
+        "persons": [*own, *(persons.domain.axes.values() if persons.invariant_depth is not None else ())],
+        "units": [*units.domain.attributes[units.types > 1 :]] if units else [],
+    }
+    for name, axes in exposed.items():
+        for key, selection in (("keep", given.keep.get(name, {})), ("skip", given.skip.get(name, {}))):
+            texts = {fold(column): each for column, each in selection.items()}
+            shares = {
+                str(a.column): _share(a, texts[fold(a.column)]) for a in axes if a.column and fold(a.column) in texts
+            }
+            # No answer is skipped unless every column of the selection matches one.
+            if key == "skip" and 0 in shares.values():
+                continue
+            for column in (column for column, share in shares.items() if 0 < share < 1):
+                text = (
+                    f'input.{key}.{name} selects by "{column}", which the noise should protect. Exact totals of the '
+                    "selected rows would give it away, and so would a household whose members all drop out. Keep "
+                    "every row, and give the tables a `where`."
+                )
+                yield Finding(Stop.selected_by_attribute, text, public=True)
+
+
+def _share(axis: Axis, texts: Sequence[str]) -> float:
+    """The share of an attribute's answers that these texts name. Those in a band name only a part of it."""
+    answers = {*range(len(axis.values))} - axis.blanks
+    named = answers & {*read_values(axis, pa.array(texts, pa.string())).tolist()}
+    return len(named) / (len(answers) + bool(axis.bands) or 1)

@@ -52,7 +52,7 @@ def missing_part(profile: Profile, geography: Sequence[str], key: Sequence[str],
         if not max(alone.groups, FEWEST_HOUSEHOLDS) < both.groups <= both.rows / USUAL_SIZES[0]:
             continue
         numbered = (share > max(1 - MOST_SLIPS, alone.numbered[other]) for other, share in both.numbered.items())
-        if any(numbered) or (is_household(name) and both.runs == both.groups):
+        if any(numbered) or is_household(name):
             return name
         # A file that is sorted by a trait has runs too, but a trait has few values and leaves households their size.
         is_no_trait = columns[name].distinct > MOST_TRAITS or alone.rows > LARGE_MEAN * alone.groups

@@ -1,6 +1,5 @@
 """Read a public file of names, and match its rows to the listed areas."""
 
-import filecmp
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,8 @@ from tallyveil.geography.names import SCHEMA, AreaNames
 from tallyveil.geography.public import PublicFolder, geography_columns
 from tallyveil.inputs.codes import tidy_id
 from tallyveil.inputs.spellings import spelling_keys
-from tallyveil.readers import Source, fold, paths_of, read_batches, read_header
+from tallyveil.readers import Source, fold, read_batches, read_header
+from tallyveil.readers.sources import share_a_file
 from tallyveil.runtime.parquet import read_file
 from tallyveil.spec.config import Config
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
@@ -38,15 +38,8 @@ class Found:
 def configured_names(config: Config, geography: PublicFolder, scratch: Path, tell: Tell) -> AreaNames:
     """Names from the records would show, by which areas have one, where people live."""
     inputs = config.inputs
-    for records in (inputs.persons, inputs.units, inputs.households):
-        if isinstance(inputs.names, Path) and isinstance(records, Path):
-            same = inputs.names == records or any(
-                filecmp.cmp(a, b, shallow=False) for a in paths_of(inputs.names) for b in paths_of(records)
-            )
-        else:
-            same = isinstance(inputs.names, pa.Table) and isinstance(records, pa.Table) and records.equals(inputs.names)
-        if same:
-            raise ConfigError("input.names is the confidential file, and names are published. Give a public list.")
+    if any(share_a_file(inputs.names, records) for records in (inputs.persons, inputs.units, inputs.households)):
+        raise ConfigError("input.names is the confidential file, and names are published. Give a public list.")
     return read_names(inputs.names, config.specification.hierarchy, geography, scratch, tell, inputs.encoding)
 
 

@@ -88,13 +88,15 @@ class RowReader:
         self.faults.rows[f"input.{name}"] = 0
         rest = [column for column in columns if column not in needed]
         reading = self.readings[name] = Reading()
+        asked = {*columns, *needed, *required, *optional}  # A column that only selects rows is not used.
         for batch in file.batches(needed + required, rest + optional, keep_missing=True, counts=counts):
             if not isinstance(file.source, Path):
                 batch = replace(batch, file=f"the table of {name}")
             if reading.files[-1:] != [batch.file]:
                 reading.files.append(batch.file)
             reading.encoding = reading.encoding or batch.encoding
-            reading.columns, reading.header = batch.table.column_names, reading.header or batch.header
+            reading.columns = [column for column in batch.table.column_names if column in asked]
+            reading.header = reading.header or batch.header
             reading.rows += len(batch.lines)
             yield batch
         reading.left_out = file.left_out

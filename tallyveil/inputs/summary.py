@@ -37,10 +37,10 @@ def summary(checked: CheckedInput, tree: Tree, names: AreaNames) -> Iterator[str
 
 def _sizes(checked: CheckedInput) -> Iterator[str]:
     """The households by size, in which ids that join or split households show at a glance."""
-    text = f"SELECT least(size, {LAST_SIZE}) AS band, count(*), max(size) FROM households GROUP BY band ORDER BY band"
+    text = f"SELECT least(size, {LAST_SIZE}) AS band, count(*) FROM households GROUP BY band ORDER BY band"
     if rows := checked.database.execute(text).fetchall():
-        counts = ", ".join(f"{size}{'+' * (size == LAST_SIZE)} ({count:,})" for size, count, _ in rows)
-        yield f"  households by size: {counts}; the largest has {rows[-1][2]:,}"
+        counts = ", ".join(f"{size}{'+' * (size == LAST_SIZE)} ({count:,})" for size, count in rows)
+        yield f"  households by size: {counts}"
 
 
 def _geography(checked: CheckedInput) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Which files a source stands for."""
 
+import filecmp
 from pathlib import Path
 from typing import TypeAlias
 
@@ -32,6 +33,13 @@ def paths_of(source: Source) -> list[Path]:
         return []
     matches = [match for match in folder.glob(str(pattern)) if not is_by_product(match.name)]
     return sorted({path for match in matches for path in paths_of(match)})
+
+
+def share_a_file(one: Source | None, other: Source | None) -> bool:
+    """Whether two sources are one table, or have a file with the same bytes."""
+    if not (isinstance(one, Path) and isinstance(other, Path)):
+        return isinstance(one, pa.Table) and isinstance(other, pa.Table) and one.equals(other)
+    return one == other or any(filecmp.cmp(a, b, shallow=False) for a in paths_of(one) for b in paths_of(other))
 
 
 def is_by_product(name: str) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 from tallyveil.errors import ConfigError
 from tallyveil.findings import REASON, Stop
 from tallyveil.readers.decoding import check_encoding
+from tallyveil.readers.sources import share_a_file
 from tallyveil.readers.toml import BACKSLASH, parse_toml, read_toml
 from tallyveil.spec.code_books import read_code_book
 from tallyveil.spec.domain import unknown_name
@@ -142,7 +143,10 @@ def config_from(
     earlier = _path(folder, "extends", parsed.extends) if parsed.extends else None
     if earlier:
         parsed = extending(parsed, earlier)
-    parsed, given = in_edition(parsed, EDITION), parsed.input
+    given = parsed.input
+    selected = {name: [*(given.keep.get(name, {}) | given.skip.get(name, {}))] for name in KINDS}
+    selected_by = {name: columns for name, columns in selected.items() if columns} or None
+    parsed = in_edition(parsed, EDITION).model_copy(update={"selected_by": selected_by})
     specification, refusal = _resolved(parsed)
     _check_acceptances(parsed.accept)
     for name in ("releases", "evaluations"):
@@ -154,6 +158,8 @@ def config_from(
             "Give a unit file (for PPMF data, the unit file of the same vintage), or write a specification "
             "with no [units] section and give a public list of areas as input.areas."
         )
+    for name in (name for name in (*given.keep, *given.skip, *given.layout) if getattr(given, name) is None):
+        raise ConfigError(f"input.{name} is not given, but has a selection or a layout. Name its file.")
     if given.units is not None and not specification.units:
         raise ConfigError("input.units is given, and no [units] section describes it. Add one.")
     if given.households is not None and not specification.households:
@@ -187,10 +193,10 @@ def _with_code_books(document: ConfigDocument, folder: Path) -> ConfigDocument:
         key = f"{key}.values_from"
         if attribute.values or attribute.labels or attribute.bands:
             raise ConfigError(f"{key} gives the values and labels. Remove `values`, `labels` and `bands`.")
-        return {
-            **read_code_book(key, book, _path(folder, key, book.file), document.input.encoding),
-            "values_from": None,
-        }
+        path, records = _path(folder, key, book.file), filter(None, (getattr(document.input, name) for name in KINDS))
+        if any(share_a_file(path, _path(folder, "input", source)) for source in records):
+            raise ConfigError(f"{key} is a confidential file, and its values would be published. Give a public list.")
+        return {**read_code_book(key, book, path, document.input.encoding), "values_from": None}
 
     return document.with_attributes(listed)
 

@@ -54,7 +54,7 @@ class Draft(ABC):
 
     @cached_property
     def _held(self) -> tuple[Marginal, ...]:
-        return held_marginals(self.earlier, self.domain, self.hierarchy.leaf_depth) if self.earlier else ()
+        return held_marginals(self.earlier, self.domain, self.zeros, self.hierarchy.leaf_depth) if self.earlier else ()
 
     def _universe(self, cells: Cells, budget: Budget | None) -> Universe:
         name, section, domain, hierarchy = self.kind.name, self.section, self.domain, self.hierarchy

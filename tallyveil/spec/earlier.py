@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tallyveil.errors import ConfigError
 from tallyveil.spec.cells import Marginal
-from tallyveil.spec.domain import Domain
+from tallyveil.spec.domain import Box, Domain
 from tallyveil.spec.holding import Carried
 from tallyveil.spec.households import Linkage
 from tallyveil.spec.schema import ConfigDocument, EarlierSection, HouseholdsSection, UniverseSection
@@ -93,11 +93,13 @@ def changed(what: str) -> ConfigError:
     )
 
 
-def held_marginals(earlier: Universe, domain: Domain, leaf_depth: int) -> tuple[Marginal, ...]:
+def held_marginals(earlier: Universe, domain: Domain, zeros: Sequence[Box], leaf_depth: int) -> tuple[Marginal, ...]:
     """Whatever the earlier release measured or held itself, and each leaf's number of each residence type."""
     for name, axis in earlier.domain.axes.items():
         if domain.axes[name] != axis:
             raise changed(f"{earlier.name}: {name}")
+    if any(zero not in zeros for zero in earlier.cells.zeros):
+        raise changed(f"{earlier.name}.structural_zeros")
     by_type = Carried(domain.attributes[: earlier.types > 1], depth=leaf_depth)
     return (
         *earlier.held,

@@ -15,20 +15,22 @@ def with_period(document: ConfigDocument) -> ConfigDocument:
     given, period = document.input, document.period
     paths = {name: path for name in INPUTS if (path := getattr(given, name))}
     days = {key: each.age_on for key, each in document.attributes.items() if each.age_on}
-    if PERIOD not in given.persons:
-        if document.schedule or any(PERIOD in text for text in (document.dataset, *paths.values(), *days.values())):
-            raise ConfigError(
-                f"A schedule, or a {PERIOD} elsewhere, needs {PERIOD} in input.persons, "
-                f'such as "incoming/{PERIOD}/persons.csv".'
-            )
-        return document
-    for key in (key for key, day in days.items() if PERIOD not in day):
+    is_series = PERIOD in given.persons
+    if not is_series and (document.schedule or any(PERIOD in text for text in (document.dataset, *paths.values()))):
         raise ConfigError(
-            f'{key}.age_on would give every period the ages of one day. Put the period in it, such as "{PERIOD}-12-31".'
+            f"A schedule, or a {PERIOD} elsewhere, needs {PERIOD} in input.persons, "
+            f'such as "incoming/{PERIOD}/persons.csv".'
         )
-    if not period:
+    for key, day in days.items():
+        if is_series and PERIOD not in day:
+            raise ConfigError(
+                f'{key}.age_on would give every period the ages of one day. Put the period in it: "{PERIOD}-12-31".'
+            )
+        if PERIOD in day and not (is_series or period):
+            raise ConfigError(f"{key}.age_on needs a period. Give `period`, or the day itself.")
+    if not (period and (is_series or days)):
         return document
-    if not re.fullmatch(PERIOD_NAME, period):
+    if is_series and not re.fullmatch(PERIOD_NAME, period):
         raise ConfigError(
             f'The period "{period}" cannot be part of a path. Use letters and digits, with . _ - between.'
         )

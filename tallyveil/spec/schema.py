@@ -273,6 +273,8 @@ class SpecificationDocument(Section):
     quality: QualitySection | None = None
     solver: SolverSection = SolverSection()
     earlier: EarlierSection | None = None
+    # By universe, the columns of `input.keep` and `input.skip`. Their values may be somebody's id, so they stay out.
+    selected_by: dict[str, list[str]] | None = None
 
     @property
     def by_meaning(self) -> bool:

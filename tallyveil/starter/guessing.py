@@ -8,7 +8,7 @@ from tallyveil.errors import ConfigError
 from tallyveil.inputs.household_ids import guess_key, whole_key
 from tallyveil.inputs.profile import Profile
 from tallyveil.inputs.tally import COUNT_COLUMN
-from tallyveil.inputs.words import is_age
+from tallyveil.inputs.words import AGE_WORDS, is_age, words
 from tallyveil.readers import Layout, fold
 from tallyveil.spec.domain import RESERVED
 from tallyveil.spec.programme import MAX_ATTRIBUTES
@@ -154,7 +154,7 @@ def _attributes(
         elif not asked and profile.rows > 50 and not counting.column and profile.determines(geography[-1], name):
             varies = columns[name].distinct > 1
             left_out[name] = "it describes the area and not the person" if varies else "everybody has the same value"
-        elif section.age_on and not asked and any(map(is_age, rest)):
+        elif section.age_on and not asked and any(words(other) <= AGE_WORDS for other in filter(is_age, rest)):
             left_out[name] = "it is a date of birth, and another column has the age"
         elif size_of(section) >= MAX_LINES:
             left_out[name] = f"a table has at most {MAX_LINES:,} lines; group its values"

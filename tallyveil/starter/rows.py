@@ -13,7 +13,6 @@ from tallyveil.readers import Layout
 
 # A column of record types has no more values than these.
 MOST_TYPES = 10
-_KEEP = "Say which rows are persons, as in --keep TYPE=P."
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,6 @@ def draft_rows(profile: Profile, geography: Sequence[str], key: Sequence[str]) -
     for name in (name for name in free if not columns[name].blanks and name not in found.columns):
         others = profile.without(personal, name) if columns[name].distinct <= MOST_TYPES else []
         kept = [value for value in columns[name].values if value.lower() not in others]
-        if others and len(kept) > 1 and name not in shared:
-            raise ConfigError(f"{name} looks like a type of record, and several types may be persons. {_KEEP}")
         if others and len(kept) == 1:
             rest = {name: [value for value in columns[name].values if value not in kept]}
             return DraftRows(keep={name: kept}, others=rest if len(others) == 1 else {})
@@ -60,7 +57,10 @@ def refuse_record_types(layout: Layout, geography: Sequence[str]) -> None:
     spans = sorted((span, name) for name, span in layout.items() if name not in geography)
     for ((_, last), one), ((first, _), other) in pairwise(spans):
         if first <= last:
-            raise ConfigError(f"--layout: {one} and {other} overlap, so some rows are of another type. {_KEEP}")
+            raise ConfigError(
+                f"--layout: {one} and {other} overlap, as the columns of two types of record do. Say which rows are "
+                "persons, as in --keep TYPE=P."
+            )
 
 
 def _fillers(profile: Profile, free: Sequence[str]) -> dict[str, list[str]]:

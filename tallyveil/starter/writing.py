@@ -67,7 +67,7 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
             return Profile(batches, names, cleanup.enter_context(sql.connect(folder)), folder)
 
         profile, rows, guessed = profiled(whole), None, None
-        code_page, notes = profile.code_page, _code_page_notes(profile)
+        code_page, notes = profile.code_page, []
         if preset:
             counting = preset_count(profile, given)
         else:
@@ -82,10 +82,10 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
             elif given.layout and not given.keep:
                 refuse_record_types(given.layout, geography)
             counting, guessed = guess(profile, given, geography, homes)
-    if guessed:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(guessed.areas.listing)
-        _write(areas, text.getvalue())
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(guessed.areas.listing if guessed else ())
+    if listing := text.getvalue():
+        _write(areas, listing)
     draft = _render(
         dataset=file.absolute().name.partition(".")[0].strip("*?-_ ") or "records",
         preset=PRESET if preset else None,
@@ -101,21 +101,19 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
         labels={name: column.labels for name, column in profile.columns.items()},
     )
     _write(out, draft)
-    notes += [*counting.notes, *(guessed.areas.notes if guessed else [])]
+    notes += [*_code_page_notes(code_page, draft + listing), *counting.notes, *(guessed.areas.notes if guessed else [])]
     return Drafted(out, areas if guessed else None, counting, guessed, notes)
 
 
-def _code_page_notes(profile: Profile) -> list[str]:
-    if profile.code_page is None:
+def _code_page_notes(code_page: str | None, drafted: str) -> list[str]:
+    """The example comes from what was `drafted`, as the file's other columns may hold people's names."""
+    example = max(re.findall(r'[^\s",]+', drafted), key=lambda word: sum(not letter.isascii() for letter in {*word}))
+    if code_page is None or example.isascii():
         return []
-    texts = [
-        text for column in profile.columns.values() for text in (*column.values, *column.labels.values(), column.name)
-    ]
-    example = max(texts, key=lambda text: len({letter for letter in text if not letter.isascii()}))
-    written = example.encode(profile.code_page, "replace")
+    written = example.encode(code_page, "replace")
     others = [f'{page} gives "{text}"' for page in LIKE_WESTERN if (text := written.decode(page, "replace")) != example]
     return [
-        f'The file is not Unicode, and was read as {profile.code_page}, which gives "{example}". If that is right, '
+        f'The file is not Unicode, and was read as {code_page}, which gives "{example}". If that is right, '
         "keep `input.encoding` and delete `encoding_guessed`. If not, draft again with its code page as --encoding"
         f"{': ' * bool(others)}{', '.join(others)}."
     ]

@@ -9,12 +9,20 @@ from tallyveil.inputs.kinds import kinds_of
 from tallyveil.readers import fold
 from tallyveil.runtime.parquet import read_file, write_file
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR
+from tallyveil.spec.schema import SpecificationDocument
 from tallyveil.steps.run import Run
+from tallyveil.steps.terms import Terms
 
 
 def require_obedient(run: Run) -> None:
     """For a run whose input is gone."""
     document, frozen = run.config.document, PublicFolder(run.geography).kinds(run.config.specification.hierarchy)
+    stored = run.ledger.terms(document.dataset, document.period, document.revision).get(run.key)
+    if stored and _how_read(Terms.model_validate_json(stored).specification) != _how_read(document):
+        raise ConfigError(
+            "The input is not there, and this release was measured with another `age_on` or selection of rows. "
+            "Nothing was published. Restore the configuration."
+        )
     kinds = {fold(kind): kind for kind in frozen}
     if lacking := [kind for kind in kinds_of(run.config)[0] if fold(kind) not in kinds]:
         raise _disobedient(f"lacks the kind of area {lacking[0]}")
@@ -27,6 +35,11 @@ def require_obedient(run: Run) -> None:
     for kind, width in document.area_widths.items():
         if fold(kind) in kinds and (pc.min(pc.utf8_length(areas[kinds[fold(kind)]])).as_py() or width) < width:
             raise _disobedient(f"has codes of {kind} that are shorter than `area_widths` asks")
+
+
+def _how_read(document: SpecificationDocument) -> object:
+    """What the manifest says of the records, and only their fingerprint could otherwise confirm."""
+    return document.selected_by, {key: each.age_on for key, each in document.attributes.items() if each.age_on}
 
 
 def drop_unnamed_kinds(run: Run) -> None:

@@ -14,6 +14,7 @@ from tallyveil.geography.names import AreaNames
 from tallyveil.geography.public import PublicFolder
 from tallyveil.geography.tree import Tree
 from tallyveil.inputs.cautions import columns_left_out, of_kinds, of_records
+from tallyveil.inputs.files import of_selections
 from tallyveil.inputs.names import configured_names, inhabited_only
 from tallyveil.inputs.reading import CheckedInput, refusing
 from tallyveil.privacy.ledger import FingerprintConflict, Fingerprints, Headcounts
@@ -32,7 +33,13 @@ from tallyveil.steps.spending import of_earlier_charges, of_ledger
 
 OF_SPENDING = {Stop.second_charge, Stop.same_people, Stop.ledger_behind, Stop.changed_invariants}
 # These stop even a charged release. Accepting one finishes it at no cost, and a leak cannot be recalled.
-LEAKS = {Stop.units_match_persons, Stop.kind_is_a_count, Stop.weights, Stop.household_attribute}
+LEAKS = {
+    Stop.units_match_persons,
+    Stop.kind_is_a_count,
+    Stop.weights,
+    Stop.household_attribute,
+    Stop.selected_by_attribute,
+}
 # A seeded study is never published. It may let a weighted sample stand in for a census, and leave out its tables.
 STUDIED = {Stop.weights, Stop.unmeasured_attribute}
 
@@ -53,7 +60,8 @@ def before_reading(run: Run) -> list[Finding]:
             _earlier_key(run)
         if not run.is_charged:
             require_right(open_earlier(specification, earlier))
-    return [*_where_mendable(run, [*of_specification(specification)]), *(of_ledger(run) if run.seed is None else ())]
+    found = [*of_specification(specification), *of_selections(run.config)]
+    return [*_where_mendable(run, found), *(of_ledger(run) if run.seed is None else ())]
 
 
 def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: Headcounts) -> list[Finding]:

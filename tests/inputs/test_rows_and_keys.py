@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -87,6 +88,12 @@ RIGHT = {
         TYPED,
         {"households": "persons.csv", "keep": {"persons": {"type": "02"}, "households": {"type": 1}}},
     ),
+    "a file that is sorted by a trait": (
+        homes(),
+        PEOPLE.assign(form=PEOPLE.age.astype(int) < 30).sort_values("form", kind="stable"),
+        {},
+    ),
+    "families within them": (homes(), PEOPLE.assign(family=(LINE + 2) // 3, line=(LINE - 1) % 3 + 1), {}),
     "an id of two columns": (homes(id=["cluster", "home"], id_repeats=True), CLUSTERED, {}),
     "and of an area's too": (homes(id=["town", "cluster", "home"]), CLUSTERED, {}),
     "traits that are not used": (homes(), PEOPLE.assign(job=RANDOM.integers(1, 4, len(HOME)), old=FIRST), {}),
@@ -106,14 +113,41 @@ def renamed(id_, count=7):
 
 REPEATS, OWNERS = homes(id_repeats=True), {"tenure": "own"}
 OF_PERSONS = {"persons": {"attributes": {"sex": SEX, "age": AGE, "tenure": TENURE | {"unknown": "?"}}}}
+ANSWERS, ADULT, WOMAN = (
+    PEOPLE.tenure.sample(frac=1, random_state=1).set_axis(PEOPLE.index),
+    PEOPLE.age.astype(int) > 14,
+    PEOPLE.sex == "f",
+)
+
+
+def of(*names):
+    attributes = {name: SEX if name == "sex" else TENURE | {"unknown": "?"} for name in names}
+    return CUBE | {"persons": {"attributes": attributes}}
+
+
+def with_id(id_, towns):
+    """Three more people in each of these towns have this id, beside households that are numbered from 100,001."""
+    more = pd.DataFrame({"town": [*towns] * 3, "home": id_, "sex": "f", "age": 80, "tenure": "own"})
+    return pd.concat([PEOPLE.assign(home=HOME + 100_001), more])
+
+
 STOPPED = [
     ("rows_of_nobody", CUBE, VACANT),
     ("rows_of_nobody", CUBE | OF_PERSONS, TYPED.drop(columns="home")),
+    ("rows_of_nobody", CUBE, VACANT.fillna("?")),
+    ("", of("job", "trade"), PEOPLE.assign(job=ANSWERS.where(ADULT), trade=ANSWERS.where(ADULT))),
+    ("", of("sex", "job", "trade"), PEOPLE.assign(job=ANSWERS.where(WOMAN), trade=ANSWERS.where(WOMAN))),
     ("", CUBE, PEOPLE.mask(RANDOM.random(PEOPLE.shape) < [0, 0, 0.2, 0.2, 0])),
     ("household_id_placeholder", REPEATS, renamed("none given", 1).assign(**OWNERS)),
     ("household_id_placeholder", REPEATS, renamed("-1", 2).assign(**OWNERS)),
     ("household_id_placeholder", REPEATS, renamed("9999", 2).assign(**OWNERS)),
     ("household_id_placeholder", REPEATS, renamed("0", 14).assign(**OWNERS)),
+    ("household_id_placeholder", homes(), with_id(0, "A")),
+    ("household_id_placeholder", homes(), with_id(888_888, "A")),
+    ("household_id_placeholder", REPEATS, with_id(100_000, "ABC")),
+    ("", homes(), with_id(100_120, "A")),
+    ("household_id_digits", REPEATS, PEOPLE.assign(home=np.float32(10**9 + HOME * 20).astype(int), **OWNERS)),
+    ("household_id_partial", homes(), PEOPLE.assign(home=HOME - (HOME % 6 == 1), household=HOME % 6 == 1, **OWNERS)),
     ("", REPEATS, renamed("0", 3).assign(**OWNERS)),
     ("household_id_digits", REPEATS, PEOPLE.assign(home=[int(float(3 * 10**16 + h)) for h in HOME], **OWNERS)),
     ("household_id_digits", REPEATS, PEOPLE.assign(home=np.float32(2 * 10**7 + HOME).astype(int), **OWNERS)),
@@ -168,7 +202,7 @@ def test_files_that_repeat_others(read, tmp_path):
     PEOPLE[:100].to_csv(tmp_path / "part-1.csv")
     PEOPLE[100:].to_csv(tmp_path / "part-2.csv")
     assert read(config)[:2] == (set(), len(PEOPLE))
-    for copy in PEOPLE[:100][::-1], PEOPLE:
+    for copy in PEOPLE[:100][::-1], PEOPLE, PEOPLE[101:], PEOPLE[PEOPLE.town == "C"]:
         copy.to_parquet(tmp_path / "part-3.parquet")
         assert read(config)[0] == {"file_twice"}
 
@@ -183,6 +217,19 @@ def test_totals_that_were_rounded_on_their_own(read, base, third, stopped):
     counts["count"] = (counts["count"] / base).round().astype(int) * base
     config = CUBE | {"persons": {"attributes": {"sex": {"values": [*"fmt"]}}}}
     assert ("rows_of_totals" in read(config, counts, pd.DataFrame({"town": towns}))[0]) == stopped
+
+
+@pytest.mark.parametrize("used", [True, False])
+def test_a_total_of_many_parts(read, used):
+    """In a column that is used it is found though each count was rounded to 5."""
+    towns, ages = [f"t{at}" for at in range(20)], [f"a{at}" for at in range(18)]
+    counts = pd.DataFrame(np.random.default_rng(3).poisson(40, (20, 18)), columns=ages)
+    counts = counts.assign(every=counts.sum(axis=1), town=towns).melt("town", var_name="age", value_name="count")
+    if used:
+        counts["count"] = (counts["count"] / 5).round().astype(int) * 5
+    config = CUBE | {"persons": {"attributes": {"age": {"values": [*ages, "every"]}} if used else {}}}
+    assert "rows_of_totals" in read(config, counts, pd.DataFrame({"town": towns}))[0]
+    assert "rows_of_totals" not in read(config, counts[counts.age != "every"], pd.DataFrame({"town": towns}))[0]
 
 
 @pytest.mark.parametrize(("within", "stops"), [("region", {"kind_in_two_areas"}), ("district", set())])
@@ -204,6 +251,19 @@ DRAFTED = {
     "a value on the first row": (HEADS.to_csv(index=False), None),
     "vacant dwellings": (VACANT.rename(columns={"sex": "v1", "age": "v2"}).to_csv(index=False), None),
     "as R writes them": (VACANT.assign(line=[*LINE, 0, 0, 0]).to_csv(index=False, na_rep="NA"), None),
+    "with codes in place of blanks": (VACANT.fillna({"sex": "x", "age": "0"}).to_csv(index=False), None),
+    "record types with codes": (TYPED.fillna({"sex": "-9", "age": "-9"}).to_csv(index=False), None),
+    "NA on the other members' rows": (HEADS.to_csv(index=False, na_rep="NA"), None),
+    "questions for women": (
+        PEOPLE.assign(job=ANSWERS.where(WOMAN), trade=ANSWERS.where(WOMAN)).drop(columns="age").to_csv(index=False),
+        None,
+    ),
+    "an id of three columns": (
+        PEOPLE.assign(home=HOME % 2 + 1, dwelling=HOME // 2 % 3 + 1, cluster=HOME // 6 % 5 + 1, line=LINE).to_csv(
+            index=False
+        ),
+        None,
+    ),
     "children with no job": (
         PEOPLE.drop(columns="sex")
         .assign(**{name: PEOPLE.sex.where(PEOPLE.age.astype(int) > 14) for name in ("job", "trade")})
@@ -230,6 +290,20 @@ def test_a_draft_reads_the_households_of_the_records(read, tmp_path, name):
     draft = draft_config(tmp_path / "people", tmp_path / "draft.toml", Workspace.open(tmp_path / "workspace"), given)
     confirmed = re.sub(r"(?m)^\w*(from_data|_guessed) = true.*", "", draft.config.read_text())
     assert read(tomllib.loads(confirmed)) == (set(), len(PEOPLE), TRUTH)
+
+
+def test_record_types_that_overlap_are_asked_for(read, tmp_path):
+    """A household's rooms stand where a person's sex and age do, so no row is blank."""
+    rows = TYPED.assign(sex=TYPED.sex.fillna("m"), age=TYPED.age.fillna("12"))
+    text, layout = fixed(rows)
+    (tmp_path / "people").write_text(text)
+    given, workspace = Given(["town"], layout=layout | {"rooms": (6, 7)}), Workspace.open(tmp_path / "workspace")
+    with pytest.raises(ConfigError, match="--keep"):
+        draft_config(tmp_path / "people", tmp_path / "draft.toml", workspace, given)
+    given = replace(given, attributes=["sex", "age"], keep={"TYPE": ["2"]})
+    draft = draft_config(tmp_path / "people", tmp_path / "draft.toml", workspace, given)
+    confirmed = re.sub(r"(?m)^\w*(from_data|_guessed) = true.*", "", draft.config.read_text())
+    assert read(tomllib.loads(confirmed))[:2] == (set(), len(PEOPLE))
 
 
 def test_what_was_charged_with_rows_of_nobody_finishes(tmp_path, monkeypatch):

@@ -19,11 +19,20 @@ def test_columns_are_cut_by_characters(read, monkeypatch, saved):
     ("content", "cause"),
     [
         ("0011SECRET\n0021SECRET\n003ñSECRE\n", "line 3: letters beyond ASCII"),
+        ("0011SECRET\n0021SEC\n003ñSE\n004ñSECRE\n", "line 3: letters beyond ASCII"),
+        ("0011SECRET\n" * 200 + "0021SEC", "line 201: the line ends within the column name"),
+        ("0011SECRE\n" * 2, "line 1: the line ends within the column name"),
+        ("0011SECRET" * 3, "line 1: the line is as long as several"),
+        ("0011SECRET\n" * 200 + "0011SECRET" * 2, "line 201: the line is as long as several"),
         ("0011\n0022\n", "no line reaches the column name"),
     ],
 )
 def test_a_layout_that_does_not_fit(refusal, content, cause):
     assert cause in refusal(content, layout=LAYOUT)
+
+
+def test_letters_after_the_last_column_move_nothing(read):
+    assert read("0011SECRET ab\n0021SECRET cd\n0031SECRET ñ\n", layout=LAYOUT)[2] == (3, "003", "SECRET")
 
 
 def test_a_missing_layout_is_named(refusal):
