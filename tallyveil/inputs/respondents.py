@@ -1,4 +1,4 @@
-"""Signs that one person stands behind more than one record, or that what is a household's was taken for a person's."""
+"""Signs that a row is not one person, or that what is a household's was taken for a person's."""
 
 import json
 import math
@@ -18,7 +18,7 @@ from tallyveil.inputs.profile import MOST_COLUMNS, MOST_SAMPLED, UNNAMED, Profil
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.inputs.tabulation import cell_key, dimensions, has_repeats, total_in
 from tallyveil.inputs.tally import stated_sql
-from tallyveil.inputs.words import is_household
+from tallyveil.inputs.words import is_household, is_sex
 from tallyveil.readers import Batch, fold
 
 # Counts share a factor by chance less often than once in so many.
@@ -35,13 +35,8 @@ SHARING = {"fewest": 20, "fewest_unusual": 3, "slips": 0.02, "rows": 10**5}
 def of_respondents(checked: CheckedInput) -> list[Finding]:
     with ExitStack() as cleanup:
         file = _PersonFile(checked, cleanup)
-        return [
-            *_weights(file),
-            *_household_attributes(file),
-            *_stated_once(checked),
-            *_partial_id(file),
-            *_unused_totals(file),
-        ]
+        signs = _weights, _unused_totals, _household_attributes, _partial_id, _record_types
+        return [*(finding for sign in signs for finding in sign(file)), *_stated_once(checked)]
 
 
 class _PersonFile:
@@ -187,3 +182,23 @@ def _partial_id(file: _PersonFile) -> Iterator[Finding]:
             f"Persons with one id differ in {some(parts)}, as they would if they lived in several households. If they "
             f"do, set `id = {json.dumps(whole, ensure_ascii=False)}` under [households], or those count as one.",
         )
+
+
+def _record_types(file: _PersonFile) -> Iterator[Finding]:
+    """At a fixed width, a household's own row has other answers in the places of a person's, and so no blanks.
+
+    It shows as one of two values that every household has, where real households include people who live alone.
+    """
+    config = file.checked.config
+    if not (config.specification.linkage and "persons" in config.document.input.layout):
+        return
+    profile, (*within, last) = file.profile, map(fold, config.specification.linkage.key)
+    alone = profile.runs([*file.geography, *within], last, [])
+    for name in (name for name, column in profile.columns.items() if column.distinct == 2 and not is_sex(name)):
+        both = profile.runs([*file.geography, *within, name], last, [])
+        if alone.rows > both.groups > 2 * (1 - SHARING["slips"]) * alone.groups >= 2 * SHARING["fewest"]:
+            yield Finding(
+                Stop.rows_of_nobody,
+                f'Every household has rows with both values of the column "{name}". If that is the type of record, '
+                "the households' own rows would be counted as people. Select the persons with `input.keep`.",
+            )

@@ -300,6 +300,10 @@ def test_record_types_that_overlap_are_asked_for(read, tmp_path):
     given, workspace = Given(["town"], layout=layout | {"rooms": (6, 7)}), Workspace.open(tmp_path / "workspace")
     with pytest.raises(ConfigError, match="--keep"):
         draft_config(tmp_path / "people", tmp_path / "draft.toml", workspace, given)
+    spans = {name: f"{first}-{last}" for name, (first, last) in layout.items()}
+    config = homes() | {"input": {"persons": "people", "areas": "areas.csv", "layout": {"persons": spans}}}
+    TOWNS.to_csv(tmp_path / "areas.csv", index=False)
+    assert read(config)[0] == {"rows_of_nobody"}
     given = replace(given, attributes=["sex", "age"], keep={"TYPE": ["2"]})
     draft = draft_config(tmp_path / "people", tmp_path / "draft.toml", workspace, given)
     confirmed = re.sub(r"(?m)^\w*(from_data|_guessed) = true.*", "", draft.config.read_text())
