@@ -216,10 +216,10 @@ def _blanks(batch: Batch, domain: Domain, values: Values, counted: bool) -> NDAr
     """A bit for each attribute that a row has no answer to. In `counted` rows only a blank, as it may be a total."""
     bits = np.zeros(len(values), np.int64)
     for at, axis in enumerate(domain.attributes[:BLANKS_KEPT]):
-        rows = np.flatnonzero(np.isin(values[:, at], [*axis.blanks])) if axis.blanks else []
+        rows = np.flatnonzero(np.isin(values[:, at], [*axis.blanks]) if axis.blanks else False)
         if counted and len(rows):
             column = Column.of(batch.table[str(axis.column)].take(rows))
-            rows = np.compress(matching(tidy(column.texts), "^$")[column.rows], rows)
+            rows = rows[matching(tidy(column.texts), "^$")[column.rows]]
         bits[rows] |= 1 << at
     return bits
 

@@ -134,6 +134,8 @@ def config_from(
         require_confirmed(parsed)
     if parsed.edition == FIRST_LANGUAGE:
         raise ConfigError(f"`edition = {FIRST_LANGUAGE}` belongs in a manifest. Remove it.")
+    if parsed.selected_by:
+        raise ConfigError("`selected_by` belongs in a manifest. Select rows with `input.keep` or `input.skip`.")
     if parsed.earlier:
         raise ConfigError("`earlier` belongs in a manifest. Name the earlier release's folder as `extends`.")
     if parsed.households and (

@@ -99,9 +99,10 @@ def test_totals_are_found_by_arithmetic(office, rows, named):
 
 
 def test_a_sum_in_most_places_stops_and_one_in_few_passes(office, found):
-    rows = CELLS.replace("0\n", "00\n") + "Alta,T,y,112\nAlta,T,o,{}\nBerg,T,y,221\nCova,F,y,9\nCova,T,y,10\n"
-    assert found(office(TWO, persons=rows.format(16)))[0] == {"rows_of_totals"}
-    assert not found(office(TWO, persons=rows.format(17)))[0]
+    rows = CELLS.replace("0\n", "00\n") + "Alta,T,y,112\nAlta,T,o,{}\nBerg,T,y,221\nCova,F,y,9\nCova,T,y,{}\n"
+    for exact_or_near in 16, 17:
+        assert found(office(TWO, persons=rows.format(exact_or_near, 10)))[0] == {"rows_of_totals"}
+    assert not found(office(TWO, persons=rows.format(40, 30)))[0]
 
 
 def test_the_ones_of_a_sparse_table_are_no_totals(office, found):
