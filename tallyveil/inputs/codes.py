@@ -3,6 +3,8 @@
 import re
 import unicodedata
 from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from decimal import Decimal
 
@@ -16,13 +18,21 @@ from tallyveil.readers.column import matching
 from tallyveil.runtime.arrays import Bools, Ints
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.limits import MOST_RECORDS
-from tallyveil.spec.ranges import closed, number_range
+from tallyveil.spec.ranges import Range, closed, code_range, label_range, lies_in, number_range
 
 BLANK, UNKNOWN = -1, -2
 NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,][0-9]{1,18})?")
 # "1,000" and "1.000" are one in some countries and a thousand in others.
 AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(([ '][0-9]{3})+|(,[0-9]{3}){2,}|(\.[0-9]{3}){2,})")
+BOTH_MARKS = re.compile(r"([+-]?[1-9][0-9]{0,2}([ ',.])[0-9]{3}(?:\2[0-9]{3}){0,4})(?!\2)[.,]([0-9]{1,18})")
+IN_LABEL = re.compile(r"[0-9]{1,3}(?:[ ',.][0-9]{3})+(?![0-9])|[0-9]+(?:[.,][0-9]+)?")
+# The numbers that questionnaires keep for no answer, such as 98, 999 and 888.
+RESERVED_CODE = r"(?:9+[6-9]|6{2,}|7{2,}|8{2,})"
+# Programs put a code in front of its label: "9. Refused", "[9] Refused", "99 Refused".
+ECHO = re.compile(
+    rf"^[\[(]?-?[0-9]+ ?(?:[\]).:=]|- )\s*(?=[^\s0-9])|^[\[(]?-?[0-9]+[\]).:=] |^{RESERVED_CODE} (?=[A-Z])"
+)
 SCIENTIFIC = re.compile(r"[+-]?[0-9]([.,][0-9]{1,18})?[Ee][+-][0-9]{1,2}")
 ROUNDED = r"^[0-9]([.,][0-9]+[Ee]\+?|[Ee]\+)[0-9]+$"
 ZERO_DECIMALS = r"^([0-9]+)[.,]0{1,2}$"
@@ -40,6 +50,8 @@ def number(text: str, below: int | None = None) -> Decimal | None:
     """The one number that a folded text can mean, given that it is `below` some bound."""
     if THOUSANDS.fullmatch(text):
         return Decimal(re.sub(r"\D", "", text))
+    if found := BOTH_MARKS.fullmatch(text):
+        return Decimal(f"{found[1].replace(found[2], '')}.{found[3]}")
     if SCIENTIFIC.fullmatch(text):
         return _exact(text.upper())  # folding has lost the case, and `tidy_id` has read what the case settles
     if AMBIGUOUS.fullmatch(text) and (below is None or int(re.sub(r"[.,]", "", text)) < below):
@@ -71,7 +83,11 @@ def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
     codes = {axis.values[at]: at for at in own}
     blank = BLANK if axis.unknown is None else axis.values.index(axis.unknown)
     codes |= {code: blank for code in axis.unknowns if axis.bands or code not in codes}
-    named = {folded(axis.labels[at]): at for at in own} | {folded(code): at for code, at in codes.items()}
+    labels = {folded(axis.labels[at]): at for at in own}
+    if any(label.isdecimal() and codes.get(label, at) != at for label, at in labels.items() if label in axis.values):
+        # The numbers are codes, so a file of labels is refused and not read one value off.
+        labels = {label: at for label, at in labels.items() if not label.isdecimal()}
+    named = labels | {folded(code): at for code, at in codes.items()}
     numbered: dict[Decimal | None, int] = {}
     for code, at in codes.items():
         numbered[number(code)] = at if numbered.get(number(code), at) == at else UNKNOWN
@@ -82,10 +98,22 @@ def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
         first, last = (bisect_right(axis.bands, end) - 1 for end in (low, high))
         return first if first == last >= 0 and (below is None or low < below) else UNKNOWN
 
+    reserved = [*filter(None, map(code_range, axis.unknowns))] if axis.bands and axis.scale.by_meaning else []
+    placeholders = [*filter(None, map(axis.births.days, axis.unknowns))] if axis.births else []
+
+    def is_unstated(text: str, value: Decimal | None) -> bool:
+        """Whether the text is another spelling of a number or date in `unknown`, or lies in a range there."""
+        days = placeholders and axis.births and axis.births.days(text)
+        if days and any(first <= days[0] and days[1] <= last for first, last in placeholders):
+            return True
+        if reserved and AMBIGUOUS.fullmatch(text) and re.sub("[.,]", "", text) in axis.unknowns:
+            return True
+        return value is not None and any(lies_in((value, value), span) for span in reserved)
+
     def position(written: str, text: str) -> int:
-        if not text:
-            return blank
         value = number(text, below)
+        if not text or is_unstated(text, value):
+            return blank
         if (found := named.get(written, named.get(text, numbered.get(value)))) is not None:
             return found
         if axis.births:
@@ -98,6 +126,28 @@ def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
 
     pairs = zip(texts.to_pylist(), tidy(texts).to_pylist(), strict=True)
     return np.array([position(folded(written), folded(text)) for written, text in pairs], np.int32)
+
+
+def labelled_ranges(labels: Mapping[str, str], texts: Iterable[str] = ()) -> dict[str, Range]:
+    """For each code whose label holds that same number, all the numbers that it stands for.
+
+    Words of its own beyond a unit, as in "85 ans et plus", open the range of the least or greatest of the `texts`.
+    """
+    plain = {code: folded(ECHO.sub("", label)) for code, label in labels.items()}
+    spans, wordings = dict[str, Range](), Counter(IN_LABEL.sub("", label) for label in plain.values())
+    for code, label in plain.items():
+        held = [n if (n := number(t)) is not None else Decimal(re.sub(r"\D", "", t)) for t in IN_LABEL.findall(label)]
+        value = number(folded(code))
+        span = label_range(label) or ((min(held), max(held)) if value in held or len(held) == 2 else None)
+        if span and value is not None and lies_in((value, value), span):
+            spans[code] = span
+    numbers = [n for text in texts if (text in spans or text not in labels) and (n := number(folded(text))) is not None]
+    for code, (low, high) in spans.items():
+        wording = IN_LABEL.sub("", plain[code])
+        is_worded = not label_range(plain[code]) and re.search(r"[+<>]|\w\W+\w", wording)
+        if low == high and is_worded and wordings[wording] == 1 and numbers:
+            spans[code] = (low, None) if low == max(numbers) else (None, high) if low == min(numbers) else (low, high)
+    return spans
 
 
 def names_value(axis: Axis, texts: pa.Array) -> Bools:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from itertools import pairwise
 
 import numpy as np
@@ -9,20 +10,21 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tallyveil.findings import Finding, Note, Stop
-from tallyveil.inputs.codes import folded, names_value, number, read_values
+from tallyveil.inputs.codes import folded, labelled_ranges, names_value, number, read_values
 from tallyveil.readers import Batch, Column
 from tallyveil.runtime.arrays import Bools
 from tallyveil.spec.domain import Axis
-from tallyveil.spec.ranges import Range, closed, label_ranges
+from tallyveil.spec.ranges import Range, lies_in
 from tallyveil.spec.specification import Specification
 
 ADVICE = {
     Stop.missing_counted: (
         "the file declares a code to be missing, and the configuration counts it as a value. To count it as not "
-        "stated, give the attribute an `unknown` in its place."
+        "stated, list the code in the attribute's `unknown`."
     ),
     Stop.labelled_code: (
-        "the file labels a code as something other than that number, and the configuration takes it for the number. "
+        "the file labels a code as something other than that number, or as a range that crosses its band, and the "
+        "configuration takes it for the number. "
         "List a code for no answer in the attribute's `unknown`, and give codes for groups as `values` with their "
         '`labels`. `tallyveil init` drafts both. If each code is that number, set `numbers = "codes"`.'
     ),
@@ -46,7 +48,7 @@ class Misreading:
 def kept_missing(batch: Batch, axis: Axis) -> list[str]:
     """The codes that the file declares missing, and that the configuration can read only as values."""
     texts = pa.array(sorted(batch.missing.get(str(axis.column), ())), pa.string())
-    if not len(texts):
+    if not len(texts) or (axis.bands and axis.unknown is not None and axis.scale.by_meaning):
         return []
     kept = names_value(axis, texts) if axis.unknown is not None else read_values(axis, texts) >= 0
     return list(texts.filter(kept).to_pylist())
@@ -67,10 +69,9 @@ def misreadings(
     found = dict(zip(texts.to_pylist(), values[answers].tolist(), strict=True))
     if any(code in found for code in missing):
         yield Misreading(axis.name, name, Stop.missing_counted, listed=not axis.bands)
-    if not axis.scale.of_codes:
-        spans = dict(zip(labels, label_ranges([*labels.values()]), strict=True))
-        if any(_is_mislaid(axis, code, found[code], spans[code]) for code in labels.keys() & found.keys()):
-            yield Misreading(axis.name, name, Stop.labelled_code, listed=not axis.bands)
+    spans = labelled_ranges(labels, found) if labels else {}
+    if any(_is_mislaid(axis, code, found[code], spans.get(code)) for code in labels.keys() & found.keys()):
+        yield Misreading(axis.name, name, Stop.labelled_code, listed=not axis.bands)
     if is_open:
         reach = axis.bands[-1] + max((b - a for a, b in pairwise(axis.bands)), default=1)
         if (read_values(replace(axis, maximum=reach), texts) < 0).any():
@@ -78,11 +79,17 @@ def misreadings(
 
 
 def _is_mislaid(axis: Axis, code: str, at: int, labelled: Range | None) -> bool:
-    """Whether a code is taken for the number that it is written as, though the file's label does not say so."""
+    """Whether a code is taken for the number or date that it is written as, though the file's label does not say so."""
     value, span = number(folded(code)), axis.scale.spans[at]
-    if value is None or span is None or not (axis.bands or span == (value, value)):
+    if span is None or at in axis.scale.stated:
         return False
-    return labelled is None or not closed(labelled)[0] <= value <= closed(labelled)[1]
+    if axis.births:
+        return labelled is None
+    if value is None or not (axis.bands or span == (value, value)):
+        return False
+    if labelled and labelled[0] is None:  # It starts where the bands do, or at 0.
+        labelled = Decimal(axis.bands[0] if axis.bands else 0), labelled[1]
+    return not lies_in(labelled, span)
 
 
 def of_misreadings(specification: Specification, name: str, found: Iterable[Misreading]) -> Iterator[Finding]:

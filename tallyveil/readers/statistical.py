@@ -1,10 +1,13 @@
 """SPSS, Stata and SAS files. Values come as stored: value labels are passed on, and not applied."""
 
 import mmap
+import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +26,14 @@ from tallyveil.readers.text import as_text
 _VALUES_AT_ONCE = 10_000_000
 _TRANSPORT_RECORD = 80
 _TRANSPORT_MEMBER = b"HEADER RECORD*******MEMB"
+# SPSS's and Stata's display formats of dates, with the day that they count from and their unit in seconds. The library
+# knows only some of the formats, does not convert labelled codes, and fails on a code beyond the year 9999.
+_CALENDARS = {
+    r"([AEJS]?DATE|DATETIME|YMDHMS|D?TIME)[0-9.]*": (datetime(1582, 10, 14), 1.0),
+    r"%-?t?d.*": (datetime(1960, 1, 1), 86_400.0),
+    r"%-?t[cC].*": (datetime(1960, 1, 1), 0.001),
+}
+_TIME_ALONE = r"D?TIME.*|%tcHH:MM(:SS)?"
 
 
 class StatisticalTable:
@@ -35,6 +46,7 @@ class StatisticalTable:
             self._check_transport()
         # Newer Stata files should be UTF-8, but keep the bytes of any older file that they were made from.
         self._undeclared = kind in ("xport", "dta")
+        self._has_own_dates = kind in ("sav", "dta")
         self._encoding = encoding
         self._guessed: dict[str, str] = {}  # The code page of the "values" and of the "labels", if it was guessed.
         self._about = self._read(metadataonly=True, **({"user_missing": True} if kind == "sav" else {}))[1]
@@ -45,17 +57,20 @@ class StatisticalTable:
         columns = {name: self._about.column_names[at] for name, at in request.columns.items()}
         stored = sorted(set(columns.values())) or self._about.column_names[:1]
         step = min(request.batch_rows, _VALUES_AT_ONCE // len(stored))
-        # Only SPSS has codes for missing values. Stata's and SAS's .a to .z are not numbers, and are always blank.
+        # SPSS's codes for missing values are numbers. Stata's and SAS's are .a to .z, which a transport file loses.
+        tagged = {"user_missing": True} if request.keep_missing and self._kind in ("dta", "sas7bdat") else {}
         coded = request.keep_missing and self._about.missing_ranges.keys() & set(stored)
         labels = {name: found for name, column in columns.items() if (found := self._labels(name, column))}
         done = 0
         declared = self._about.number_rows
         while declared is None or done < declared:
             part = {"usecols": stored, "row_offset": done, "row_limit": step}
-            values = self._read(**part)[0]
+            values, about = self._read(**part, **tagged)
             rows = len(values[stored[0]])
             if rows:
-                table, missing = self._table(values, columns), {}
+                tags = {name: about.missing_user_values.get(column, ()) for name, column in columns.items()}
+                missing = {name: frozenset(f".{tag}" for tag in found) for name, found in tags.items() if found}
+                table = self._table(values, columns, missing)
                 if coded:
                     blanked, table = table, self._table(self._read(**part, user_missing=True)[0], columns)
                     missing = {name: codes for name in columns if (codes := _blanked(table[name], blanked[name]))}
@@ -85,17 +100,30 @@ class StatisticalTable:
         texts = list(labels.values())
         with suppress(UnreadableFile):  # A release takes its labels from the configuration.
             texts = self._decoded(texts, "labels")
-        codes = as_text(pa.array(list(labels)), self.file, name).to_pylist()
+        codes = list(labels) if is_text else self._numbers(pa.array(list(labels)), name, stored).to_pylist()
         return {code: text.strip() for code, text in zip(codes, texts, strict=True) if code}
 
-    def _table(self, values: Mapping[str, Any], columns: Mapping[str, str]) -> pa.Table:
-        return pa.table({name: self._text(values[stored], name, stored) for name, stored in columns.items()})
+    def _table(self, values: Mapping[str, Any], columns: Mapping[str, str], tagged: Container[str] = ()) -> pa.Table:
+        return pa.table({n: (self._tagged if n in tagged else self._text)(values[c], n, c) for n, c in columns.items()})
+
+    def _tagged(self, values: Any, name: str, stored: str) -> pa.Array:
+        """A column of numbers in which some are missing values, which the library gives as letters."""
+        numbers = self._text([None if isinstance(value, str) else value for value in values], name, stored)
+        tags = pa.array([f".{value}" if isinstance(value, str) else None for value in values], pa.string())
+        return pc.coalesce(tags, numbers.cast(pa.string()))
 
     def _text(self, values: Any, name: str, stored: str) -> pa.Array:
         column = pa.array(values, from_pandas=True)
         # The library reads Stata's long strings, which have no width, as UTF-8 whatever it is told.
         if column.type == pa.string() and self._about.variable_storage_width[stored]:
             return map_distinct(column, self._decoded)
+        return self._numbers(column, name, stored)
+
+    def _numbers(self, column: pa.Array, name: str, stored: str) -> pa.Array:
+        shown = self._about.original_variable_types.get(stored) or ""
+        for form, (start, unit) in _CALENDARS.items():
+            if self._has_own_dates and column.type not in (pa.string(), pa.null()) and re.fullmatch(form, shown):
+                return map_distinct(column, partial(map, partial(_date, start, unit, shown)))
         # Stata's default type has single precision: widened, 1.6 would read 1.600000023841858.
         if self._about.readstat_variable_types[stored] == "float" and column.type == pa.float64():
             column = column.cast(pa.float32())
@@ -112,6 +140,7 @@ class StatisticalTable:
 
     def _read(self, **options: Any) -> Any:
         read = getattr(pyreadstat, f"read_{self._kind}")
+        options["disable_datetime_conversion"] = self._has_own_dates
         with warnings.catch_warnings(action="ignore"):
             try:
                 return read(
@@ -132,6 +161,16 @@ class StatisticalTable:
 
     def _cut_short(self) -> UnreadableFile:
         return UnreadableFile(f"{self.file} is cut short. Copy or export it again.")
+
+
+def _date(start: datetime, unit: float, shown: str, count: float) -> str:
+    """A date year first, or the number itself if it is beyond the calendar."""
+    try:
+        moment = start + timedelta(seconds=count * unit)
+    except OverflowError:
+        return f"{count:.0f}"
+    text = f"{moment.time():%H:%M:%S.%f}" if re.fullmatch(_TIME_ALONE, shown) else str(moment)
+    return text.removesuffix(" 00:00:00")
 
 
 def _blanked(coded: pa.ChunkedArray, blanked: pa.ChunkedArray) -> frozenset[str]:

@@ -4,15 +4,26 @@ import calendar
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
+from functools import cache
 
 from tallyveil.errors import ConfigError
 from tallyveil.spec.period import PERIOD
+from tallyveil.spec.ranges import require_one_code
 from tallyveil.spec.schema import AttributeSection
 
-ISO_FORMATS = ("YYYY-MM-DD", "YYYY-MM", "YYYY")
-DIRECTIVES = {"YYYY": "%Y", "MMM": "%b", "MM": "%m", "DD": "%d"}
-PART = re.compile("|".join(DIRECTIVES))
+# The ways to write a whole date that leave no doubt which part is the day.
+PLAIN_FORMATS = (
+    *(mark.join(order) for order in (("YYYY", "MM", "DD"), ("YYYY", "MMM", "DD")) for mark in "-/."),
+    *(mark.join(("DD", "MMM", "YYYY")) for mark in [*"-/. ", ""]),
+    "MMM DD, YYYY",
+    "MMM DD YYYY",
+)
+DEFAULT_FORMATS = (*PLAIN_FORMATS, "YYYY-MM", "YYYY")
+PARTS = {"YYYY": "(?P<y>[0-9]{4})", "MMM": "(?P<m>[a-z]{3,9})", "MM": "(?P<m>[0-9]{1,2})", "DD": "(?P<d>[0-9]{1,2})"}
+PART = re.compile("|".join(PARTS))
+NAMES = "january february march april may june july august september october november december"
+MONTHS = {name[:end]: month for month, name in enumerate(NAMES.split(), 1) for end in (3, 4, None)}
 TIME_OF_DAY = re.compile(r"[ Tt][0-9]{1,2}:[0-9]{2}.*")
 
 
@@ -23,13 +34,15 @@ class Births:
     age_on: str
     formats: tuple[str, ...]
 
+    def days(self, text: str) -> tuple[date, date] | None:
+        """The first and the last day that a text can mean."""
+        return next(filter(None, (days_of(text, form) for form in self.formats)), None)
+
     def ages(self, text: str) -> tuple[int, int] | None:
         """The least and the greatest age that the text allows. They differ only where it lacks the day or month."""
-        day = date(*map(int, self.age_on.split("-")))
-        for first, last in filter(None, (days_of(text, form) for form in self.formats)):
-            # Whoever is counted was born by the reference date, so a year of birth cannot mean its later days.
-            return (_age(min(last, day), day), _age(first, day)) if first <= day else None
-        return None
+        day, born = date(*map(int, self.age_on.split("-"))), self.days(text)
+        # Whoever is counted was born by the reference date, so a year of birth cannot mean its later days.
+        return (_age(min(born[1], day), day), _age(born[0], day)) if born and born[0] <= day else None
 
 
 def _age(born: date, day: date) -> int:
@@ -41,16 +54,23 @@ def days_of(text: str, form: str) -> tuple[date, date] | None:
     text = TIME_OF_DAY.sub("", text)
     if form.isalpha() and len(text) != len(form):  # 1968111 could be in January or in November
         return None
-    with suppress(ValueError):
-        first = datetime.strptime(text, PART.sub(lambda part: DIRECTIVES[part[0]], form)).date()
-        month = first.month if "MM" in form else 12
-        return first, first if "DD" in form else date(first.year, month, calendar.monthrange(first.year, month)[1])
+    if found := _pattern(form).fullmatch(text.casefold()):
+        parts = found.groupdict()
+        with suppress(ValueError):
+            year, month = int(parts["y"]), MONTHS.get(parts.get("m", "")) or int(parts.get("m", 1))
+            first, last = date(year, month, int(parts.get("d", 1))), month if "m" in parts else 12
+            return first, first if "d" in parts else date(year, last, calendar.monthrange(year, last)[1])
     return None
+
+
+@cache
+def _pattern(form: str) -> re.Pattern[str]:
+    return re.compile(PART.sub(lambda part: PARTS[part[0]], re.escape(form)))
 
 
 def resolve_births(key: str, section: AttributeSection) -> Births | None:
     """None for an attribute that is not an age from dates of birth."""
-    form = section.date_format
+    form = section.date_format and section.date_format.upper()
     if section.age_on is None and form is None:
         return None
     if not section.bands or section.age_on is None:
@@ -63,4 +83,13 @@ def resolve_births(key: str, section: AttributeSection) -> Births | None:
             f'{key}.date_format: write the one way in which the file has its dates, such as "DD/MM/YYYY", '
             '"MM/DD/YYYY" or "DD-MMM-YYYY". A year needs all four digits, as its century is not guessed.'
         )
-    return Births(section.age_on, (form,) if form else ISO_FORMATS)
+    # A program's own dates are read year first, however it shows them.
+    plain = () if form and re.match(r"YYYY\WDD", form) else PLAIN_FORMATS
+    births = Births(section.age_on, (form, *plain) if form else DEFAULT_FORMATS)
+    for code in section.unknown or ():
+        digits = re.sub(r"\W", "/", TIME_OF_DAY.sub("", code))
+        if not births.days(code) and any(days_of(digits, other) for other in ("DD/MM/YYYY", "MM/DD/YYYY")):
+            raise ConfigError(f'{key}.unknown: "{code}" is not in the `date_format`. Write it as "1900-01-31".')
+        if not births.days(code) and re.search("[,;]", code):
+            require_one_code(f"{key}.unknown", code)
+    return births

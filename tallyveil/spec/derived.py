@@ -199,7 +199,7 @@ def _averages(
     parts = [[(universe, meet(base, axis.box([group])), 1)] for base in bases for group in groups]
     yield (
         (Mean if measure == "mean" else Median)(
-            bands.first, bands.last, bands.exact, bands.is_open and counted.by_meaning
+            bands.first, bands.last, bands.exact, bands.open_ended & counted.by_meaning
         ),
         parts,
     )

@@ -14,7 +14,19 @@ import numpy as np
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Bools, Ints
 from tallyveil.spec.births import Births, resolve_births
-from tallyveil.spec.ranges import Range, closed, covers, is_several, label_range, label_ranges, number_range
+from tallyveil.spec.ranges import (
+    Range,
+    closed,
+    code_range,
+    covers,
+    is_several,
+    label_range,
+    label_ranges,
+    lies_in,
+    number_range,
+    require_one_code,
+    runs,
+)
 from tallyveil.spec.schema import AttributeSection, RecodeSection, UniverseSection
 
 MAX_CELLS = 200_000
@@ -57,12 +69,13 @@ class Scale:
     """The numbers that each value of an axis stands for, or None.
 
     The `unsettled` values may be numbers, though nothing says which. The others with None are known to be none.
-    `of_codes` is set where the configuration says in so many words which codes are numbers.
+    The configuration's `numbers` speaks for the `stated` ones. `by_meaning` is false in the language's first edition.
     """
 
     spans: tuple[Range | None, ...] = ()
     unsettled: tuple[int, ...] = ()
-    of_codes: bool = False
+    stated: frozenset[int] = frozenset()
+    by_meaning: bool = False
 
 
 @dataclass(frozen=True)
@@ -129,7 +142,7 @@ class Axis:
 
     def _within(self, key: str, text: str) -> list[int]:
         wanted, inside = label_range(text), dict[int, Range]()
-        if not (wanted and is_several(wanted)):
+        if not wanted or text.strip().isdecimal():
             raise unknown_name(key, text, self.values)
         for at, span in ((at, span) for at, span in enumerate(self.scale.spans) if span):
             (low, high), (first, last) = closed(wanted), closed(span)
@@ -145,9 +158,22 @@ class Axis:
             raise unknown_name(key, text, self.values)
         return [*inside]
 
+    def require_unambiguous(self, text: str) -> None:
+        """Refuse a number that is one value's code while another value stands for it."""
+        if text not in self.values or not text.isdecimal():
+            return
+        at, number = self.values.index(text), Decimal(text)
+        for other, span in enumerate(self.scale.spans):
+            if other != at and (span in ((number, number), (number, None)) or self.labels[other] == text):
+                raise ConfigError(
+                    f'{self.name} = "{text}" may be the code of "{self.labels[at]}" or the number of '
+                    f'"{self.labels[other]}". Give a label that is no code, or a range such as "{text}-{text}".'
+                )
+
     def no_number(self, need: str, at: int, way_out: str) -> ConfigError:
         """The error for a value whose number is needed, and is not known."""
-        code, problem = self.values[at], f'{need}, and "{self.labels[at]}" of {self.name} is not a number or a range.'
+        code, label = self.values[at], self.labels[at]
+        problem = f'{need}, and "{label}" of {self.name} is not a number or a range that fits among the others.'
         if self.name != self.attribute:
             return ConfigError(f"{problem} {way_out}, or name {self.attribute}.")
         return ConfigError(
@@ -248,7 +274,9 @@ def resolve_attribute(key: str, name: str, section: AttributeSection, by_meaning
     values = list(section.values or band_codes(key, section.bands or [], section.maximum))
     if section.maximum is not None and not section.bands:
         raise ConfigError(f"{key}: `maximum` applies only to `bands`. Remove it.")
-    unknowns = tuple(section.unknown or ())
+    births, unknowns = resolve_births(key, section), tuple(section.unknown or ())
+    if by_meaning and not births:
+        unknowns = tuple(dict.fromkeys(code for text in unknowns for code in _unknown_codes(key, text, section)))
     values += [code for code in unknowns[:1] if code not in values]
     labels = list(section.labels or values)
     if len(labels) == len(values) - 1 and values[-1] in unknowns[:1]:
@@ -257,22 +285,37 @@ def resolve_attribute(key: str, name: str, section: AttributeSection, by_meaning
         raise ConfigError(f"{key}: there are {len(values)} values and {len(labels)} labels. Give one each.")
     owners: dict[str, int] = {}
     for i, text in [*enumerate(values), *enumerate(labels)]:
-        if owners.setdefault(text.strip().casefold(), i) != i:
+        # A label may be a number that is another value's code, as where the code 1 stands for 0.
+        is_number = text.isdecimal() and text != values[i] and labels.count(text) == 1
+        if not is_number and owners.setdefault(text.strip().casefold(), i) != i:
             raise ConfigError(f'{key}: "{text}" names two values. Make codes and labels distinct.')
     group, bands = tuple(range(len(values))), tuple(section.bands or ())
-    column, births = section.column or name, resolve_births(key, section)
-    axis = Axis(name, name, column, tuple(values), tuple(labels), group, bands, section.maximum, unknowns)
+    axis = Axis(
+        name, name, section.column or name, tuple(values), tuple(labels), group, bands, section.maximum, unknowns
+    )
     return replace(axis, scale=_scale(key, axis, section.numbers, by_meaning), births=births)
 
 
+def _unknown_codes(key: str, text: str, section: AttributeSection) -> list[str]:
+    """The listed codes that a text in `unknown` names, as a record would or as a range. With none, the text itself."""
+    values, span = section.values or [], code_range(text)
+    names = [*zip(values, values, strict=True), *zip(section.labels or (), values, strict=False)]
+    if text in values:
+        return [text]
+    if named := [code for name, code in names if name.strip().casefold() == text.strip().casefold()]:
+        return named[:1]
+    require_one_code(f"{key}.unknown", text)
+    return [code for code in values if lies_in(code_range(code), span)] or [text]
+
+
 def _scale(key: str, axis: Axis, numbers: str | Mapping[str, str] | None, by_meaning: bool) -> Scale:
-    """A value stands for what `numbers` says, or else its label. Its code counts only where some codes are ranges."""
+    """A value stands for what `numbers` says, or else its label, or else its code if that is a range."""
     given, spans = numbers if isinstance(numbers, Mapping) else {}, [number_range(v.casefold()) for v in axis.values]
     if given and axis.bands:
         raise ConfigError(f"{key}: `bands` say what their values stand for. Remove `numbers`.")
     labelled = (by_meaning or bool(given)) and numbers != "codes" and not axis.bands
     if labelled:
-        codes = spans if any(map(is_several, spans)) else [None] * len(spans)
+        codes = [span if is_several(span) else None for span in spans]
         spans = [label or code for label, code in zip(label_ranges(axis.labels), codes, strict=True)]
     elif axis.bands and by_meaning:
         ends = [*(Decimal(start - 1) for start in axis.bands[1:]), None]
@@ -285,9 +328,25 @@ def _scale(key: str, axis: Axis, numbers: str | Mapping[str, str] | None, by_mea
                 f'{key}.numbers: "{text}" is not a whole number from 0 up, or a range such as 5-9 or 85+.'
             )
         spans[axis.values.index(code)] = span
-    unsettled = [at for at, span in enumerate(spans) if labelled and not span and at not in axis.blanks]
-    spans = [None if at in axis.blanks else span for at, span in enumerate(spans)]
-    return Scale(tuple(spans), tuple(unsettled), numbers is not None)
+    stated = frozenset(at for at, code in enumerate(axis.values) if numbers == "codes" or code in given)
+    known = {at: span for at, span in enumerate(spans) if span and at not in axis.blanks}
+    for at in _misfits(axis, known) - stated if labelled else ():
+        del known[at]
+    unsettled = [at for at in axis.group if labelled and at not in known and at not in axis.blanks]
+    return Scale(tuple(map(known.get, axis.group)), tuple(unsettled), stated, by_meaning)
+
+
+def _misfits(axis: Axis, spans: Mapping[int, Range]) -> set[int]:
+    """The values whose spans cannot be trusted: those that overlap, and bare codes that stand off from the rest.
+
+    A bare code gives way to a range that holds it, as 99 does to 85+. Where other values are ranges, or stand for
+    something other than their codes, it is a number only in an unbroken run with one of those.
+    """
+    codes = {at: span for at in spans if (span := code_range(axis.values[at])) and not is_several(span)}
+    bare = {at for at in codes if axis.labels[at] == axis.values[at] and codes[at] == spans[at]}
+    others = {at for at in spans if not lies_in(codes.get(at), spans[at])}
+    overlapping = [run if len(run - bare) > 1 else run & bare for run in runs(spans, 0) if len(run) > 1]
+    return set[int]().union(*overlapping, *(run & bare for run in runs(spans, 1) if others and not run & others))
 
 
 def band_codes(key: str, starts: Sequence[int], maximum: int | None = None) -> list[str]:
@@ -325,7 +384,8 @@ def _scale_of_groups(recode: Axis, source: Axis) -> Scale:
     for at, span in enumerate(spans):
         if not answers[at] or not (is_several(span) or {source.scale.spans[value] for value in answers[at]} == {span}):
             spans[at] = None
-    return Scale(tuple(spans), tuple(at for at, span in enumerate(spans) if answers[at] and not span))
+    unsettled = tuple(at for at, span in enumerate(spans) if answers[at] and not span)
+    return Scale(tuple(spans), unsettled, by_meaning=True)
 
 
 def _banded_groups(key: str, source: Axis, starts: Sequence[int]) -> dict[str, list[str]]:

@@ -1,13 +1,16 @@
 """Ranges of whole numbers as people write them: `0-14`, `100+`, `<1`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
+
+from tallyveil.errors import ConfigError
 
 Range = tuple[Decimal | None, Decimal | None]
 # A word that follows the numbers in so many labels, and is lacking in none, is their unit.
 FEWEST_WITH_UNIT = 3
 N = r"([0-9]{1,9})"
+SIGNED = r"(-?[0-9]{1,18}(?:\.[0-9]{1,18})?)"
 # For each form with an open end: which end it gives, and how far that lies from the number that is written.
 OPEN = {
     rf"{N} ?(?:\+|and over|or more)": (0, 0),
@@ -40,13 +43,45 @@ def label_ranges(labels: Sequence[str]) -> list[Range | None]:
     worded = [set(re.findall(r" [^\W\d]+", label)) for label in labels if re.match(r"[0-9].* [^\W\d]", label)]
     units = set.intersection(*worded) if len(worded) >= FEWEST_WITH_UNIT else set()
     unit = units.pop() if len(units) == 1 else ""
-    return [label_range(label) or label_range(label.replace(unit, "")) for label in labels]
+    spans = [label_range(label) for label in labels]
+    if any(span and unit not in label for label, span in zip(labels, spans, strict=True)):
+        return spans
+    return [span or label_range(label.replace(unit, "")) for label, span in zip(labels, spans, strict=True)]
 
 
-def stands_for(label: str, number: float | Decimal) -> bool:
-    """Whether a code's label says that it is that very number, as `90+` does for 90."""
-    span = label_range(label)
-    return span is not None and closed(span)[0] <= number <= closed(span)[1]
+def code_range(code: str) -> Range | None:
+    """The numbers that a code is written as. Unlike a label's they may be negative or have decimals: `-9 to -1`."""
+    if not (found := re.fullmatch(rf"{SIGNED}(?: ?(?:-|to|\.\.) ?{SIGNED})?", code.strip())):
+        return label_range(code)
+    low, high = sorted([Decimal(found[1]), Decimal(found[2] or found[1])])
+    return low, high
+
+
+def require_one_code(key: str, code: str) -> None:
+    """Refuse a text such as "98, 99", which no record would match."""
+    if re.fullmatch(r"[-0-9.]+(?:(?:[\s,;/|&]|or|and)+[-0-9.]+)+", code.strip()) and not code_range(code):
+        raise ConfigError(
+            f'{key}: "{code}" is several numbers in one text. List them, as in [98, 99], with no thousands separator '
+            "or decimal comma."
+        )
+
+
+def lies_in(inner: Range | None, outer: Range | None) -> bool:
+    """Whether both are known, and every number of the first is in the second."""
+    if inner is None or outer is None:
+        return False
+    return closed(outer)[0] <= closed(inner)[0] and closed(inner)[1] <= closed(outer)[1]
+
+
+def runs(spans: Mapping[int, Range], step: int) -> list[set[int]]:
+    """The keys, grouped where their spans overlap. With a `step` of 1, also where they adjoin."""
+    groups, reached = list[set[int]](), Decimal("-inf")
+    for (low, high), key in sorted((closed(span), key) for key, span in spans.items()):
+        if not groups or low > reached + step:
+            groups.append(set())
+        groups[-1].add(key)
+        reached = max(reached, high)
+    return groups
 
 
 def is_several(span: Range | None) -> bool:

@@ -27,7 +27,17 @@ def exact(value: object) -> Fraction:
 
 
 def _code(value: object) -> object:
-    return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
+    return str(value) if isinstance(value, int | Decimal | date) and not isinstance(value, bool) else value
+
+
+def _labels(value: object) -> object:
+    if isinstance(value, dict):
+        raise ValueError('give a list in the order of `values`, such as ["Female", "Male"]')
+    return value
+
+
+def _book(value: object) -> object:
+    return {"file": value} if isinstance(value, str) else value
 
 
 def _listed(value: object) -> object:
@@ -120,8 +130,8 @@ class AttributeSection(Section):
 
     column: str | None = None
     values: Values | None = None
-    values_from: CodeBookSection | None = None
-    labels: Codes | None = None
+    values_from: Annotated[CodeBookSection | None, BeforeValidator(_book)] = None
+    labels: Annotated[Codes | None, BeforeValidator(_labels)] = None
     numbers: Annotated[Literal["codes"] | dict[Code, Code] | None, WrapValidator(_numbers)] = None
     bands: Bands | None = None
     maximum: int | None = None

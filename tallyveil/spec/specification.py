@@ -23,6 +23,7 @@ from tallyveil.spec.budget import Query
 from tallyveil.spec.cells import Marginal
 from tallyveil.spec.composition import Composition
 from tallyveil.spec.derived import Derived, derive_tables
+from tallyveil.spec.domain import Axis
 from tallyveil.spec.drafting import as_resolved, domains_of, drafts_of, finished, implying_of, with_members
 from tallyveil.spec.drafts import CubeDraft
 from tallyveil.spec.earlier import changed, require_same_households, require_same_tables
@@ -37,6 +38,7 @@ from tallyveil.spec.schema import (
     SpecificationDocument,
     TableSection,
 )
+from tallyveil.spec.statistics import require_named_truly
 from tallyveil.spec.tables import Table, default_tables, define_tables
 from tallyveil.spec.templates import Templates
 from tallyveil.spec.universe import MEMBERS, UNITS, Universe
@@ -158,12 +160,40 @@ class Specification:
     @cached_property
     def quantities(self) -> set[str]:
         """The attributes whose values are taken for numbers: by a mean, a median, or a range in a selection."""
-        axes = {name: axis for universe in self.counted for name, axis in universe.domain.axes.items()}
-        named = {name for table in self.document.tables.values() for name in (table.mean, table.median) if name}
-        for name, texts in _selections(self.document.model_dump(exclude={"earlier"}, exclude_none=True)):
-            if name in axes and not {*texts} <= {*axes[name].values, *axes[name].labels}:
-                named.add(name)
-        return {axes[name].attribute for name in named if name in axes}
+        return {self._axes[name].attribute for name, _ in self._numeric_uses}
+
+    @cached_property
+    def _axes(self) -> dict[str, Axis]:
+        return {name: axis for universe in self.counted for name, axis in universe.domain.axes.items()}
+
+    @cached_property
+    def _selected(self) -> list[tuple[str, list[str], str]]:
+        found = _selections(self.document.model_dump(exclude={"earlier"}, exclude_none=True))
+        return [selection for selection in found if selection[0] in self._axes]
+
+    @cached_property
+    def _numeric_uses(self) -> set[tuple[str, str]]:
+        """Each axis that is taken for numbers, with the key that does so. A member's value leads to the persons'."""
+        axes, households = self._axes, self.document.households
+        uses = {(name, "") for table in self.document.tables.values() for name in (table.mean, table.median) if name}
+        for name, texts, key in self._selected:
+            if not {*texts} <= {*axes[name].values, *axes[name].labels}:
+                uses.add((name, key))
+        uses = {(name, key) for name, key in uses if name in axes}
+        sources = {name: each.of for name, each in households.attributes.items() if each.of} if households else {}
+        return uses | {(sources[axes[name].attribute], key) for name, key in uses if axes[name].attribute in sources}
+
+    def require_plain_numbers(self) -> None:
+        """Refuse a selection that may mean a code or a number, and numbers that a recode shows to be mere codes."""
+        for name, texts, _ in self._selected:
+            for text in texts:
+                self._axes[name].require_unambiguous(text)
+        for universe in self.universes:
+            for recode in universe.domain.recodes:
+                source = universe.domain.axes[recode.attribute]
+                is_number = any(name == source.name and key != recode.name for name, key in self._numeric_uses)
+                if is_number and not source.bands and len(source.scale.stated) < len(source.values):
+                    require_named_truly(f"{universe.name}.recodes.{recode.name}", recode, source)
 
     @property
     def quality(self) -> QualitySection:
@@ -242,16 +272,16 @@ class Specification:
         return specification_from_json, (self.document.model_dump_json(),)
 
 
-def _selections(node: Any, key: str = "") -> Iterator[tuple[str, list[str]]]:
-    """Each axis that a document selects or groups values of, with those values."""
+def _selections(node: Any, key: str = "") -> Iterator[tuple[str, list[str], str]]:
+    """Each axis that a user selects or groups values of, with those values, and the key that they stand under."""
     if isinstance(node, list):
         yield from (pair for item in node for pair in _selections(item, key))
-    elif isinstance(node, dict):
+    elif isinstance(node, dict) and node.get("implied") is not True:
         for name, inner in node.items():
             if key in SELECTIONS and isinstance(inner, list):
-                yield name, inner
+                yield name, inner, key
             elif name == "groups" and isinstance(node.get("of"), str):
-                yield from ((node["of"], texts) for texts in inner.values())
+                yield from ((node["of"], texts, key) for texts in inner.values())
             else:
                 yield from _selections(inner, name)
 
@@ -275,7 +305,10 @@ def resolve(document: SpecificationDocument) -> Specification:
             "the result."
         )
     specification = _resolve_counts(document.model_copy(update={"tables": counts}), earlier)
-    return _with_derived(specification, derived) if derived else specification
+    specification = _with_derived(specification, derived) if derived else specification
+    if document.by_meaning:
+        specification.require_plain_numbers()
+    return specification
 
 
 def _with_derived(specification: Specification, sections: Mapping[str, TableSection]) -> Specification:

@@ -10,6 +10,10 @@ from tallyveil.runtime.arrays import Bools, Floats
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.ranges import closed, is_several
 
+# An open bottom band starts at 0 unless it would be over so many times as wide as the others together. That parts
+# "Under 15" of ages from "<1919" of years and "<150" of heights.
+WIDEST_FROM_ZERO = 2
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
@@ -57,13 +61,17 @@ class Ratio:
 class Bands:
     """A part for each band of whole numbers, in rising order. A band is `exact` if it holds one number.
 
-    If the top band `is_open`, its `last` is only an assumption.
+    The outer end of a band that is `open_ended` is only an assumption.
     """
 
     first: Floats
     last: Floats
     exact: Bools
-    is_open: bool = False
+    open_ended: Bools
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.open_ended.any())
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -78,7 +86,7 @@ class Mean(Bands):
     def of(self, sums: Floats) -> Outcome:
         """A band's records count at its middle. The mean is unbounded if an open band gives most of the sum."""
         base, middles = sums.sum(axis=-1), (self.first + self.last) / 2
-        unbounded = (2 * sums[..., -1] * abs(middles[-1]) > sums @ abs(middles)) & self.is_open
+        unbounded = 2 * sums @ (abs(middles) * self.open_ended) > sums @ abs(middles)
         return Outcome(_over(sums @ middles, base), base, sums @ ~self.exact > 0, unbounded)
 
 
@@ -87,7 +95,7 @@ class Median(Bands):
         """The mean of the two middle records, with a band's records spread evenly over it."""
         through = sums.cumsum(axis=-1)
         base = through[..., -1]
-        values, approximate = np.zeros(base.shape), np.zeros(base.shape, bool)
+        values, (approximate, unbounded) = np.zeros(base.shape), np.zeros((2, *base.shape), bool)
         for rank in np.floor((base + 1) / 2), np.ceil((base + 1) / 2):
             band = (through >= rank[..., None]).argmax(axis=-1)
             held, upto = (np.take_along_axis(array, band[..., None], -1)[..., 0] for array in (sums, through))
@@ -95,7 +103,8 @@ class Median(Bands):
             way = _over(rank - (upto - held) - 0.5, held)
             values += np.clip(first - 0.5 + way * (last - first + 1), first, last) / 2
             approximate |= ~self.exact[band]
-        return Outcome(values, base, approximate, (band == len(self.first) - 1) & self.is_open)
+            unbounded |= self.open_ended[band]
+        return Outcome(values, base, approximate, unbounded)
 
 
 def _over(top: Floats, bottom: Floats) -> Floats:
@@ -106,7 +115,7 @@ def _over(top: Floats, bottom: Floats) -> Floats:
 def numbers_of(key: str, axis: Axis, attribute: Axis, groups: list[int]) -> tuple[list[int], Bands]:
     """Those of the axis's values that are numbers, in rising order, and their `Bands`.
 
-    An open band is taken to be as wide as the one before it, unless `maximum` ends it sooner. Those who did not
+    An open band is taken to be as wide as the one beside it, unless `maximum` ends it sooner. Those who did not
     answer are left out, and so are households that lack the member whose value it is.
     """
     spans = []
@@ -118,12 +127,14 @@ def numbers_of(key: str, axis: Axis, attribute: Axis, groups: list[int]) -> tupl
     first, last = (np.array([span[end] for span in spans], float) for end in (0, 1))
     if not spans or any(span[3] for span in spans) or (first[1:] <= last[:-1]).any():
         raise ConfigError(f"{key}: the values of {axis.name} are not bands of numbers that lie apart. Name another.")
-    exact, is_open = first == last, False
+    exact, open_ended, widths = first == last, np.isinf(last - first), np.nan_to_num(last - first, posinf=0)
+    if np.isinf(first[0]):
+        first[0] = max(last[0] - widths[1:2].sum(), 0) if np.isfinite(last[0]) else 0
     if np.isinf(last[-1]):
         width = last[-2] - first[-2] if len(spans) > 1 else 0
         last[-1] = min(first[-1] + width, np.inf if attribute.maximum is None else attribute.maximum)
-        exact[-1], is_open = first[-1] == attribute.maximum, bool(last[-1] != attribute.maximum)
-    return [span[2] for span in spans], Bands(first, last, exact, is_open)
+        exact[-1], open_ended[-1] = first[-1] == attribute.maximum, last[-1] != attribute.maximum
+    return [span[2] for span in spans], Bands(first, last, exact, open_ended)
 
 
 def require_named_truly(key: str, recode: Axis, attribute: Axis) -> None:
@@ -142,4 +153,8 @@ def _span(key: str, attribute: Axis, value: int) -> tuple[float, float]:
         return bands[value], bands[value + 1] - 1 if value + 1 < len(bands) else np.inf
     if not (span := attribute.scale.spans[value]):
         raise attribute.no_number(f"{key} needs numbers", value, "Leave it out with `where`")
-    return float(span[0] or 0), np.inf if span[1] is None else float(span[1])
+    low, high = map(float, closed(span))
+    if np.isinf(low):
+        reach = max(float(end) for other in attribute.scale.spans for end in other or () if end is not None)
+        return low if attribute.scale.by_meaning and high > WIDEST_FROM_ZERO * (reach - high) else 0, high
+    return low, high

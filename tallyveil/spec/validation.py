@@ -32,6 +32,10 @@ def _explained(fault: Mapping[str, Any], sections: Mapping[tuple[str, ...], list
         places = (f"under [{'.'.join(path)}]" if path else "at the top, above the first [section]" for path in homes)
         other = "" if kind == "extra_forbidden" else " If it is a name of your own, give it a { table } of keys."
         return f"{key}: `{last}` is in the wrong section. It belongs {' or '.join(places)}.{other}"
+    if kind == "extra_forbidden" and isinstance(table := fault["input"], dict) and table:
+        for path, keys in sections.items():
+            if path[-1:] == (ANY_NAME,) and _is_at(path[:-2], parents) and table.keys() <= {*keys}:
+                return f"{key}: `{last}` is in the wrong section. It belongs under [{'.'.join(path[:-1])}]."
     if kind == "extra_forbidden":
         return str(
             unknown_name(key, last, next((keys for path, keys in sections.items() if _is_at(path, parents)), []))

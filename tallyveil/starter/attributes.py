@@ -2,21 +2,27 @@
 
 import math
 import re
-from collections import Counter
+from decimal import Decimal
+from itertools import accumulate, pairwise
 
 import pyarrow as pa
 
-from tallyveil.inputs.codes import TOTAL_WORDS, folded, number, tidy
+from tallyveil.inputs.codes import RESERVED_CODE, TOTAL_WORDS, folded, labelled_ranges, number, tidy
 from tallyveil.inputs.profile import MOST_CATEGORIES, MOST_NUMERIC_CODES, ColumnProfile
-from tallyveil.inputs.words import ID_WORDS, is_age, is_household, words
-from tallyveil.spec.births import ISO_FORMATS
-from tallyveil.spec.ranges import closed, label_range, stands_for
+from tallyveil.inputs.words import ID_WORDS, is_age, is_birth, is_household, words
+from tallyveil.spec.births import DEFAULT_FORMATS
+from tallyveil.spec.code_books import distinct_labels
+from tallyveil.spec.ranges import closed, label_range
 from tallyveil.spec.schema import AttributeSection
-from tallyveil.starter.births import NO_DAY, birth_formats
+from tallyveil.starter.births import NO_DAY, OLDEST, birth_formats, earliest_apart
 
-AGE_BANDS, SINGLE_YEARS, OLDEST = [0, 15, 25, 45, 65], list(range(91)), 120
+AGE_BANDS, SINGLE_YEARS = [0, 15, 25, 45, 65], list(range(91))
 # More odd values than these in a column of numbers are not codes for no answer, but a sign that it was misread.
 MOST_UNKNOWN = 5
+# A code is published, so one that the file does not label is drafted only if at least so many rows hold it.
+FEWEST_ROWS = 5
+# Ages that go no higher may be the numbers of age groups, and are listed.
+MOST_AGE_GROUPS = 30
 
 
 def draft_attribute(column: ColumnProfile, rows: int, asked: bool, ages: list[int]) -> AttributeSection | str:
@@ -30,11 +36,10 @@ def draft_attribute(column: ColumnProfile, rows: int, asked: bool, ages: list[in
         return "it is blank"
     formats, unread = birth_formats(column, texts, MOST_UNKNOWN)
     if formats and ages:
-        form = None if formats[0] in ISO_FORMATS else " or ".join(formats)
-        unknown = _unknown(column, unread)
-        return AttributeSection(
-            column=column.name, age_on=NO_DAY, date_format=form, bands=ages, maximum=OLDEST, unknown=unknown
-        )
+        return _from_births(column, texts, formats, unread, ages)
+    is_dated = is_birth(column.name) and any(re.fullmatch(r"[0-9]{5,8}|[0-9]+\W\w+\W[0-9]+", text) for text in texts)
+    if is_dated and ages and not asked and column.distinct > MOST_CATEGORIES:
+        return "if it has dates of birth, they need all their digits: save them as 1968-04-10"
     if not asked and not is_age(column.name) and (unique or words(column.name) & {"id", "name", "surname"}):
         return "it looks like an identifier"
     if banded := _banded(column, texts, ages):
@@ -44,8 +49,10 @@ def draft_attribute(column: ColumnProfile, rows: int, asked: bool, ages: list[in
     spellings = {_order(text): text for text in [*column.labels, *reversed(texts)]}
     values = [spellings[key] for key in sorted(spellings)]
     unknown = [spellings.get(_order("unknown"), "unknown")] if column.has_blanks else None
-    section = AttributeSection(column=column.name, values=values, unknown=unknown)
-    return section.model_copy(update=_labelled(column, values, unknown or [])) if column.labels else section
+    given = {_order(code): label for code, label in column.labels.items()}
+    named = [*values, *(code for code in unknown or () if code not in values)]
+    labels = distinct_labels(named, [given.get(_order(value), value) for value in named])[: len(values)]
+    return AttributeSection(column=column.name, values=values, labels=labels if given else None, unknown=unknown)
 
 
 def size_of(section: AttributeSection) -> int:
@@ -58,24 +65,38 @@ def holds_ages(section: AttributeSection) -> bool:
     return section.age_on is not None or is_age(str(section.column))
 
 
-def _labelled(column: ColumnProfile, values: list[str], unknown: list[str]) -> dict[str, object]:
-    """The file's labels. One that would name two values gets its code after it, and then needs its `numbers`."""
-    given = {_order(code): label for code, label in column.labels.items()}
-    labels, numbers = [given.get(_order(value), value) for value in values], dict[str, str]()
-    names = Counter(name for pair in zip(values, labels, strict=True) for name in {*map(folded, pair)})
-    names.update(folded(code) for code in unknown if code not in values)
-    for at, (value, label) in enumerate(zip(values, labels, strict=True)):
-        if label != value and names[folded(label)] > 1:
-            labels[at] = f"{label} (code {value})"
-            numbers |= {value: label} if label_range(label) else {}
-    return {"labels": labels, "numbers": numbers or None}
+def _from_births(
+    column: ColumnProfile, texts: list[str], formats: list[str], unread: list[str], ages: list[int]
+) -> AttributeSection:
+    """A date that cannot be read is somebody's, so it is never drafted as a code, and is left to be refused."""
+    common, held = _common(column), labelled_ranges(column.labels)
+    codes = [code for code in column.labels if code not in held]
+    codes += [text for text in unread if text in common and re.fullmatch(rf"\D+|-?[0-9]|{RESERVED_CODE}", text)]
+    day = earliest_apart(texts, formats[0])
+    if day and (texts[0] in common or day.isoformat().endswith("00-01-01")):
+        codes.append(texts[0])
+    form = None if formats[0] in DEFAULT_FORMATS else " or ".join(formats)
+    return AttributeSection(
+        column=column.name, age_on=NO_DAY, date_format=form, bands=ages, maximum=OLDEST, unknown=_unknown(column, codes)
+    )
+
+
+def _common(column: ColumnProfile) -> set[str]:
+    """The texts that at least FEWEST_ROWS rows are sure to hold.
+
+    Values come commonest first and then by their text, so each step back in the text's order is a fall in the count.
+    """
+    rarest = column.values[::-1]
+    least = accumulate((commoner > rarer for rarer, commoner in pairwise(rarest)), initial=1)
+    common = [text for text, rows in zip(rarest, least, strict=True) if rows >= FEWEST_ROWS]
+    return set(tidy(pa.array(common, pa.string())).to_pylist())
 
 
 def _unknown(column: ColumnProfile, codes: list[str]) -> list[str] | None:
     """The codes for no answer. Several are published as one value, which is then named by a word."""
-    if len(codes) == 1:
-        return codes
-    others = sorted((code for code in codes if folded(code) != "unknown"), key=_order)
+    if len({*codes}) == 1:
+        return codes[:1]
+    others = sorted((code for code in {*codes} if folded(code) != "unknown"), key=_order)
     return ["unknown", *others] if codes or column.has_blanks else None
 
 
@@ -86,25 +107,37 @@ def _banded(column: ColumnProfile, texts: list[str], ages: list[int]) -> Attribu
     """
     age = bool(ages) and is_age(column.name)
     read = {text: number(folded(text), 1000) for text in [*texts, *column.labels]}
-    coded = [code for code, label in column.labels.items() if (n := read[code]) is None or not stands_for(label, n)]
-    numbers = {text: float(n) for text in texts if (n := read[text]) is not None and text not in coded}
+    held, common = labelled_ranges(column.labels, texts), _common(column)
+    coded = [code for code in column.labels if code not in held]
+    numbers = {text: n for text in texts if (n := read[text]) is not None and text not in coded}
     others = [text for text in texts if text not in numbers and text not in coded]
     spans = {text: span for text in others if (span := _span(text))}
-    spans |= {code: span for code in column.labels.keys() & numbers.keys() if (span := _span(column.labels[code]))}
+    spans |= {code: (float(closed(span)[0]), float(closed(span)[1])) for code, span in held.items() if code in numbers}
     unread = [text for text in others if text not in spans]
     is_measure = len(numbers) > MOST_NUMERIC_CODES and not column.has_leading_zeros
     if len(unread) > MOST_UNKNOWN or max(len(unread), len(coded)) >= len(numbers):
         return None
-    if not (is_measure or (age and max(numbers.values()) > MOST_NUMERIC_CODES)):
+    unstated = [text for text in _odd_numbers(numbers, age) if text in common and text not in held]
+    amounts = [float(n) for text, n in numbers.items() if text not in unstated and (not age or n <= OLDEST)]
+    if not (max(amounts, default=0) > MOST_AGE_GROUPS if age else is_measure):
         return None
     # A text with a digit may be an amount that was not understood, so it is left for the checks to refuse.
-    unstated = [*coded, *(text for text in unread if not re.search(r"\d", text))]
-    ends = [*numbers.values(), *(end for span in spans.values() for end in span if math.isfinite(end))]
+    worded = [text for text in unread if text in common and not re.search(r"\d", text)]
+    ends = [*amounts, *(end for span in spans.values() for end in span if math.isfinite(end))]
     first, *starts, beyond = [*ages, OLDEST + 1] if age else _round_bands(min(ends), max(ends))
     bands = [first, *(start for start in starts if not any(low < start <= high for low, high in spans.values()))]
-    impossible = [text for text, value in numbers.items() if age and not 0 <= value <= OLDEST]
-    unstated += impossible if len(impossible) <= MOST_UNKNOWN else []
-    return AttributeSection(column=column.name, bands=bands, maximum=beyond - 1, unknown=_unknown(column, unstated))
+    unknown = _unknown(column, [*coded, *worded, *(str(numbers[text]) for text in unstated)])
+    return AttributeSection(column=column.name, bands=bands, maximum=beyond - 1, unknown=unknown)
+
+
+def _odd_numbers(numbers: dict[str, Decimal], age: bool) -> list[str]:
+    """Those that look like codes for no answer: a few below zero, a few impossible ages, and a 99 above a gap."""
+    reserved = [text for text in numbers if re.fullmatch(RESERVED_CODE, text)]
+    impossible = [text for text, value in numbers.items() if value < 0 or (age and value > OLDEST)]
+    odd = {*reserved, *impossible}
+    top = max((value for text, value in numbers.items() if text not in odd), default=0)
+    beyond = [text for text in reserved if numbers[text] > top + 3]
+    return beyond + impossible if age or len(impossible) <= MOST_UNKNOWN else beyond
 
 
 def _span(text: str) -> tuple[float, float] | None:

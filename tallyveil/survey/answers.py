@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 
 from tallyveil.errors import UnreadableFile
 from tallyveil.findings import Finding, Note, Tell
-from tallyveil.inputs.codes import TOTAL_WORDS
+from tallyveil.inputs.codes import ECHO, TOTAL_WORDS, labelled_ranges
 from tallyveil.inputs.profile import MOST_NUMERIC_CODES
 from tallyveil.readers import Batch, fold, read_batches, read_header
 from tallyveil.readers.column import matching
 from tallyveil.runtime.arrays import Bools, Floats
-from tallyveil.spec.ranges import stands_for
+from tallyveil.spec.ranges import closed, code_range
 from tallyveil.survey.columns import BatchColumn, refuse_rows
 from tallyveil.survey.schema import NO_CODES, YES_CODES
 from tallyveil.survey.spec import Question, Survey, code_key
@@ -43,7 +43,11 @@ def obey_missing(survey: Survey, batch: Batch, tell: Tell) -> Batch:
     table = batch.table
     for name, codes in batch.missing.items():
         if name == survey.limit_column:
-            continue  # A blank is no limit at all, and a limit is never relaxed.
+            # A blank is no limit at all. One that was refused or is not known is the strictest.
+            limits = batch.text(name)
+            strictest = pc.if_else(pc.is_in(limits, pa.array(list(codes))), "0", limits)
+            table = table.set_column(table.column_names.index(name), name, strictest)
+            continue
         named = _named_codes(survey, name)
         blanks = [code for code in codes if code_key(code) not in named]
         if len(blanks) < len(codes):
@@ -89,19 +93,24 @@ def _named_codes(survey: Survey, column: str) -> set[str]:
 
 def _values(question: Question, column: BatchColumn, survey: Survey) -> Floats:
     numbers = _numbers(column.texts, survey.decimal_mark)
-    missing = _among(("", *question.missing_codes), column.texts, numbers)
+    missing, labels = _is_missing(question, column.texts, numbers), column.batch.labels.get(question.name, {})
     if question.yes_no:
         yes, no = (_among(codes, column.texts, numbers) for codes in (question.yes_codes, question.no_codes))
         column.refuse(
             ~(yes | no | missing),
             "is not yes, no or blank. Correct it, or add it to yes_codes, no_codes or missing_codes.",
         )
+        column.refuse(
+            _among(_answering_otherwise(question, labels), column.texts, numbers),
+            "has a code whose label in the file does not say what it is read as. Set yes_codes and no_codes by the "
+            "labels. To count a label against its word, list it there too.",
+        )
         numbers = yes.astype(np.float64)
     column.refuse(np.isnan(numbers) & ~missing, f"is not a number. Correct it, or add it to missing_codes. {MARK_FIX}")
     numbers[missing] = np.nan
     if not question.yes_no:
         column.refuse(
-            np.isin(numbers, _labelled_otherwise(question, column.batch.labels.get(question.name, {}))),
+            np.isin(numbers, _labelled_otherwise(question, labels)),
             "has a code that the file labels as something other than that number. Add it to missing_codes if it "
             "means no answer, or to number_codes if it is that number.",
         )
@@ -116,17 +125,43 @@ def _values(question: Question, column: BatchColumn, survey: Survey) -> Floats:
     return numbers[column.rows]
 
 
+def _is_missing(question: Question, texts: pa.StringArray, numbers: Floats) -> Bools:
+    """Which texts are blank, among the `missing_codes`, or in a range there."""
+    missing = _among(("", *question.missing_codes), texts, numbers)
+    for low, high in map(closed, filter(None, map(code_range, question.missing_codes))):
+        missing |= (float(low) <= numbers) & (numbers <= float(high))
+    return missing
+
+
+def _not_numbers(labels: Mapping[str, str]) -> dict[float, str]:
+    """The codes whose labels are not that same number, or an open end at it, with those labels."""
+    held = {code for code, (low, high) in labelled_ranges(labels).items() if low == high or None in (low, high)}
+    return {float(c): ECHO.sub("", label) for c, label in labels.items() if re.match(NUMBER, c) and c not in held}
+
+
 def _labelled_otherwise(question: Question, labels: Mapping[str, str]) -> list[float]:
-    """The codes that may be no answers, by their labels. The points of a short scale have words, and are answers."""
-    is_scale = question.high - question.low <= MOST_NUMERIC_CODES
-    codes = (
-        float(code) for code, label in labels.items() if re.match(NUMBER, code) and not stands_for(label, float(code))
-    )
-    return [
-        code
-        for code in codes
-        if code not in question.number_codes and not (is_scale and question.low <= code <= question.high)
-    ]
+    """The codes that may not be the answer, by their labels.
+
+    Words that stand at even steps from one end of a short range to the other name the points of a scale.
+    """
+    codes, low, high = _not_numbers(labels), question.low, question.high
+    points = sorted(float(code) for code in labels if re.match(NUMBER, code) and low <= float(code) <= high)
+    is_scale = high - low <= MOST_NUMERIC_CODES and np.array_equal(points, np.linspace(low, high, max(len(points), 2)))
+    worded = {code for code in points if is_scale and not re.search("[0-9]", codes.get(code, ""))}
+    return [code for code in codes if code not in worded and code not in question.number_codes]
+
+
+def _answering_otherwise(question: Question, labels: Mapping[str, str]) -> tuple[str, ...]:
+    """The codes for yes or no whose labels say the opposite. Under the default codes, each must say the same."""
+    yes, no = ({code_key(str(code)) for code in codes} for codes in (YES_CODES, NO_CODES))
+    is_default, found = (yes, no) == ({*question.yes_codes}, {*question.no_codes}), []
+    for code, label in ((code_key(code), ECHO.sub("", label)) for code, label in labels.items()):
+        says = {code_key(label), code_key(re.split(r"[\s,.:;]", label)[0])}
+        for own, opposite in (question.yes_codes, no), (question.no_codes, yes):
+            words = {word for word in opposite if word.isalpha()}
+            if code in own and says.isdisjoint(own) and (is_default or says & words):
+                found.append(code)
+    return tuple(found)
 
 
 def _limits(column: BatchColumn, survey: Survey) -> Floats:
@@ -138,6 +173,13 @@ def _limits(column: BatchColumn, survey: Survey) -> Floats:
         ~(limits >= 0),
         "is not a limit on epsilon. Give a number from 0 up with no thousands separator, or a blank for none. "
         "Check that decimal_mark is the mark that the limits have.",
+    )
+    codes = np.isin(limits, [*_not_numbers(column.batch.labels.get(column.name, {}))]) & (limits > 0)
+    listed = np.all([_is_missing(question, column.texts, limits) for question in survey.questions], axis=0)
+    column.refuse(
+        codes | (listed & np.isfinite(limits) & (limits >= float(survey.total_epsilon))),
+        "has a code that the file labels as something other than that number, or that is in missing_codes. Put the "
+        "limit itself in its place: 0 for a respondent who gave none that can be used.",
     )
     return limits[column.rows]
 

@@ -14,6 +14,7 @@ from tallyveil.errors import ConfigError
 from tallyveil.readers import fold
 from tallyveil.readers.decoding import check_encoding
 from tallyveil.readers.toml import read_toml
+from tallyveil.spec.ranges import require_one_code
 from tallyveil.survey import respondent
 from tallyveil.survey.report_format import COLUMNS, as_text
 from tallyveil.survey.schema import Defaults, GroupingKeys, QuestionKeys, ServiceKeys, SurveyKeys, read_keys
@@ -190,6 +191,8 @@ def _question(name: str, keys: QuestionKeys, survey: SurveyKeys) -> Question:
         raise ConfigError(f"{key}.range must be [lowest, highest], the lower number first, within 1e100.")
     if keys.expected_mean is not None and not low <= keys.expected_mean <= high:
         raise ConfigError(f"{key}.expected_mean must be from {low:g} to {high:g}.")
+    for code in keys.missing_codes:
+        require_one_code(f"{key}.missing_codes", str(code))
     missing, yes, no = (
         tuple({code_key(str(code)) for code in codes}) for codes in (keys.missing_codes, keys.yes_codes, keys.no_codes)
     )

@@ -140,6 +140,7 @@ def test_a_fingerprint_never_picks_the_reading(office):
     [
         ('{ bands = [0, 65], unknown = "none" }', {"65+": 1, "none": 2}, None),
         ("{ bands = [0, 65], unknown = 99 }", {"65+": 1, "99": 2}, None),
+        ('{ bands = [0, 99, 100], unknown = "none" }', {"100+": 0, "none": 2}, None),
         ("{ bands = [0, 65] }", None, "missing_counted"),
         ("{ values = [30, 70, 99] }", {"70": 1, "99": 2}, "missing_listed"),
     ],
@@ -159,6 +160,11 @@ def test_a_declared_missing_code(office, found, attribute, last, finding):
         ("{ bands = [0, 65], unknown = 98 }", {"no_maximum"}),
         ("{ bands = [0, 65], unknown = [98, 999] }", set()),
         ('{ bands = [0, 65], unknown = 999, numbers = "codes" }', set()),
+        ("{ bands = [0, 95], unknown = [98, 999] }", {"labelled_code"}),
+        (
+            '{ values = [30, 90, 98, 999], numbers.90 = "90-95" }\ntables = { n.by = ["age"], m.mean = "age" }',
+            {"labelled_code"},
+        ),
         ("{ values = [30, 90, 98, 999] }", set()),
         ('{ values = [30, 90, 98, 999] }\ntables = { n.by = ["age"], m.mean = "age" }', {"labelled_code"}),
     ],
@@ -170,6 +176,20 @@ def test_a_code_is_not_counted_as_a_number(office, found, keys, stops):
     )
     labels = {"age": {90: "90 or more", 98: "Refused"}}
     pyreadstat.write_dta(frame, config.with_name("persons.csv"), variable_value_labels=labels)
+    assert found(config)[0] == stops
+
+
+@pytest.mark.parametrize(("keys", "stops"), [("", {"labelled_code"}), (", 1900-01-01", set())])
+def test_a_labelled_date_is_no_birth(office, found, keys, stops):
+    age = f'{{ bands = [0, 65], maximum = 120, age_on = 2011-03-27, unknown = ["none"{keys}] }}'
+    config, placeholder = office(f"persons.attributes.age = {age}", persons=""), 10_010_390_400.0
+    pyreadstat.write_sav(
+        pd.DataFrame({"town": "Alta", "age": [placeholder, 1.3e10, 1e14]}),
+        config.with_name("persons.csv"),
+        variable_format={"age": "EDATE10"},
+        variable_value_labels={"age": {placeholder: "Unknown"}},
+        missing_ranges={"age": [1e14]},
+    )
     assert found(config)[0] == stops
 
 

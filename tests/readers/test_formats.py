@@ -82,7 +82,7 @@ def test_declared_missing_values(read, scratch, tmp_path):
     assert [batch.missing for batch in batches] == [{"ID": {"99"}, "name": {"NA"}}, {"ID": {"-8"}}]
     pyreadstat.write_dta(pd.DataFrame({"id": [1.0, "a"]}), tmp_path / "a.dta", missing_user_values={"id": ["a"]})
     for keep in False, True:
-        assert read(tmp_path / "a.dta", ["id"], keep_missing=keep) == [(1, "1"), (2, "")]
+        assert read(tmp_path / "a.dta", ["id"], keep_missing=keep) == [(1, "1"), (2, ".a" * keep)]
 
 
 @pytest.mark.parametrize("kind", ["old.dta", "dta", "xpt"])
@@ -226,3 +226,9 @@ def test_patterns_and_folders(read, refusal, tmp_path):
         FRAME.to_parquet(folder / name)
     assert paths_of(folder) == [folder / "0.parquet", folder / "deep/000001_0"]
     assert len(read(folder)) == 6
+
+
+@pytest.mark.parametrize(("shown", "count"), [("%td", 366), ("%tdDD/NN/CCYY", 366), ("%tc", 366 * 86_400_000)])
+def test_a_stata_date_is_read_year_first_however_it_is_shown(tmp_path, read, shown, count):
+    pyreadstat.write_dta(pd.DataFrame({"id": [float(count), None]}), tmp_path / "a.dta", variable_format={"id": shown})
+    assert read(tmp_path / "a.dta", ["id"]) == [(1, "1961-01-01"), (2, "")]

@@ -42,7 +42,15 @@ def average(specification, counts):
         (DECADES, "0-19", [0, 1]),
         (DECADES, "20+", [2, 3]),
         ('values = [1, 2, 3], labels = ["0\u20134 ans", "5\u20139 ans", "10\u201314 ans"]', "0-9", [0, 1]),
-        ('values = ["0", "1-4", "5+"], labels = ["Babies", "Infants", "Others"]', "0-4", [0, 1]),
+        ('values = ["0", "1-4", "5+"], labels = ["Babies", "Infants", "Others"], numbers.0 = 0', "0-4", [0, 1]),
+        ('values = ["0-14", "15+", "99"], labels = ["Children", "Adults", "Not stated"]', "15+", [1]),
+        ('values = [1, 2, 9, 99], labels = ["0-14", "15+", "9", "99"]', "0+", [0, 1]),
+        ('values = [1, 2, 3, 4], labels = ["1", "2", "3-4", "5+"]', "1-4", [0, 1, 2]),
+        ('values = [1, 2, 3, 4], labels = ["0-5 months", "6-17 months", "18-23 months", "18+"]', "18+", [3]),
+        ('values = [1, 2, 3], labels = ["0", "1", "2"]', "1-1", [1]),
+        ('values = ["01", "02", "09"], unknown = 9', "2+", [1]),
+        ('values = [1, 2, 8, 9], unknown = "8-9"', "2+", [1]),
+        ('values = [1, 9], labels = ["9+", "Not stated"], unknown = "not stated"', "0+", [0]),
         ('values = [1, 2, 9], labels = ["0-9", "10+", "Not stated"]', "0+", [0, 1]),
         ('values = [1, 2, 3], labels = ["None", "One", "More"], numbers = { 1 = 0, 2 = 1, 3 = "2+" }', "1+", [1, 2]),
         ('values = [0, 1, 2], labels = ["None", "One", "Two"], numbers = "codes"', "1+", [1, 2]),
@@ -66,6 +74,19 @@ def test_a_range_picks_what_the_values_stand_for(spec, attribute, text, picked):
             'persons.recodes.r = { of = "x", groups = { 0-14 = [1], 15-64 = [2, 3] } }\ntables.t.median = "r"',
             '"15-64" of r holds other numbers',
         ),
+        ('values = ["0-4", "5-8", "9"], labels = ["a", "b", "Refused"]', 'tables.t.mean = "x"', '"Refused" of x'),
+        ('values = [1, 2, 99], labels = ["0-4", "5-9", "99"]', 'tables.t.mean = "x"', '"99" of x'),
+        ('values = [1, 2], labels = ["0", "1"]', "tables.t = { by = [], where.x = 1 }", 'x = "1" may be the code'),
+        (
+            "values = [1, 2, 3]",
+            'persons.recodes.r = { of = "x", groups = { 0-14 = [1], 15-64 = [2, 3] } }\n'
+            'tables.t = { by = [], where.x = "0-14" }',
+            '"15-64" of r holds other numbers',
+        ),
+        ('bands = [0], unknown = "98, 99"', "", '"98, 99" is several'),
+        ('bands = [0], age_on = 2021-03-21, unknown = "01/01/1900"', "", "`date_format`"),
+        ('values = ["F"], labels = { F = "Female" }', "", "order of `values`"),
+        ("bands = [0]", "persons.age = { bands = [0] }", "belongs under [persons.attributes]."),
         ("values = [1], numbers = { 2 = 5 }", "", '"2" is not known'),
         ('values = [1], numbers = "labels"', "", 'give "codes"'),
         ('bands = ["0-14", "16+"]', "", "no gap or overlap"),
@@ -103,6 +124,30 @@ def test_an_average_goes_by_labels_and_is_blank_in_an_open_band(spec, measure, c
     np.testing.assert_equal((found.values.item(), found.unbounded.item()), (value or np.nan, value is None))
 
 
+@pytest.mark.parametrize(
+    ("labels", "measure", "counts", "value"),
+    [
+        (["<1920", "1920-1929", "1930-1939"], "median", [30, 5, 5], None),
+        (["<1920", "1920-1929", "1930-1939"], "mean", [10, 20, 10], 1924.5),
+        (["Under 10", "10-14", "15-19"], "mean", [40, 0, 0], 4.5),
+    ],
+)
+def test_an_open_bottom_band_starts_at_zero_only_near_it(spec, labels, measure, counts, value):
+    found = average(spec(f"values = [1, 2, 3], {labels = }", f'tables = {{ n.by = ["x"], t.{measure} = "x" }}'), counts)
+    np.testing.assert_equal((found.values.item(), found.unbounded.item()), (value or np.nan, value is None))
+
+
+def test_a_members_value_makes_the_persons_attribute_a_quantity(spec):
+    households = """households = { id = "h", attributes.y = { member.x = 1, of = "x" } }
+        tables = { n = { universe = "households", by = ["y"] }, t = { universe = "households", mean = "y" } }"""
+    assert spec("values = [1, 2]", households).quantities == {"x", "y"}
+
+
+def test_the_first_edition_keeps_its_unknown(spec):
+    stored = spec('values = ["01", "09"], unknown = 9').as_json() | {"edition": None}
+    assert resolve(SpecificationDocument(**stored)).persons.domain.axes["x"].values == ("01", "09", "9")
+
+
 def test_a_stored_specification_with_no_edition_keeps_its_meaning(spec):
     stored = spec(DECADES, 'tables = { n.by = ["x"], t.mean = "x" }').as_json()
     assert average(resolve(SpecificationDocument(**stored)), [30, 0, 10, 0]).values.item() == 9.5
@@ -115,6 +160,19 @@ def test_a_stored_specification_with_no_edition_keeps_its_meaning(spec):
     [
         ('bands = { from = 0, to = 100 }, unknown = ["?", 98, 999]', {"97": "97", "98": "?", "999.0": "?", "": "?"}),
         ("values = [1, 8, 9], unknown = [9, 8, -1]", {"8": "8", "-1": "9", "": "9", "7": None}),
+        ('bands = [0], unknown = ["?", "97-99", "-9 to -1"]', {"96": "0+", "98": "?", "-8": "?"}),
+        ('bands = [0], maximum = 5000, unknown = ["?", 999999]', {"999,999": "?"}),
+        ("bands = [0, 2422, 2423]", dict.fromkeys(["2,422.4", "2.422,4", "2 422,4"], "2422") | {"2,422,4": None}),
+        ('values = [1, 2], labels = ["0", "1"]', {"1": "1", "2": "2", "0": None}),
+        (
+            'bands = [0, 4], age_on = 2021-03-21, date_format = "dd/mm/yyyy", unknown = ["?", "01/01/1900"]',
+            {"1/1/1900": "?", "1900-01-01 00:00:00": "?", "2017-03-22": "0-3", "21/03/2017": "4+"},
+        ),
+        (
+            'bands = [0, 4], age_on = 2021-03-21, unknown = ["?", 1900-01-01]',
+            dict.fromkeys(["2017/03/04", "2017.3.4", "4 Mar 2017", "04mar2017", "March 4, 2017"], "4+")
+            | {"1 Jan 1900": "?", "4 Apr 2017": "0-3"},
+        ),
         ('bands = ["Under 15", "15-64", "65+"]', {"14": "0-14", "65": "65+"}),
         (
             'bands = [0, 1, 18], maximum = 120, age_on = 2022-02-28, unknown = ["?", "1900-01-01"]',
@@ -156,6 +214,34 @@ def test_a_code_book_is_written_into_the_specification(spec, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("code,label\n1,0\n2,1\n2,1\n", ["0", "1"]),
+        ("code,label\n1,Other\n2,Other\n", ["Other (code 1)", "Other (code 2)"]),
+        ("code\n1\n2\n", ["1", "2"]),
+    ],
+)
+def test_ordinary_code_books_load(spec, tmp_path, text, labels):
+    (tmp_path / "b.csv").write_text(text, encoding="utf-8")
+    assert spec('values_from = "b.csv"').as_json()["persons"]["attributes"]["x"]["labels"] == labels
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("code,secret\n1,a\n", "none is called label"),
+        ("code,label\nsecret,a\nsecret,b\n", "line 3 repeats"),
+        ("code,label,town\nsecret,a,b\nsecret,a,c\n", "line 3 repeats"),
+    ],
+)
+def test_a_code_book_is_refused_without_a_quotation(spec, tmp_path, text, cause):
+    (tmp_path / "b.csv").write_text(text, encoding="utf-8")
+    with pytest.raises(ConfigError, match=cause) as refusal:
+        spec('values_from = "b.csv"')
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
     ("line", "cause"),
     [
         (r'extends = "old\release"', "backslash"),
@@ -164,6 +250,15 @@ def test_a_code_book_is_written_into_the_specification(spec, tmp_path):
         ("period = \u201c2021\u201d", "curly quote"),
         ('period = "2021\u201d', "curly quote"),
         ("area_kinds = [1, 02]", "leading zero"),
+        ('area_kinds = ["F\u201d, "M"]', "curly quote"),
+        ('area_kinds = ["F\u201d, \u201cM"]', "curly quote"),
+        ('extends = "data\\"', "backslash"),
+        ("budget.delta = 0,5", "decimal point"),
+        ("period = 21.03.2021", "a date"),
+        ("period = 01/03/2021", "a date"),
+        ("persons.attributes.y.bands = [0, 10,000]", "thousands"),
+        ("persons.attributes.y.bands = [0, 12,500]", "thousands"),
+        ('accept = { a = "b",\n}', "one line"),
         ("period = spring", "goes in quotes"),
         ("period =\u00a02021", "special space"),
     ],

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,10 @@ from registers import counted, people, spent, write_register
 
 import tallyveil
 from tallyveil.errors import ConfigError
+from tallyveil.inputs.profile import ColumnProfile
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.spec.config import load_config
+from tallyveil.starter.attributes import SINGLE_YEARS, draft_attribute
 
 
 @pytest.fixture
@@ -236,7 +239,7 @@ def test_open_ended_ages_are_ages(draft, init):
     ages = [*map(str, range(1, 98)), "<1", "Under 1", "98+"]
     age = draft(people(100).assign(age=ages))["persons"]["attributes"]["age"]
     assert age["bands"] == [0, 15, 25, 45, 65] and "unknown" not in age
-    for last, bands, unknown in [(["60+", "refused"], 4, "refused"), (["60 vuotta tai yli", "1"], 5, None)]:
+    for last, bands, unknown in [(["60+", "refused"], 4, None), (["60 vuotta tai yli", "1"], 5, None)]:
         age = read(init(people(60).assign(age=ages[:58] + last))[1])["persons"]["attributes"]["age"]
         assert (len(age["bands"]), age.get("unknown")) == (bands, unknown)
 
@@ -251,13 +254,36 @@ def test_value_labels_are_drafted_and_never_banded(init, tmp_path):
     pyreadstat.write_sav(frame, tmp_path / "p.sav", variable_value_labels=labels, missing_ranges={"cars": [9]})
     axes = load_config(init(tmp_path / "p.sav", "--no-count")[1], unconfirmed=True).specification.persons.domain.axes
     assert axes["age"].unknowns == ("unknown", "98", "99") and axes["age"].bands
-    assert axes["cars"].labels == ("0", "1 (code 2)", "2+", "Lorry", "unknown")
+    assert axes["cars"].labels == ("0", "1", "2+", "Lorry", "unknown")
     assert axes["cars"].positions("where", ["0-1"]) == [0, 1] and axes["group"].positions("where", ["0-8"]) == [0, 1, 2]
 
 
-def test_several_impossible_ages_are_unknown(draft):
-    age = draft(people(60).assign(age=[*range(57), 999, 888, -1]))["persons"]["attributes"]["age"]
-    assert age["unknown"] == ["unknown", "-1", "888", "999"]
+# Each age is held by 1 to 6 rows, as chance would have it.
+AGES = [str(age) for age in range(86) for _ in range(1 + age % 6)]
+DATES = [f"{year}-04-10" for year in range(1930, 2000)]
+
+
+@pytest.mark.parametrize(
+    ("name", "texts", "labels", "drafted"),
+    [
+        ("age", AGES + ["999", "888", "-1"] * 9, {}, {"unknown": ["unknown", "-1", "888", "999"]}),
+        ("age", [*AGES, "187", "ask Maria"], {}, {"unknown": None}),
+        ("age", AGES + ["99", "refused"] * 9, {}, {"unknown": ["unknown", "99", "refused"]}),
+        ("hours", AGES + ["-9"] * 9, {}, {"unknown": ["-9"], "bands": list(range(0, 90, 10))}),
+        ("age", AGES, {"1": "1 an", "85": "85 ans et plus"}, {"unknown": None, "bands": list(range(86))}),
+        ("age", AGES, {"98": "98. Refused", "99": "99 Not asked"}, {"unknown": ["unknown", "98", "99"]}),
+        ("pay", [*AGES, "60000"], {"60000": "$60,000 or more"}, {"unknown": None}),
+        ("age_group", [*map(str, range(1, 22))] * 2, {}, {"bands": None}),
+        ("birthplace", ["1501", "1502", "1601", "1804", "2001"], {}, {"age_on": None}),
+        ("dob", [*DATES, "17/04/68"], {}, {"unknown": None, "maximum": 120}),
+        ("dob", DATES + ["1900-01-01"] * 9, {}, {"unknown": ["1900-01-01"]}),
+    ],
+)
+def test_a_drafted_code_is_labelled_or_common(name, texts, labels, drafted):
+    counts = Counter(texts)
+    values = tuple(sorted(counts, key=lambda text: (-counts[text], text)))
+    section = draft_attribute(ColumnProfile(name, len(values), False, values, labels), len(texts), True, SINGLE_YEARS)
+    assert {key: getattr(section, key) for key in drafted} == drafted
 
 
 @pytest.mark.parametrize(

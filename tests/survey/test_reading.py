@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -37,8 +39,36 @@ def test_a_labelled_code_is_no_number_until_the_survey_says_so(tmp_path):
     with pytest.raises(UnreadableFile, match="line 2: weight has a code that the file labels"):
         read_answers(survey_of(), batch)
     np.testing.assert_equal(read_answers(survey_of({"missing_codes": [98]}), batch), [[70, np.nan, 200]])
-    for keys in ({"number_codes": [98]}, {"range": [90, 100], "out_of_range": "clip"}):
-        assert read_answers(survey_of(keys), batch)[0][1] == 98
+    assert read_answers(survey_of({"number_codes": [98]}), batch)[0][1] == 98
+
+
+YES_NO = {"type": "yes_no", "range": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("keys", "labels", "read"),
+    [
+        ({"range": [0, 2]}, {0: "Never", 2: "Always"}, [0, 1]),
+        ({"range": [0, 99]}, {0: "0 hours", 1: "1 hour"}, [0, 1]),
+        ({"range": [0, 9], "missing_codes": ["1-9"]}, {1: "Refused"}, [0, np.nan]),
+        ({"range": [0, 9]}, {1: "Refused"}, None),
+        ({"range": [0, 9]}, {1: "1. Refused"}, None),
+        ({"range": [0, 1]}, {0: "1", 1: "2"}, None),
+        ({"range": [0, 9]}, {1: "1-4"}, None),
+        (YES_NO, {0: "No", 1: "Yes, daily"}, [0, 1]),
+        (YES_NO, {0: "Yes", 1: "No"}, None),
+        (YES_NO, {0: "Oui", 1: "Non"}, None),
+        (YES_NO | {"yes_codes": [0], "no_codes": [1]}, {0: "Oui", 1: "Non"}, [1, 0]),
+    ],
+)
+def test_a_label_must_agree_with_its_code(tmp_path, keys, labels, read):
+    pyreadstat.write_dta(pd.DataFrame({"weight": [0, 1]}), tmp_path / "a.dta", variable_value_labels={"weight": labels})
+    (batch,) = read_batches(tmp_path / "a.dta", ["weight"], scratch=tmp_path)
+    if read:
+        np.testing.assert_equal(read_answers(survey_of(keys), batch), [read])
+    else:
+        with pytest.raises(UnreadableFile, match="label"):
+            read_answers(survey_of(keys), batch)
 
 
 def test_a_code_that_the_survey_names_keeps_its_meaning(tmp_path):
@@ -49,9 +79,22 @@ def test_a_code_that_the_survey_names_keeps_its_meaning(tmp_path):
     assert "smokes" in note.text and "8" not in note.text
 
 
-def test_a_limit_is_never_relaxed(tmp_path):
-    values, _ = answers_in(tmp_path, survey_of(limit_column="limit"), {"limit": [0]}, weight=[70, 80], limit=[0, 5])
+@pytest.mark.parametrize("code", [0, 99])
+def test_a_limit_is_never_relaxed(tmp_path, code):
+    survey = survey_of(limit_column="limit")
+    values, _ = answers_in(tmp_path, survey, {"limit": [code]}, weight=[70, 80], limit=[code, 5])
     np.testing.assert_equal(values, [np.nan, 80])
+
+
+def test_a_stata_code_is_no_limit(tmp_path):
+    survey, frame = survey_of(limit_column="limit"), pd.DataFrame({"weight": 70, "limit": ["r", 5.0, None]})
+    for labels in ({}, {"limit": {5: "Refused"}}):
+        pyreadstat.write_dta(
+            frame, tmp_path / "a.dta", missing_user_values={"limit": ["r"]}, variable_value_labels=labels
+        )
+        (batch,) = read_batches(tmp_path / "a.dta", ["weight", "limit"], scratch=tmp_path, keep_missing=True)
+        with pytest.raises(UnreadableFile, match="line 2: limit") if labels else nullcontext():
+            np.testing.assert_equal(read_answers(survey, obey_missing(survey, batch, print)), [[np.nan, 70, 70]])
 
 
 @pytest.mark.parametrize(("groups", "labels", "notes"), [({"town": [1, 9]}, ["1", "9"], 1), (["town"], ["", "1"], 0)])
