@@ -141,6 +141,8 @@ def labelled_ranges(labels: Mapping[str, str], texts: Iterable[str] = ()) -> dic
         span = label_range(label) or ((min(held), max(held)) if value in held or len(held) == 2 else None)
         if span and value is not None and lies_in((value, value), span):
             spans[code] = span
+        elif value is not None and span == (value + 1, None) and value in held:  # 85 for "Over 85"
+            spans[code] = value, None
     numbers = [n for text in texts if (text in spans or text not in labels) and (n := number(folded(text))) is not None]
     for code, (low, high) in spans.items():
         wording = IN_LABEL.sub("", plain[code])

@@ -89,7 +89,7 @@ def resolve_births(key: str, section: AttributeSection) -> Births | None:
     for code in section.unknown or ():
         digits = re.sub(r"\W", "/", TIME_OF_DAY.sub("", code))
         if not births.days(code) and any(days_of(digits, other) for other in ("DD/MM/YYYY", "MM/DD/YYYY")):
-            raise ConfigError(f'{key}.unknown: "{code}" is not in the `date_format`. Write it as "1900-01-31".')
+            raise ConfigError(f'{key}.unknown: "{code}" is not in the `date_format`. Write it year first.')
         if not births.days(code) and re.search("[,;]", code):
             require_one_code(f"{key}.unknown", code)
     return births

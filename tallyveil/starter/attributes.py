@@ -136,7 +136,9 @@ def _odd_numbers(numbers: dict[str, Decimal], age: bool) -> list[str]:
     impossible = [text for text, value in numbers.items() if value < 0 or (age and value > OLDEST)]
     odd = {*reserved, *impossible}
     top = max((value for text, value in numbers.items() if text not in odd), default=0)
-    beyond = [text for text in reserved if numbers[text] > top + 3]
+    for value in sorted(numbers[text] for text in reserved):
+        top = max(top, value) if value <= top + 2 else top
+    beyond = [text for text in reserved if numbers[text] > top]
     return beyond + impossible if age or len(impossible) <= MOST_UNKNOWN else beyond
 
 

@@ -138,9 +138,10 @@ def test_an_open_bottom_band_starts_at_zero_only_near_it(spec, labels, measure, 
 
 
 def test_a_members_value_makes_the_persons_attribute_a_quantity(spec):
-    households = """households = { id = "h", attributes.y = { member.x = 1, of = "x" } }
+    households = """households = { id = "h", structural_zeros = [{ n = ["0", "2+"] }], attributes = { %s } }
         tables = { n = { universe = "households", by = ["y"] }, t = { universe = "households", mean = "y" } }"""
-    assert spec("values = [1, 2]", households).quantities == {"x", "y"}
+    attributes = 'n = { members.x = 1, bands = [0, 1, 2] }, y = { member.x = 1, of = "x" }'
+    assert spec("values = [1, 2]", households % attributes).quantities == {"x", "y"}
 
 
 def test_the_first_edition_keeps_its_unknown(spec):
