@@ -52,9 +52,9 @@ def test_they_are_those_of_the_microdata(published):
 def test_the_median():
     counts, numbers = np.random.default_rng(0).integers(0, 3, (200, 1, 5)).astype(float), np.arange(5.0)
     counts[:, 0, 1] += 1
-    found = Median(numbers, numbers, np.ones(5, bool)).of(counts)
+    found = Median(numbers, numbers, np.ones(5, bool), np.zeros(5, bool)).of(counts)
     assert found.values[:, 0].tolist() == [np.median(np.repeat(numbers, row[0].astype(int))) for row in counts]
-    banded = Median(np.array([0.0, 1]), np.array([0.0, 10]), np.array([True, False]))
+    banded = Median(np.array([0.0, 1]), np.array([0.0, 10]), np.array([True, False]), np.zeros(2, bool))
     found = banded.of(np.array([[[3.0, 10], [11, 10], [0, 0]]]))
     np.testing.assert_array_equal(found.values, [[np.median([0, 0, 0, *range(1, 11)]), 0, np.nan]])
     assert found.approximate[0, :2].tolist() == [True, False]
