@@ -1,4 +1,4 @@
--- A column's number of values, whether it has blanks, and its commonest spelling of each of the commonest values.
+-- A column's number of values, whether it has blanks, and the usual spelling and the count of its commonest values.
 WITH spellings AS (
     SELECT {{ column }} AS text, count(*) AS n FROM records GROUP BY text
 ), distinct_values AS (
@@ -7,4 +7,6 @@ WITH spellings AS (
 SELECT
     (SELECT count(*) FROM distinct_values),
     EXISTS (FROM spellings WHERE text = ''),
-    (SELECT list(text ORDER BY n DESC, text) FROM (FROM distinct_values ORDER BY n DESC, text LIMIT {{ most }}))
+    list(text ORDER BY n DESC, text),
+    list(n ORDER BY n DESC)
+FROM (FROM distinct_values ORDER BY n DESC, text LIMIT {{ most }})

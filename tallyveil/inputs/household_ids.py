@@ -102,6 +102,7 @@ def guess_id(profile: Profile, geography: Sequence[str], free: Sequence[str]) ->
         for name in many
         if not ids_repeat(found := profile.grouping([name], geography))
         and low * found.count <= found.rows <= high * found.count
+        and found.of_several >= (low - 1) * found.count / 2
     ]
     return nested[0] if len(nested) == 1 else None
 

@@ -31,13 +31,14 @@ NO_ID = f"^$|{MISSING}"
 class ColumnProfile:
     """`values` has each distinct text that is not blank, up to MOST_VALUES of them, commonest first.
 
-    `labels` are those that the file gives to its codes, whether or not they occur.
+    `counts` are their numbers of rows. `labels` are those that the file gives to its codes, whether or not they occur.
     """
 
     name: str
     distinct: int
     has_blanks: bool
     values: tuple[str, ...]
+    counts: tuple[int, ...]
     labels: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -125,8 +126,10 @@ class Profile:
 
     def _profile(self, name: str) -> ColumnProfile:
         text = sql.query("profile_column", column=self._at[name], most=MOST_VALUES)
-        distinct, has_blanks, values = self._database.execute(text).fetchall()[0]
-        return ColumnProfile(name, distinct, has_blanks, tuple(values or ()), self._labels.get(name, {}))
+        distinct, has_blanks, values, counts = self._database.execute(text).fetchall()[0]
+        return ColumnProfile(
+            name, distinct, has_blanks, tuple(values or ()), tuple(counts or ()), self._labels.get(name, {})
+        )
 
     def determines(self, child: str, parent: str) -> bool:
         """Whether each value of `child` goes with just one value of `parent`."""

@@ -16,7 +16,7 @@ from tallyveil.published.figures import APPROXIMATE, BLANK, FLAGS, UNBOUNDED, UN
 from tallyveil.published.tables import Selection
 from tallyveil.spec.derived import DECIMALS
 
-STATUS = {UNRELIABLE: "u", APPROXIMATE: "e", UNRELIABLE + APPROXIMATE: "ue", BLANK: "..", UNBOUNDED: ">"}
+STATUS = {UNRELIABLE: "u", APPROXIMATE: "e", UNRELIABLE + APPROXIMATE: "ue", BLANK: "..", UNBOUNDED: "o"}
 
 
 def export_jsonstat(selection: Selection, out: Path) -> None:

@@ -25,6 +25,7 @@ class Batch:
     `header` has all the file's column names.
     `labels` has, for each that has any, the labels that the file gives to its other codes.
     `label_encoding` is to those labels what `encoding` is to the values.
+    Where a format `loses_missing`, a blank may have been a code for a refusal.
     """
 
     file: str
@@ -35,6 +36,7 @@ class Batch:
     header: tuple[str, ...] = ()
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     label_encoding: str | None = None
+    loses_missing: bool = False
 
     @property
     def unnamed_encoding(self) -> str:

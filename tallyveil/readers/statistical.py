@@ -75,7 +75,8 @@ class StatisticalTable:
                     blanked, table = table, self._table(self._read(**part, user_missing=True)[0], columns)
                     missing = {name: codes for name in columns if (codes := _blanked(table[name], blanked[name]))}
                 batch = Batch(self.file, table, numbered(done + 1, rows), self._guessed.get("values"), missing)
-                yield replace(batch, labels=labels, label_encoding=self._guessed.get("labels"))
+                batch = replace(batch, labels=labels, label_encoding=self._guessed.get("labels"))
+                yield replace(batch, loses_missing=self._kind == "xport")
             done += rows
             if rows < step:
                 break

@@ -3,7 +3,6 @@
 import math
 import re
 from decimal import Decimal
-from itertools import accumulate, pairwise
 
 import pyarrow as pa
 
@@ -14,7 +13,7 @@ from tallyveil.spec.births import DEFAULT_FORMATS
 from tallyveil.spec.code_books import distinct_labels
 from tallyveil.spec.ranges import closed, label_range
 from tallyveil.spec.schema import AttributeSection
-from tallyveil.starter.births import NO_DAY, OLDEST, birth_formats, earliest_apart
+from tallyveil.starter.births import NO_DAY, OLDEST, birth_formats, is_first_apart
 
 AGE_BANDS, SINGLE_YEARS = [0, 15, 25, 45, 65], list(range(91))
 # More odd values than these in a column of numbers are not codes for no answer, but a sign that it was misread.
@@ -72,8 +71,7 @@ def _from_births(
     common, held = _common(column), labelled_ranges(column.labels)
     codes = [code for code in column.labels if code not in held]
     codes += [text for text in unread if text in common and re.fullmatch(rf"\D+|-?[0-9]|{RESERVED_CODE}", text)]
-    day = earliest_apart(texts, formats[0])
-    if day and (texts[0] in common or day.isoformat().endswith("00-01-01")):
+    if texts[0] in common and is_first_apart(texts, formats[0]):
         codes.append(texts[0])
     form = None if formats[0] in DEFAULT_FORMATS else " or ".join(formats)
     return AttributeSection(
@@ -82,13 +80,8 @@ def _from_births(
 
 
 def _common(column: ColumnProfile) -> set[str]:
-    """The texts that at least FEWEST_ROWS rows are sure to hold.
-
-    Values come commonest first and then by their text, so each step back in the text's order is a fall in the count.
-    """
-    rarest = column.values[::-1]
-    least = accumulate((commoner > rarer for rarer, commoner in pairwise(rarest)), initial=1)
-    common = [text for text, rows in zip(rarest, least, strict=True) if rows >= FEWEST_ROWS]
+    """The texts that at least FEWEST_ROWS rows hold."""
+    common = [text for text, rows in zip(column.values, column.counts, strict=True) if rows >= FEWEST_ROWS]
     return set(tidy(pa.array(common, pa.string())).to_pylist())
 
 

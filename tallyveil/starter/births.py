@@ -37,10 +37,10 @@ def birth_formats(column: ColumnProfile, texts: list[str], most_unread: int) -> 
     return formats, fewest
 
 
-def earliest_apart(texts: list[str], form: str) -> date | None:
-    """The commonest date, which is the first, if it lies over a year before all the others, as a placeholder does."""
+def is_first_apart(texts: list[str], form: str) -> bool:
+    """Whether the first date lies over a year before all the others, as a placeholder does."""
     first, *others = (days_of(folded(text), form) for text in texts)
-    return first[0] if first and all(days[0].year > first[0].year + 1 for days in others if days) else None
+    return first is not None and all(days[0].year > first[0].year + 1 for days in others if days)
 
 
 def _are_years(years: list[int]) -> bool:

@@ -51,8 +51,11 @@ def split_attributes(
             left_out[name] = "it is the household's size, which is counted from the members"
         elif len(own) + len(BY_AGE) + 1 < MAX_ATTRIBUTES:
             column = profile.columns[name]
-            words, stated = [*filter(None, column.blanks)], tuple(v for v in column.values if v not in column.blanks)
-            of_members = replace(column, values=stated, distinct=column.distinct - len(words))
+            words = [*filter(None, column.blanks)]
+            stated = {text: rows for text, rows in zip(column.values, column.counts, strict=True) if text not in words}
+            of_members = replace(
+                column, values=(*stated,), counts=(*stated.values(),), distinct=column.distinct - len(words)
+            )
             section = draft_attribute(replace(of_members, has_blanks=name in found.with_blanks), profile.rows, True, [])
             section = chosen[name] if isinstance(section, str) else section
             own[name] = section.model_copy(update={"unknown": [*(section.unknown or ()), *words] or None})

@@ -174,6 +174,10 @@ def _limits(column: BatchColumn, survey: Survey) -> Floats:
         "is not a limit on epsilon. Give a number from 0 up with no thousands separator, or a blank for none. "
         "Check that decimal_mark is the mark that the limits have.",
     )
+    column.refuse(
+        np.isinf(limits) & column.batch.loses_missing,
+        "is blank, which in a SAS transport file may be a refusal. Put in 0 for that, and a large number for no limit.",
+    )
     codes = np.isin(limits, [*_not_numbers(column.batch.labels.get(column.name, {}))]) & (limits > 0)
     listed = np.all([_is_missing(question, column.texts, limits) for question in survey.questions], axis=0)
     column.refuse(

@@ -32,6 +32,7 @@ init codes.csv --out coded/b.toml --geography code --prefixes 1,2
 init workers.csv --out drafted/c.toml --count count --encoding cp1250
 init codes.csv --out coded/d.toml --geography code --no-count --no-household
 init members.csv --out coded/e.toml --geography code --household home
+init fixed.dat --out coded/f.toml --geography code --layout type=1,code=2-3,sex=4 --keep type=P
 plan register.toml --period 2027 --epsilon 2 --epsilon 4 --out plan.html
 plan register.toml --period 2027 --target "town totals within 5, 95% of the time" --reserve 0.1 --json
 ledger --delta 1e-6
@@ -134,6 +135,7 @@ def use_commands():
 
     Path("codes.csv").write_text("code,sex\n11,f\n12,m\n21,f\n21,m\n")
     Path("members.csv").write_text("code,home,sex\n11,1,f\n11,1,m\n21,2,f\n")
+    Path("fixed.dat").write_text("H112\nP11f\nP11m\nH211\nP21f\n")
     Path("names.csv").write_text("level,geoid,name\nstreet,north-0-1,High Street\n")
     for name in ("drafted", "coded"):
         Path(name).mkdir()

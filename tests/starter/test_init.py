@@ -278,13 +278,16 @@ DATES = [f"{year}-04-10" for year in range(1930, 2000)]
         ("age_group", [*map(str, range(1, 22))] * 2, {}, {"bands": None}),
         ("birthplace", ["1501", "1502", "1601", "1804", "2001"], {}, {"age_on": None}),
         ("dob", [*DATES, "17/04/68"], {}, {"unknown": None, "maximum": 120}),
+        ("dob", ["1900-01-01", *DATES], {}, {"unknown": None}),
         ("dob", DATES + ["1900-01-01"] * 9, {}, {"unknown": ["1900-01-01"]}),
     ],
 )
 def test_a_drafted_code_is_labelled_or_common(name, texts, labels, drafted):
     counts = Counter(texts)
-    values = tuple(sorted(counts, key=lambda text: (-counts[text], text)))
-    section = draft_attribute(ColumnProfile(name, len(values), False, values, labels), len(texts), True, SINGLE_YEARS)
+    values, rows = zip(*counts.most_common(), strict=True)
+    section = draft_attribute(
+        ColumnProfile(name, len(values), False, values, rows, labels), len(texts), True, SINGLE_YEARS
+    )
     assert {key: getattr(section, key) for key in drafted} == drafted
 
 

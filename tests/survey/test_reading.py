@@ -97,6 +97,13 @@ def test_a_stata_code_is_no_limit(tmp_path):
             np.testing.assert_equal(read_answers(survey, obey_missing(survey, batch, print)), [[np.nan, 70, 70]])
 
 
+def test_a_blank_limit_in_a_transport_file_may_be_a_refusal(tmp_path):
+    pyreadstat.write_xport(pd.DataFrame({"weight": 70, "limit": [5.0, None]}), tmp_path / "a.xpt")
+    (batch,) = read_batches(tmp_path / "a.xpt", ["weight", "limit"], scratch=tmp_path, keep_missing=True)
+    with pytest.raises(UnreadableFile, match="line 2: limit"):
+        read_answers(survey_of(limit_column="limit"), batch)
+
+
 @pytest.mark.parametrize(("groups", "labels", "notes"), [({"town": [1, 9]}, ["1", "9"], 1), (["town"], ["", "1"], 0)])
 def test_declared_missing_labels(tmp_path, groups, labels, notes):
     frame = pd.DataFrame({"weight": [70, 80], "town": [1, 9]})
