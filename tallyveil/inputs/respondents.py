@@ -175,8 +175,8 @@ def _partial_id(file: _PersonFile) -> Iterator[Finding]:
     if not (linkage and file.unused) or file.reading.count_column:
         return
     profile, key = file.profile, [*map(fold, linkage.key)]
-    whole = whole_key(profile, file.geography, key, file.unused)
-    if parts := [name for name in whole if name not in key]:
+    if parts := [name for name in whole_key(profile, file.geography, key, file.unused) if name not in key]:
+        whole = [*parts, *linkage.key]
         yield Finding(
             Stop.household_id_partial,
             f"Persons with one id differ in {some(parts)}, as they would if they lived in several households. If they "
