@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from tallyveil.readers import Batch, Column, Layout, Source, fold
 from tallyveil.runtime.arrays import Bools
 from tallyveil.spec.config import Config
 from tallyveil.spec.domain import Axis
+from tallyveil.spec.specification import Specification
 
 # By column, the texts that it may hold. "" is a blank.
 Selection = Mapping[str, Sequence[str]]
@@ -80,33 +82,34 @@ def of_selections(config: Config) -> Iterator[Finding]:
     Exact totals of the selected rows are counts of that attribute. And one change to a household's own attribute would
     add or drop all its members, where the noise hides one.
     """
-    specification, given = config.specification, config.document.input
-    persons, linkage, units = specification.persons, specification.linkage, specification.units
-    own = [linkage.households.axes[name] for name in linkage.own] if linkage else []
-    exposed = {
-        "persons": [*own, *(persons.domain.axes.values() if persons.invariant_depth is not None else ())],
-        "units": [*units.domain.attributes[units.types > 1 :]] if units else [],
-    }
-    for name, axes in exposed.items():
+    given = config.document.input
+    for name, axes in _protected(config.specification).items():
         for key, selection in (("keep", given.keep.get(name, {})), ("skip", given.skip.get(name, {}))):
-            texts = {fold(column): each for column, each in selection.items()}
-            shares = {
-                str(a.column): _share(a, texts[fold(a.column)]) for a in axes if a.column and fold(a.column) in texts
-            }
-            # No answer is skipped unless every column of the selection matches one.
-            if key == "skip" and 0 in shares.values():
-                continue
-            for column in (column for column, share in shares.items() if 0 < share < 1):
+            named = [
+                (a, texts) for column, texts in selection.items() for a in axes if fold(a.column or "") == fold(column)
+            ]
+            skips_nobody = key == "skip" and len(selection) > 1 and not all(_names_an_answer(*each) for each in named)
+            if named and not skips_nobody:
                 text = (
-                    f'input.{key}.{name} selects by "{column}", which the noise should protect. Exact totals of the '
-                    "selected rows would give it away, and so would a household whose members all drop out. Keep "
-                    "every row, and give the tables a `where`."
+                    f'input.{key}.{name} selects by "{named[0][0].column}", which the noise should protect. Exact '
+                    "totals of the selected rows would give it away, and so would a household whose members all drop "
+                    "out. Keep every row and give the tables a `where`. Skip rows of nobody by two columns."
                 )
                 yield Finding(Stop.selected_by_attribute, text, public=True)
 
 
-def _share(axis: Axis, texts: Sequence[str]) -> float:
-    """The share of an attribute's answers that these texts name. Those in a band name only a part of it."""
-    answers = {*range(len(axis.values))} - axis.blanks
-    named = answers & {*read_values(axis, pa.array(texts, pa.string())).tolist()}
-    return len(named) / (len(answers) + bool(axis.bands) or 1)
+def _protected(specification: Specification) -> dict[str, list[Axis]]:
+    """By input, the attributes that its rows must not be selected by, with their recodes."""
+    persons, linkage, units = specification.persons, specification.linkage, specification.units
+    residence = specification.residence
+    own = [axis for axis in linkage.households.axes.values() if axis.attribute in linkage.own] if linkage else []
+    is_exact = persons.invariant_depth is not None or (residence and any(map(eq, residence.least, residence.most)))
+    protected = {"persons": [*own, *(persons.domain.axes.values() if is_exact else ())]}
+    if units:
+        noisy = [axis.name for axis in units.domain.attributes[units.types > 1 :]]
+        protected["units"] = [axis for axis in units.domain.axes.values() if axis.attribute in noisy]
+    return protected
+
+
+def _names_an_answer(axis: Axis, texts: Sequence[str]) -> bool:
+    return any(at >= 0 and at not in axis.blanks for at in read_values(axis, pa.array(texts, pa.string())).tolist())

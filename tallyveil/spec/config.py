@@ -146,7 +146,8 @@ def config_from(
     if earlier:
         parsed = extending(parsed, earlier)
     given = parsed.input
-    selected = {name: [*(given.keep.get(name, {}) | given.skip.get(name, {}))] for name in KINDS}
+    selections = given.keep, given.skip, (parsed.earlier and parsed.earlier.specification.selected_by) or {}
+    selected = {name: sorted({column for each in selections for column in each.get(name, ())}) for name in KINDS}
     selected_by = {name: columns for name, columns in selected.items() if columns} or None
     parsed = in_edition(parsed, EDITION).model_copy(update={"selected_by": selected_by})
     specification, refusal = _resolved(parsed)

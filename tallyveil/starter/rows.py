@@ -1,11 +1,13 @@
 """Draft which rows are persons, in a file that has rows of households or of vacant dwellings among them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from tallyveil.errors import ConfigError
+from tallyveil.inputs.codes import RESERVED_CODE
 from tallyveil.inputs.household_ids import guess_id, guess_key
 from tallyveil.inputs.profile import Profile
 from tallyveil.inputs.words import is_age, is_birth, is_sex
@@ -13,6 +15,8 @@ from tallyveil.readers import Layout
 
 # A column of record types has no more values than these.
 MOST_TYPES = 10
+# What stands in place of an answer. Anything else may be somebody's name or age.
+FILLER = rf"\W*|\D|0+|[19]|-[0-9]+|{RESERVED_CODE}"
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,8 @@ def _fillers(profile: Profile, free: Sequence[str]) -> dict[str, list[str]]:
     sex, fillers = next(filter(is_sex, free), None), defaultdict[str, list[str]](list)
     ages = [name for name in free if (is_age(name) or is_birth(name)) and profile.columns[name].distinct > MOST_TYPES]
     for agreed in profile.constants(sex, free) if sex and ages else ():
-        for name, text in agreed.items() if agreed.keys() >= {*ages} else ():
+        codes = {name: text for name, text in agreed.items() if name == sex or re.fullmatch(FILLER, text)}
+        for name, text in codes.items() if codes.keys() >= {*ages} else ():
             fillers[name].append(text)
     return fillers
 

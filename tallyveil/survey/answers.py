@@ -178,8 +178,10 @@ def _limits(column: BatchColumn, survey: Survey) -> Floats:
         np.isinf(limits) & column.batch.loses_missing,
         "is blank, which in a SAS transport file may be a refusal. Put in 0 for that, and a large number for no limit.",
     )
-    codes = np.isin(limits, [*_not_numbers(column.batch.labels.get(column.name, {}))]) & (limits > 0)
-    listed = np.all([_is_missing(question, column.texts, limits) for question in survey.questions], axis=0)
+    labels = column.batch.labels.get(column.name, {})
+    coded, labelled = (_numbers(pa.array([*each], pa.string()), ".") for each in (labels, labels.values()))
+    codes = np.isin(limits, coded[coded != labelled]) & (limits > 0)
+    listed = np.any([_is_missing(question, column.texts, limits) for question in survey.questions], axis=0)
     column.refuse(
         codes | (listed & np.isfinite(limits) & (limits >= float(survey.total_epsilon))),
         "has a code that the file labels as something other than that number, or that is in missing_codes. Put the "

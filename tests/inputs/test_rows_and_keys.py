@@ -292,6 +292,13 @@ def test_a_draft_reads_the_households_of_the_records(read, tmp_path, name):
     assert read(tomllib.loads(confirmed)) == (set(), len(PEOPLE), TRUTH)
 
 
+def test_two_people_who_are_alike_are_not_drafted_as_nobody(tmp_path):
+    twins = pd.DataFrame({"town": "A", "sex": "x", "age": "34", "surname": ["Okafor"] * 2})
+    pd.concat([PEOPLE[["town", "sex", "age"]].assign(surname=PEOPLE.home), twins]).to_csv(tmp_path / "p", index=False)
+    draft = draft_config(tmp_path / "p", tmp_path / "d.toml", Workspace.open(tmp_path / "workspace"), Given(["town"]))
+    assert draft.guess.people == len(PEOPLE) + 2 and "Okafor" not in draft.config.read_text()
+
+
 def test_record_types_that_overlap_are_asked_for(read, tmp_path):
     """A household's rooms stand where a person's sex and age do, so no row is blank."""
     rows = TYPED.assign(sex=TYPED.sex.fillna("m"), age=TYPED.age.fillna("12"))

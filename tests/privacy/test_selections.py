@@ -27,6 +27,7 @@ HOMES = {
     "households": {"id": "household", "attributes": {"size": {"members": {}, "bands": [1, 2]}, "tenure": TENURE}},
     "tables": {"a": {"by": ["sex"]}, "b": {"universe": "households", "by": ["size", "tenure"]}},
 }
+EMPTY = {"of": "status", "column": "empty", "groups": {"y": ["vacant"], "n": ["occupied"]}}
 UNITS = {"units": {"attributes": {"status": {"values": ["occupied", "vacant"]}}}}
 
 
@@ -52,12 +53,15 @@ def folder(tmp_path, monkeypatch):
         (census({"keep": {"persons": {"sex": "f"}}}), False),
         (census({"skip": {"persons": {"sex": ["", 9], "born": 0}}}, exact=True), False),
         (census({"skip": {"persons": {"tenure": "rent"}}}, **HOMES), True),
-        (census({"skip": {"persons": {"tenure": "vacant"}}}, **HOMES), False),
-        (census({"keep": {"persons": {"tenure": ["own", "rent"]}}}, **HOMES), False),
+        (census({"keep": {"persons": {"sex": 9}}}, exact=True), True),
+        (census({"skip": {"persons": {"sex": "f", "born": 1990}}}, exact=True), True),
+        (census({"skip": {"persons": {"tenure": "undeclared"}}}, **HOMES), True),
+        (census({"skip": {"persons": {"sex": "", "born": ""}}}, **HOMES), False),
+        (census({"skip": {"units": {"empty": "y"}}}, units=UNITS["units"] | {"recodes": {"empty": EMPTY}}), True),
         (census({"skip": {"units": {"status": "vacant"}}}, **UNITS), True),
     ],
 )
-def test_a_selection_may_not_divide_a_protected_attribute(tmp_path, config, stops):
+def test_a_selection_may_not_name_a_protected_attribute(tmp_path, config, stops):
     found = [finding.kind.name for finding in of_selections(config_from(config, tmp_path))]
     assert found == ["selected_by_attribute"] * stops
 
@@ -66,8 +70,8 @@ def test_the_columns_that_select_are_named_and_their_values_are_not(folder):
     selection = {"keep": {"persons": {"resident": "yes"}}, "skip": {"persons": {"household": "SECRET"}}}
     release = tallyveil.release(census(selection, exact=True), folder / "out")
     manifest = json.loads((release / "manifest.json").read_text())
-    assert manifest["specification"]["selected_by"] == {"persons": ["resident", "household"]}
-    assert "selected by resident, household" in (release / "report.html").read_text()
+    assert manifest["specification"]["selected_by"] == {"persons": ["household", "resident"]}
+    assert "selected by household, resident" in (release / "report.html").read_text()
     assert not any(b"SECRET" in path.read_bytes() for path in release.rglob("*") if path.is_file())
 
 

@@ -88,7 +88,7 @@ def test_a_limit_is_never_relaxed(tmp_path, code):
 
 def test_a_stata_code_is_no_limit(tmp_path):
     survey, frame = survey_of(limit_column="limit"), pd.DataFrame({"weight": 70, "limit": ["r", 5.0, None]})
-    for labels in ({}, {"limit": {5: "Refused"}}):
+    for labels in ({}, {"limit": {5: "Refused"}}, {"limit": {5: "Refused (5)"}}):
         pyreadstat.write_dta(
             frame, tmp_path / "a.dta", missing_user_values={"limit": ["r"]}, variable_value_labels=labels
         )
