@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallyveil.errors import UnreadableFile
-from tallyveil.inputs.codes import tidy
+from tallyveil.findings import Finding, Stop
+from tallyveil.inputs.codes import read_values, tidy
 from tallyveil.inputs.spellings import spelling_keys
 from tallyveil.inputs.vintages import read_batches, read_header
-from tallyveil.readers import Batch, Column, Layout, Source
+from tallyveil.readers import Batch, Column, Layout, Source, fold
 from tallyveil.runtime.arrays import Bools
 from tallyveil.spec.config import Config
+from tallyveil.spec.domain import Axis
+from tallyveil.spec.specification import Specification
 
 # By column, the texts that it may hold. "" is a blank.
 Selection = Mapping[str, Sequence[str]]
@@ -48,6 +52,8 @@ class InputFile:
         options |= {"scratch": self.scratch, "encoding": self.encoding, "layout": self.layout}
         kept = self.left_out = 0
         for batch in read_batches(self.source, [*required, *self.keep, *self.skip], optional, **options):
+            if batch.encoding and not str([*self.keep.values(), *self.skip.values()]).isascii():
+                raise UnreadableFile(batch.unnamed_encoding)
             if self.keep or self.skip:
                 counts = _matches(batch, self.keep) & ~(_matches(batch, self.skip) & bool(self.skip))
                 self.left_out += int(np.count_nonzero(~counts))
@@ -68,3 +74,42 @@ def _matches(batch: Batch, selection: Selection) -> Bools:
         blank = pc.and_(pc.is_in(column.texts, pa.array(batch.missing.get(name, ()), pa.string())), "" in texts)
         found &= pc.or_(pc.is_in(written, wanted), blank).to_numpy(zero_copy_only=False)[column.rows]
     return found
+
+
+def of_selections(config: Config) -> Iterator[Finding]:
+    """Find selections that would take the protection from an attribute.
+
+    Exact totals of the selected rows are counts of that attribute. And one change to a household's own attribute would
+    add or drop all its members, where the noise hides one.
+    """
+    given = config.document.input
+    for name, axes in _protected(config.specification).items():
+        for key, selection in (("keep", given.keep.get(name, {})), ("skip", given.skip.get(name, {}))):
+            named = [
+                (a, texts) for column, texts in selection.items() for a in axes if fold(a.column or "") == fold(column)
+            ]
+            skips_nobody = key == "skip" and len(selection) > 1 and not all(_names_an_answer(*each) for each in named)
+            if named and not skips_nobody:
+                text = (
+                    f'input.{key}.{name} selects by "{named[0][0].column}", which the noise should protect. Exact '
+                    "totals of the selected rows would give it away, and so would a household whose members all drop "
+                    "out. Keep every row and give the tables a `where`. Skip rows of nobody by two columns."
+                )
+                yield Finding(Stop.selected_by_attribute, text, public=True)
+
+
+def _protected(specification: Specification) -> dict[str, list[Axis]]:
+    """By input, the attributes that its rows must not be selected by, with their recodes."""
+    persons, linkage, units = specification.persons, specification.linkage, specification.units
+    residence = specification.residence
+    own = [axis for axis in linkage.households.axes.values() if axis.attribute in linkage.own] if linkage else []
+    is_exact = persons.invariant_depth is not None or (residence and any(map(eq, residence.least, residence.most)))
+    protected = {"persons": [*own, *(persons.domain.axes.values() if is_exact else ())]}
+    if units:
+        noisy = [axis.name for axis in units.domain.attributes[units.types > 1 :]]
+        protected["units"] = [axis for axis in units.domain.axes.values() if axis.attribute in noisy]
+    return protected
+
+
+def _names_an_answer(axis: Axis, texts: Sequence[str]) -> bool:
+    return any(at >= 0 and at not in axis.blanks for at in read_values(axis, pa.array(texts, pa.string())).tolist())

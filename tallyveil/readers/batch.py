@@ -25,6 +25,7 @@ class Batch:
     `header` has all the file's column names.
     `labels` has, for each that has any, the labels that the file gives to its other codes.
     `label_encoding` is to those labels what `encoding` is to the values.
+    Where a format `loses_missing`, a blank may have been a code for a refusal.
     """
 
     file: str
@@ -35,6 +36,12 @@ class Batch:
     header: tuple[str, ...] = ()
     labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     label_encoding: str | None = None
+    loses_missing: bool = False
+
+    @property
+    def unnamed_encoding(self) -> str:
+        """What to tell a user whose result depends on the guessed `encoding`."""
+        return f"{self.file} is not Unicode. Save it as UTF-8, or name its code page as `input.encoding`."
 
     def text(self, name: str, blanks: Collection[str] = ()) -> pa.StringArray:
         """A column as one array of plain text, with "" for nulls and for the texts in `blanks`."""
@@ -88,4 +95,5 @@ def resized(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
 
 def _joined(batches: list[Batch]) -> Batch:
     table = pa.concat_tables([batch.table for batch in batches]).combine_chunks()
-    return replace(batches[-1], table=table, lines=np.concatenate([batch.lines for batch in batches]))
+    lines, encoding = np.concatenate([batch.lines for batch in batches]), max(b.encoding or "" for b in batches)
+    return replace(batches[-1], table=table, lines=lines, encoding=encoding or None)

@@ -25,7 +25,7 @@ from tallyveil.runtime.workspace import Workspace
 from tallyveil.starter.counting import Counting
 from tallyveil.starter.guessing import Given, Guess, geography_of, guess
 from tallyveil.starter.preset import PRESET, is_preset, preset_count
-from tallyveil.starter.rows import draft_rows
+from tallyveil.starter.rows import draft_rows, refuse_record_types
 
 BATCH_ROWS = 500_000
 # The code pages of Central European, Turkish and Baltic text, which passes for Western.
@@ -58,6 +58,7 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
         if not 0 < len(names) <= MOST_COLUMNS:
             raise ConfigError(f"{file} needs from 1 to {MOST_COLUMNS} named columns. Keep only those to publish.")
         given = given.spelt_as(names)
+        whole = replace(whole, keep=given.keep)
         preset = not (given.geography or given.attributes or given.household) and is_preset(names)
 
         def profiled(rows: InputFile) -> Profile:
@@ -66,23 +67,25 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
             return Profile(batches, names, cleanup.enter_context(sql.connect(folder)), folder)
 
         profile, rows, guessed = profiled(whole), None, None
-        code_page, notes = profile.code_page, _code_page_notes(profile)
+        code_page, notes = profile.code_page, []
         if preset:
             counting = preset_count(profile, given)
         else:
             geography, homes = geography_of(profile, given), None
             if not given.count and (rows := draft_rows(profile, geography, given.household)):
-                homes = profiled(replace(whole, keep=rows.others)) if rows.others else None
-                everything, profile = profile, profiled(replace(whole, keep=rows.keep, skip=rows.skip))
+                homes = profiled(replace(whole, keep=given.keep | rows.others)) if rows.others else None
+                everything, profile = profile, profiled(replace(whole, keep=given.keep | rows.keep, skip=rows.skip))
                 notes.append(
                     f"Rows that say nothing of a person, and are left out: {everything.rows - profile.rows:,}. "
                     "Confirm that and delete `rows_guessed`."
                 )
+            elif given.layout and not given.keep:
+                refuse_record_types(given.layout, geography)
             counting, guessed = guess(profile, given, geography, homes)
-    if guessed:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(guessed.areas.listing)
-        _write(areas, text.getvalue())
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(guessed.areas.listing if guessed else ())
+    if listing := text.getvalue():
+        _write(areas, listing)
     draft = _render(
         dataset=file.absolute().name.partition(".")[0].strip("*?-_ ") or "records",
         preset=PRESET if preset else None,
@@ -91,27 +94,26 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
         code_page=code_page,
         layout=given.layout,
         rows=rows,
+        keep=given.keep | (rows.keep if rows else {}),
         areas=areas.name,
         counting=counting,
         guess=guessed,
         labels={name: column.labels for name, column in profile.columns.items()},
     )
     _write(out, draft)
-    notes += [*counting.notes, *(guessed.areas.notes if guessed else [])]
+    notes += [*_code_page_notes(code_page, draft + listing), *counting.notes, *(guessed.areas.notes if guessed else [])]
     return Drafted(out, areas if guessed else None, counting, guessed, notes)
 
 
-def _code_page_notes(profile: Profile) -> list[str]:
-    if profile.code_page is None:
+def _code_page_notes(code_page: str | None, drafted: str) -> list[str]:
+    """The example comes from what was `drafted`, as the file's other columns may hold people's names."""
+    example = max(re.findall(r'[^\s",]+', drafted), key=lambda word: sum(not letter.isascii() for letter in {*word}))
+    if code_page is None or example.isascii():
         return []
-    texts = [
-        text for column in profile.columns.values() for text in (*column.values, *column.labels.values(), column.name)
-    ]
-    example = max(texts, key=lambda text: len({letter for letter in text if not letter.isascii()}))
-    written = example.encode(profile.code_page, "replace")
+    written = example.encode(code_page, "replace")
     others = [f'{page} gives "{text}"' for page in LIKE_WESTERN if (text := written.decode(page, "replace")) != example]
     return [
-        f'The file is not Unicode, and was read as {profile.code_page}, which gives "{example}". If that is right, '
+        f'The file is not Unicode, and was read as {code_page}, which gives "{example}". If that is right, '
         "keep `input.encoding` and delete `encoding_guessed`. If not, draft again with its code page as --encoding"
         f"{': ' * bool(others)}{', '.join(others)}."
     ]

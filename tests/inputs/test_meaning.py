@@ -99,9 +99,10 @@ def test_totals_are_found_by_arithmetic(office, rows, named):
 
 
 def test_a_sum_in_most_places_stops_and_one_in_few_passes(office, found):
-    rows = CELLS.replace("0\n", "00\n") + "Alta,T,y,112\nAlta,T,o,{}\nBerg,T,y,221\nCova,F,y,9\nCova,T,y,10\n"
-    assert found(office(TWO, persons=rows.format(16)))[0] == {"rows_of_totals"}
-    assert not found(office(TWO, persons=rows.format(17)))[0]
+    rows = CELLS.replace("0\n", "00\n") + "Alta,T,y,112\nAlta,T,o,{}\nBerg,T,y,221\nCova,F,y,9\nCova,T,y,{}\n"
+    for exact_or_near in 16, 17:
+        assert found(office(TWO, persons=rows.format(exact_or_near, 10)))[0] == {"rows_of_totals"}
+    assert not found(office(TWO, persons=rows.format(40, 30)))[0]
 
 
 def test_the_ones_of_a_sparse_table_are_no_totals(office, found):
@@ -140,6 +141,7 @@ def test_a_fingerprint_never_picks_the_reading(office):
     [
         ('{ bands = [0, 65], unknown = "none" }', {"65+": 1, "none": 2}, None),
         ("{ bands = [0, 65], unknown = 99 }", {"65+": 1, "99": 2}, None),
+        ('{ bands = [0, 99, 100], unknown = "none" }', {"100+": 0, "none": 2}, None),
         ("{ bands = [0, 65] }", None, "missing_counted"),
         ("{ values = [30, 70, 99] }", {"70": 1, "99": 2}, "missing_listed"),
     ],
@@ -159,6 +161,11 @@ def test_a_declared_missing_code(office, found, attribute, last, finding):
         ("{ bands = [0, 65], unknown = 98 }", {"no_maximum"}),
         ("{ bands = [0, 65], unknown = [98, 999] }", set()),
         ('{ bands = [0, 65], unknown = 999, numbers = "codes" }', set()),
+        ("{ bands = [0, 95], unknown = [98, 999] }", {"labelled_code"}),
+        (
+            '{ values = [30, 90, 98, 999], numbers.90 = "90-95" }\ntables = { n.by = ["age"], m.mean = "age" }',
+            {"labelled_code"},
+        ),
         ("{ values = [30, 90, 98, 999] }", set()),
         ('{ values = [30, 90, 98, 999] }\ntables = { n.by = ["age"], m.mean = "age" }', {"labelled_code"}),
     ],
@@ -170,6 +177,20 @@ def test_a_code_is_not_counted_as_a_number(office, found, keys, stops):
     )
     labels = {"age": {90: "90 or more", 98: "Refused"}}
     pyreadstat.write_dta(frame, config.with_name("persons.csv"), variable_value_labels=labels)
+    assert found(config)[0] == stops
+
+
+@pytest.mark.parametrize(("keys", "stops"), [("", {"labelled_code"}), (", 1900-01-01", set())])
+def test_a_labelled_date_is_no_birth(office, found, keys, stops):
+    age = f'{{ bands = [0, 65], maximum = 120, age_on = 2011-03-27, unknown = ["none"{keys}] }}'
+    config, placeholder = office(f"persons.attributes.age = {age}", persons=""), 10_010_390_400.0
+    pyreadstat.write_sav(
+        pd.DataFrame({"town": "Alta", "age": [placeholder, 1.3e10, 1e14]}),
+        config.with_name("persons.csv"),
+        variable_format={"age": "EDATE10"},
+        variable_value_labels={"age": {placeholder: "Unknown"}},
+        missing_ranges={"age": [1e14]},
+    )
     assert found(config)[0] == stops
 
 
@@ -208,3 +229,13 @@ def test_a_guessed_encoding_stops_only_what_would_be_published_in_it(office, fou
         "Brno": 1,
         "Plzeň": 0,
     }
+
+
+@pytest.mark.parametrize(
+    "keys", ['persons.attributes.sex.values = ["F", "dívčí"]', SEXES + '\ninput.skip.persons.sex = "dívčí"']
+)
+def test_a_guessed_encoding_is_named_where_it_would_decide_a_value_or_a_row(office, command, keys):
+    persons = "town,sex\nAlta,F\nAlta,dívčí\n".encode("cp1250")
+    status, said = command("check", office(keys, persons=persons))
+    assert status == 2 and "input.encoding" in said
+    assert command("check", office(keys + '\ninput.encoding = "cp1250"', persons=persons))[0] == 0
