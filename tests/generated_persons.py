@@ -152,32 +152,39 @@ class Population:
         """End a wave, whose input is a row for each cell of the attributes so far."""
         declared = self.draft.config["persons"]["attributes"]
         counts = self.counts.sum(axis=tuple(range(1 + len(declared), self.counts.ndim)))
-        self.draft.publish(budget, persons=self._rows(counts, declared))
-
-    def _rows(self, counts, attributes):
-        leaf, *places = np.nonzero(counts)
-        values = {name: np.array(attributes[name]["values"])[at] for name, at in zip(attributes, places, strict=True)}
-        return self.draft.areas.iloc[leaf].reset_index(drop=True).assign(**values, count=counts[counts > 0])
+        self.draft.publish(budget, persons=rows_of(self.draft.areas, counts, declared))
 
     def _house(self):
-        """Units that are full, nearly empty or in between, so that bounds bind on both sides. Type v0 can be vacant."""
-        draft, random, home = self.draft, self.draft.random, self.attributes["home"]
-        residents = self.counts.reshape(*self.counts.shape[:2], -1).sum(axis=2)
-        most = random.choice([1, 2, 4, 50, 99_999], residents.shape[1])
-        least = random.integers(0, 2, len(most)) * (np.arange(len(most)) > 0)
-        fewest, fill = -(-residents // most), random.choice([0, 0, 0.3, 1], residents.shape)
-        units = np.zeros((*residents.shape, 2), int)
-        units[:, :, 0] = fewest + (fill * (residents - fewest)).astype(int)
-        units[:, 0, 1] = random.integers(0, 3, len(units))
-        attributes = {"home": home, "status": {"values": ["occupied", "vacant"]}}
-        bounds = {"min_per_unit": least.tolist(), "max_per_unit": most.tolist()}
-        residence = {key: dict(zip(home["values"], by_type, strict=True)) for key, by_type in bounds.items()}
-        zeros = [{"home": home["values"][1:], "status": "vacant"}] if len(most) > 1 else []
-        draft.inputs["units"] = self._rows(units, attributes)
-        draft.config |= {
-            "accept": {"units_match_persons": "Random bounds can make it so"},
-            "units": {"attributes": attributes, "structural_zeros": zeros},
-            "residence": {"attribute": "home", "occupied": {"home": "v0", "status": "occupied"}, **residence},
-        }
+        draft = self.draft
+        sections = drawn_units(draft.random, self.counts, draft.areas, self.attributes["home"], draft.inputs)
+        draft.config |= {"accept": {"units_match_persons": "Random bounds can make it so"}, **sections}
         if draft.chance(0.5, "table of units"):
             draft.table(["home", "status"], universe="units")
+
+
+def rows_of(areas, counts, attributes):
+    leaf, *places = np.nonzero(counts)
+    values = {
+        name: np.array(section["values"])[at] for (name, section), at in zip(attributes.items(), places, strict=True)
+    }
+    return areas.iloc[leaf].reset_index(drop=True).assign(**values, count=counts[counts > 0])
+
+
+def drawn_units(random, truth, areas, home, inputs):
+    """Units that are full, nearly empty or in between, so that bounds bind on both sides. Type v0 can be vacant."""
+    residents = truth.reshape(*truth.shape[:2], -1).sum(axis=2)
+    most = random.choice([1, 2, 4, 50, 99_999], residents.shape[1])
+    least = random.integers(0, 2, len(most)) * (np.arange(len(most)) > 0)
+    fewest, fill = -(-residents // most), random.choice([0, 0, 0.3, 1], residents.shape)
+    units = np.zeros((*residents.shape, 2), int)
+    units[:, :, 0] = fewest + (fill * (residents - fewest)).astype(int)
+    units[:, 0, 1] = random.integers(0, 3, len(units))
+    attributes = {"home": home, "status": {"values": ["occupied", "vacant"]}}
+    inputs["units"] = rows_of(areas, units, attributes)
+    bounds = {"min_per_unit": least.tolist(), "max_per_unit": most.tolist()}
+    residence = {key: dict(zip(home["values"], by_type, strict=True)) for key, by_type in bounds.items()}
+    zeros = [{"home": home["values"][1:], "status": "vacant"}] if len(most) > 1 else []
+    return {
+        "units": {"attributes": attributes, "structural_zeros": zeros},
+        "residence": {"attribute": "home", "occupied": {"home": "v0", "status": "occupied"}, **residence},
+    }

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
+from generated_persons import drawn_units, rows_of
 
 import tallyveil
 from tallyveil.published.opening import Published
@@ -56,9 +57,9 @@ def generate(number):
         "persons": persons,
         "tables": {"all": {"by": list(sizes)}},
     }
-    inputs = {"areas": areas, "persons": _rows(areas, truth, persons["attributes"])}
+    inputs = {"areas": areas, "persons": rows_of(areas, truth, persons["attributes"])}
     if types:
-        config |= _residence(random, truth, areas, persons["attributes"]["home"], inputs)
+        config |= drawn_units(random, truth, areas, persons["attributes"]["home"], inputs)
     method = {"seed": number, "estimator": one(["bayes", "bureau"]), "solver": one(["auto", "pyomo"], [0.9, 0.1])}
     return config, inputs, method
 
@@ -93,34 +94,6 @@ def _shares(random, names):
     if random.random() < 0.5:
         weights = random.permutation([1000, 3, 1, 1, 3, 1000][: len(names)]).tolist()
     return {name: str(Fraction(weight, sum(weights))) for name, weight in zip(names, weights, strict=True)}
-
-
-def _rows(areas, counts, attributes):
-    leaf, *places = np.nonzero(counts)
-    values = {
-        name: np.array(section["values"])[at] for (name, section), at in zip(attributes.items(), places, strict=True)
-    }
-    return areas.iloc[leaf].reset_index(drop=True).assign(**values, count=counts[counts > 0])
-
-
-def _residence(random, truth, areas, home, inputs):
-    """Units that are full, nearly empty or in between, so that bounds bind on both sides. Type v0 can be vacant."""
-    residents = truth.reshape(*truth.shape[:2], -1).sum(axis=2)
-    most = random.choice([1, 2, 4, 50, 99_999], residents.shape[1])
-    least = random.integers(0, 2, len(most)) * (np.arange(len(most)) > 0)
-    fewest, fill = -(-residents // most), random.choice([0, 0, 0.3, 1], residents.shape)
-    units = np.zeros((*residents.shape, 2), int)
-    units[:, :, 0] = fewest + (fill * (residents - fewest)).astype(int)
-    units[:, 0, 1] = random.integers(0, 3, len(units))
-    attributes = {"home": home, "status": {"values": ["occupied", "vacant"]}}
-    inputs["units"] = _rows(areas, units, attributes)
-    bounds = {"min_per_unit": least.tolist(), "max_per_unit": most.tolist()}
-    residence = {key: dict(zip(home["values"], by_type, strict=True)) for key, by_type in bounds.items()}
-    zeros = [{"home": home["values"][1:], "status": "vacant"}] if len(most) > 1 else []
-    return {
-        "units": {"attributes": attributes, "structural_zeros": zeros},
-        "residence": {"attribute": "home", "occupied": {"home": "v0", "status": "occupied"}, **residence},
-    }
 
 
 @pytest.mark.parametrize("number", range(1, 11))

@@ -137,11 +137,11 @@ def _impersonal(checked: CheckedInput) -> Iterator[Finding]:
 def _differ_in_sex_or_age(checked: CheckedInput, origins: list[int]) -> bool:
     """Whether the unused columns show these rows to be people, as children are in a table of occupations."""
     names = [name for name in checked.readings["persons"].unused if is_sex(name) or is_age(name) or is_birth(name)]
-    lines = [origin % LINES_PER_FILE for origin in origins if origin // LINES_PER_FILE == origins[0] // LINES_PER_FILE]
+    file, lines = _places(checked, origins)
     with suppress(UnreadableFile):
         for batch in InputFile.of(checked.config, "persons", checked.scratch).batches(names) if names else ():
             rows = np.isin(batch.lines, lines)
-            if batch.file == checked.files[origins[0] // LINES_PER_FILE] and rows.any():
+            if batch.file == file and rows.any():
                 return any(len(batch.text(name).filter(rows).unique()) > 1 for name in names)
     return False
 
@@ -267,7 +267,12 @@ def _first(checked: CheckedInput, aggregate: str) -> Any:
     return checked.database.execute(f"SELECT {aggregate} FROM leaves").fetchall()[0][0]
 
 
-def _lines(checked: CheckedInput, origins: list[int]) -> str:
+def _places(checked: CheckedInput, origins: list[int]) -> tuple[str, list[int]]:
+    """The file of the first of these rows, and the lines of those that are in it."""
     file = origins[0] // LINES_PER_FILE
-    lines = [str(origin % LINES_PER_FILE) for origin in origins if origin // LINES_PER_FILE == file]
-    return f"{checked.files[file]}, line {', '.join(lines)}"
+    return checked.files[file], [origin % LINES_PER_FILE for origin in origins if origin // LINES_PER_FILE == file]
+
+
+def _lines(checked: CheckedInput, origins: list[int]) -> str:
+    file, lines = _places(checked, origins)
+    return f"{file}, line {', '.join(map(str, lines))}"

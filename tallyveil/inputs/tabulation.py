@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tallyveil.inputs.codes import folded, number, read_counts
 from tallyveil.inputs.profile import ColumnProfile, Profile
+from tallyveil.inputs.totals import FEWEST_PEOPLE
 from tallyveil.inputs.words import is_age
 from tallyveil.readers import Column
 
@@ -21,8 +22,8 @@ ROWS_PER_SLIP = 200
 MOSTLY_CONSTANT = 0.8
 # Among several columns of numbers, one with so few values holds codes.
 FEW_CODES = 3
-# With fewer people, or fewer values, one value could have half of the people by chance.
-FEWEST_PEOPLE, FEWEST_VALUES = 20, 3
+# With fewer values, one could have half of the people by chance.
+FEWEST_VALUES = 3
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from tallyveil.errors import ConfigError
 from tallyveil.inputs.codes import read_counts
 from tallyveil.inputs.profile import Profile
 from tallyveil.inputs.tabulation import (
-    FEWEST_PEOPLE,
     could_count,
     dimensions,
     has_repeats,
@@ -18,6 +17,7 @@ from tallyveil.inputs.tabulation import (
     total_in,
 )
 from tallyveil.inputs.tally import COUNT_COLUMN
+from tallyveil.inputs.totals import FEWEST_PEOPLE
 from tallyveil.inputs.words import is_age
 from tallyveil.readers import fold
 from tallyveil.starter.names import listed
