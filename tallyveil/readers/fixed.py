@@ -34,7 +34,7 @@ class FixedTable:
         return resized(self._cut({name: self._spans[at] for name, at in request.columns.items()}), request.batch_rows)
 
     def _cut(self, layout: Layout) -> Iterator[Batch]:
-        line, longest = 1, 0
+        line, longest, opening = 1, 0, np.zeros(0, np.int64)
         with closing(decoding.pieces(self._stored, decoding.PIECE, self._encoding)) as pieces:
             for piece, guessed in pieces:
                 texts = lines_of(piece)
@@ -45,7 +45,8 @@ class FixedTable:
                 longest = lengths.max(initial=longest)
                 if layout and len(lines):
                     self._refuse_shifted(texts, lengths, lines, max(last for _, last in layout.values()))
-                    self._refuse_uneven(lengths, lines, layout)
+                    opening = opening if len(opening) > 1 else np.append(opening, lengths)
+                    self._refuse_uneven(lengths, lines, layout, opening)
                 cut = (pc.utf8_slice_codeunits(texts, first - 1, last) for first, last in layout.values())
                 table = pa.table([*map(pc.utf8_trim_whitespace, cut)], list(layout))
                 yield Batch(self.file, table, lines, guessed)
@@ -65,10 +66,13 @@ class FixedTable:
                 "byte a letter, or as CSV."
             )
 
-    def _refuse_uneven(self, lengths: Ints, lines: Ints, layout: Layout) -> None:
-        """Where nearly all lines are equally long, refuse one that ends within a column, or holds several records."""
-        usual = int(np.median(lengths))
-        if np.mean(lengths == usual) < EVEN:
+    def _refuse_uneven(self, lengths: Ints, lines: Ints, layout: Layout, opening: Ints) -> None:
+        """Where nearly all lines are equally long, refuse one that ends within a column, or holds several records.
+
+        The lengths in the `opening` piece say what is usual, as the last piece may have just one line.
+        """
+        usual = int(np.median(opening))
+        if np.mean(opening == usual) < EVEN:
             return
         for name, (first, last) in layout.items():
             if (cut := (first <= lengths) & (lengths < last) & (lengths <= usual)).any():
@@ -76,7 +80,7 @@ class FixedTable:
                     f"{self.file}, line {lines[np.argmax(cut)]}: the line ends within the column {name}. Check that "
                     "the file is not cut short, and the column's end in input.layout."
                 )
-        record = usual if len(lines) > 1 else max(last for _, last in self._spans)
+        record = usual if len(opening) > 1 else max(last for _, last in self._spans)
         if (joined := lengths >= 2 * record).any():
             raise UnreadableFile(
                 f"{self.file}, line {lines[np.argmax(joined)]}: the line is as long as several records. Give each "

@@ -1,6 +1,9 @@
 """A charged release may go on from the geography that it froze, but only one that the configuration still asks for."""
 
+from contextlib import suppress
+
 import pyarrow.compute as pc
+from pydantic import ValidationError
 
 from tallyveil.errors import ConfigError
 from tallyveil.geography.names import AreaNames
@@ -17,12 +20,13 @@ from tallyveil.steps.terms import Terms
 def require_obedient(run: Run) -> None:
     """For a run whose input is gone."""
     document, frozen = run.config.document, PublicFolder(run.geography).kinds(run.config.specification.hierarchy)
-    stored = run.ledger.terms(document.dataset, document.period, document.revision).get(run.key)
-    if stored and _how_read(Terms.model_validate_json(stored).specification) != _how_read(document):
-        raise ConfigError(
-            "The input is not there, and this release was measured with another `age_on` or selection of rows. "
-            "Nothing was published. Restore the configuration."
-        )
+    stored = run.ledger.terms(document.dataset, document.period, document.revision).get(run.key, "")
+    with suppress(ValidationError):  # A charge must finish though its terms are damaged, or older than that table.
+        if _how_read(Terms.model_validate_json(stored).specification) != _how_read(document):
+            raise ConfigError(
+                "The input is not there, and this release was measured with another `age_on` or selection of rows. "
+                "Nothing was published. Restore the configuration."
+            )
     kinds = {fold(kind): kind for kind in frozen}
     if lacking := [kind for kind in kinds_of(run.config)[0] if fold(kind) not in kinds]:
         raise _disobedient(f"lacks the kind of area {lacking[0]}")

@@ -1,6 +1,8 @@
 """Selecting rows and naming files must not take protection away unseen."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -106,3 +108,17 @@ def test_with_its_input_gone_a_charge_keeps_its_reference_date(folder):
     with pytest.raises(ConfigError, match="age_on"):
         tallyveil.release(on("2031-12-31"), folder / "later")
     assert (tallyveil.release(on("2021-12-31"), folder / "same") / "manifest.json").exists()
+
+
+def test_with_its_input_gone_and_its_terms_damaged_a_charge_finishes(folder, home):
+    with tallyveil.open_release(census(), folder / "halted") as steps:
+        steps.prepare()
+        steps.measure()
+    (folder / "p.csv").unlink()
+    with closing(sqlite3.connect(home / "ledger.sqlite")) as ledger, ledger:
+        for (trigger,) in ledger.execute(
+            "SELECT name FROM sqlite_master WHERE type = 'trigger' AND tbl_name = 'terms'"
+        ).fetchall():
+            ledger.execute(f"DROP TRIGGER {trigger}")
+        assert ledger.execute("UPDATE terms SET terms = '{'").rowcount == 1
+    assert (tallyveil.release(census(), folder / "out") / "manifest.json").exists()

@@ -35,5 +35,10 @@ def test_letters_after_the_last_column_move_nothing(read):
     assert read("0011SECRET ab\n0021SECRET cd\n0031SECRET ñ\n", layout=LAYOUT)[2] == (3, "003", "SECRET")
 
 
+def test_a_line_that_is_alone_in_the_last_piece_is_like_any_other(read, monkeypatch):
+    monkeypatch.setattr(decoding, "PIECE", 40)
+    assert len(read(("0011SECRET" + "x" * 20 + "\n") * 3, layout=LAYOUT)) == 3
+
+
 def test_a_missing_layout_is_named(refusal):
     assert "input.layout" in refusal("0011SECRET\n0021SECRET\n")
