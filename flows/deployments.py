@@ -9,8 +9,7 @@ from pydantic import ValidationError
 
 from tallyveil.errors import ConfigError
 from tallyveil.flows import service as served
-from tallyveil.service.folders import LATEST
-from tallyveil.service.forms import whole, worded
+from tallyveil.service.forms import LATEST, whole, worded
 from tallyveil.service.settings import Service, SurveyService
 from tallyveil.spec.options import ESTIMATORS, REPLICATES
 from tallyveil.spec.period import PERIOD_NAME

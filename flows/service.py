@@ -23,7 +23,7 @@ from tallyveil.findings import Finding
 from tallyveil.flows.release import release_steps
 from tallyveil.flows.survey import survey as survey_flow
 from tallyveil.runtime.workers import follow_parent
-from tallyveil.service.folders import LATEST, new_in, point_latest
+from tallyveil.service.forms import LATEST, new_in, point_latest
 from tallyveil.service.output import Notes, service_log
 from tallyveil.service.series import Series
 from tallyveil.service.settings import CONFIG_VARIABLE, Service, SurveyService

@@ -17,7 +17,7 @@ from tallyveil.service.reports import share
 from tallyveil.service.series import Event, Series
 from tallyveil.spec.config import Config
 from tallyveil.steps.candidate import Candidate
-from tallyveil.steps.review import record_approval
+from tallyveil.steps.publish import record_approval
 from tallyveil.steps.run import Run
 from tallyveil.tasks.attempt import Attempt
 from tallyveil.tasks.step import say

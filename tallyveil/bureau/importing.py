@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tallyveil.bureau.microdata import open_microdata, person_codes, unit_codes
 from tallyveil.bureau.reading import Area, StateFiles, find_states, read_blocks
-from tallyveil.bureau.stand_in import Records, joined, stand_in
+from tallyveil.bureau.stand_in import BlockCells, joined, stand_in
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.atomic import new_folder, require_new
 
@@ -102,7 +102,7 @@ def _write_records(states: list[StateFiles], folder: Path, tally: Counter[str]) 
     return notes
 
 
-def _read_state(files: StateFiles, tally: Counter[str]) -> tuple[Records, Records, list[Area], int | None]:
+def _read_state(files: StateFiles, tally: Counter[str]) -> tuple[BlockCells, BlockCells, list[Area], int | None]:
     """The persons, the units, the blocks, and the population in the state's own row."""
     records, areas = [], []
     for blocks in read_blocks(files):

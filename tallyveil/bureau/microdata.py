@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallyveil.bureau.layout import GEOID_PARTS
-from tallyveil.bureau.stand_in import PERSON_SHAPE, VACANT, Records
+from tallyveil.bureau.stand_in import PERSON_SHAPE, VACANT, BlockCells
 from tallyveil.runtime.arrays import Ints
 
 _GEOGRAPHY = dict(zip(("TABBLKST", "TABBLKCOU", "TABTRACT", "TABBLKGRP", "TABBLK"), GEOID_PARTS.values(), strict=True))
@@ -45,11 +45,11 @@ def _block_codes(geoids: Ints) -> Codes:
 
 
 @contextmanager
-def open_microdata(path: Path, codes: Callable[[Ints], Codes]) -> Iterator[Callable[[Records], None]]:
+def open_microdata(path: Path, codes: Callable[[Ints], Codes]) -> Iterator[Callable[[BlockCells], None]]:
     names = [*_GEOGRAPHY, *codes(np.zeros(0, dtype=np.int64))]
     schema = pa.schema([(name, pa.dictionary(pa.int32(), pa.string())) for name in names])
 
-    def write(records: Records) -> None:
+    def write(records: BlockCells) -> None:
         group = np.cumsum(records.counts) // _ROWS_AT_ONCE
         for cells in np.split(np.arange(len(group)), np.flatnonzero(np.diff(group)) + 1):
             coded = _block_codes(records.geoids[cells]) | codes(records.cells[cells])

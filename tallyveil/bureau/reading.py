@@ -64,7 +64,7 @@ class StateFiles:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class BlockTables:
     """Some of a state's blocks. Each table has a row a block, and there is no P5 in the 2010 form."""
 
     areas: list[Area]
@@ -104,7 +104,7 @@ def find_states(source: Path) -> list[StateFiles]:
     return states
 
 
-def read_blocks(state: StateFiles) -> Iterator[Blocks]:
+def read_blocks(state: StateFiles) -> Iterator[BlockTables]:
     """All the state's blocks. The header and the segments must have the same rows in the same order."""
     areas: list[Area] = []
     rows: list[list[bytes]] = []
@@ -125,10 +125,10 @@ def read_blocks(state: StateFiles) -> Iterator[Blocks]:
             areas.append((area["GEOID"], place, town))
             rows.append(counts)
         if len(areas) == _BLOCKS_AT_ONCE:
-            yield Blocks(areas, _tables(state, areas, rows), population)
+            yield BlockTables(areas, _tables(state, areas, rows), population)
             areas, rows = [], []
     if areas:
-        yield Blocks(areas, _tables(state, areas, rows), population)
+        yield BlockTables(areas, _tables(state, areas, rows), population)
 
 
 @contextmanager

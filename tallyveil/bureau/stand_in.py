@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallyveil.bureau.layout import RACE_LINES, RACE_TABLE, RACES, TYPE_LINES
-from tallyveil.bureau.reading import Blocks
+from tallyveil.bureau.reading import BlockTables
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Bools, Ints
 
@@ -25,7 +25,7 @@ _JUVENILE, _NURSING, _OTHER = 2, 3, 7
 _MINORS, _ADULTS = 0, 1
 
 
-class Records(NamedTuple):
+class BlockCells(NamedTuple):
     """Cells that are not empty: each one's block (its GEOID as a number), cell and count."""
 
     geoids: Ints
@@ -33,7 +33,7 @@ class Records(NamedTuple):
     counts: Ints
 
 
-def stand_in(blocks: Blocks, tally: Counter[str]) -> tuple[Records, Records]:
+def stand_in(blocks: BlockTables, tally: Counter[str]) -> tuple[BlockCells, BlockCells]:
     """Persons and units. `tally` gains the figures that the summary reports."""
     geoids = np.array([int(geoid) for geoid, _, _ in blocks.areas], dtype=np.int64)
     people = _people(blocks)
@@ -64,26 +64,26 @@ def stand_in(blocks: Blocks, tally: Counter[str]) -> tuple[Records, Records]:
     return joined(parts), _records(geoids, np.column_stack([occupied, vacant, facilities]))
 
 
-def joined(parts: Sequence[Records]) -> Records:
+def joined(parts: Sequence[BlockCells]) -> BlockCells:
     """All the records, in order of block and cell."""
     geoids, cells, counts = map(np.concatenate, zip(*parts, strict=True))
     order = np.lexsort((cells, geoids))
-    return Records(geoids[order], cells[order], counts[order])
+    return BlockCells(geoids[order], cells[order], counts[order])
 
 
-def _records(geoids: Ints, counts: Ints) -> Records:
+def _records(geoids: Ints, counts: Ints) -> BlockCells:
     rows, cells = np.nonzero(counts)
-    return Records(geoids[rows], cells, counts[rows, cells])
+    return BlockCells(geoids[rows], cells, counts[rows, cells])
 
 
-def _people(blocks: Blocks) -> Ints:
+def _people(blocks: BlockTables) -> Ints:
     """Block by voting age by (origin and race)."""
     everyone, adults = _by_origin(blocks, "P1", "P2"), _by_origin(blocks, "P3", "P4")
     _require(blocks, (adults <= everyone).all(axis=1), "P3 and P4 have more people than P1 and P2")
     return np.stack([everyone - adults, adults], axis=1)
 
 
-def _by_origin(blocks: Blocks, by_race: str, by_origin: str) -> Ints:
+def _by_origin(blocks: BlockTables, by_race: str, by_origin: str) -> Ints:
     races, origins = blocks.tables[by_race], blocks.tables[by_origin]
     everyone, not_hispanic = races[:, RACE_LINES], origins[:, 2:][:, RACE_LINES]
     hispanic = everyone - not_hispanic
@@ -94,7 +94,7 @@ def _by_origin(blocks: Blocks, by_race: str, by_origin: str) -> Ints:
     return np.hstack([not_hispanic, hispanic])
 
 
-def _published_types(blocks: Blocks) -> Ints:
+def _published_types(blocks: BlockTables) -> Ints:
     table = blocks.tables["P5"]
     by_type = table[:, TYPE_LINES]
     sums = np.column_stack([by_type.sum(axis=1), by_type[:, :4].sum(axis=1), by_type[:, 4:].sum(axis=1)])
@@ -128,7 +128,7 @@ def _move_to_facilities(people: Ints, by_type: Ints, seed: int) -> Ints:
     return residents
 
 
-def _require(blocks: Blocks, holds: Bools | np.bool_, fault: str) -> None:
+def _require(blocks: BlockTables, holds: Bools | np.bool_, fault: str) -> None:
     if not holds.all():
         raise ConfigError(
             f"No records can give the tables of block {blocks.areas[np.argmin(holds)][0]}: {fault}. "

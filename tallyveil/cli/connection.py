@@ -6,8 +6,13 @@ from urllib.parse import urlsplit
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.network import is_loopback
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.service.address import running_server
-from tallyveil.service.password import CLIENT_VARIABLE, PASSWORD_VARIABLE, given_password, workspace_password
+from tallyveil.service.access import (
+    CLIENT_VARIABLE,
+    PASSWORD_VARIABLE,
+    given_password,
+    running_server,
+    workspace_password,
+)
 
 STARTUP_SECONDS = 300
 

@@ -20,6 +20,6 @@ def evaluate(
 
     open_subjects(config, releases, out)  # refuse before the seconds that Prefect takes to start
     with prefect_session():
-        from tallyveil.flows.evaluate import evaluate as flow
+        from tallyveil.flows.confidential import evaluate as flow
 
         flow(config.absolute(), [release.absolute() for release in releases], out.absolute(), workers)

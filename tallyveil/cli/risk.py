@@ -26,7 +26,7 @@ def risk(
     known, secret = _names(known), _names(secret)
     Study.open(config, release, known, secret, swap_share, out)  # refuse before the seconds that Prefect takes to start
     with prefect_session():
-        from tallyveil.flows.risk import risk as flow
+        from tallyveil.flows.confidential import risk as flow
 
         flow(config.absolute(), release.absolute(), known, secret, out.absolute(), swap_share)
 

@@ -45,8 +45,8 @@ def _serve(config: Path, host: str, port: int | None) -> None:
     from tallyveil.cli.terminal import say
     from tallyveil.runtime.prefect_settings import configure_prefect
     from tallyveil.runtime.workspace import Workspace
-    from tallyveil.service import address, reports
-    from tallyveil.service.password import LOG_IN, given_password, password_file, workspace_password
+    from tallyveil.service import access, reports
+    from tallyveil.service.access import LOG_IN, given_password, password_file, workspace_password
     from tallyveil.service.settings import CONFIG_VARIABLE, Service, SurveyService
     from tallyveil.survey.spec import is_survey
 
@@ -70,7 +70,7 @@ def _serve(config: Path, host: str, port: int | None) -> None:
             os.environ.setdefault(reports.URL_VARIABLE, public)
             join(api, workspace)
         else:
-            stack.enter_context(address.announced(workspace, local))
+            stack.enter_context(access.announced(workspace, local))
             use_api(f"{local}/api", password)
         say(f"Joining Prefect at {api}" if api else "Starting Prefect...")
         server = stack.enter_context(web_server(listener, Role.REPORTS if api else Role.STANDING, password))

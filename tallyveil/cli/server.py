@@ -5,16 +5,25 @@ import multiprocessing
 import os
 import signal
 import socket
+import sqlite3
 import threading
 import time
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from enum import Enum
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import filelock
+import sqlalchemy
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
+from alembic.script import ScriptDirectory
+from prefect.server.database import provide_database_interface
 
+from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -72,7 +81,7 @@ def _serve(listener: socket.socket, lifeline: Connection, role: Role, password: 
     # Two servers that set up one database at once would break it, and so would ending in the middle of that.
     with nullcontext() if role is Role.REPORTS else filelock.FileLock(workspace.folder("locks") / "prefect.lock"):
         if role is not Role.REPORTS and not _is_cut(lifeline, 0):
-            from tallyveil.cli.database import create_database
+            from tallyveil.cli.server import create_database
 
             create_database()
         if not _is_cut(lifeline, 0):
@@ -105,6 +114,35 @@ def _inner(role: Role, password: str) -> "ASGIApp":
         os.environ.update(ONE_COMMAND | os.environ)
     from prefect.server.api.server import create_app
 
-    from tallyveil.service.retrying import Retrying
+    from tallyveil.service.web import Retrying
 
     return Retrying(create_app(ephemeral=role is Role.EMBEDDED, final=True))
+
+
+def create_database() -> None:
+    """Run Prefect's migrations in memory, if its database is a SQLite file that does not exist yet.
+
+    The server would run the same ones, but each statement through a thread and to the disk, in three times as long.
+    """
+    interface = provide_database_interface()
+    url = sqlalchemy.make_url(interface.database_config.connection_url)
+    path = Path(url.database or "")
+    if url.get_backend_name() != "sqlite" or not path.is_absolute() or path.exists():
+        return
+    versions = interface.orm.versions_dir
+    scripts = ScriptDirectory(versions.parents[1], version_locations=[versions])
+    with (
+        closing(sqlite3.connect(":memory:")) as memory,
+        sqlalchemy.create_engine("sqlite://", creator=lambda: memory).connect() as connection,
+        warnings.catch_warnings(action="ignore", category=sqlalchemy.exc.SAWarning),
+    ):
+        options = {"target_metadata": interface.Base.metadata, "transactional_ddl": True}
+        context = MigrationContext.configure(connection, opts=options)
+        with Operations.context(context), context.begin_transaction():
+            for script in reversed(list(scripts.walk_revisions())):
+                script.module.upgrade()
+            context.stamp(scripts, "head")
+        for suffix in ("-wal", "-shm"):  # of a deleted database, whose log SQLite would replay into this one
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
+        with atomic_file(path) as partial, closing(sqlite3.connect(partial)) as file:
+            memory.backup(file)

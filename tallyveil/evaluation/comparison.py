@@ -10,7 +10,7 @@ from tallyveil.evaluation.figures import figures_of
 from tallyveil.evaluation.page import evaluation_page
 from tallyveil.evaluation.pairing import Pairing
 from tallyveil.evaluation.scores import ScoreJob, Sums, score
-from tallyveil.evaluation.subjects import Subject, open_subjects
+from tallyveil.evaluation.subjects import Evaluated, open_subjects
 from tallyveil.inputs.reading import read_input
 from tallyveil.readers import fold
 from tallyveil.runtime.atomic import new_folder, write_json
@@ -65,7 +65,7 @@ def _children(config: Config) -> Box | None:
     return config.specification.persons.domain.box("evaluation.children", where) if where else None
 
 
-def _place_truth(config: Config, subjects: list[Subject], workspace: Workspace, scratch: Path) -> list[Pairing]:
+def _place_truth(config: Config, subjects: list[Evaluated], workspace: Workspace, scratch: Path) -> list[Pairing]:
     pairings = []
     with read_input(config, workspace, scratch / "input", measured=True) as checked:
         for number, subject in enumerate(subjects):

@@ -9,14 +9,14 @@ import numpy as np
 
 from tallyveil.evaluation.scope import queries_at
 from tallyveil.evaluation.scores import SIZES, STANDINGS, ZEROS, ZEROS_IN_TABLES, Sums, least_error_in
-from tallyveil.evaluation.subjects import Subject
+from tallyveil.evaluation.subjects import Evaluated
 from tallyveil.spec.specification import Specification
 
 Row = dict[str, Any]
 DIGITS = 6
 
 
-def figures_of(subject: Subject, levels: list[str], sums: Sums) -> Row:
+def figures_of(subject: Evaluated, levels: list[str], sums: Sums) -> Row:
     manifest, specification = subject.release.manifest, subject.release.manifest.specification
     levels = [level for level in levels if ("level", level) in sums.arrays]
     confidence = manifest.margins_of_error and manifest.margins_of_error.confidence

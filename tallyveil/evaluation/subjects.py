@@ -15,20 +15,20 @@ from tallyveil.spec.specification import Specification, resolve
 
 
 @dataclass(frozen=True)
-class Subject:
+class Evaluated:
     """A release under evaluation."""
 
     name: str
     release: Published
 
 
-def open_subjects(path: Path, releases: Sequence[Path], out: Path) -> tuple[Config, list[Subject]]:
+def open_subjects(path: Path, releases: Sequence[Path], out: Path) -> tuple[Config, list[Evaluated]]:
     """The configuration for the releases' period, and the releases. Opens nothing confidential."""
     folders = list(dict.fromkeys(release.resolve() for release in releases))
     if not folders:
         raise ConfigError("There is nothing to evaluate. Give the folder of at least one release.")
     by_name = len({folder.name for folder in folders}) == len(folders)
-    subjects = [Subject(f.name if by_name else str(f), Published.open(f)) for f in folders]
+    subjects = [Evaluated(f.name if by_name else str(f), Published.open(f)) for f in folders]
     written = load_config(path)
     config = load_config(path, subjects[0].release.manifest.period)
     if written.period and written.inputs.persons == config.inputs.persons:

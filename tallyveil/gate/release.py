@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tallyveil.errors import TallyveilError
@@ -27,7 +29,6 @@ from tallyveil.gate.estimates_and_intervals import (
     inspect_intervals,
 )
 from tallyveil.gate.households import TABLES_MEASURED
-from tallyveil.gate.names import faulty_names
 from tallyveil.gate.nearness import NEARNESS, NearnessInspection, inspect_nearness
 from tallyveil.gate.spending import inspect_noise, inspect_spending
 from tallyveil.gate.summary import inspect_summary
@@ -47,6 +48,7 @@ from tallyveil.outputs.microdata import id_columns, record_axes
 from tallyveil.outputs.seeded import NOTICE
 from tallyveil.published.manifest import GateResult, IdleRule, Verdict
 from tallyveil.runtime.atomic import sha256
+from tallyveil.runtime.parquet import read_file
 from tallyveil.runtime.workers import Workers
 from tallyveil.runtime.workspace import is_disk_full
 from tallyveil.spec.specification import Specification
@@ -232,3 +234,16 @@ def _inspect_files(job: tuple[Specification, ReleaseFolder, tuple[str, ...]]) ->
     breaches = Breaches()
     breaches.add("files", len(faults), faults)
     return breaches
+
+
+def faulty_names(release: ReleaseFolder) -> list[str]:
+    """Each row must give one listed area its only name."""
+    names, place = read_file(release.names), release.name_of(release.names)
+    if not names.schema.equals(SCHEMA) or any(column.null_count for column in names.columns):
+        return [f"{place} has a value that is not text"]
+    sound = 0
+    for level in {*names["level"].unique().to_pylist()} & {*release.groupings}:
+        listed = pa.concat_tables(read_file(path, [level]) for path in release.paths)[level].unique()
+        ids = names["geoid"].filter(pc.equal(names["level"], level)).unique()
+        sound += len(ids.filter(pc.is_in(ids, listed)))
+    return [] if sound == len(names) else [f"{place} names an area twice, or one that is not listed"]

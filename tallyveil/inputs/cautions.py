@@ -10,11 +10,11 @@ import numpy as np
 from tallyveil import sql
 from tallyveil.errors import UnreadableFile
 from tallyveil.findings import Finding, Note, Stop, some
-from tallyveil.inputs.blanks import impersonal_rows
 from tallyveil.inputs.faults import EXAMPLES
 from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.misreadings import of_misreadings
 from tallyveil.inputs.names import read_in_code_page
+from tallyveil.inputs.profile import impersonal_rows
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.inputs.respondents import of_respondents
 from tallyveil.inputs.rows import LINES_PER_FILE, Reading

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from tallyveil.readers import fold
 from tallyveil.readers.column import matching
 from tallyveil.runtime.arrays import Bools, Ints
+from tallyveil.spec.cautions import MOST_RECORDS
 from tallyveil.spec.domain import Axis
-from tallyveil.spec.limits import MOST_RECORDS
 from tallyveil.spec.ranges import Range, closed, code_range, label_range, lies_in, number_range
 
 BLANK, UNKNOWN = -1, -2

@@ -1,7 +1,9 @@
 """One input as the configuration describes it: where it is, how it is laid out, and which of its rows count."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import eq
 from pathlib import Path
 from typing import Any
@@ -10,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tallyveil import readers
 from tallyveil.errors import UnreadableFile
 from tallyveil.findings import Finding, Stop
 from tallyveil.inputs.codes import read_values, tidy
 from tallyveil.inputs.spellings import spelling_keys
-from tallyveil.inputs.vintages import read_batches, read_header
-from tallyveil.readers import Batch, Column, Layout, Source, fold
+from tallyveil.readers import Alias, Batch, Column, Layout, Source, fold
 from tallyveil.runtime.arrays import Bools
 from tallyveil.spec.config import Config
 from tallyveil.spec.domain import Axis
@@ -23,6 +25,7 @@ from tallyveil.spec.specification import Specification
 
 # By column, the texts that it may hold. "" is a blank.
 Selection = Mapping[str, Sequence[str]]
+_DETAILED_TYPE = re.compile(r"(?:(0)0{0,2}|([1-9])[0-9]{2})(?:\.0+)?")
 
 
 @dataclass
@@ -113,3 +116,16 @@ def _protected(specification: Specification) -> dict[str, list[Axis]]:
 
 def _names_an_answer(axis: Axis, texts: Sequence[str]) -> bool:
     return any(at >= 0 and at not in axis.blanks for at in read_values(axis, pa.array(texts, pa.string())).tolist())
+
+
+def _major_type(code: str) -> str:
+    """The first of three digits, except that the 700s, 800s and 900s are all type 7."""
+    if found := _DETAILED_TYPE.fullmatch(code.strip()):
+        return min(found[1] or found[2], "7")
+    # IPUMS has a one-digit GQTYPE with other meanings, which must not pass for a major type.
+    return f"GQTYPE {code}" if code.strip() else ""
+
+
+_PPMF = {"tabtractce": Alias("TABTRACT"), "tabblkgrpce": Alias("TABBLKGRP"), "gqtype": Alias("GQTYPE_PL", _major_type)}
+read_header = partial(readers.read_header, aliases=_PPMF)
+read_batches = partial(readers.read_batches, aliases=_PPMF)

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tallyveil.errors import ConfigError
-from tallyveil.readers.text import as_text
+from tallyveil.readers.column import as_text
 
 
 def as_arrow(name: str, table: object) -> pa.Table:

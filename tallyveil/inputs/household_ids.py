@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tallyveil.inputs.profile import MOST_CATEGORIES, MOST_NUMERIC_CODES, Grouping, Profile, Runs
+from tallyveil.inputs.profile import MOST_CATEGORIES, MOST_NUMERIC_CODES, HouseholdKey, Profile, Runs
 from tallyveil.inputs.words import is_family, is_household
 
 # The mean size of households, where their column's name says nothing, and the most where it does.
@@ -107,5 +107,5 @@ def guess_id(profile: Profile, geography: Sequence[str], free: Sequence[str]) ->
     return nested[0] if len(nested) == 1 else None
 
 
-def ids_repeat(found: Grouping) -> bool:
+def ids_repeat(found: HouseholdKey) -> bool:
     return found.repeated > MOST_SLIPS * found.ids

@@ -7,16 +7,20 @@ from functools import cached_property
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallyveil import sql
 from tallyveil.errors import UnreadableFile
-from tallyveil.inputs.blanks import Impersonal, impersonal_rows
 from tallyveil.inputs.codes import MISSING, folded, number, tidy_id, unpadded
+from tallyveil.inputs.faults import EXAMPLES
+from tallyveil.inputs.words import is_sex
 from tallyveil.readers import Batch, Column
 from tallyveil.runtime.arrays import Ints
 
+# Persons leave every answer blank by chance too. More rows than so many standard deviations above that are no persons.
+DEVIATIONS = 4
 MOST_COLUMNS, MOST_VALUES, MOST_SAMPLED = 500, 5_000, 50_000
 # Each further column is tried as part of an id, so that is done on fewer rows.
 MOST_KEYED = 10_000
@@ -25,6 +29,44 @@ MOST_CATEGORIES, MOST_NUMERIC_CODES = 60, 20
 # The names that R and pandas give to a column of row numbers.
 UNNAMED = re.compile(r"|unnamed: \d+|__index_level_\d+__|\.\.\.\d+")
 NO_ID = f"^$|{MISSING}"
+
+
+@dataclass(frozen=True)
+class Impersonal:
+    """So many `rows` are blank in all the `columns` that tell the other rows apart. `origins` are the first few."""
+
+    columns: list[str]
+    rows: int
+    origins: list[int]
+
+
+def impersonal_rows(database: duckdb.DuckDBPyConnection, relation: str, values: Mapping[str, str]) -> Impersonal | None:
+    """`relation` has `n` and `origin`. `values` gives each column's SQL, which is null for a blank.
+
+    The rows that fill some one column are taken for the persons, and whatever varies among them for what is personal.
+    A record type does not vary among them, and neither does a column that only the households' rows fill. A sex is
+    personal even if just one sex answers the other questions.
+    """
+    text = sql.query("input_blank_patterns", relation=relation, values=values.values(), examples=EXAMPLES)
+    patterns = database.sql(text).to_arrow_table()
+    rows = patterns["n"].to_numpy()
+    filled, low, high = (
+        np.column_stack([patterns[f"{fact}{at}"].to_numpy() for at in range(len(values))])
+        for fact in ("filled", "low", "high")
+    )
+    found = []
+    for persons in filled.T:
+        stated = filled[persons]
+        personal = low[persons].min(0, initial=low.max(), where=stated) < high[persons].max(0, initial=0, where=stated)
+        personal |= [is_sex(name) for name in values] & stated.any(axis=0)
+        empty = ~filled[:, personal].any(axis=1)
+        by_chance = rows.sum() * np.prod(rows @ ~filled[:, personal] / rows.sum())
+        if personal.sum() > 1 and rows[empty].sum() > by_chance + DEVIATIONS * by_chance**0.5:
+            origins = np.sort(patterns["origins"].filter(empty).combine_chunks().flatten())[:EXAMPLES].tolist()
+            columns = [name for name, is_personal in zip(values, personal, strict=True) if is_personal]
+            found.append(Impersonal(columns, int(rows[empty].sum()), origins))
+    # Of two types of record, each is blank where the other is not. Persons are the more numerous.
+    return min(found, key=lambda each: each.rows, default=None)
 
 
 @dataclass(frozen=True)
@@ -63,7 +105,7 @@ class ColumnProfile:
 
 
 @dataclass(frozen=True)
-class Grouping:
+class HouseholdKey:
     """The households that the columns `key` make: `count` of them with `rows` in all, and `of_several` members.
 
     Of the `ids`, the `repeated` ones occur in several leaves. Members agree on the `shared` columns, or leave them to
@@ -136,13 +178,13 @@ class Profile:
         text = sql.query("profile_nesting", child=self._at[child], parent=self._at[parent])
         return bool(self._database.execute(text).fetchall()[0][0])
 
-    def grouping(self, key: Sequence[str], leaf: Sequence[str], others: Sequence[str] = ()) -> Grouping:
+    def grouping(self, key: Sequence[str], leaf: Sequence[str], others: Sequence[str] = ()) -> HouseholdKey:
         """`leaf` are the columns that name a leaf, and `others` those to compare between members."""
         places = {"leaf": [self._at[n] for n in leaf], "others": [self._at[n] for n in others]}
         text = sql.query("profile_households", key=[self._at[name] for name in key], blank=NO_ID, **places)
         count, rows, of_several, ids, repeated, *facts = self._database.execute(text).fetchall()[0]
         holding = [[other for other, fact in zip(others, facts, strict=True) if fact[at]] for at in range(3)]
-        return Grouping(list(key), count, rows, of_several, ids, repeated, *holding)
+        return HouseholdKey(list(key), count, rows, of_several, ids, repeated, *holding)
 
     def runs(self, others: Sequence[str], name: str, numbers: Sequence[str]) -> Runs:
         """The groups that an id in `name` makes together with the `others`, among the first MOST_KEYED rows."""

@@ -28,10 +28,10 @@ from tallyveil.privacy.ledger import Fingerprints, Headcounts
 from tallyveil.readers import exists
 from tallyveil.runtime.parquet import read_file, write_file
 from tallyveil.runtime.workspace import Workspace
+from tallyveil.spec.cautions import most_records
 from tallyveil.spec.config import Config
 from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR
-from tallyveil.spec.limits import most_records
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 

@@ -13,15 +13,15 @@ import scipy.sparse as sp
 
 from tallyveil.estimate.replicates import Replicate, missed_size
 from tallyveil.geography.public import VALUES_PER_PART, Part
-from tallyveil.outputs.derived import derived_intervals, derived_schema
 from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
-from tallyveil.outputs.margins import CONFIDENCE, MarginsOfError
+from tallyveil.outputs.margins import CONFIDENCE, MarginsOfError, standard_errors_in
 from tallyveil.outputs.sums import PartSums, read_sums
 from tallyveil.outputs.tables import leaf_counts
-from tallyveil.runtime.arrays import Ints, Sparse
+from tallyveil.runtime.arrays import Floats, Ints, Sparse
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.parquet import read_file, write_file
 from tallyveil.runtime.workers import Workers
+from tallyveil.spec.derived import DECIMALS, Derived
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
@@ -41,7 +41,7 @@ Widths = dict[tuple[str, str], Ints]
 
 
 @dataclass(frozen=True)
-class PartJob:
+class IntervalsJob:
     margins: MarginsOfError
     replicates: list[Replicate]
     release: ReleaseFolder
@@ -56,7 +56,7 @@ def write_intervals(
     specification, sums = replicates[0].original.specification, scratch / "replicate-sums"
     missed = {universe.name: missed_size(replicates, universe.name) for universe in specification.counted}
     margins = MarginsOfError(specification, len(replicates), missed)
-    jobs = [PartJob(margins, replicates, release, sums, part) for part in release.parts]
+    jobs = [IntervalsJob(margins, replicates, release, sums, part) for part in release.parts]
     of_parts = workers.all("write intervals", _write_part, jobs)
     widths = [batch for batches, _ in of_parts for batch in batches]
     errors = {specification.hierarchy.leaf: sum(each for _, each in of_parts)}
@@ -87,7 +87,7 @@ def _batch(margins: MarginsOfError) -> int:
     return max(VALUES_PER_PART // (margins.lines.shape[1] * margins.replicates), 100)
 
 
-def _write_part(job: PartJob) -> tuple[list[Widths], Ints]:
+def _write_part(job: IntervalsJob) -> tuple[list[Widths], Ints]:
     leaf, name, step = job.margins.specification.hierarchy.leaf, job.part.name, _batch(job.margins)
     areas = read_file(job.release.areas / name)
     sums, batches, errors = PartSums(areas, leaf), [], []
@@ -195,3 +195,46 @@ def _mean_errors(specification: Specification, errors: dict[str, Any]) -> list[d
         for (universe, table), (count, error) in zip([*subjects, *totals], sums.tolist(), strict=True)
         if table is None or table in specification.tables_at(level)
     ]
+
+
+def derived_schema(table: Derived) -> pa.Schema:
+    ends = [(f"{column}_{end}", pa.float64()) for column in table.columns for end in ("low", "high")]
+    return pa.schema([("level", pa.string()), ("geoid", pa.string()), *ends])
+
+
+def derived_intervals(margins: MarginsOfError, table: Derived, level: str, ids: pa.Array, cells: Sparse) -> pa.Table:
+    """`cells` is areas by the published cells, and then by each replicate's stand-in and estimated cells."""
+    ends = np.stack([end.T for end in _bounds(margins, table, cells.tocsc())], axis=1).reshape(-1, len(ids))
+    columns = [pa.array(end, from_pandas=True) for end in ends]
+    return pa.table([pa.repeat(level, len(ids)), ids, *columns], schema=derived_schema(table))
+
+
+def _bounds(margins: MarginsOfError, table: Derived, cells: Sparse) -> tuple[Floats, Floats]:
+    """As `MarginsOfError.bounds`, with the statistic in place of the count.
+
+    A replicate in which a share is 0 or 100 on both sides says nothing of its error, so a few records that were
+    missed count in its place. A share moves by whole records, so its interval reaches half a record further.
+    """
+    width = next(iter(table.sources.values())).shape[1]
+    weights = margins.lines @ sp.vstack(
+        [table.sources.get(source, sp.csr_array((len(source.lines), width))) for source in margins.specification.tables]
+    )
+    sums = ((cells[:, at : at + margins.cells] @ weights).toarray() for at in range(0, cells.shape[1], margins.cells))
+    published = table.published(next(sums))
+    squares, seen, gaps, usable = np.zeros((4, *published.values.shape))
+    for stand_in, estimate in zip(sums, sums, strict=True):
+        truth, found = table.raw(stand_in).values, table.raw(estimate).values
+        silent = (truth == found) & np.isin(truth, table.statistic.limits) & (table.measure == "share")
+        squares += np.nan_to_num((found - truth) ** 2)
+        seen += np.isfinite(found - truth) & ~silent
+        gaps += np.nan_to_num((truth - published.values) ** 2)
+        usable += np.isfinite(truth)
+    unseen = (1 - seen / margins.replicates) * (table.measure == "share")
+    record = 100 * (table.measure == "share") / np.maximum(published.base, 1)
+    missed = margins.missed[table.universe] * record
+    with np.errstate(invalid="ignore"):  # where no replicate has the statistic, it has no interval
+        spread = np.sqrt(np.maximum((squares + unseen * missed**2) / (seen + unseen), gaps / np.maximum(usable, 1)))
+    half = standard_errors_in(margins.replicates) * spread + (spread > 0) * record / 2
+    half = np.ceil((half * 10**DECIMALS).round(6)) / 10**DECIMALS
+    low, high = (np.clip(published.values + way * half, *table.statistic.limits).round(DECIMALS) for way in (-1, 1))
+    return low, high

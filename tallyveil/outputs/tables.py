@@ -27,7 +27,7 @@ from tallyveil.spec.universe import Universe
 
 
 @dataclass(frozen=True)
-class PartJob:
+class TablesJob:
     specification: Specification
     solution: Solution
     release: ReleaseFolder
@@ -40,7 +40,7 @@ def write_counts(
 ) -> None:
     """Add `tables` and `microdata` to a release that has its `areas`. Finished parts are not written again."""
     sums = scratch / "sums"
-    jobs = [PartJob(specification, solution, release, sums, part) for part in release.parts]
+    jobs = [TablesJob(specification, solution, release, sums, part) for part in release.parts]
     workers.all("write tables and microdata", write_part, [j for j in jobs if not (sums / j.part.name).exists()])
     tables, lines = specification.tables, sum(len(table.lines) for table in specification.tables)
     edges = np.cumsum([0, *(universe.width for universe in specification.counted)])
@@ -58,7 +58,7 @@ def write_counts(
                     writer.write_table(_rows(table, level, ids, counts[table.universe]))
 
 
-def write_part(job: PartJob) -> None:
+def write_part(job: TablesJob) -> None:
     specification, name = job.specification, job.part.name
     hierarchy, areas = specification.hierarchy, read_file(job.release.areas / name)
     counts = {u.name: leaf_counts(job.solution, u, job.part) for u in specification.counted}
@@ -84,7 +84,7 @@ def leaf_counts(solution: Solution, universe: Universe, part: Part) -> Sparse:
     return indicator(leaves, len(span)) @ solution.read(universe.name, len(solution.tree.cuts) - 1, span)
 
 
-def _records(job: PartJob, universe: Universe) -> Records:
+def _records(job: TablesJob, universe: Universe) -> Records:
     """By the part's rows."""
     leaves, span = _leaves(job.solution, job.part)
     row_of_leaf = np.full(len(span), -1)

@@ -12,7 +12,7 @@ from tallyveil import sql
 from tallyveil.errors import ConfigError
 from tallyveil.outputs.layout import SUMMARY
 from tallyveil.outputs.margins import MarginsOfError
-from tallyveil.published.districts import Members
+from tallyveil.published.districts import DistrictList
 from tallyveil.published.opening import Published
 from tallyveil.runtime.arrays import Ints, Sparse
 from tallyveil.spec.domain import unknown_name
@@ -20,7 +20,7 @@ from tallyveil.spec.domain import unknown_name
 MOST_DISTRICTS = 20_000
 
 
-def count(release: Published, members: Members, tables: list[str], columns: list[str], scratch: Path) -> pa.Table:
+def count(release: Published, members: DistrictList, tables: list[str], columns: list[str], scratch: Path) -> pa.Table:
     """A row for each district and line: `district, table, column, label, count, low, high`.
 
     With no replicates, `low` and `high` are null.

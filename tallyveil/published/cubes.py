@@ -53,7 +53,7 @@ class AreaCodes:
 
 
 @dataclass(frozen=True, eq=False)
-class Cube:
+class DenseTable:
     """A table's lines, among all the combinations of its dimensions, the last running fastest."""
 
     figures: Figures

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from tallyveil.errors import ConfigError
 from tallyveil.geography.names import AreaNames
 from tallyveil.inputs.codes import read_area_codes, tidy
+from tallyveil.inputs.files import read_batches, read_header
 from tallyveil.inputs.spellings import spelling_keys
-from tallyveil.inputs.vintages import read_batches, read_header
 from tallyveil.outputs.layout import ReleaseFolder
 from tallyveil.readers import fold
 from tallyveil.runtime.parquet import read_file
@@ -29,7 +29,7 @@ class Listed:
 
 
 @dataclass(frozen=True)
-class Members:
+class DistrictList:
     """`rows` has `geoid` and `district`, as the release spells them. `leaves` pairs each `geoid` with every `leaf`."""
 
     level: str
@@ -73,7 +73,7 @@ def typed_list(ids: Sequence[str]) -> Listed:
     return Listed(pa.table({"geoid": pa.array(ids, pa.string()), "district": pa.repeat("", len(ids))}))
 
 
-def matched(hierarchy: Hierarchy, release: ReleaseFolder, listed: Listed) -> Members:
+def matched(hierarchy: Hierarchy, release: ReleaseFolder, listed: Listed) -> DistrictList:
     """Refuses an unknown or repeated id. Where the list leaves its level open, that is the one that knows most ids."""
     if not len(listed.rows):
         raise ConfigError(
@@ -93,10 +93,10 @@ def matched(hierarchy: Hierarchy, release: ReleaseFolder, listed: Listed) -> Mem
     counted = rows.group_by(["geoid", "district"]).aggregate([([], "count_all")])
     if len(repeated := counted["geoid"].filter(pc.greater(counted["count_all"], 1))):
         raise ConfigError(f"A {level} is listed twice, and would count twice: {_some(repeated)}. List each once.")
-    return Members(level, rows, pa.table({"geoid": areas[level], "leaf": areas[hierarchy.leaf]}))
+    return DistrictList(level, rows, pa.table({"geoid": areas[level], "leaf": areas[hierarchy.leaf]}))
 
 
-def named(names: AreaNames, members: Members, levels: Sequence[str]) -> dict[str, str]:
+def named(names: AreaNames, members: DistrictList, levels: Sequence[str]) -> dict[str, str]:
     """Each district's name: its own if it is an area of one of `levels`, and otherwise those of its first areas."""
     listed: dict[str, list[str]] = {}
     for geoid, district in zip(*members.rows.to_pydict().values(), strict=True):

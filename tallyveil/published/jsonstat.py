@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tallyveil.outputs.seeded import WARNING
-from tallyveil.published.cubes import AREA, MEASURE, PERIOD, AreaCodes, Cube, as_text
+from tallyveil.published.cubes import AREA, MEASURE, PERIOD, AreaCodes, DenseTable, as_text
 from tallyveil.published.delimited import export_folder
 from tallyveil.published.figures import APPROXIMATE, BLANK, FLAGS, UNBOUNDED, UNRELIABLE, figures_of
 from tallyveil.published.tables import Selection
@@ -23,10 +23,10 @@ def export_jsonstat(selection: Selection, out: Path) -> None:
     codes = AreaCodes(selection)
     with export_folder(selection, out) as folder:
         for figures in figures_of(selection):
-            _write(Cube(figures), codes, folder / f"{figures.table.name}.json")
+            _write(DenseTable(figures), codes, folder / f"{figures.table.name}.json")
 
 
-def _write(cube: Cube, codes: AreaCodes, path: Path) -> None:
+def _write(cube: DenseTable, codes: AreaCodes, path: Path) -> None:
     measures, written, flagged = list(cube.measures), 0, False
     with path.open("w", encoding="utf-8") as file, tempfile.TemporaryFile("w+", dir=path.parent) as statuses:
         file.write(json.dumps(_heading(cube, codes), ensure_ascii=False).removesuffix("}") + ', "value": [')
@@ -47,7 +47,7 @@ def _write(cube: Cube, codes: AreaCodes, path: Path) -> None:
         file.write("}\n")
 
 
-def _heading(cube: Cube, codes: AreaCodes) -> dict[str, Any]:
+def _heading(cube: DenseTable, codes: AreaCodes) -> dict[str, Any]:
     figures, selection = cube.figures, cube.figures.selection
     areas, manifest = selection.areas(figures.table), selection.release.manifest
     ids, levels = codes.codes(areas), dict[str, list[str]]()

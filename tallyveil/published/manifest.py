@@ -63,11 +63,11 @@ class IdleRule:
     reason: str
 
 
-class Stored(BaseModel):
+class ManifestPart(BaseModel):
     model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
 
 
-class GateResult(Stored):
+class GateResult(ManifestPart):
     passed: bool
     areas: int
     checks: tuple[Verdict, ...]
@@ -78,7 +78,7 @@ class GateResult(Stored):
         return [check.name for check in self.checks if not check.passed]
 
 
-class ReplicatedError(Stored):
+class ReplicatedError(ManifestPart):
     """The mean absolute error of a table's counts in the replicates. A `table` of None is the universe's total."""
 
     level: str
@@ -87,7 +87,7 @@ class ReplicatedError(Stored):
     error: Size
 
 
-class StatedMargins(Stored):
+class StatedMargins(ManifestPart):
     replicates: int
     confidence: Size
     missed: dict[str, Size]
@@ -95,7 +95,7 @@ class StatedMargins(Stored):
     errors: list[ReplicatedError] = []
 
 
-class Approval(Stored):
+class Approval(ManifestPart):
     """The hashes are those that the manifest and the pages had under review, before they told of its outcome."""
 
     decision: Literal["approved"] = "approved"
@@ -105,7 +105,7 @@ class Approval(Stored):
     pages: dict[str, str]
 
 
-class Manifest(Stored):
+class Manifest(ManifestPart):
     """The fields are the file's keys, in its order. `docs/output.md` explains them."""
 
     format_version: int

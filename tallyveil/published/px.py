@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tallyveil.outputs.seeded import NOT_PRIVATE
-from tallyveil.published.cubes import AREA, MEASURE, PERIOD, AreaCodes, Cube, as_text, one_line
+from tallyveil.published.cubes import AREA, MEASURE, PERIOD, AreaCodes, DenseTable, as_text, one_line
 from tallyveil.published.delimited import export_folder
 from tallyveil.published.figures import APPROXIMATE, BLANK, UNASSESSED, UNBOUNDED, UNRELIABLE, figures_of
 from tallyveil.published.tables import Selection
@@ -24,16 +24,16 @@ def export_px(selection: Selection, out: Path) -> None:
     codes = AreaCodes(selection)
     with export_folder(selection, out) as folder:
         for figures in figures_of(selection):
-            _write(Cube(figures), codes, folder / f"{figures.table.name}.px")
+            _write(DenseTable(figures), codes, folder / f"{figures.table.name}.px")
 
 
-def _flags(cube: Cube) -> dict[int, str]:
+def _flags(cube: DenseTable) -> dict[int, str]:
     """They are contents, as a note on each cell would make the heading larger than the data."""
     flags = {UNRELIABLE: "Unreliable"} if cube.figures.assessed else {}
     return flags | ({APPROXIMATE: "Approximate"} if cube.figures.banded else {})
 
 
-def _write(cube: Cube, codes: AreaCodes, path: Path) -> None:
+def _write(cube: DenseTable, codes: AreaCodes, path: Path) -> None:
     unknown = {UNRELIABLE: BLANK | UNBOUNDED | UNASSESSED, APPROXIMATE: BLANK | UNBOUNDED}
     with path.open("w", encoding="utf-8", newline="\r\n") as file:
         file.writelines(f"{keyword}={value};\n" for keyword, value in _keywords(cube, codes))
@@ -46,7 +46,7 @@ def _write(cube: Cube, codes: AreaCodes, path: Path) -> None:
         file.write(";\n")
 
 
-def _keywords(cube: Cube, codes: AreaCodes) -> Iterator[tuple[str, str]]:
+def _keywords(cube: DenseTable, codes: AreaCodes) -> Iterator[tuple[str, str]]:
     """In the order that the format prescribes."""
     figures, selection = cube.figures, cube.figures.selection
     table, manifest, areas = figures.table, selection.release.manifest, selection.areas(figures.table)

@@ -11,9 +11,8 @@ from typing import TypeVar
 from tallyveil.errors import UnreadableFile
 from tallyveil.readers.batch import Batch, OpenTable, Request
 from tallyveil.readers.column import map_distinct
-from tallyveil.readers.columnar import ArrowTable
 from tallyveil.readers.fixed import Layout
-from tallyveil.readers.formats import Opener
+from tallyveil.readers.formats import ArrowTable, Opener
 from tallyveil.readers.header import Alias, aliased, fold, locate, matches, resembles
 from tallyveil.readers.packing import Stored
 from tallyveil.readers.sources import Source, paths_of

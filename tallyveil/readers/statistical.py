@@ -18,9 +18,8 @@ import pyreadstat
 
 from tallyveil.errors import UnreadableFile
 from tallyveil.readers.batch import Batch, Request, numbered
-from tallyveil.readers.column import map_distinct
+from tallyveil.readers.column import as_text, map_distinct
 from tallyveil.readers.decoding import TRANSPARENT, decode
-from tallyveil.readers.text import as_text
 
 # The library gives every value as a Python object.
 _VALUES_AT_ONCE = 10_000_000

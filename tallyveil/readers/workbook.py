@@ -13,8 +13,8 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 
 from tallyveil.errors import UnreadableFile
 from tallyveil.readers.batch import Batch, Request, numbered, resized
+from tallyveil.readers.column import float_text
 from tallyveil.readers.header import HEAD_ROWS, find_header, refuse_records_above, repeated_header
-from tallyveil.readers.text import float_text
 from tallyveil.runtime.arrays import Bools, Ints
 
 # For each cell of a column, the row and the column of the cell that holds its value.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,14 @@ from tallyveil.findings import Stop
 from tallyveil.geography.names import AreaNames
 from tallyveil.geography.tree import Tree
 from tallyveil.outputs.layout import ReleaseFolder
+from tallyveil.privacy.accounting import Mechanism, guarantee_of
 from tallyveil.published.manifest import Manifest
 from tallyveil.report.accuracy import ExpectedErrors
 from tallyveil.report.change import change_since
 from tallyveil.report.movement import movements, worked_family
-from tallyveil.report.protection import HOUSEHOLD_SIZES, protection_of
 from tallyveil.runtime.workspace import is_disk_full
+from tallyveil.spec.protection import FALSE_POSITIVES, WORDS, Strength, strength_of, unprotected
+from tallyveil.spec.schema import BudgetSection
 from tallyveil.spec.specification import Specification
 
 FORMAT_VERSION = 1
@@ -33,10 +36,17 @@ FROM_MANIFEST = (
 )
 # Sections whose failure is no fault of the release: another release's files, and a forecast beyond floating point.
 DISPENSABLE = {"change": (ConfigError, OSError, ValueError), "accuracy": (ArithmeticError, MemoryError, ValueError)}
+HOUSEHOLD_SIZES = (2, 4, 6)
+# Each with its rho, or its pure epsilon. `docs/privacy.md` gives the sources.
+KNOWN = {
+    "Wikipedia's page views by country (one device, one day)": (Mechanism.GAUSSIAN, "0.015"),
+    "US 2020 census, redistricting data": (Mechanism.GAUSSIAN, "2.63"),
+    "Israel's register of births in 2014": (Mechanism.LAPLACE, "9.98"),
+}
 
 
 @dataclass(frozen=True)
-class Subject:
+class Described:
     """What a report describes: the staged files, the counts behind them, their errors, and any period before."""
 
     release: ReleaseFolder
@@ -45,7 +55,7 @@ class Subject:
     previous: Path | None = None
 
 
-def facts_of(manifest: Manifest, subject: Subject, cores: int = 1) -> dict[str, Any]:
+def facts_of(manifest: Manifest, subject: Described, cores: int = 1) -> dict[str, Any]:
     specification, solution, measurements = manifest.specification, subject.solution, subject.release.measurements
     facts: dict[str, Any] = {"format_version": FORMAT_VERSION}
     stated = manifest.as_json()
@@ -179,4 +189,19 @@ def _invariants(specification: Specification, tree: Tree, release: ReleaseFolder
     return {
         "population": None if depth is None else population,
         "units": [{"type": label, "count": count} for label, count in units],
+    }
+
+
+def protection_of(manifest: Manifest) -> dict[str, Any]:
+    specification, lifetime = manifest.specification, manifest.provenance.lifetime
+    sizes = HOUSEHOLD_SIZES if specification.households else ()
+    known = {name: guarantee_of(way, Fraction(amount), BudgetSection().delta) for name, (way, amount) in KNOWN.items()}
+    return {
+        "false_positives": FALSE_POSITIVES,
+        "words": WORDS,
+        "unprotected": unprotected(specification),
+        "release": asdict(strength_of(specification)),
+        "in_all": asdict(strength_of(specification, spent=lifetime.rho)) if lifetime else None,
+        "households": [{"size": size, **asdict(strength_of(specification, size))} for size in sizes],
+        "known": [{"name": name, **asdict(Strength.of(guarantee))} for name, guarantee in known.items()],
     }

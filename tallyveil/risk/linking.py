@@ -6,13 +6,49 @@ Records that agree on those are paired one to one at random. Each figure is its 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
-from tallyveil.risk.question import Question
+from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.cells import Records
 from tallyveil.spec.domain import Axis, Domain
+from tallyveil.spec.specification import Specification
+
+
+@dataclass(frozen=True)
+class AttackGoal:
+    known: tuple[Axis, ...]
+    secret: tuple[Axis, ...]
+
+    @classmethod
+    def of(cls, specification: Specification, known: Sequence[str], secret: Sequence[str]) -> "AttackGoal":
+        question = cls(_axes(specification, "--known", known), _axes(specification, "--secret", secret))
+        for one, other in combinations(question.known + question.secret, 2):
+            if one.attribute == other.attribute:
+                twice = f'"{one.name}" is named twice'
+                alike = f'"{one.name}" and "{other.name}" both describe {one.attribute}'
+                raise ConfigError(
+                    f"--known and --secret: {twice if one == other else alike}. "
+                    "Name each attribute, or one recode of it, once in all."
+                )
+        return question
+
+
+def _axes(specification: Specification, flag: str, names: Sequence[str]) -> tuple[Axis, ...]:
+    domain = specification.persons.domain
+    if not names:
+        raise ConfigError(f"{flag} names nothing. Give one or more of: {', '.join(domain.axes)}.")
+    for name in (name for name in names if name not in domain.axes):
+        if name in specification.hierarchy.names:
+            raise ConfigError(f'{flag}: "{name}" is a level. Where a person lives is always known, so leave it out.')
+        for universe in (universe for universe in specification.universes if name in universe.domain.axes):
+            raise ConfigError(
+                f'{flag}: "{name}" describes {universe.name}, and the study rebuilds persons. '
+                f"Use one of: {', '.join(domain.axes)}."
+            )
+    return tuple(domain.axis(flag, name) for name in names)
 
 
 @dataclass(frozen=True)
@@ -42,7 +78,7 @@ class Guesses:
 @dataclass(frozen=True, eq=False)
 class Linker:
     domain: Domain
-    question: Question
+    question: AttackGoal
     true: Records
 
     @cached_property

@@ -6,19 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallyveil.risk.accuracy import Additivity, Error, additivity_of, error_of
-from tallyveil.risk.cell_key import perturbed
 from tallyveil.risk.lines import Counts
-from tallyveil.risk.linking import Guesses, Linker, Score
-from tallyveil.risk.question import Question
+from tallyveil.risk.linking import AttackGoal, Guesses, Linker, Score
 from tallyveil.risk.rebuilding import rebuild
-from tallyveil.risk.swapping import swapped
+from tallyveil.risk.rivals import perturbed, swapped
 from tallyveil.risk.territory import Territory
 from tallyveil.runtime.workers import Progress
 from tallyveil.spec.specification import Specification
 
 
 @dataclass(frozen=True)
-class Outcome:
+class MethodResult:
     """`misfit` is the share of the method's counts above zero that the rebuilt records do not give."""
 
     error: Error
@@ -33,14 +31,14 @@ class Comparison:
 
     share_swapped: float
     guesses: dict[str, Guesses]
-    methods: dict[str, Outcome]
+    methods: dict[str, MethodResult]
     microdata: dict[str, Score]
 
 
 def compare_methods(
     specification: Specification,
     territory: Territory,
-    question: Question,
+    question: AttackGoal,
     swap_share: float,
     random: np.random.Generator,
     progress: Progress,
@@ -54,12 +52,12 @@ def compare_methods(
         "cell_key": lambda: perturbed(lines, true, ancestors, random),
         "tallyveil": lambda: lines.count(territory.released, ancestors),
     }
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, MethodResult] = {}
     for name, protect in methods.items():
         progress("rebuild the records", len(outcomes), len(methods))
         counts = protect()
         found = rebuild(lines, counts, ancestors, random)
-        outcomes[name] = Outcome(
+        outcomes[name] = MethodResult(
             error_of(lines, counts, exact, specification.hierarchy.names[lines.top :]),
             additivity_of(lines, counts, ancestors),
             _misfit(counts, lines.count(found, ancestors)),

@@ -13,10 +13,10 @@ from tallyveil.evaluation.comparison import NOTICE, WARNING
 from tallyveil.evaluation.subjects import open_subjects
 from tallyveil.inputs.reading import read_input
 from tallyveil.published.opening import Published
-from tallyveil.risk.cell_key import LARGEST_CHANGE, VARIANCE
+from tallyveil.risk.linking import AttackGoal
 from tallyveil.risk.methods import Comparison, compare_methods
 from tallyveil.risk.page import risk_page
-from tallyveil.risk.question import Question
+from tallyveil.risk.rivals import LARGEST_CHANGE, VARIANCE
 from tallyveil.risk.territory import Territory, read_territory
 from tallyveil.runtime.atomic import new_folder, write_json
 from tallyveil.runtime.workers import Progress
@@ -31,7 +31,7 @@ PAGE, FIGURES = "risk.html", "risk.json"
 class Study:
     config: Config
     release: Published
-    question: Question
+    question: AttackGoal
     swap_share: float
     out: Path
 
@@ -44,7 +44,7 @@ class Study:
             raise ConfigError(f"--swap-share is {swap_share:g}. Give a share from 0 to 1, such as 0.5 for half.")
         loaded, (subject,) = open_subjects(config, [release], out)
         specification = subject.release.manifest.specification
-        question = Question.of(specification, known, secret)
+        question = AttackGoal.of(specification, known, secret)
         if not specification.tables_of(specification.persons):
             raise ConfigError(f"{release} has no table of persons to rebuild them from. Study a release that has one.")
         return cls(loaded, subject.release, question, swap_share, out)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from hashlib import sha256
 from importlib.metadata import version
 from inspect import getfile
 from pathlib import Path
@@ -21,9 +22,10 @@ def compiled(function: Function) -> Function:
 
     Keep comprehensions and `:=` out of these functions: numba 0.68 miscompiles or refuses some of them.
 
-    The cache notices a change only in a function's own file. After changing a compiled function that another
-    file calls, change that file too, or delete its `__pycache__`.
+    numba notices a change only in a function's own file, and fails on a cache that names a class that is gone. It files
+    a cache under the function's qualified name, so that name gets a digest of the folder, where its callees must lie.
     """
+    function.__qualname__ += f"_{_digest(Path(getfile(function)).parent)}"
     jit = partial(numba.njit, function, **OPTIONS)
     # numba raises RuntimeError if it can write to none of NUMBA_CACHE_DIR, the package and the user's home.
     with suppress(RuntimeError):
@@ -57,5 +59,14 @@ def is_kept(kernel: Any) -> bool:
 def is_cached(kernel: Any) -> bool:
     """Whether a compiled function has been cached since its file last changed."""
     source = Path(getfile(kernel.py_func))
-    indexes = Path(kernel.stats.cache_path).glob(f"{source.stem}.{kernel.__name__}-*.nbi") if is_kept(kernel) else ()
+    indexes = (
+        Path(kernel.stats.cache_path).glob(f"{source.stem}.{kernel.py_func.__qualname__}-*.nbi")
+        if is_kept(kernel)
+        else ()
+    )
     return any(index.stat().st_mtime >= source.stat().st_mtime for index in indexes)
+
+
+@cache
+def _digest(folder: Path) -> str:
+    return sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()[:8]

@@ -15,7 +15,7 @@ from tallyveil.outputs.layout import MANIFEST
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.published.opening import Published
 from tallyveil.runtime.atomic import write_json
-from tallyveil.service.folders import LATEST, existing_in, point_latest, releases_in
+from tallyveil.service.forms import LATEST, existing_in, point_latest, releases_in
 from tallyveil.service.periods import changed_since, delivered, doubtful, in_order, misnamed
 from tallyveil.service.settings import Service
 from tallyveil.spec.config import Config

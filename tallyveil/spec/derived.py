@@ -19,8 +19,7 @@ from tallyveil.spec.households import Linkage
 from tallyveil.spec.members import members_domain
 from tallyveil.spec.schema import TableSection
 from tallyveil.spec.statistics import Mean, Median, Outcome, Ratio, Statistic, numbers_of, require_named_truly
-from tallyveil.spec.tables import MAX_LINES, Table
-from tallyveil.spec.tiling import Tiling
+from tallyveil.spec.tables import MAX_LINES, Table, Tiling
 from tallyveil.spec.universe import MEMBERS, PERSONS
 
 DECIMALS = 2

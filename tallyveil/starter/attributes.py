@@ -1,7 +1,8 @@
-"""A column as an attribute: its values, or bands for a number."""
+"""A column as an attribute: its values, bands for a number, or an age for dates or years of birth."""
 
 import math
 import re
+from datetime import date
 from decimal import Decimal
 
 import pyarrow as pa
@@ -9,11 +10,10 @@ import pyarrow as pa
 from tallyveil.inputs.codes import RESERVED_CODE, TOTAL_WORDS, folded, labelled_ranges, number, tidy
 from tallyveil.inputs.profile import MOST_CATEGORIES, MOST_NUMERIC_CODES, ColumnProfile
 from tallyveil.inputs.words import ID_WORDS, is_age, is_birth, is_household, words
-from tallyveil.spec.births import DEFAULT_FORMATS
+from tallyveil.spec.births import DEFAULT_FORMATS, days_of
 from tallyveil.spec.code_books import distinct_labels
 from tallyveil.spec.ranges import closed, label_range
 from tallyveil.spec.schema import AttributeSection
-from tallyveil.starter.births import NO_DAY, OLDEST, birth_formats, is_first_apart
 
 AGE_BANDS, SINGLE_YEARS = [0, 15, 25, 45, 65], list(range(91))
 # More odd values than these in a column of numbers are not codes for no answer, but a sign that it was misread.
@@ -22,6 +22,16 @@ MOST_UNKNOWN = 5
 FEWEST_ROWS = 5
 # Ages that go no higher may be the numbers of age groups, and are listed.
 MOST_AGE_GROUPS = 30
+# What a draft has for the reference date. No file says it, so the draft is refused until it is filled in.
+NO_DAY = "YYYY-MM-DD"
+ORDERS = ("YYYY MM DD", "DD MM YYYY", "MM DD YYYY")
+FORMATS = [
+    *dict.fromkeys([*DEFAULT_FORMATS, *(order.replace(" ", mark) for order in ORDERS for mark in [*"-/. ", ""])])
+]
+OLDEST = 120
+# The years in which the people of a census can be born, whether it is historical or not.
+YEARS = range(1500, date.today().year + 1)
+FIRST_TRIED = 20
 
 
 def draft_attribute(column: ColumnProfile, rows: int, asked: bool, ages: list[int]) -> AttributeSection | str:
@@ -154,3 +164,38 @@ def _round_bands(low: float, high: float) -> list[int]:
     """At most ten bands of a round size, and where the next would start."""
     step = next(m * 10**e for e in range(20) for m in (1, 2, 5) if (high - low) / (m * 10**e) < 9)
     return list(range(math.floor(low / step) * step, math.floor(high) + step + 1, step))
+
+
+def birth_formats(column: ColumnProfile, texts: list[str], most_unread: int) -> tuple[list[str], list[str]]:
+    """The formats that read the most of a column of births, and the texts that they leave. Neither, for any other.
+
+    Several formats mean that the dates do not show whether the day or the month comes first.
+    """
+    if not is_birth(column.name):
+        return [], []
+    likely = [form for form in FORMATS if any(_is_birth(text, form) for text in texts[:FIRST_TRIED])]
+    unread = {form: [text for text in texts if not _is_birth(text, form)] for form in likely}
+    fewest = min(unread.values(), key=len, default=texts)
+    if len(fewest) > min(most_unread, len(texts) / 2):
+        return [], []
+    formats = [form for form in likely if len(unread[form]) == len(fewest)]
+    if formats == ["YYYY"] and not _are_years(sorted(int(text[:4]) for text in texts if text not in fewest)):
+        return [], []
+    return formats, fewest
+
+
+def is_first_apart(texts: list[str], form: str) -> bool:
+    """Whether the first date lies over a year before all the others, as a placeholder does."""
+    first, *others = (days_of(folded(text), form) for text in texts)
+    return first is not None and all(days[0].year > first[0].year + 1 for days in others if days)
+
+
+def _are_years(years: list[int]) -> bool:
+    """Whether nine in ten of these rising numbers lie close together within a lifetime, as codes of places do not."""
+    living = years[len(years) // 10 :]
+    return living[-1] - living[0] <= min(OLDEST, 5 * len(living))
+
+
+def _is_birth(text: str, form: str) -> bool:
+    days = days_of(folded(text), form)
+    return days is not None and days[0].year in YEARS

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tallyveil.errors import ConfigError
 from tallyveil.inputs.household_ids import ids_repeat
-from tallyveil.inputs.profile import Grouping, Profile
+from tallyveil.inputs.profile import HouseholdKey, Profile
 from tallyveil.inputs.words import is_sex
 from tallyveil.spec.programme import MAX_ATTRIBUTES
 from tallyveil.spec.schema import AttributeSection, HouseholdAttributeSection
@@ -38,7 +38,7 @@ class DraftHouseholds:
 
 def split_attributes(
     profile: Profile, key: Sequence[str], geography: Sequence[str], chosen: Mapping[str, AttributeSection]
-) -> tuple[Grouping, dict[str, AttributeSection], dict[str, str]]:
+) -> tuple[HouseholdKey, dict[str, AttributeSection], dict[str, str]]:
     """The households, those of the `chosen` columns that are their own, and why some others are left out."""
     found = profile.grouping(
         key, geography, [name for name in chosen if not (holds_ages(chosen[name]) or is_sex(name))]
@@ -63,7 +63,7 @@ def split_attributes(
 
 
 def listed_attributes(
-    homes: Profile, persons: Profile, found: Grouping, geography: Sequence[str]
+    homes: Profile, persons: Profile, found: HouseholdKey, geography: Sequence[str]
 ) -> dict[str, AttributeSection]:
     """The attributes that only the rows `homes` fill, if each of those rows has an id of its own."""
     if homes.grouping(found.key, geography).count < homes.rows:
@@ -75,7 +75,7 @@ def listed_attributes(
 
 def draft_households(
     profile: Profile,
-    found: Grouping,
+    found: HouseholdKey,
     persons: Mapping[str, AttributeSection],
     own: Mapping[str, AttributeSection],
     is_guess: bool,

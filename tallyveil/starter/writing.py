@@ -19,18 +19,22 @@ from tallyveil.errors import ConfigError
 from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.profile import MOST_COLUMNS, UNNAMED, Profile
 from tallyveil.inputs.reading import refusing
+from tallyveil.inputs.tabulation import could_count
+from tallyveil.inputs.tally import COUNT_COLUMN
 from tallyveil.readers import exists, fold
 from tallyveil.runtime.atomic import atomic_file, require_new
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.starter.counting import Counting
-from tallyveil.starter.guessing import Given, Guess, geography_of, guess
-from tallyveil.starter.preset import PRESET, is_preset, preset_count
+from tallyveil.spec.config import config_from
+from tallyveil.spec.specification import Specification
+from tallyveil.starter.counting import Counting, one_a_row
+from tallyveil.starter.guessing import Given, Guess, geography_of, guess, refuse_unused_count
 from tallyveil.starter.rows import draft_rows, refuse_record_types
 
 BATCH_ROWS = 500_000
 # The code pages of Central European, Turkish and Baltic text, which passes for Western.
 LIKE_WESTERN = ("cp1250", "cp1254", "cp1257")
 MOST_LISTED = 20
+PRESET = "us-2020-redistricting"
 
 
 @dataclass(frozen=True)
@@ -147,3 +151,28 @@ def _write(path: Path, text: str) -> None:
     with atomic_file(path) as partial:
         partial.touch(mode=0o600)
         partial.write_text(text, encoding="utf-8")
+
+
+def _specification() -> Specification:
+    document = {"dataset": PRESET, "preset": PRESET, "input": {"persons": "persons", "units": "units"}}
+    return config_from(document, Path()).specification
+
+
+def is_preset(names: list[str]) -> bool:
+    return {fold(str(axis.column)) for axis in _specification().persons.domain.attributes} <= set(map(fold, names))
+
+
+def preset_count(profile: Profile, given: Given) -> Counting:
+    """Choose the count column, if any, among the columns that the preset does not use."""
+    specification = _specification()
+    hierarchy, axes = specification.hierarchy, specification.persons.domain.axes.values()
+    known = {fold(str(name)) for name in (hierarchy.code, *hierarchy.columns, *(axis.column for axis in axes))}
+    free = [name for name in profile.columns if fold(name) not in known]
+    if given.no_count:
+        refuse_unused_count(free)
+    if given.count or given.no_count:
+        return Counting(given.count)
+    for name in free:
+        if fold(name) == COUNT_COLUMN:
+            return Counting(name, is_guess=True)
+    return one_a_row([name for name in free if could_count(profile.columns[name], profile.rows)])

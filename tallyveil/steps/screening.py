@@ -18,8 +18,7 @@ from tallyveil.inputs.files import of_selections
 from tallyveil.inputs.names import configured_names, inhabited_only
 from tallyveil.inputs.reading import CheckedInput, refusing
 from tallyveil.privacy.ledger import FingerprintConflict, Fingerprints, Headcounts
-from tallyveil.spec.cautions import of_specification
-from tallyveil.spec.limits import require_computable_noise
+from tallyveil.spec.cautions import of_specification, require_computable_noise
 from tallyveil.steps.extending import (
     open_earlier,
     require_extensible,

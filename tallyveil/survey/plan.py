@@ -16,7 +16,7 @@ STEPS = 8  # epsilons tried from each of the pilot's to the next
 
 
 @dataclass(frozen=True)
-class Need:
+class RespondentsNeeded:
     """The respondents that bring one question's mean within `margin`; infinite if bias alone exceeds it."""
 
     question: Question
@@ -30,14 +30,14 @@ class Option:
 
     total_epsilon: float
     missing_rate: float
-    needs: tuple[Need, ...]
+    needs: tuple[RespondentsNeeded, ...]
 
     @property
     def respondents(self) -> float:
         return max(need.respondents for need in self.needs)
 
 
-def sample_sizes(survey: Survey, margins: Mapping[str, float], gap: float = 0) -> tuple[Need, ...]:
+def sample_sizes(survey: Survey, margins: Mapping[str, float], gap: float = 0) -> tuple[RespondentsNeeded, ...]:
     """The need of each question in `margins`, which gives half the interval's width in the answer's units.
 
     `gap` is how far the mean of those who decline may be from that of the rest, as a share of the range. The
@@ -60,7 +60,7 @@ def sample_sizes(survey: Survey, margins: Mapping[str, float], gap: float = 0) -
             variance = predicted_variance(question.mechanism, question.epsilon, question.outlook)
             reports = max(math.ceil(variance * (z / room) ** 2), survey.min_reports)
             respondents = reports * (len(questions) if survey.ask_one else 1)
-        needs.append(Need(question, margin, respondents))
+        needs.append(RespondentsNeeded(question, margin, respondents))
     return tuple(needs)
 
 

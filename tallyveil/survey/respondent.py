@@ -26,7 +26,7 @@ Row = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Table:
+class Chances:
     """The chance of each report (s, b), out of TOTAL."""
 
     reports: tuple[Report, ...]
@@ -85,7 +85,7 @@ def exact(number: float | Fraction) -> Fraction:
 
 
 @lru_cache(maxsize=256, typed=True)  # 0.1 stands for 1/10, and Fraction(0.1) for a little more
-def table(mechanism: str, epsilon: float | Fraction) -> Table:
+def table(mechanism: str, epsilon: float | Fraction) -> Chances:
     """The mechanism's table, proved to keep epsilon."""
     if mechanism not in MECHANISMS:
         raise ValueError(f"The mechanism must be one of {', '.join(MECHANISMS)}.")
@@ -118,44 +118,44 @@ def _weights(epsilon: Fraction, reports: int, favoured: int, total: int = TOTAL)
     return (total - others * unlikely) // favoured, unlikely
 
 
-def _bisample(epsilon: Fraction) -> Table:
+def _bisample(epsilon: Fraction) -> Chances:
     """Sun, Ye, Zhao, Lu and Yang (2020). s is a fair coin; b = 1 suggests the top if s, else the bottom."""
     p, q = _weights(epsilon, 4, 2)
-    return Table(((0, 0), (0, 1), (1, 0), (1, 1)), ((q, p, p, q), (p, q, q, p)), no_answer=(p, q, p, q))
+    return Chances(((0, 0), (0, 1), (1, 0), (1, 1)), ((q, p, p, q), (p, q, q, p)), no_answer=(p, q, p, q))
 
 
-def _three_way(epsilon: Fraction) -> Table:
+def _three_way(epsilon: Fraction) -> Chances:
     """Randomised response over "no answer" (s = 0), the bottom (1, 0) and the top (1, 1)."""
     p, q = _weights(epsilon, 3, 1)
-    return Table(((0, 0), (1, 0), (1, 1)), ((q, p, q), (q, q, p)), no_answer=(p, q, q))
+    return Chances(((0, 0), (1, 0), (1, 1)), ((q, p, q), (q, q, p)), no_answer=(p, q, q))
 
 
-def _privkv(epsilon: Fraction) -> Table:
+def _privkv(epsilon: Fraction) -> Chances:
     """Ye, Hu, Meng and Zheng (2019), one round. Half of epsilon hides the key s, and half the value b."""
     half_kept, half_flipped = _weights(epsilon / 2, 4, 2)
     p, q = _weights(epsilon / 2, 2, 1, total=2 * half_kept)
-    return Table(
+    return Chances(
         ((0, 0), (1, 0), (1, 1)),
         ((2 * half_flipped, p, q), (2 * half_flipped, q, p)),
         no_answer=(2 * half_kept, half_flipped, half_flipped),
     )
 
 
-def _harmony(epsilon: Fraction) -> Table:
+def _harmony(epsilon: Fraction) -> Chances:
     """Nguyen et al. (2016). b is randomised response over the bottom and the top, and s is always 0."""
     p, q = _weights(epsilon, 2, 1)
-    return Table(((0, 0), (0, 1)), ((p, q), (q, p)))
+    return Chances(((0, 0), (0, 1)), ((p, q), (q, p)))
 
 
-def _piecewise(epsilon: Fraction, total: int = TOTAL) -> Table:
+def _piecewise(epsilon: Fraction, total: int = TOTAL) -> Chances:
     """Wang et al. (2019). b is a place on the grid, likelier in a window that slides with the answer."""
     width = max(1, round(GRID / (_exp_below(epsilon / 2) + 1)))
     p, q = _weights(epsilon, GRID, width, total)
     rows = tuple((q,) * start + (p,) * width + (q,) * (GRID - width - start) for start in range(GRID - width + 1))
-    return Table(tuple((1, b) for b in range(GRID)), rows)
+    return Chances(tuple((1, b) for b in range(GRID)), rows)
 
 
-def _hybrid(epsilon: Fraction) -> Table:
+def _hybrid(epsilon: Fraction) -> Chances:
     """Wang et al. (2019). Piecewise, or Harmony (s = 0) with chance e^(-epsilon/2); up to 0.61, always."""
     if epsilon <= Fraction(61, 100):
         return _harmony(epsilon)
@@ -164,10 +164,10 @@ def _hybrid(epsilon: Fraction) -> Table:
     p, q = _weights(epsilon, 2, 1, share)
     ones = [q + (p - q) * step // (len(wide.answers) - 1) for step in range(len(wide.answers))]
     rows = tuple((share - one, one, *row) for one, row in zip(ones, wide.answers, strict=True))
-    return Table(((0, 0), (0, 1), *wide.reports), rows)
+    return Chances(((0, 0), (0, 1), *wide.reports), rows)
 
 
-MECHANISMS: dict[str, Callable[[Fraction], Table]] = {
+MECHANISMS: dict[str, Callable[[Fraction], Chances]] = {
     "bisample": _bisample,
     "three_way": _three_way,
     "privkv": _privkv,

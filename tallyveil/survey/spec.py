@@ -50,7 +50,7 @@ class Question:
         return self.outlook.compulsory
 
     @property
-    def table(self) -> respondent.Table:
+    def table(self) -> respondent.Chances:
         return respondent.table(self.mechanism, self.epsilon)
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyveil.privacy.bits import RandomBits
-from tallyveil.survey.respondent import TOTAL, Table
+from tallyveil.survey.respondent import TOTAL, Chances
 from tallyveil.survey.spec import Question
 
 CHUNK = 16_384  # answers at a time, so that every intermediate array stays in the processor's cache
@@ -43,7 +43,7 @@ def perturb_many(question: Question, values: NDArray[np.float64], bits: RandomBi
 
 
 @lru_cache(maxsize=64)
-def _lookup(table: Table) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+def _lookup(table: Chances) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
     """The table's cumulative weights, and a lookup of the report by row and by the high bits of the draw."""
     boundaries = np.cumsum(table.rows, dtype=np.int64)
     starts = np.arange(0, boundaries[-1], 1 << FINE_BITS, dtype=np.int64)

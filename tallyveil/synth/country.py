@@ -9,8 +9,7 @@ import numpy as np
 from tallyveil.synth import ppmf
 from tallyveil.synth.blocks import draw_blocks
 from tallyveil.synth.folder import OnProgress, check_arguments, staged
-from tallyveil.synth.places import RURAL
-from tallyveil.synth.plan import draw_plan
+from tallyveil.synth.plan import RURAL, draw_plan
 from tallyveil.synth.records import draw_persons, list_units
 from tallyveil.synth.shares import batches
 

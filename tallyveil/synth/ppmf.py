@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tallyveil.synth.blocks import Blocks
 from tallyveil.synth.communities import RACES
-from tallyveil.synth.places import RURAL
+from tallyveil.synth.plan import RURAL
 from tallyveil.synth.records import Persons, Units
 from tallyveil.synth.shares import Ints
 

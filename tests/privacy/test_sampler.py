@@ -13,9 +13,7 @@ from scipy.stats import chi2
 from tallyveil.privacy import sampler
 from tallyveil.privacy.accounting import Mechanism, Noise
 from tallyveil.privacy.bits import RandomBits
-from tallyveil.privacy.distribution import distribution_bounds
-from tallyveil.privacy.rejection import sample_by_rejection
-from tallyveil.privacy.sampler import WIDEST_TABLE, sample
+from tallyveil.privacy.sampler import WIDEST_TABLE, distribution_bounds, sample, sample_by_rejection
 
 PRECISION = 600
 mp = mpmath.mp.clone()

@@ -159,8 +159,7 @@ def use_commands():
 
 def use_flows():
     """After the commands, whose embedded Prefect server lasts as long as the process."""
-    from tallyveil.flows.evaluate import evaluate
-    from tallyveil.flows.risk import risk
+    from tallyveil.flows.confidential import evaluate, risk
     from tallyveil.flows.survey import survey
 
     here = Path.cwd()

@@ -6,11 +6,9 @@ from programmes import programme
 from scipy.optimize import minimize
 from scipy.stats import entropy
 
-from tallyveil.risk.cell_key import change_table, perturbed
 from tallyveil.risk.lines import Lines
-from tallyveil.risk.linking import Guesses, Linker, Score
-from tallyveil.risk.question import Question
-from tallyveil.risk.swapping import swapped
+from tallyveil.risk.linking import AttackGoal, Guesses, Linker, Score
+from tallyveil.risk.rivals import change_table, perturbed, swapped
 from tallyveil.spec.cells import Records
 from tallyveil.spec.config import config_from
 
@@ -90,7 +88,7 @@ def test_links_and_guesses_score_as_they_do_by_hand(specification):
         [[0, 0, 1, 0, 1], [0, 1, 0, 0, 1], [0, 1, 0, 0, 1], [0, 1, 2, 0, 1], [1, 0, 1, 0, 1], [1, 1, 2, 0, 1]]
     )
     found = np.array([[0, 0, 1, 2, 1], [0, 0, 0, 0, 1], [0, 1, 0, 0, 1], [1, 0, 2, 0, 1]])
-    question = Question.of(specification, ["sex"], ["work"])
+    question = AttackGoal.of(specification, ["sex"], ["work"])
     linker = Linker(specification.persons.domain, question, Records(true[:, 0], true[:, 1:]))
     assert linker.guesses() == {
         "everyone": Guesses(6, 3 / 6, pytest.approx((1.5 + 1) / 6), pytest.approx((2 + 4 / 3) / 6)),

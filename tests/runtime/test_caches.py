@@ -69,3 +69,13 @@ def test_commands_give_matplotlib_a_folder_in_the_workspace(run_homeless, home):
 
 def test_the_service_shares_no_folder_with_other_users(run_homeless, home):
     assert run_homeless(RUNNER).startswith(str(home / "prefect"))
+
+
+def test_a_kernel_is_compiled_again_when_a_function_in_another_file_changes(run_homeless, tmp_path):
+    callee = "from tallyveil.runtime.compiled import inner\n@inner\ndef factor():\n    return {}\n"
+    (tmp_path / "kernel.py").write_text("from callee import factor" + KERNEL.replace("2 * ", "factor() * "))
+    results = []
+    for factor in (2, 2, 10):
+        (tmp_path / "callee.py").write_text(callee.format(factor))
+        results.append(run_homeless("import kernel"))
+    assert results == ["42 compiled", "42 loaded", "210 compiled"]

@@ -21,7 +21,7 @@ from tallyveil.spec.options import Options
 from tallyveil.steps import run as run_module
 from tallyveil.steps.prepare import prepare
 
-CREATE = "from tallyveil.cli.database import create_database; create_database()"
+CREATE = "from tallyveil.cli.server import create_database; create_database()"
 LEAVE_A_LOG = """
 import os, sqlite3, sys
 database = sqlite3.connect(sys.argv[1])

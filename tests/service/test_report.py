@@ -19,9 +19,8 @@ from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import load_config
 from tallyveil.steps.measure import charge, measure
 from tallyveil.steps.prepare import prepare
-from tallyveil.steps.publish import publish
+from tallyveil.steps.publish import publish, record_approval
 from tallyveil.steps.reconcile import reconcile
-from tallyveil.steps.review import record_approval
 from tallyveil.steps.run import open_run
 from tallyveil.steps.validate import validate
 

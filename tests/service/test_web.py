@@ -18,11 +18,9 @@ from tallyveil.cli.connection import join
 from tallyveil.cli.serve import serve
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.service.address import announced
-from tallyveil.service.password import password_file, workspace_password
+from tallyveil.service.access import announced, password_file, workspace_password
 from tallyveil.service.reports import share
-from tallyveil.service.retrying import Retrying
-from tallyveil.service.web import Front
+from tallyveil.service.web import Front, Retrying
 
 PASSWORD = "correct horse"
 

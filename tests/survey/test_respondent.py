@@ -13,7 +13,7 @@ from survey.surveys import chances, question_of
 
 from tallyveil.privacy.bits import RandomBits
 from tallyveil.survey import respondent
-from tallyveil.survey.respondent import MECHANISMS, TOTAL, Table, perturb, table
+from tallyveil.survey.respondent import MECHANISMS, TOTAL, Chances, perturb, table
 from tallyveil.survey.vectorised import perturb_many
 
 EPSILONS = [0.001, 0.01, 0.1, 0.5, 0.61, 0.62, math.log(3), 1, 2, Fraction(7, 3), 4, 8, 13.7, 20]
@@ -64,7 +64,7 @@ def test_any_input_draws_exactly_from_a_row_of_the_table(mechanism):
 def test_a_table_that_leaks_is_refused(monkeypatch):
     sound = table("harmony", 1)
     (p, q), _ = sound.answers
-    monkeypatch.setitem(MECHANISMS, "leaky", lambda _: Table(sound.reports, ((p + 1, q - 1), (q - 1, p + 1))))
+    monkeypatch.setitem(MECHANISMS, "leaky", lambda _: Chances(sound.reports, ((p + 1, q - 1), (q - 1, p + 1))))
     with pytest.raises(ArithmeticError):
         table("leaky", 1)
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from tallyveil.synth.census.areas import CARE_HOME, PRISON, STUDENT_HALL, Districts
-from tallyveil.synth.census.chance import OLDEST, by_age, choose, draw_ages, happens
-from tallyveil.synth.census.codes import Sex
+from tallyveil.synth.census.codes import OLDEST, Sex, by_age, choose, draw_ages, happens
 from tallyveil.synth.shares import Floats, Ints, owners, ranks
 
 HEAD, PARTNER, CHILD, LODGER, RESIDENT = range(5)

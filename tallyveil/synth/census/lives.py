@@ -4,8 +4,18 @@ import numpy as np
 
 from tallyveil.runtime.arrays import Bools
 from tallyveil.synth.census.areas import Districts
-from tallyveil.synth.census.chance import by_age, choose, happens
-from tallyveil.synth.census.codes import Birthplace, Citizenship, Marital, Moved, Position, Sex, Tenure
+from tallyveil.synth.census.codes import (
+    Birthplace,
+    Citizenship,
+    Marital,
+    Moved,
+    Position,
+    Sex,
+    Tenure,
+    by_age,
+    choose,
+    happens,
+)
 from tallyveil.synth.census.households import CHILD, HEAD, LODGER, PARTNER, RESIDENT, Members
 from tallyveil.synth.shares import Ints, starts
 

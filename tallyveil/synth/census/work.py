@@ -4,8 +4,17 @@ import numpy as np
 
 from tallyveil.runtime.arrays import Bools
 from tallyveil.synth.census.areas import PRISON, STUDENT_HALL, Districts
-from tallyveil.synth.census.chance import by_age, choose
-from tallyveil.synth.census.codes import Activity, Birthplace, Education, Employment, Industry, Occupation, Sex
+from tallyveil.synth.census.codes import (
+    Activity,
+    Birthplace,
+    Education,
+    Employment,
+    Industry,
+    Occupation,
+    Sex,
+    by_age,
+    choose,
+)
 from tallyveil.synth.census.households import CHILD, RESIDENT, Members
 from tallyveil.synth.shares import Ints
 

@@ -9,9 +9,8 @@ from programmes import LEVELS, invent, measured, programme
 
 from tallyveil.estimate.records import tuning
 from tallyveil.estimate.records.annealing import cooling_schedule, seeded_rng
-from tallyveil.estimate.records.audit import audit, counts_in
+from tallyveil.estimate.records.audit import RecordProblem, audit, counts_in, possible_gain
 from tallyveil.estimate.records.batch import LeafBatch
-from tallyveil.estimate.records.model import RecordProblem, possible_gain
 from tallyveil.estimate.records.search import RecordSearch
 from tallyveil.estimate.records.start import first_people
 from tallyveil.estimate.targets import write_targets
