@@ -14,14 +14,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tallyveil.engines import engine_of
+from tallyveil.engines.cube import CubeEngine
+from tallyveil.engines.topdown import estimate
 from tallyveil.estimate.estimation import PartitionJob
-from tallyveil.estimate.estimators import estimator_of
 from tallyveil.estimate.prior.model import LeafModel, siblings_of
 from tallyveil.estimate.solve import fit_kernel, models, round_kernel
 from tallyveil.estimate.solve.rounding import build_rounding
 from tallyveil.estimate.splits import splits
 from tallyveil.estimate.ties import initial_tables
-from tallyveil.estimate.topdown import estimate
 from tallyveil.runtime.workers import LocalWorkers
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import load_config
@@ -43,7 +44,9 @@ def compare(job: PartitionJob) -> tuple[Counter[str], float]:
 
     model = LeafModel.read(job.estimation.prior) if job.at_leaves and job.universe.kind.has_prior else None
     worst, warm = 0.0, False
-    evidence = estimator_of(job.estimation.options).targets(job, job.measured())
+    engine = engine_of(job.universe, job.estimation.options.estimator)
+    assert isinstance(engine, CubeEngine)
+    evidence = engine.targets(job, job.measured())
     for split in splits(job, evidence, initial_tables(job, evidence)):
         if (problem := split.problem) is None:
             continue

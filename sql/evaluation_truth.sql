@@ -1,8 +1,8 @@
 -- One universe's true counts, in the order of a release's parts. A leaf that is off its spine gets no part.
--- `columns` say what a row counts: a cube's cell, or a programme's values, of which few are equal.
+-- `columns` give a row's position on each of the release's attributes.
 -- A household and its members share a `home`, the origin of its first member. Its id is not copied.
 COPY (
-    SELECT spine.part, leaf{% for column in columns %}, {{ column }}{% endfor %}, {{ "sum(n)" if merged else "n" }}::BIGINT AS n
+    SELECT spine.part, leaf{% for column in columns %}, {{ column }} AS attribute{{ loop.index0 }}{% endfor %}, {{ "sum(n)" if merged else "n" }}::BIGINT AS n
     {% if home == "persons" %}
         , if(household IS NULL, -1, min(origin) OVER (PARTITION BY leaf, household)) AS home
     {% elif home == "households" %}

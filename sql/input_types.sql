@@ -1,6 +1,6 @@
 -- A universe by leaf and residence type. `digest` sums a random number for each record's cell.
 CREATE TABLE {{ name }} AS
-SELECT leaf, (cell // {{ cells_per_type }})::INTEGER AS type, sum(n)::BIGINT AS n, min(origin) AS origin,
+SELECT leaf, ({{ type }})::INTEGER AS type, sum(n)::BIGINT AS n, min(origin) AS origin,
     sum(n::HUGEINT * digest) AS digest
-FROM {{ pieces | parquet }}{{ "" if programme else " JOIN cell_digests USING (cell)" }}
+FROM {{ rows }}
 GROUP BY ALL

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tallyveil.cli.terminal import say
-from tallyveil.estimate.rehearsals import rehearsals_for
+from tallyveil.engines import engine_of
 from tallyveil.runtime.compiled import is_cached, is_kept
 from tallyveil.runtime.workers import Progress, follow_parent
 from tallyveil.spec.options import Options
@@ -17,7 +17,8 @@ from tallyveil.spec.specification import Specification
 @contextmanager
 def compiling(specification: Specification, options: Options) -> Iterator[Callable[[Progress], None]]:
     """Gives the function that waits for them. A kernel that is left out, or fails, compiles when it is first called."""
-    missing = {kernel: run for kernel, run in rehearsals_for(specification, options).items() if not is_cached(kernel)}
+    needed = engine_of(specification.persons, options.estimator).rehearsals(options)
+    missing = {kernel: run for kernel, run in needed.items() if not is_cached(kernel)}
     if missing:
         again = "Later releases skip this." if all(map(is_kept, missing)) else "Set NUMBA_CACHE_DIR to keep the result."
         say(f"Compiling for this machine, which adds up to a minute. {again}")

@@ -65,6 +65,10 @@ class PartitionJob:
         return self.estimation.specification.universe(self.universe_name)
 
     @property
+    def level(self) -> str:
+        return self.estimation.specification.hierarchy.names[self.partition.depth]
+
+    @property
     def at_leaves(self) -> bool:
         return self.partition.depth == self.estimation.specification.hierarchy.leaf_depth
 

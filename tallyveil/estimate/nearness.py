@@ -91,22 +91,25 @@ def beyond_all_noise(job: PartitionJob, evidence: Evidence, counts: Sparse) -> B
 
 
 def _distances(evidence: Evidence, areas: slice, counts: Sparse) -> tuple[Floats, Floats, Floats]:
-    """For each area: its distance, the root of its number of measurements, and its furthest margin in people."""
+    """For each of a cube's `areas`, from its `counts` by cell: D, sqrt(N), and its furthest margin in people.
+
+    D^2 is the sum of max(|count - measured| - a, 0)^2 / variance over the measurements. The allowance a for rounding is
+    the number of cells that a count adds up, and 1 for the total.
+    """
     answer, starts = evidence.marginals.answer, evidence.marginals.starts
-    # Rounding moves each cell by less than one, and the total too.
-    rounding = np.bincount(answer[answer >= 0], minlength=starts[-1]).astype(float)
+    allowance = np.bincount(answer[answer >= 0], minlength=starts[-1]).astype(float)
     if evidence.marginals.total is not None:
-        rounding[starts[evidence.marginals.total]] = 1
+        allowance[starts[evidence.marginals.total]] = 1
     entries = counts.indptr.astype(np.int64), counts.indices.astype(np.int64), counts.data.astype(float)
     sums, weight = evidence.sums[areas], evidence.sum_weight[areas]
-    squares, measured, furthest = _margin_squares(*entries, answer, starts, rounding, sums, weight)
+    squares, measured, furthest = _margin_squares(*entries, answer, starts, allowance, sums, weight)
     more, cells = _cell_squares(*entries, evidence.row_of[areas], evidence.cells, evidence.cell_weight)
     return np.sqrt(squares + more), np.sqrt(measured + cells), furthest
 
 
 @compiled
 def _margin_squares(
-    first: Ints, cell: Ints, count: Floats, answer: Ints, starts: Ints, rounding: Floats, sums: Floats, weight: Floats
+    first: Ints, cell: Ints, count: Floats, answer: Ints, starts: Ints, allowance: Floats, sums: Floats, weight: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """The margins' part of D^2 and of N, and the furthest margin, for counts in compressed sparse rows."""
     squares, measured, furthest = np.zeros(len(sums)), np.zeros(len(sums)), np.zeros(len(sums))
@@ -121,7 +124,7 @@ def _margin_squares(
                         miss[answer[q, cell[e]]] -= count[e]
                 total, most = squares[i], furthest[i]
                 for a in range(np.uint32(starts[q]), np.uint32(starts[q + 1])):
-                    beyond = max(math.fabs(miss[a]) - rounding[a], 0.0)
+                    beyond = max(math.fabs(miss[a]) - allowance[a], 0.0)
                     total, most = total + weight[i, q] * (beyond * beyond), max(most, math.fabs(miss[a]))
                 squares[i], furthest[i] = total, most
                 measured[i] += starts[q + 1] - starts[q]
@@ -162,7 +165,6 @@ def excesses(job: PartitionJob, inherited: bool = True) -> Floats:
 
     An extension's counts carry the errors of the earlier ones. Those are taken off too, if they are `inherited`.
     """
-    assert job.universe.programme
     depth, areas, measured = job.partition.depth, job.partition.areas, job.measured_marginals()
     marginals, width = job.universe.programme.measured(depth), measured.values.shape[1]
     if not marginals:

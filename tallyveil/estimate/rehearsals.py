@@ -5,30 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from tallyveil.estimate.prior import regression, spread
+from tallyveil.estimate.prior import regression
 from tallyveil.estimate.prior.model import model_of
 from tallyveil.estimate.prior.posterior import Observed
-from tallyveil.estimate.records import gibbs
-from tallyveil.estimate.solve import round_kernel
 from tallyveil.estimate.solve.family import Family
 from tallyveil.estimate.solve.limits import Limits
 from tallyveil.estimate.solve.solver import FamilySolver, Problem
-from tallyveil.spec.options import Options
-from tallyveil.spec.specification import Specification
 
-Rehearsal = Callable[[], None]
+# By the last kernel that each compiles. A kernel with none compiles when it is first called.
+Rehearsals = dict[Callable[..., Any], Callable[[], None] | None]
 MEASURED = np.array([[3.0, 1.0], [2.0, 5.0]])
-
-
-def rehearsals_for(specification: Specification, options: Options) -> dict[Callable[..., Any], Rehearsal | None]:
-    """The rehearsals that a release needs, by the last kernel that each compiles. A programme's search has none."""
-    if specification.persons.programme:
-        return {gibbs.sweep: None}
-    needed = (
-        (round_kernel.cheapest, solve, options.solver == "auto"),
-        (spread.push, learn, options.estimator == "bayes"),
-    )
-    return {kernel: rehearsal for kernel, rehearsal, is_needed in needed if is_needed}
 
 
 def solve() -> None:

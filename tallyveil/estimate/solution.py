@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.runtime.arrays import Sparse, sum_rows
 from tallyveil.runtime.atomic import atomic_file
-from tallyveil.spec.cells import Cube, Records
+from tallyveil.spec.cells import Records
 from tallyveil.spec.universe import Universe
 
 
@@ -49,12 +49,11 @@ class Solution:
 
     def write_records(self, universe: Universe, partition: Partition, records: Records) -> None:
         """Write the records and counts of a partition of leaves. The areas are in order, and numbered from 0."""
-        if universe.programme:
-            sizes = np.bincount(records.area, records.count, len(partition.areas)).astype(np.int64)
-            values = records.values if records.count is None else np.repeat(records.values, records.count, axis=0)
-            with atomic_file(self._records(universe, partition)) as partial, partial.open("wb") as file:
-                homes: dict[str, Any] = {} if records.home is None else {"home": records.home.astype(np.int32)}
-                np.savez(file, sizes=sizes, values=values.astype(np.int16, copy=False), **homes)
+        sizes = np.bincount(records.area, records.count, len(partition.areas)).astype(np.int64)
+        values = records.values if records.count is None else np.repeat(records.values, records.count, axis=0)
+        with atomic_file(self._records(universe, partition)) as partial, partial.open("wb") as file:
+            homes: dict[str, Any] = {} if records.home is None else {"home": records.home.astype(np.int32)}
+            np.savez(file, sizes=sizes, values=values.astype(np.int16, copy=False), **homes)
         self.write(universe.name, partition, universe.cells.tabulate(records, len(partition.areas)))
 
     def write_all(self, universe: Universe, records_of: Callable[[range], Records]) -> None:
@@ -65,11 +64,9 @@ class Solution:
         for partition in chain(*reversed(upper)):
             self.write_sums(universe.name, partition)
 
-    def records(self, universe: Universe, leaves: range) -> Records:
-        """The records of some consecutive leaves, whose areas are in order, and numbered from 0."""
+    def read_records(self, universe: Universe, leaves: range) -> Records:
+        """What `write_records` stored of some consecutive leaves, whose areas are in order, and numbered from 0."""
         depth = len(self.tree.cuts) - 1
-        if isinstance(universe.cells, Cube):
-            return universe.cells.records(self.read(universe.name, depth, leaves))
         sizes, values, homes = [], [], []
         for partition in self.tree.partitions(depth, leaves):
             with np.load(self._records(universe, partition)) as stored:

@@ -7,8 +7,9 @@ is their members, which only sets their prior.
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyveil.estimate.estimation import Estimation, PartitionJob
-from tallyveil.estimate.estimators import estimator_of
 from tallyveil.estimate.pool.marginals import noise_range
 from tallyveil.estimate.pool.passes import LEAST_VARIANCE, Families
 from tallyveil.estimate.prior.shares import PooledAreas
@@ -36,21 +36,20 @@ from tallyveil.spec.universe import Universe
 REPLICATE_PRECISION = 2
 
 
-def write_targets(estimation: Estimation, universe: Universe, workers: Workers) -> Counter[str]:
-    """Pool from the leaves up, and then write the targets from the root down. Returns who sized how many families."""
-    assert universe.programme
-    names, shares = estimation.specification.hierarchy.names, Counter[str]()
-    levels = estimation.jobs(universe.name)
-    for depth in range(universe.programme.depth, 0, -1):
-        missing = [job for job in levels[depth] if not job.marginal_pooling.path("sums", job.partition).exists()]
-        workers.all(f"pool {universe.name}: {names[depth]}", _pass_up, missing)
-    for level, jobs in zip(names, levels, strict=True):
+# From some areas' pooled estimates to their targets, and the variances of those.
+Estimator = Callable[[PooledAreas], tuple[Floats, Floats]]
+
+
+def write_targets(estimation: Estimation, universe: Universe, estimator: Estimator, workers: Workers) -> Counter[str]:
+    """Write a pooled universe's targets, from the root down. Returns which solver sized how many families."""
+    outcomes = Counter[str]()
+    for jobs in estimation.jobs(universe.name):
         paths = [_path(estimation, universe, job.partition) for job in jobs]
         missing = [job for job, path in zip(jobs, paths, strict=True) if not path.exists()]
-        workers.all(f"size {universe.name}: {level}", _write_partition, missing)
+        workers.all(f"size {universe.name}: {jobs[0].level}", partial(_write_partition, estimator), missing)
         for path in paths:
-            shares.update(json.loads(path.with_suffix(".json").read_bytes()))
-    return shares
+            outcomes.update(json.loads(path.with_suffix(".json").read_bytes()))
+    return outcomes
 
 
 def read_targets(estimation: Estimation, universe: Universe, depth: int, areas: range) -> tuple[Floats, NDArray[Any]]:
@@ -65,9 +64,7 @@ def read_sizes(estimation: Estimation, universe: Universe, depth: int, areas: ra
 
 def finest_variance(specification: Specification) -> float:
     """The least noise variance among the queries of the release's programmes."""
-    return min(
-        noise_range(specification, each)[0] for each in specification.universes if each.programme and each.budget
-    )
+    return min(noise_range(specification, each)[0] for each in specification.people if each.budget)
 
 
 def _path(estimation: Estimation, universe: Universe, partition: Partition) -> Path:
@@ -78,17 +75,13 @@ def _paths(estimation: Estimation, universe: Universe, depth: int, areas: range)
     return [_path(estimation, universe, partition) for partition in estimation.tree.partitions(depth, areas)]
 
 
-def _pass_up(job: PartitionJob) -> None:
-    job.marginal_pooling.pass_up(job.partition, job.measured_marginals())
-
-
-def _write_partition(job: PartitionJob) -> None:
+def _write_partition(estimator: Estimator, job: PartitionJob) -> None:
     """Store one partition's final pooled estimates, sizes, targets and weights. The level above must be written."""
     estimation, universe, partition, pooling = job.estimation, job.universe, job.partition, job.marginal_pooling
-    depth, programme, tree = partition.depth, pooling.programme, estimation.tree
+    depth, programme, tree = partition.depth, universe.programme, estimation.tree
     families = Families(tree, partition)
     parents, family = families.parents, families.of_area
-    sizes, shares = _known_sizes(job), Counter[str]()
+    sizes, outcomes = _known_sizes(job), Counter[str]()
     targets = variances = np.zeros((len(partition.areas), 0))
     if depth <= programme.depth:
         measured = job.measured_marginals()
@@ -98,7 +91,7 @@ def _write_partition(job: PartitionJob) -> None:
         pooled = pooling.decomposition.cell_variances(final.matrices, depth)[final.which]
         if sizes is None:
             above = read_sizes(estimation, universe, depth - 1, parents) if depth else None
-            sizes, shares = _fit_sizes(job, estimates[:, 0], pooled[:, 0], above)
+            sizes, outcomes = _fit_sizes(job, estimates[:, 0], pooled[:, 0], above)
         width = estimates.shape[1]
         of_parents = read_targets(estimation, universe, depth - 1, parents)[0][family, :width] if depth else None
         present, expected = tree.types_present(depth, partition.areas), None
@@ -120,11 +113,11 @@ def _write_partition(job: PartitionJob) -> None:
             expected,
             shapes,
         )
-        targets, variances = estimator_of(estimation.options).programme_targets(inputs)
+        targets, variances = estimator(inputs)
         write_json(_path(estimation, universe, partition).with_suffix(".shapes"), inputs.shapes)
     assert sizes is not None
     weights = (1 / (variances + 1)).astype(np.float32)
-    write_json(_path(estimation, universe, partition).with_suffix(".json"), shares)
+    write_json(_path(estimation, universe, partition).with_suffix(".json"), outcomes)
     save_rows(_path(estimation, universe, partition), partition.areas.start, sizes, targets, weights)
 
 
@@ -149,7 +142,7 @@ def _known_sizes(job: PartitionJob) -> Ints | None:
 def _members(estimation: Estimation, depth: int, areas: range) -> Ints:
     """Each area's persons in households, as far as the persons' targets tell. Where there is anybody, at least one."""
     persons, linkage = estimation.specification.persons, estimation.specification.linkage
-    assert persons.programme and linkage
+    assert linkage
     sizes = read_sizes(estimation, persons, depth, areas)
     if linkage.outside is None:
         return sizes
@@ -184,4 +177,4 @@ def _fit_sizes(
         limits = Limits(low[children], high[children], None)
         family = Family(parent, one_class, target, weight, one_class, none, no_sums, no_sums, limits)
         sizes[children] = solver.solve(Problem(family, None, np.zeros((0, 1), np.int64)))[:, 0]
-    return sizes, solver.shares
+    return sizes, solver.outcomes

@@ -99,8 +99,8 @@ def can_mislead(universe: Universe, only_children: bool = True) -> bool:
 
 
 def too_large_to_fit_jointly(universe: Universe, leaves: int) -> bool:
-    """Whether the universe is a cube with more counts in its leaves than a joint fit takes."""
-    return not universe.programme and leaves * universe.domain.size > MOST_JOINT_COUNTS
+    """Whether a cube has more counts in its leaves than a joint fit takes."""
+    return leaves * universe.domain.size > MOST_JOINT_COUNTS
 
 
 def fit_jointly(levels: list[list[PartitionJob]]) -> None:

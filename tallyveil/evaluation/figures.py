@@ -26,7 +26,7 @@ def figures_of(subject: Evaluated, levels: list[str], sums: Sums) -> Row:
         "folder": str(subject.release.path),
         **{key: getattr(manifest, key) for key in ("private", "seed", "revision", "estimator")},
         **manifest.budget,
-        "measure": {u.name: "tables" if u.programme else "cells" for u in specification.universes},
+        "measure": {u.name: u.cells.measure for u in specification.universes},
         "tables": {u.name: [table.name for table in specification.tables_of(u)] for u in specification.counted},
         "keeps_invariants": _keeps_invariants(specification, sums),
         "levels": {level: _level(specification, level, sums) for level in levels},

@@ -1,7 +1,7 @@
 """Put every area's true and published cells side by side, a part of the release at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from tallyveil import sql
 from tallyveil.evaluation.scope import cells_at
 from tallyveil.gate.counts import positions
 from tallyveil.geography.public import VALUES_PER_PART
+from tallyveil.inputs.layouts import layout_of
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.outputs.layout import ReleaseFolder
 from tallyveil.outputs.microdata import id_columns
@@ -21,7 +22,7 @@ from tallyveil.outputs.sums import groupings
 from tallyveil.published.records import read_records
 from tallyveil.runtime.arrays import Ints, Sparse, sum_rows
 from tallyveil.runtime.parquet import read_file
-from tallyveil.spec.cells import Cube, Records
+from tallyveil.spec.cells import Records
 from tallyveil.spec.households import members_of
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
@@ -61,9 +62,9 @@ class Pairing:
         spine = [self.release.spine / path.name for path in areas]
         self.folder.mkdir()
         for universe in self.specification.universes:
-            out, merged = self.folder / f"true-{universe.name}.parquet", not self._as_read(universe).programme
-            columns = ["cell"] if merged else [f"value{at}" for at in self._positions(universe)]
-            rows = {"pieces": checked.pieces[universe.name], "columns": columns, "merged": merged}
+            out, layout = self.folder / f"true-{universe.name}.parquet", layout_of(self.source.universe(universe.name))
+            columns = [layout.position(layout.universe.domain.position(a.name)) for a in universe.domain.attributes]
+            rows = {"pieces": checked.pieces[universe.name], "columns": columns, "merged": layout.merged}
             home = universe.name if self.specification.members else None
             database.execute(sql.query("evaluation_truth", **rows, home=home, spine=spine, leaf=leaf, out=out))
             if database.execute(f"SELECT 1 FROM {sql.parquet(out)} WHERE part IS NULL LIMIT 1").fetchall():
@@ -152,26 +153,16 @@ class Pairing:
 
     def _true_records(self, universe: Universe, part: int, ids: pa.Array) -> Records:
         """One part's records, with the release's attributes."""
-        rows, read = self._part_of(f"true-{universe.name}", part), self._as_read(universe).cells
-        area, counts, wanted = positions(rows["leaf"], ids), rows["n"].to_numpy(), self._positions(universe)
-        if isinstance(read, Cube):
-            records = read.records(sp.csr_array((counts, (area, rows["cell"].to_numpy())), (len(ids), read.width)))
-            return replace(records, values=records.values[:, wanted])
-        values = np.empty((len(area), len(wanted)), np.int16, order="F")
-        for column, at in enumerate(wanted):
-            values[:, column] = rows[f"value{at}"].to_numpy()
+        rows, attributes = self._part_of(f"true-{universe.name}", part), len(universe.domain.attributes)
+        area, counts = positions(rows["leaf"], ids), rows["n"].to_numpy()
+        values = np.empty((len(area), attributes), np.int32, order="F")
+        for at in range(attributes):
+            values[:, at] = rows[f"attribute{at}"].to_numpy()
         if "home" not in rows.column_names:
             return Records(area, values, counts)
         # Persons and households have the same homes, so their ranks agree. Origins would not fit 32 bits.
         ranks = np.unique(np.append(rows["home"].to_numpy(), -1), return_inverse=True)[1]
         return Records(area, values, counts, ranks[:-1] - 1)
-
-    def _as_read(self, universe: Universe) -> Universe:
-        return self.source.universe(universe.name)
-
-    def _positions(self, universe: Universe) -> list[int]:
-        """Where the release's attributes stand among the input's."""
-        return [self._as_read(universe).domain.position(axis.name) for axis in universe.domain.attributes]
 
     def _part_of(self, name: str, part: int) -> pa.Table:
         return pq.read_table(self.folder / f"{name}.parquet", filters=[("part", "=", part)], partitioning=None)

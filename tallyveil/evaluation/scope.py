@@ -17,10 +17,8 @@ def tables_at(specification: Specification, universe: Universe, level: str) -> l
 
 
 def marginals_at(specification: Specification, universe: Universe, level: str) -> list[Marginal]:
-    """Those that are measured or published for a level or a kind of area."""
-    if not universe.programme:
-        return list(universe.cells.marginals)
-    measured = universe.programme.measured(specification.hierarchy.depth_needed(level))
+    """The marginals that are measured or published for a level or a kind of area."""
+    measured = universe.cells.measured(specification.hierarchy.depth_needed(level))
     return list(dict.fromkeys([*measured, *(table.marginal for table in tables_at(specification, universe, level))]))
 
 
@@ -34,13 +32,9 @@ def cells_at(specification: Specification, universe: Universe, level: str) -> Bo
 
 def queries_at(specification: Specification, universe: Universe, level: str) -> dict[str, Sparse]:
     """Cells by answers. A cube has every query that any level measures, and a programme its marginals here."""
-    if universe.programme:
-        marginals = sorted(marginals_at(specification, universe, level), key=lambda marginal: marginal.start)
-        axes = {"*".join(marginal.names): marginal.names for marginal in marginals if marginal.names}
-    else:
-        shares = universe.budget.query_shares if universe.budget else ()
-        axes = {query.name: query.axes for level in shares for query, _ in level}
-        axes["detailed"] = tuple(axis.name for axis in universe.domain.attributes)
+    shares = universe.budget.query_shares if universe.budget else ()
+    queries = {query.name: query.axes for of_level in shares for query, _ in of_level}
+    axes = universe.cells.crossings(marginals_at(specification, universe, level), queries)
     total = indicator(np.minimum(universe.type_of_cell, 0), 1)
     return {"total": total} | {name: _answers(universe, names) for name, names in axes.items() if name != "total"}
 

@@ -83,7 +83,7 @@ def _errors(specification: Specification, pairs: Pairs, sums: Sums) -> None:
     errors = {name: pairs.published[name] - true for name, true in pairs.true.items()}
     persons, level = specification.persons, pairs.level
     total, cells = persons.headcounts(errors["persons"]).astype(float), math.nan
-    if not persons.programme:
+    if "detailed" in queries_at(specification, persons, level):
         pooled = indicator(np.arange(persons.width) % persons.cells_per_type, persons.cells_per_type)
         cells = abs(errors["persons"] @ pooled).sum()
     sums.add(("level", level), [len(total), np.abs(total).sum(), total.sum(), total @ total, cells])
@@ -118,10 +118,10 @@ def _zeros(specification: Specification, pairs: Pairs, sums: Sums) -> None:
         sums.add(("zeros", filled), [possible - true.sum(), published.sum() - both])
         sums.add(("zeros", emptied), [true.sum(), true.sum() - both])
 
-    total = queries_at(specification, persons, pairs.level)["total"]
-    count("empty_leaves_filled", "inhabited_leaves_emptied", total, len(pairs.ids))
-    if not persons.programme:
-        count("zero_cells_filled", "other_cells_emptied", indicator(np.arange(persons.width), persons.width))
+    queries = queries_at(specification, persons, pairs.level)
+    count("empty_leaves_filled", "inhabited_leaves_emptied", queries["total"], len(pairs.ids))
+    if "detailed" in queries:
+        count("zero_cells_filled", "other_cells_emptied", queries["detailed"])
     for table in tables_at(specification, persons, pairs.level):
         count(*ZEROS_IN_TABLES, inner_lines(table))
 

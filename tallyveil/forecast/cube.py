@@ -4,6 +4,7 @@ In that module's basis a covariance is block diagonal, so only the blocks that s
 starts from a diffuse prior, and a line with the 0-1 vector a over the cells has the variance a' V a.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ from tallyveil.forecast.model import ErrorModel, final_covariances
 from tallyveil.forecast.outline import AreaSample
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.tables import Table
+from tallyveil.spec.universe import Universe
 
 # A count that keeps this part of its variance from before any measurement was not measured.
 UNMEASURED = 1e-6
@@ -24,6 +26,10 @@ VALUES_AT_ONCE = 1 << 20
 
 class CubeModel(ErrorModel):
     """The errors of a universe with `measure = "cells"`."""
+
+    @staticmethod
+    def covariance_size(universe: Universe) -> int:
+        return math.prod(basis_of(universe).shape)
 
     @property
     def _queries(self) -> list[str]:

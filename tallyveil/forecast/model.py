@@ -116,6 +116,11 @@ class ErrorModel(ABC):
     def _queries(self) -> list[str]:
         """The names of the queries that a budget may measure."""
 
+    @staticmethod
+    @abstractmethod
+    def covariance_size(universe: Universe) -> int:
+        """How many numbers one area's covariances hold."""
+
     @abstractmethod
     def _variances(self, noise: Floats) -> list[Floats]:
         """For each subject, sampled areas by its `_lines`. The unit is the variance of the coarsest measurement."""

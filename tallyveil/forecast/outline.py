@@ -6,23 +6,16 @@ areas above those hold only a part of it. An overlap is one such pair: a sampled
 partly covers.
 """
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from tallyveil.estimate.pool.components import decomposition_of
-from tallyveil.estimate.pool.covariance import basis_of
 from tallyveil.forecast.spine import AreaClasses, Spine, children_by_class, classes_of, counts
 from tallyveil.runtime.arrays import Floats, Ints, Sparse
-from tallyveil.spec.specification import Specification
 
-# These trade time and memory for sampling error. A level's covariances hold so many numbers, within the limits on its
-# sampled areas: 800 areas of the US preset, and more of a smaller domain.
-VALUES_PER_LEVEL, FEWEST_AREAS, MOST_AREAS = 819_200, 20, 5_000
-# A kind of area such as "urban" can straddle most of a nation's families. Past this many numbers it is left out.
-MOST_VALUES = 12_000_000
+# No sample of a grouping has fewer areas, however slow. Fewer would give a forecast that is mostly sampling error.
+FEWEST_AREAS = 20
 # The sampled areas of an outline that is only for comparing one budget with another.
 SMALL_OUTLINE = 24
 
@@ -81,29 +74,6 @@ class Outline:
         return self._samples[grouping]
 
 
-def outline_of(specification: Specification, spine: Spine) -> Outline:
-    return Outline(spine, min(max(VALUES_PER_LEVEL // _values(specification), FEWEST_AREAS), MOST_AREAS))
-
-
-def predictable(specification: Specification, outline: Outline) -> list[str]:
-    """The groupings that can be forecast: every level, and the kinds of area that are not too scattered."""
-    most = MOST_VALUES // _values(specification)
-    return [
-        name
-        for name in outline.spine.groupings
-        if name in specification.hierarchy.names
-        or all(len(overlaps.family) <= most for overlaps in outline.sample(name).overlaps)
-    ]
-
-
-def _values(specification: Specification) -> int:
-    """How many numbers one area's covariances hold, in the universe where that is most."""
-    universes = specification.universes
-    programmes = [decomposition_of(each.programme) for each in universes if each.programme and each.budget]
-    sizes = [sum(component.ranks[0] ** 2 for component in each.components) for each in programmes]
-    return max(sizes + [math.prod(basis_of(each).shape) for each in universes if not each.programme])
-
-
 def _sample_of(spine: Spine, classes: list[AreaClasses], grouping: str, most: int) -> AreaSample:
     """Sample at most `most` of the grouping's areas, and fewer where each straddles many families."""
     tops, straddled = _subtrees(spine, spine.groupings[grouping])
@@ -125,9 +95,13 @@ def _sample_of(spine: Spine, classes: list[AreaClasses], grouping: str, most: in
     return AreaSample(areas, weights, types[chosen], leaves[chosen], depths[chosen], overlaps)
 
 
-def _subtrees(spine: Spine, of_leaves: Ints) -> tuple[list[tuple[Ints, Ints]], int]:
-    """For each depth, the roots of the largest subtrees within one area, with that area. Then the count of overlaps."""
-    least, greatest = spine.folded(np.minimum, of_leaves), spine.folded(np.maximum, of_leaves)
+def _subtrees(spine: Spine, area_of_leaf: Ints) -> tuple[list[tuple[Ints, Ints]], int]:
+    """Cut published areas into their largest whole subtrees. `area_of_leaf` is each leaf's published area, or -1.
+
+    A node of the spine lies within one area if the least and the greatest of these under it agree. Returns, for each
+    depth, the subtrees' roots and their areas; and the number of pairs of an area and the parent of such a root.
+    """
+    least, greatest = spine.folded(np.minimum, area_of_leaf), spine.folded(np.maximum, area_of_leaf)
     tops, straddled = [], 0
     for depth, area in enumerate(least):
         mixed_above = (least[depth - 1] != greatest[depth - 1])[spine.parents[depth]] if depth else True

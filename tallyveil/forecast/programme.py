@@ -15,6 +15,7 @@ from tallyveil.estimate.pool.marginals import WIDEST_RANGE, family_precision, pr
 from tallyveil.forecast.model import ErrorModel, final_covariances
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.tables import Table
+from tallyveil.spec.universe import Universe
 
 
 def batches_of(decomposition: Decomposition) -> list[list[int]]:
@@ -28,9 +29,12 @@ def batches_of(decomposition: Decomposition) -> list[list[int]]:
 class ProgrammeModel(ErrorModel):
     """The errors under `measure = "tables"`, for budgets that measure each marginal at its lowest level."""
 
+    @staticmethod
+    def covariance_size(universe: Universe) -> int:
+        return sum(component.ranks[0] ** 2 for component in decomposition_of(universe.programme).components)
+
     @cached_property
     def _decomposition(self) -> Decomposition:
-        assert self.universe.programme
         return decomposition_of(self.universe.programme)
 
     @property
@@ -74,7 +78,12 @@ class ProgrammeModel(ErrorModel):
         return [variances[subject] for subject in self.subjects]
 
     def _upward(self, batch: list[int], weights: Floats) -> list[Floats]:
-        """For each depth that measures the components, each class's covariance from its own subtree."""
+        """V = (P + (sum of the children's V)^-1)^-1 for each class of alike areas, whose own precision is P.
+
+        `batch` numbers some components of equal ranks. `weights[depth, chain]` has each query's 1 / variance in an area
+        that spends the budgets of `chain` levels of only children. Returns, for each depth that measures them from the
+        root down, an array (classes, components, rank, rank). Coordinate 0 of the first component is the total.
+        """
         components, subtrees = [self._decomposition.components[number] for number in batch], list[Floats]()
         below = np.zeros((0, 0))
         for depth in reversed(np.flatnonzero(components[0].ranks).tolist()):

@@ -1,28 +1,14 @@
-"""Every table's expected errors under a budget: the root mean variance of its counts, and the distance of 95%.
+"""The subjects of a forecast: the tables and the totals, each in every level or kind of area that has it."""
 
-The subjects of a forecast are the tables and the totals, each in every level or kind of area that it is published for.
-"""
-
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import lru_cache, reduce
 from itertools import product
 
-from tallyveil.forecast.cube import CubeModel
-from tallyveil.forecast.model import ErrorModel
-from tallyveil.forecast.outline import Outline
-from tallyveil.forecast.programme import ProgrammeModel
-from tallyveil.privacy.accounting import Guarantee, guarantee_of
 from tallyveil.spec.dimensions import distinct
 from tallyveil.spec.domain import Box, meet
 from tallyveil.spec.members import Source
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Definition, Line, Table
 from tallyveil.spec.universe import MEMBERS, Universe
-
-CONFIDENCE = 0.95
 
 
 def totals_of(specification: Specification, universe: Universe | None = None) -> Table:
@@ -74,63 +60,3 @@ def is_held(specification: Specification, table: Table, grouping: str) -> bool:
 def selections_of(table: Table) -> list[Box]:
     """Each set of one attribute's values that some line takes."""
     return [dict([selection]) for selection in {selection for line in table.lines for selection in line.box.items()}]
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    """A table's errors in one grouping. 95% of its counts lie `within` the truth. Both are infinite if unmeasured.
-
-    Counts that are `held` stay as an earlier release published them, and are not predicted.
-    """
-
-    standard_error: float
-    within: float
-    exact: bool
-    held: bool = False
-
-    @property
-    def is_noisy(self) -> bool:
-        return not (self.exact or self.held)
-
-
-@dataclass(frozen=True, eq=False)
-class Forecast:
-    """The errors under `factor` times a specification's budget, by the table's name and the grouping."""
-
-    factor: Fraction
-    guarantee: Guarantee
-    accuracy: dict[tuple[str, str], Accuracy]
-
-
-def model_of(
-    specification: Specification, outline: Outline, universe: Universe, subjects: Sequence[tuple[Table, str]]
-) -> ErrorModel:
-    return (ProgrammeModel if universe.programme else CubeModel)(specification, outline, universe, subjects)
-
-
-def forecasts(
-    specification: Specification,
-    outline: Outline,
-    tables: Sequence[Table],
-    groupings: Sequence[str],
-    factors: Sequence[Fraction] = (Fraction(1),),
-) -> list[Forecast]:
-    mechanism, amount, delta = specification.mechanism, specification.amount, specification.document.budget.delta
-    found = [Forecast(factor, guarantee_of(mechanism, factor * amount, delta), {}) for factor in factors]
-    for universe in specification.universes:
-        subjects, held = [], Accuracy(math.nan, math.nan, exact=False, held=True)
-        for table, name in product(tables, groupings):
-            if table.universe != universe.name or table.depth < specification.hierarchy.depth_needed(name):
-                continue
-            if is_held(specification, table, name):
-                for forecast in found:
-                    forecast.accuracy[table.name, name] = held
-            else:
-                subjects.append((table, name))
-        model, budget = model_of(specification, outline, universe, subjects), universe.budget
-        for forecast in found if subjects else ():
-            distributions = model.distributions(budget and replace(budget, amount=forecast.factor * budget.amount))
-            for (table, name), errors in zip(subjects, distributions, strict=True):
-                accuracy = Accuracy(errors.standard_error, errors.within(CONFIDENCE), errors.exact)
-                forecast.accuracy[table.name, name] = accuracy
-    return found

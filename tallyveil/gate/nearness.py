@@ -1,7 +1,4 @@
-"""Hold the published microdata against the published measurements.
-
-`estimate/closeness.py` has the rule for a cube, and `estimate/distances.py` for a programme.
-"""
+"""Hold the published microdata against the published measurements, by the rules of `estimate/nearness.py`."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -11,9 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from tallyveil import sql
+from tallyveil.engines import engine_of
+from tallyveil.engines.replicates import Replicate, run_replicate
 from tallyveil.estimate.estimation import Estimation, PartitionJob
-from tallyveil.estimate.nearness import excesses, leeway, name_of, too_far_off
-from tallyveil.estimate.replicates import Replicate, run_replicate
+from tallyveil.estimate.nearness import excesses
 from tallyveil.estimate.solve.limits import write_occupancy_bounds
 from tallyveil.gate.counts import Breaches, tabulated_path
 from tallyveil.gate.earlier import store_records
@@ -110,22 +108,12 @@ def _sum_children(job: PartitionJob) -> None:
 
 
 def _level(job: PartitionJob) -> str:
-    return f"{job.universe_name}: {job.estimation.specification.hierarchy.names[job.partition.depth]}"
+    return f"{job.universe_name}: {job.level}"
 
 
 def _inspect_partition(inspection: tuple[PartitionJob, Floats | float]) -> Breaches:
     job, forced = inspection
-    estimation, depth, areas, breaches = job.estimation, job.partition.depth, job.partition.areas, Breaches()
-    ids = estimation.tree.ids(depth, areas)
-    if not (programme := job.universe.programme):
-        breaches.flag(
-            NEARNESS, too_far_off(job, estimation.solution.read(job.universe_name, depth, areas)), _level(job), ids
-        )
-        return breaches
-    level, too_far = (
-        estimation.specification.hierarchy.names[depth],
-        excesses(job) > leeway(estimation.specification) + forced,
-    )
-    for marginal, of_areas in zip(programme.measured(depth), too_far.T, strict=True):
-        breaches.flag(NEARNESS, of_areas, f"{name_of(job, marginal)}: {level}", ids)
+    breaches, ids = Breaches(), job.estimation.tree.ids(job.partition.depth, job.partition.areas)
+    for name, too_far in engine_of(job.universe).far_off(job, forced):
+        breaches.flag(NEARNESS, too_far, f"{name}: {job.level}", ids)
     return breaches

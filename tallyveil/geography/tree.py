@@ -22,7 +22,6 @@ from tallyveil.runtime.arrays import Bools, Ints
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.parquet import read_rows
 from tallyveil.spec.specification import Specification
-from tallyveil.spec.universe import Universe
 
 # A partition holds whole families with about this many measured values, or a single larger family.
 VALUES_PER_PARTITION = 12_000_000
@@ -175,15 +174,11 @@ def build_tree(
 def _cut(starts: Ints, specification: Specification, leaves: bool) -> list[int]:
     """Cut a level between families. An area above the leaves takes more memory: it has its own covariance."""
     count = int(starts[-1])
-    values = (4 if leaves else 16) * max(_values(universe, leaves) for universe in specification.universes)
+    values = (4 if leaves else 16) * max(
+        universe.cells.values_in_memory(leaves) for universe in specification.universes
+    )
     size = max(1, min(VALUES_PER_PARTITION // values, 200_000, max(FEWEST_AREAS, count // PARTITIONS_WANTED)))
     cuts = [0]
     while cuts[-1] < count:
         cuts.append(int(starts[np.searchsorted(starts, min(cuts[-1] + size, count))]))
     return cuts
-
-
-def _values(universe: Universe, leaves: bool) -> int:
-    if programme := universe.programme:
-        return programme.width_at(programme.depth if leaves else 0)
-    return universe.cells_per_type

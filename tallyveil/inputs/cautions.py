@@ -12,13 +12,14 @@ from tallyveil.errors import UnreadableFile
 from tallyveil.findings import Finding, Note, Stop, some
 from tallyveil.inputs.faults import EXAMPLES
 from tallyveil.inputs.files import InputFile
+from tallyveil.inputs.layouts import layout_of
 from tallyveil.inputs.misreadings import of_misreadings
 from tallyveil.inputs.names import read_in_code_page
 from tallyveil.inputs.profile import impersonal_rows
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.inputs.respondents import of_respondents
 from tallyveil.inputs.rows import LINES_PER_FILE, Reading
-from tallyveil.inputs.tally import ID_SEPARATOR, stated_sql
+from tallyveil.inputs.tally import ID_SEPARATOR
 from tallyveil.inputs.words import is_age, is_birth, is_sex
 
 LARGE_HOUSEHOLD = 40
@@ -119,7 +120,7 @@ def _impersonal(checked: CheckedInput) -> Iterator[Finding]:
     persons = checked.config.specification.persons
     if checked.readings["persons"].count_column or sum(bool(axis.unknown) for axis in persons.domain.attributes) < 2:
         return
-    found = impersonal_rows(checked.database, sql.parquet(checked.pieces["persons"]), stated_sql(persons))
+    found = impersonal_rows(checked.database, sql.parquet(checked.pieces["persons"]), layout_of(persons).stated)
     if found and not _differ_in_sex_or_age(checked, found.origins):
         axes = [persons.domain.axes[name] for name in found.columns]
         skip = ", ".join(
@@ -151,7 +152,7 @@ def _copies(checked: CheckedInput) -> Iterator[Finding]:
         reading = checked.readings.get(universe.name)
         if universe.kind.made_of_persons or not reading or len(reading.files) < 2:
             continue
-        facts = {"record": "digest" if universe.programme else "cell", "lines_per_file": LINES_PER_FILE}
+        facts = {"record": layout_of(universe).record(), "lines_per_file": LINES_PER_FILE}
         text = sql.query("input_copies", pieces=checked.pieces[universe.name], fewest=FEWEST_COPIED, **facts)
         for (origins,) in checked.database.execute(text).fetchall():
             first, *others = (checked.files[origin // LINES_PER_FILE] for origin in origins)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tallyveil.readers import fold
 from tallyveil.readers.column import matching
 from tallyveil.runtime.arrays import Bools, Ints
-from tallyveil.spec.cautions import MOST_RECORDS
+from tallyveil.spec.cells import Cube
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.ranges import Range, closed, code_range, label_range, lies_in, number_range
 
@@ -160,7 +160,7 @@ def names_value(axis: Axis, texts: pa.Array) -> Bools:
 def read_counts(texts: pa.Array) -> Ints:
     """Each text as a count, or UNKNOWN."""
     values = [number(folded(text)) for text in tidy(texts).to_pylist()]
-    return np.array([UNKNOWN if v is None or v % 1 or not 0 <= v <= MOST_RECORDS else int(v) for v in values])
+    return np.array([UNKNOWN if v is None or v % 1 or not 0 <= v <= Cube.most_records else int(v) for v in values])
 
 
 def tidy(texts: pa.Array) -> pa.Array:

@@ -11,8 +11,9 @@ from tallyveil import sql
 from tallyveil.errors import UnreadableFile
 from tallyveil.inputs.faults import EXAMPLES
 from tallyveil.inputs.files import InputFile
+from tallyveil.inputs.layouts import layout_of
 from tallyveil.inputs.rows import LINES_PER_FILE
-from tallyveil.inputs.tally import Tallier, placed
+from tallyveil.inputs.tally import Tallier
 from tallyveil.readers import fold
 from tallyveil.runtime.arrays import Ints
 from tallyveil.spec.cells import Values
@@ -97,7 +98,9 @@ def _pieces(specification: Specification, tallier: Tallier, listed: list[Path] |
         _note_zeros(specification, tallier, values, origins)
         piece = {"leaf": batch["leaf"], "origin": origins, "n": np.ones(len(batch), np.int64)}
         pieces.append(
-            tallier.write("grouped", len(pieces), piece | placed(universe, values, np.zeros(len(batch), bool)))
+            tallier.write(
+                "grouped", len(pieces), piece | layout_of(universe).columns(values, np.zeros(len(batch), bool))
+            )
         )
     return pieces
 

@@ -16,11 +16,12 @@ from tallyveil.errors import ConfigError, UnreadableFile
 from tallyveil.geography.public import PublicFolder, write_public
 from tallyveil.geography.tree import Tree, build_tree
 from tallyveil.inputs.crosstabs import Crosstabs
-from tallyveil.inputs.digests import cell_digests, headcounts, record_digests
+from tallyveil.inputs.digests import headcounts, record_digests
 from tallyveil.inputs.faults import EXAMPLES, InputFaults
 from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.households import group_households, own_attributes
 from tallyveil.inputs.kinds import kinds_of, within_levels
+from tallyveil.inputs.layouts import layout_of
 from tallyveil.inputs.rows import LINES_PER_FILE, Reading
 from tallyveil.inputs.tally import Tallier
 from tallyveil.inputs.totals import Total, find_totals
@@ -28,7 +29,6 @@ from tallyveil.privacy.ledger import Fingerprints, Headcounts
 from tallyveil.readers import exists
 from tallyveil.runtime.parquet import read_file, write_file
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.spec.cautions import most_records
 from tallyveil.spec.config import Config
 from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR
@@ -194,7 +194,7 @@ def _check(
             named_ancestors=[] if hierarchy.by_prefix else range(1, hierarchy.leaf_depth),
             placed=[paths for name, paths in pieces.items() if name not in (defining, "households")],
             residence=None if public else specification.residence,
-            most=most_records(specification),
+            most=specification.persons.cells.most_records,
             lines_per_file=LINES_PER_FILE,
             examples=EXAMPLES,
         )
@@ -242,11 +242,6 @@ def _no_totals(config: Config) -> list[str]:
 
 
 def _create_types(database: duckdb.DuckDBPyConnection, universe: Universe, pieces: list[Path]) -> None:
-    programme = universe.programme is not None
-    if not programme:
-        digests = cell_digests(universe.domain)
-        database.register(
-            "cell_digests", pa.table({"cell": np.arange(len(digests), dtype=np.int32), "digest": digests})
-        )
-    name, size = RELATIONS[universe.name], 1 if programme else universe.cells_per_type
-    database.execute(sql.query("input_types", name=name, pieces=pieces, cells_per_type=size, programme=programme))
+    layout, name = layout_of(universe), RELATIONS[universe.name]
+    rows = layout.with_digests(database, pieces)
+    database.execute(sql.query("input_types", name=name, rows=rows, type=layout.residence_type))

@@ -14,10 +14,10 @@ from tallyveil.findings import Finding, Stop, some
 from tallyveil.inputs.codes import read_counts
 from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.household_ids import guess_id, whole_key
+from tallyveil.inputs.layouts import layout_of
 from tallyveil.inputs.profile import MOST_COLUMNS, MOST_SAMPLED, UNNAMED, Profile
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.inputs.tabulation import cell_key, dimensions, has_repeats, total_in
-from tallyveil.inputs.tally import stated_sql
 from tallyveil.inputs.words import is_household, is_sex
 from tallyveil.readers import Batch, fold
 
@@ -152,7 +152,7 @@ def _stated_once(checked: CheckedInput) -> Iterator[Finding]:
     specification, database = checked.config.specification, checked.database
     if not specification.linkage:
         return
-    persons, stated = sql.parquet(checked.pieces["persons"]), stated_sql(specification.persons)
+    persons, stated = sql.parquet(checked.pieces["persons"]), layout_of(specification.persons).stated
     # Grouping is slow, so it is left for the attributes that are given about as seldom as there are households.
     counts = ", ".join(["count(*)", *(f"count({value})" for value in stated.values())])
     rows, *given = database.execute(f"SELECT {counts} FROM {persons} WHERE household IS NOT NULL").fetchall()[0]

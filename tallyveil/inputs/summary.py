@@ -74,9 +74,8 @@ def _described(axis: Axis, linkage: Linkage | None) -> str:
 def _specification(specification: Specification) -> Iterator[str]:
     for universe in specification.universes:
         yield f"Cells of {universe.name}: {universe.domain.size:,}"
-        if (programme := universe.programme) and universe.budget:
-            measured = programme.measured(0)
-            yield f"  measured by tables: {len(measured)} marginals with {programme.width_at(0):,} cells"
+        if universe.cells.measure == "tables" and (measured := universe.cells.measured(0)):
+            yield f"  measured by tables: {len(measured)} marginals with {universe.cells.width_at(0):,} cells"
         for axis in universe.domain.attributes:
             yield f"  {axis.name}, {_described(axis, specification.linkage if universe.kind.made_of_persons else None)}"
     yield f"Tables: {some([table.name for table in specification.tables])}"

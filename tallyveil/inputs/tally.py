@@ -1,6 +1,5 @@
 """Check the values of each row, and tally the rows by leaf and cell into Parquet pieces."""
 
-import math
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -20,8 +19,8 @@ from tallyveil.inputs.codes import (
     read_values,
     tidy,
 )
-from tallyveil.inputs.digests import record_digests
 from tallyveil.inputs.files import InputFile
+from tallyveil.inputs.layouts import BLANKS_KEPT, layout_of
 from tallyveil.inputs.misreadings import kept_missing, misreadings
 from tallyveil.inputs.rows import RowReader, without_missing
 from tallyveil.readers import Batch, Column
@@ -34,15 +33,13 @@ from tallyveil.spec.universe import Universe
 from tallyveil.spec.zeros import within_any
 
 COUNT_COLUMN = "count"
-BLANKS_KEPT = 62
 # Joins the parts of a household's id. It is ASCII's separator of units, which no id has.
 ID_SEPARATOR = "\x1f"
 
 
 class Tallier(RowReader):
-    """Pieces have `leaf`, its ancestors `level1`... where the file names them, `cell`, `n` and `origin`.
+    """Pieces have `leaf`, its ancestors `level1`... where the file names them, `n`, `origin`, and a `Layout`'s columns.
 
-    For a programme `cell` is the residence type alone, and a row also has `value0`... and its `digest`.
     Bit i of `blanks` says that attribute i was blank. With households, a person has `household`, and `own{i}` for each
     attribute i that members share, which is BLANK where the row leaves it to the others.
     """
@@ -65,10 +62,10 @@ class Tallier(RowReader):
             counted = ""
         else:
             (required if count and not universe.counts_by_type_are_invariant else optional).append(counted)
-        pieces: list[Path] = []
+        layout, pieces = layout_of(universe), list[Path]()
         for batch in self._batches(universe.name, file, required, optional, defines_areas, [counted]):
             values, unread = self._values(batch, universe.domain)
-            rows: dict[str, Any] = {"origin": self._origins(batch)} | placed(universe, values, unread)
+            rows: dict[str, Any] = {"origin": self._origins(batch)} | layout.columns(values, unread)
             rows["blanks"] = _blanks(batch, universe.domain, values, counted in batch.table.column_names)
             if counted in batch.table.column_names:
                 column, reading = Column.of(without_missing(batch, counted)), self.readings[universe.name]
@@ -85,7 +82,7 @@ class Tallier(RowReader):
                 rows |= self._shared(batch, linkage, own, inside)
             codes = self._area_codes(batch, defines_areas)
             places = {f"code{i}": column.rows for i, column in enumerate(codes.values())}
-            tally = self._tally(pa.table(rows | places), len(places), merged=not universe.programme)
+            tally = self._tally(pa.table(rows | places), len(places), layout.merged)
             texts = {name: column.texts.take(tally[f"code{i}"]) for i, (name, column) in enumerate(codes.items())}
             piece = self._ids(batch, texts, tally["origin"].to_numpy())
             piece |= {name: tally[name] for name in tally.column_names if name not in places}
@@ -141,7 +138,7 @@ class Tallier(RowReader):
         return columns
 
     def _tally(self, rows: pa.Table, codes: int, merged: bool) -> pa.Table:
-        """Without rows that count nobody. Few records of a programme are equal, so merging them would gain nothing."""
+        """The rows that count somebody, with equal ones added up if they are to be `merged`."""
         self.database.register("batch", rows)
         text = sql.query("input_tally", codes=range(codes), counted="n" in rows.column_names, merged=merged)
         tally = self.database.sql(text).to_arrow_table()
@@ -196,20 +193,8 @@ class Tallier(RowReader):
 
 
 def _columns(domain: Domain) -> tuple[list[str], list[str]]:
-    """Those that a file must have, and those that it may have."""
+    """The columns that a file must have, and those that it may have."""
     return [str(axis.column) for axis in domain.attributes], [axis.column for axis in domain.recodes if axis.column]
-
-
-def placed(universe: Universe, values: Values, unread: Bools) -> dict[str, NDArray[Any]]:
-    """The columns of a piece that say what its rows count."""
-    domain, cell = universe.domain, np.zeros(len(values), np.int32)
-    for at, size in enumerate(domain.shape[: universe.types > 1] if universe.programme else domain.shape):
-        cell = cell * size + values[:, at]
-    columns: dict[str, NDArray[Any]] = {"cell": np.where(unread, -1, cell)}
-    if universe.programme:
-        columns |= {f"value{at}": column.astype(np.int16) for at, column in enumerate(values.T)}
-        columns["digest"] = record_digests(domain, values)
-    return columns
 
 
 def _blanks(batch: Batch, domain: Domain, values: Values, counted: bool) -> NDArray[np.int64]:
@@ -222,15 +207,3 @@ def _blanks(batch: Batch, domain: Domain, values: Values, counted: bool) -> NDAr
             rows = rows[matching(tidy(column.texts), "^$")[column.rows]]
         bits[rows] |= 1 << at
     return bits
-
-
-def position_sql(universe: Universe, at: int) -> str:
-    """In SQL: the position of a piece's row on one attribute."""
-    shape = universe.domain.shape
-    return f"value{at}" if universe.programme else f"cell // {math.prod(shape[at + 1 :])} % {shape[at]}"
-
-
-def stated_sql(universe: Universe) -> dict[str, str]:
-    """In SQL, by attribute: the position of a piece's row, or null where it was blank."""
-    attributes = enumerate(universe.domain.attributes[:BLANKS_KEPT])
-    return {axis.name: f"if((blanks >> {at}) & 1 = 1, NULL, {position_sql(universe, at)})" for at, axis in attributes}

@@ -9,7 +9,7 @@ import duckdb
 
 from tallyveil import sql
 from tallyveil.inputs.faults import EXAMPLES
-from tallyveil.inputs.tally import BLANKS_KEPT, position_sql, stated_sql
+from tallyveil.inputs.layouts import BLANKS_KEPT, layout_of
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.hierarchy import Hierarchy
 from tallyveil.spec.universe import Universe
@@ -86,12 +86,12 @@ def _views(hierarchy: Hierarchy, universe: Universe) -> Iterator[View]:
 
     A value may be a total in every cell, or only on a margin. A leaf may be that of its siblings, or of all.
     """
-    shape = universe.domain.shape
+    layout, shape = layout_of(universe), universe.domain.shape
     for at, axis in enumerate(universe.domain.attributes):
-        step = math.prod(shape[at + 1 :])
-        position = position_sql(universe, at)
-        others = _record(universe, without=at) if universe.programme else f"(cell - {position} * {step})"
-        value = f"coalesce({stated_sql(universe).get(axis.name, position)}, {BLANK})"
+        others, value = (
+            layout.record(without=at),
+            f"coalesce({layout.stated.get(axis.name, layout.position(at))}, {BLANK})",
+        )
         yield View(
             value,
             f"leaf || ':' || {others} || ':' || (blanks & ~(1::BIGINT << {min(at, BLANKS_KEPT)}))",
@@ -100,10 +100,4 @@ def _views(hierarchy: Hierarchy, universe: Universe) -> Iterator[View]:
         if len(shape) > 1:
             yield View(value, "leaf", axis)
     for depth in sorted({0, hierarchy.leaf_depth - 1}):
-        yield View("leaf", f"leaves.level{depth} || ':' || {_record(universe) if universe.programme else 'cell'}")
-
-
-def _record(universe: Universe, without: int | None = None) -> str:
-    """In SQL: a programme's record as one text."""
-    columns = (f"value{at}" for at in range(len(universe.domain.shape)) if at != without)
-    return f"concat_ws(':', {', '.join(['0', *columns])})"
+        yield View("leaf", f"leaves.level{depth} || ':' || {layout.record()}")

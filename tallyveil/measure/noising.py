@@ -31,28 +31,20 @@ class Streams:
 def true_answers(universe: Universe, query: Query, counts: Sparse, present: Bools) -> tuple[Ints, Ints]:
     """The areas' answers end to end, and where each area's start.
 
-    `detailed` leaves out the residence types of which an area has no unit, which `present` says publicly.
+    A cube's `detailed` leaves out the residence types of which an area has no unit, which `present` says publicly.
     """
-    if programme := universe.programme:
-        answers = counts[:, programme.named[query.axes].span].toarray()
+    if query.name != "detailed":
+        answers = universe.cells.answers(query.axes, counts)
         return answers.ravel(), np.arange(len(answers) + 1) * answers.shape[1]
-    entries = counts.tocoo()
-    if query.name == "detailed":
-        size = universe.cells_per_type
-        slot = np.cumsum(present).reshape(present.shape) - 1
-        kind, within = np.divmod(entries.col, size)
-        if not present[entries.row, kind].all():
-            raise ValueError("the cross-tabs and the invariants do not belong together")
-        place, amounts = slot[entries.row, kind] * size + within, entries.data
-        lengths = present.sum(axis=1) * size
-    else:
-        answer, size = universe.domain.marginal(query.axes)
-        counted = answer[entries.col] >= 0
-        place, amounts = (entries.row * np.int64(size) + answer[entries.col])[counted], entries.data[counted]
-        lengths = np.full(len(present), size)
-    starts = np.concatenate([[0], np.cumsum(lengths)])
+    entries, size = counts.tocoo(), universe.cells_per_type
+    kind, within = np.divmod(entries.col, size)
+    if not present[entries.row, kind].all():
+        raise ValueError("the cross-tabs and the invariants do not belong together")
+    # Each residence type that an area has gets one block of cells, and the blocks are numbered through all areas.
+    block = np.cumsum(present).reshape(present.shape) - 1
+    starts = np.concatenate([[0], np.cumsum(present.sum(axis=1) * size)])
     values = np.zeros(starts[-1], np.int64)
-    np.add.at(values, place, amounts)
+    np.add.at(values, block[entries.row, kind] * size + within, entries.data)
     return values, starts
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.sparse as sp
 
-from tallyveil.estimate.replicates import Replicate, missed_size
+from tallyveil.engines.replicates import Replicate, missed_size
 from tallyveil.geography.public import VALUES_PER_PART, Part
 from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
 from tallyveil.outputs.margins import CONFIDENCE, MarginsOfError, standard_errors_in
@@ -140,7 +140,7 @@ def _entries(specification: Specification, number: int, universe: Universe, trut
 
     Only the marginals of tables that are published for the smallest areas are kept.
     """
-    kept = np.full(universe.width, not universe.programme)
+    kept = np.zeros(universe.width, bool)
     for table in specification.tables_at(specification.hierarchy.smallest):
         kept[table.marginal.span] |= table.universe == universe.name
     either = ((truth + found) @ sp.diags_array(kept, dtype=np.int64)).tocoo()

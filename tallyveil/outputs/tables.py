@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from tallyveil.engines import engine_of
 from tallyveil.estimate.solution import Solution
 from tallyveil.geography.public import VALUES_PER_PART, Part
 from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
@@ -20,7 +21,7 @@ from tallyveil.runtime.arrays import Ints, Sparse, indicator
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.parquet import part_number, read_file, write_file
 from tallyveil.runtime.workers import Workers
-from tallyveil.spec.cells import Cube, Records
+from tallyveil.spec.cells import Records
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
@@ -62,10 +63,7 @@ def write_part(job: TablesJob) -> None:
     specification, name = job.specification, job.part.name
     hierarchy, areas = specification.hierarchy, read_file(job.release.areas / name)
     counts = {u.name: leaf_counts(job.solution, u, job.part) for u in specification.counted}
-    records = {
-        u.name: u.cells.records(counts[u.name]) if isinstance(u.cells, Cube) else _records(job, u)
-        for u in specification.universes
-    }
+    records = {u.name: _records(job, u) for u in specification.universes}
     ids = household_ids(specification, records, part_number(name))
     for universe in specification.universes:
         path = job.release.microdata(universe.name) / name
@@ -85,11 +83,11 @@ def leaf_counts(solution: Solution, universe: Universe, part: Part) -> Sparse:
 
 
 def _records(job: TablesJob, universe: Universe) -> Records:
-    """By the part's rows."""
+    """A part's records, each with its leaf's row in the part as its area."""
     leaves, span = _leaves(job.solution, job.part)
     row_of_leaf = np.full(len(span), -1)
     row_of_leaf[leaves[leaves >= 0]] = np.flatnonzero(leaves >= 0)
-    return job.solution.records(universe, span).renumbered(row_of_leaf)
+    return engine_of(universe).records(job.solution, universe, span).renumbered(row_of_leaf)
 
 
 def _leaves(solution: Solution, part: Part) -> tuple[Ints, range]:

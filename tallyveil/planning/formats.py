@@ -9,8 +9,8 @@ from typing import Any
 from markupsafe import Markup
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
+from tallyveil.engines.forecasts import Forecast
 from tallyveil.errors import ConfigError
-from tallyveil.forecast.tables import Forecast
 from tallyveil.planning.plan import BudgetPlan
 from tallyveil.planning.wording import RANGE, budget_grid, sections
 from tallyveil.privacy.accounting import Guarantee

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
+from tallyveil.engines import ENGINES
+from tallyveil.engines.forecasts import Forecast, forecasts, outline_of, predictable
 from tallyveil.errors import ConfigError
-from tallyveil.forecast.outline import SMALL_OUTLINE, Outline, outline_of, predictable
+from tallyveil.forecast.outline import SMALL_OUTLINE, Outline
 from tallyveil.forecast.spine import Spine, spine_of
-from tallyveil.forecast.tables import Forecast, forecasts, planned_tables, totals_of
+from tallyveil.forecast.tables import planned_tables, totals_of
 from tallyveil.geography.public import PublicFolder, write_public
 from tallyveil.geography.tree import build_tree
 from tallyveil.inputs.public import count_areas, read_public
@@ -163,7 +165,7 @@ def _other_ways(specification: Specification, spine: Spine, areas: Sequence[int]
         return
     document, outline = specification.document, Outline(spine, SMALL_OUTLINE)
     for universe in specification.universes:
-        section, measure = getattr(document, universe.name), "cells" if universe.programme else "tables"
+        section, (measure,) = getattr(document, universe.name), ENGINES.keys() - {universe.cells.measure}
         if not universe.budget or "measure" not in type(section).model_fields:
             continue
         amount = UniverseBudgetSection(rho=section.budget.rho, epsilon=section.budget.epsilon)
@@ -172,7 +174,7 @@ def _other_ways(specification: Specification, spine: Spine, areas: Sequence[int]
             rival = favouring_small_areas(resolve(document.model_copy(update={universe.name: changed})), areas)
         except ConfigError:  # it is past that way's limits
             continue
-        cube = rival if universe.programme else specification
+        cube = {measure: rival, universe.cells.measure: specification}["cells"]
         lines = {table.name: _typical(table) for table in cube.tables}
         present, other = (_error(way, universe.name, outline, lines) for way in (specification, rival))
         if other < MUCH_BETTER * present:

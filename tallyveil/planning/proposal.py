@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from tallyveil.engines.forecasts import model_of
 from tallyveil.forecast.model import ErrorDistribution
 from tallyveil.forecast.outline import Outline
-from tallyveil.forecast.tables import model_of
-from tallyveil.planning.search import CubeSearch, ProgrammeSearch
+from tallyveil.planning.search import SEARCHES
 from tallyveil.planning.targets import Target
 from tallyveil.privacy.accounting import Guarantee, Mechanism, guarantee_of
 from tallyveil.readers.toml import parse_toml
@@ -52,7 +52,7 @@ def propose(specification: Specification, outline: Outline, targets: Sequence[Ta
         if not universe.budget:
             continue
         if noisy := [each for each in present if each.table.universe == universe.name and not present[each].exact]:
-            way = ProgrammeSearch if universe.programme else CubeSearch
+            way = SEARCHES[universe.cells.measure]
             search = way(specification, universe, universe.budget, outline, noisy, reserve)
             rescaled.append(search.with_present_shares())
             choices = filter(None, [search.with_best_shares(), rescaled[-1]])
@@ -96,15 +96,12 @@ def _configuration(specification: Specification, budgets: Mapping[str, Budget]) 
 def _shares(specification: Specification, name: str, budget: Budget) -> list[str]:
     levels = specification.hierarchy.names
     lines = [f"levels = {_inline(dict(zip(levels, budget.level_shares, strict=True)))}"]
-    if specification.universe(name).programme:
-        for level, shares in zip(levels, budget.query_shares, strict=True):
-            lines += ["", f"[{name}.budget.queries_at.{_key(level)}]"] * bool(shares)
-            lines += [f"{_key(query.name)} = {_number(share)}" for query, share in shares]
-        return lines
-    by_level = [_inline({query.name: share for query, share in shares}) for shares in budget.query_shares]
-    if len(set(by_level)) == 1:
-        return [*lines, f"queries = {by_level[0]}"]
-    return lines + [f"queries_at.{_key(level)} = {queries}" for level, queries in zip(levels, by_level, strict=True)]
+    if len(set(budget.query_shares)) == 1:
+        return [*lines, f"queries = {_inline({query.name: share for query, share in budget.query_shares[0]})}"]
+    for level, shares in zip(levels, budget.query_shares, strict=True):
+        lines += ["", f"[{name}.budget.queries_at.{_key(level)}]"] * bool(shares)
+        lines += [f"{_key(query.name)} = {_number(share)}" for query, share in shares]
+    return lines
 
 
 def _pasted(specification: Specification, configuration: str) -> Specification:

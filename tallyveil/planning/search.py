@@ -18,11 +18,11 @@ from functools import cache, cached_property
 import numpy as np
 from scipy.optimize import brentq, minimize
 
+from tallyveil.engines.forecasts import model_of
 from tallyveil.estimate.evidence import marginals_of
 from tallyveil.estimate.pool.covariance import basis_of
 from tallyveil.forecast.model import ErrorModel
 from tallyveil.forecast.outline import SMALL_OUTLINE, Outline
-from tallyveil.forecast.tables import model_of
 from tallyveil.planning.shares import ShareSearch, decimals
 from tallyveil.planning.targets import Target, coarsest_query
 from tallyveil.privacy.accounting import Mechanism
@@ -206,6 +206,9 @@ class CubeSearch(BudgetSearch):
             kept = {query: share for query, share in shares if share >= LEAST_SHARE or query == self._queries[0]}
             by_level.append(tuple(zip(kept, decimals(list(kept.values())), strict=True)))
         return Budget(budget.amount, decimals(budget.level_shares), tuple(by_level))
+
+
+SEARCHES: dict[str, type[CubeSearch | ProgrammeSearch]] = {"cells": CubeSearch, "tables": ProgrammeSearch}
 
 
 def _least_factor(excess: Callable[[float], float]) -> float:

@@ -109,7 +109,6 @@ class ShareSearch:
 
     @cached_property
     def _decomposition(self) -> Decomposition:
-        assert self.universe.programme
         return decomposition_of(self.universe.programme)
 
     @cached_property
@@ -199,8 +198,9 @@ class ShareSearch:
     def _mix(self, grouping: str) -> Floats:
         """For each depth k, the coefficient of Q_k^-1 in the mean covariance of the grouping's areas.
 
-        For a kind of area, the coefficients down to k add up to the sum of the squared parts that it holds of the areas
-        at k, over n_k.
+        A level's follow from the module's formula. For a kind of area, c_0 + ... + c_k is the mean over its areas of
+        sum_a f_a^2 / n_k, where f_a is the fraction that it holds of the leaves of area a at depth k. The running
+        maximum keeps each c_k at or above 0 on an uneven tree.
         """
         names, areas, spine = self.specification.hierarchy.names, self._areas, self.spine
         if grouping in names:

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
+from tallyveil.engines.forecasts import CONFIDENCE
 from tallyveil.errors import ConfigError
-from tallyveil.forecast.tables import CONFIDENCE, is_held, planned_tables, totals_of
+from tallyveil.forecast.tables import is_held, planned_tables, totals_of
 from tallyveil.runtime.arrays import Sparse, sum_rows
 from tallyveil.spec.budget import Query, resolve_query
 from tallyveil.spec.domain import Axis, unknown_name

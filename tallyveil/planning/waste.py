@@ -4,12 +4,13 @@ Each rule picks some pairs of a level and a query. Their cost is what is spent o
 leaf, as a mean over the leaves and a part of the whole budget.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import chain
-from typing import TypeAlias
+from itertools import chain, compress
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
@@ -42,13 +43,24 @@ class Waste:
 
 
 @dataclass(frozen=True, eq=False)
-class Spending:
+class Spending(ABC):
     """What each query at each depth gets, after the budget of an area with no siblings has moved to its parent."""
 
     specification: Specification
     universe: Universe
     budget: Budget
     spine: Spine
+
+    # Whether an only child's budget goes to the queries of the level above, and does not stay with its own.
+    changes_queries: ClassVar[bool]
+
+    @abstractmethod
+    def rules(self) -> Iterator[Rule]:
+        """The rules on queries that the tables gain nothing from."""
+
+    @abstractmethod
+    def is_known(self, depth: int, query: Query) -> bool:
+        """Whether the invariants, or an earlier release, already give the query's answers at this depth."""
 
     def share(self, places: Sequence[tuple[int, Query]]) -> float:
         spent = 0.0
@@ -81,13 +93,49 @@ class Spending:
         return Waste(kind, share, f"{self.universe.name.capitalize()}, {queries} at {levels}: {problem}. {cost} {fix}.")
 
 
+class CubeSpending(Spending):
+    changes_queries = True
+
+    def rules(self) -> Iterator[Rule]:
+        universe = self.universe
+        unpooled = list(compress(marginals_of(universe).queries, ~basis_of(universe).pooled))
+        problem = "the recoded attributes are too large to pool, so the unbiased estimates leave this out"
+        places = [place for place in self.places if place[1] in unpooled]
+        yield "unpooled", places, problem, "Query the attributes themselves"
+        yield from _unneeded(self, [_attributes(universe, coarsest_query(universe, [table])) for table in self.tables])
+
+    def is_known(self, depth: int, query: Query) -> bool:
+        universe = self.universe
+        if universe.invariant_depth is None or depth > universe.invariant_depth:
+            return False
+        possible = universe.allowed & (self.spine.types_under[0][0] >> universe.type_of_cell & 1).astype(bool)
+        answer = universe.domain.marginal(query.axes)[0][possible]
+        invariant = universe.type_of_cell[possible] * universe.counts_by_type_are_invariant
+        return len(np.unique([invariant, answer], axis=1).T) == len(np.unique(invariant))
+
+
+class ProgrammeSpending(Spending):
+    changes_queries = False
+
+    def rules(self) -> Iterator[Rule]:
+        return _unneeded(self, [{*chain(*selections_of(table))} for table in self.tables])
+
+    def is_known(self, depth: int, query: Query) -> bool:
+        return is_known(self.universe, [self.universe.domain.axes[name] for name in query.axes], depth)
+
+
+SPENDINGS: dict[str, type[CubeSpending | ProgrammeSpending]] = {"cells": CubeSpending, "tables": ProgrammeSpending}
+
+
 def waste_of(specification: Specification, spine: Spine) -> list[Waste]:
     """Find wasted budget. The costliest findings come first, and those on levels with many only children last."""
-    findings: list[Waste] = []
-    for universe in specification.universes:
-        if universe.budget:
-            findings += _of_universe(Spending(specification, universe, universe.budget, spine))
-    return [*sorted(findings, key=lambda finding: -finding.share), *_only_children(specification, spine)]
+    spendings = [
+        SPENDINGS[universe.cells.measure](specification, universe, universe.budget, spine)
+        for universe in specification.universes
+        if universe.budget
+    ]
+    findings = sorted(chain(*map(_of_universe, spendings)), key=lambda finding: -finding.share)
+    return [*findings, *_only_children(specification, spine, [s.budget for s in spendings if s.changes_queries])]
 
 
 def _of_universe(spending: Spending) -> Iterator[Waste]:
@@ -96,11 +144,9 @@ def _of_universe(spending: Spending) -> Iterator[Waste]:
     if not spending.tables:
         fix = f"Add a table of {universe.name}, or lower `{universe.name}.budget`"
         rules = [("unneeded", left, f"no table counts {universe.name}, so only the microdata gain", fix)]
-    elif universe.programme:
-        rules = list(_unneeded(spending, [{*chain(*selections_of(table))} for table in spending.tables]))
     else:
-        rules = list(_cube_rules(spending))
-    known = [(depth, query) for depth, query in left if _is_known(universe, spending.spine, depth, query)]
+        rules = list(spending.rules())
+    known = [(depth, query) for depth, query in left if spending.is_known(depth, query)]
     silent = [
         (depth, query)
         for depth in range(len(specification.hierarchy.names))
@@ -118,19 +164,6 @@ def _of_universe(spending: Spending) -> Iterator[Waste]:
         if places := [place for place in places if place in left]:
             left = [place for place in left if place not in places]
             yield spending.finding(kind, places, problem, fix)
-
-
-def _cube_rules(spending: Spending) -> Iterator[Rule]:
-    universe = spending.universe
-    unpooled = [
-        query for query, used in zip(marginals_of(universe).queries, basis_of(universe).pooled, strict=True) if not used
-    ]
-    problem = "the recoded attributes are too large to pool, so the unbiased estimates leave this out"
-    places = [place for place in spending.places if place[1] in unpooled]
-    yield "unpooled", places, problem, "Query the attributes themselves"
-    yield from _unneeded(
-        spending, [_attributes(universe, coarsest_query(universe, [table])) for table in spending.tables]
-    )
 
 
 def _unneeded(spending: Spending, needs: Sequence[set[str]]) -> Iterator[Rule]:
@@ -152,22 +185,9 @@ def _attributes(universe: Universe, query: Query) -> set[str]:
     return {axis.attribute for axis in axes if len(set(axis.group)) > 1}
 
 
-def _is_known(universe: Universe, spine: Spine, depth: int, query: Query) -> bool:
-    """Whether the invariants, or an earlier release, already give the query's answers at this depth."""
-    if universe.programme:
-        return is_known(universe, [universe.domain.axes[name] for name in query.axes], depth)
-    if universe.invariant_depth is None or depth > universe.invariant_depth:
-        return False
-    possible = universe.allowed & (spine.types_under[0][0] >> universe.type_of_cell & 1).astype(bool)
-    answer = universe.domain.marginal(query.axes)[0][possible]
-    invariant = universe.type_of_cell[possible] * universe.counts_by_type_are_invariant
-    return len(np.unique([invariant, answer], axis=1).T) == len(np.unique(invariant))
-
-
-def _only_children(specification: Specification, spine: Spine) -> Iterator[Waste]:
-    """The levels where many areas are only children. It concerns cubes: a programme's budget stays with its queries."""
+def _only_children(specification: Specification, spine: Spine, budgets: Sequence[Budget]) -> Iterator[Waste]:
+    """The levels where many areas are only children, whose parts of these `budgets` go to other queries."""
     names = specification.hierarchy.names
-    budgets = [universe.budget for universe in specification.universes if universe.budget and not universe.programme]
     for depth, name in enumerate(names if budgets else ()):
         alone = spine.chains[depth] == 0
         part = spine.leaves_under[depth][alone].sum() / len(spine.types)

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tallyveil.forecast.tables import Accuracy, Forecast, totals_of
+from tallyveil.engines.forecasts import Accuracy, Forecast
+from tallyveil.forecast.tables import totals_of
 from tallyveil.planning.plan import BudgetPlan
 from tallyveil.planning.proposal import Proposal
 from tallyveil.privacy.accounting import Guarantee, Mechanism

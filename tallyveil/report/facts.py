@@ -66,7 +66,7 @@ def facts_of(manifest: Manifest, subject: Described, cores: int = 1) -> dict[str
         for name, reason in manifest.accepted.items()
     ]
     facts["protection"] = protection_of(manifest)
-    if specification.persons.programme:
+    if specification.persons.cells.measure == "tables":
         facts["programme"] = _programme(specification)
     if specification.households:
         facts["households"] = _whole_households(specification)

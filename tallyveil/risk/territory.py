@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tallyveil import sql
 from tallyveil.gate.counts import positions
+from tallyveil.inputs.layouts import layout_of
 from tallyveil.inputs.reading import CheckedInput
 from tallyveil.published.opening import Published
 from tallyveil.published.records import read_records
@@ -15,7 +16,7 @@ from tallyveil.risk.lines import Lines
 from tallyveil.runtime.arrays import Ints
 from tallyveil.runtime.parquet import read_file
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.spec.cells import Cube, Records
+from tallyveil.spec.cells import Records
 
 # Past either of these, whole areas are sampled. The cells are those of every level's lines.
 MOST_PEOPLE, MOST_CELLS = 200_000, 10_000_000
@@ -109,16 +110,15 @@ def _draw_areas(
 def _true(checked: CheckedInput, release: Published, leaves: pa.Array) -> Records:
     """With the release's attributes, of which the input may have more."""
     source = checked.config.specification
-    cells, homes = source.persons.cells, source.linkage is not None
-    wanted = [cells.domain.position(axis.name) for axis in release.manifest.specification.persons.domain.attributes]
-    columns = ["cell"] if isinstance(cells, Cube) else [f"value{at}" for at in wanted]
+    layout, homes = layout_of(source.persons), source.linkage is not None
+    attributes = release.manifest.specification.persons.domain.attributes
+    columns = {
+        f"attribute{at}": layout.position(source.persons.domain.position(a.name)) for at, a in enumerate(attributes)
+    }
     checked.database.register("studied", pa.table({"leaf": leaves, "area": np.arange(len(leaves))}))
     text = sql.query("risk_truth", pieces=checked.pieces["persons"], columns=columns, homes=homes)
     rows = {name: np.asarray(column) for name, column in checked.database.sql(text).fetchnumpy().items()}
-    if isinstance(cells, Cube):
-        values = np.column_stack(np.unravel_index(rows["cell"], cells.domain.shape))[:, wanted]
-    else:
-        values = np.column_stack([rows[column] for column in columns])
+    values = np.column_stack([rows[column] for column in columns])
     return _each(Records(rows["area"], values, rows["n"], rows.get("home")))
 
 

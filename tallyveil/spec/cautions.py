@@ -5,20 +5,16 @@ from collections.abc import Iterator
 
 from tallyveil.errors import ConfigError
 from tallyveil.findings import Finding, Note, Stop, some
+from tallyveil.spec.cells import Cube
 from tallyveil.spec.households import Chosen
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
-
-# Of persons, and of units. Each is a row of the microdata, and a fit of more would lose whole people to rounding error.
-MOST_RECORDS = 10**10
-# A programme's search visits every record many times.
-MOST_SEARCHED = 10**9
 
 
 def of_specification(specification: Specification) -> Iterator[Finding]:
     for universe in specification.universes:
         if names := _unmeasured(specification, universe):
-            remedy = "a table" if universe.programme else f"a query under [{universe.name}.budget]"
+            remedy = universe.cells.measured_by.format(universe.name)
             text = (
                 f"Nothing measures {some(names)} of {universe.name}, so the microdata would have made-up values that "
                 f"look real. Remove it from [{universe.name}.attributes], or add {remedy} that counts it."
@@ -60,7 +56,7 @@ def _first_edition(specification: Specification) -> Iterator[Finding]:
 
 def _unmeasured(specification: Specification, universe: Universe) -> list[str]:
     """The attributes that no query tells apart, here or in an earlier release, and that nothing else settles."""
-    if not (universe.budget or universe.programme):
+    if universe.counts_by_type_are_invariant and not universe.budget:
         return []
     known = _asked(specification, universe)
     if universe.kind.counts_by_type_are_invariant and universe.types > 1:
@@ -81,20 +77,16 @@ def _asked(specification: Specification, universe: Universe) -> set[str]:
     return {universe.domain.axes[name].attribute for query in queries for name in query.axes}
 
 
-def most_records(specification: Specification) -> int:
-    return MOST_SEARCHED if specification.persons.programme else MOST_RECORDS
-
-
 def require_computable_noise(specification: Specification) -> None:
     """Only a new charge is refused for this. A release that exists is read whatever its budget was."""
     names = specification.hierarchy.names
     for universe in (universe for universe in specification.universes if universe.budget):
         for depth, level in enumerate(names):
             for query, (deviation, _, _) in _noises(specification, universe, depth).items():
-                if deviation > MOST_RECORDS:
+                if deviation > Cube.most_records:
                     problem = f"The noise of `{query}` at {level} would be about {deviation:.1g}"
-                    raise _too_small(universe, problem, MOST_RECORDS)
-    persons, most = specification.persons, most_records(specification)
+                    raise _too_small(universe, problem, Cube.most_records)
+    persons, most = specification.persons, specification.persons.cells.most_records
     if persons.invariant_depth is None and not persons.held:
         # Counts cannot be negative, so noise invents people unless some query that covers everyone is precise.
         depth = next(depth for depth in range(len(names)) if _noises(specification, persons, depth))
@@ -109,9 +101,9 @@ def _noises(specification: Specification, universe: Universe, depth: int) -> dic
     assert universe.budget
     noises = {}
     for query, amount in universe.budget.spending(depth, 1):
-        answer, size = universe.cells.marginal(query.axes)
+        size = universe.cells.marginal(query.axes)[1]
         deviation = math.sqrt(specification.noise(universe, query, amount).variance)
-        noises[query.name] = deviation, size, universe.programme is not None or bool((answer >= 0).all())
+        noises[query.name] = deviation, size, all(min(universe.domain.axes[name].group) >= 0 for name in query.axes)
     return noises
 
 

@@ -1,10 +1,11 @@
 """How an area's counts lie in a row. A `Cube` crosses every attribute; a `Programme` puts marginals side by side."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,6 +16,8 @@ from tallyveil.spec.domain import Axis, Box, Domain
 
 # Records by attributes. Each entry is a position among the attribute's values.
 Values: TypeAlias = NDArray[Any]
+# The axes of some queries, by their names.
+Crossings: TypeAlias = dict[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +46,12 @@ class Records:
         return Records(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
     def of_areas(self, areas: range) -> "Records":
-        """From records in order of area: those of some areas, which are numbered from 0 again."""
+        """The records of some areas, which are numbered from 0 again. They must be in order of area."""
         chosen = self[slice(*np.searchsorted(self.area, [areas.start, areas.stop]))]
         return replace(chosen, area=chosen.area - areas.start)
 
     def renumbered(self, areas: Ints) -> "Records":
-        """In the order of new numbers for their areas. Those of an area with a negative number are left out."""
+        """The records sorted by new numbers for their areas. Those of an area with a negative number are left out."""
         area = areas[self.area]
         return replace(self, area=area)[np.argsort(area, kind="stable")[np.count_nonzero(area < 0) :]]
 
@@ -137,8 +140,14 @@ class Marginal:
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class Cells(ABC):
     """What a cube and a programme share. With several `types`, the first attribute is the residence type."""
+
+    # The configuration's word for this way of measuring. Other layers look up their own classes by it.
+    measure: ClassVar[str]
+    # What to add to a configuration, so that an attribute is measured. Braces stand for the universe's name.
+    measured_by: ClassVar[str]
+    most_records: ClassVar[int]
 
     domain: Domain
     types: int
@@ -181,9 +190,28 @@ class Cells:
         homes = [marginal for marginal in self.marginals if marginal.depth >= depth and marginal.settles(axes)]
         return min(homes, key=lambda marginal: (marginal.names != names, marginal.size), default=None)
 
+    def measured(self, depth: int) -> list[Marginal]:
+        """The marginals that are measured at this depth or below it."""
+        return [marginal for marginal in self.marginals if marginal.depth >= depth]
+
+    def width_at(self, depth: int) -> int:
+        return sum(marginal.size for marginal in self.measured(depth))
+
+    @abstractmethod
     def marginal(self, names: Sequence[str]) -> tuple[Ints, int]:
         """The one answer of a query that each cell counts in (-1: none), and the number of answers."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def answers(self, names: Sequence[str], counts: Sparse) -> Ints:
+        """Areas by the answers of a measured query, from areas by cells."""
+
+    @abstractmethod
+    def crossings(self, marginals: Sequence[Marginal], queries: Mapping[str, tuple[str, ...]]) -> Crossings:
+        """What a level with these `marginals` can be scored on, given the `queries` that any level measures."""
+
+    @abstractmethod
+    def values_in_memory(self, at_leaves: bool) -> int:
+        """About how many numbers a fit holds for each area. Partitions are cut by it."""
 
     def tabulate(self, records: Records, areas: int) -> Sparse:
         """Areas by cells."""
@@ -191,10 +219,24 @@ class Cells:
 
 
 class Cube(Cells):
-    """Its one marginal crosses every attribute."""
+    """A row with one marginal, which crosses every attribute."""
+
+    measure, measured_by = "cells", "a query under [{}.budget]"
+    # Each is a row of the microdata, and a fit of more would lose whole people to rounding error.
+    most_records = 10**10
 
     def marginal(self, names: Sequence[str]) -> tuple[Ints, int]:
         return self.domain.marginal(names)
+
+    def answers(self, names: Sequence[str], counts: Sparse) -> Ints:
+        answers: Ints = (counts @ indicator(*self.marginal(names))).toarray()
+        return answers
+
+    def crossings(self, marginals: Sequence[Marginal], queries: Mapping[str, tuple[str, ...]]) -> Crossings:
+        return {**queries, "detailed": self.marginals[0].names}
+
+    def values_in_memory(self, at_leaves: bool) -> int:
+        return self.domain.size // self.types
 
     def records(self, counts: Sparse) -> Records:
         """Areas by cells as records, in order of area and then of cell."""
@@ -208,17 +250,14 @@ class Cube(Cells):
 class Programme(Cells):
     """The total comes first, and then the marginals in falling depth. So a level measures within the first cells."""
 
+    measure, measured_by = "tables", "a table"
+    # The search visits every record many times.
+    most_records = 10**9
+
     @property
     def depth(self) -> int:
         """The lowest level at which anything is measured. It is -1 where an extension measures nothing of these."""
         return self.marginals[0].depth
-
-    def measured(self, depth: int) -> list[Marginal]:
-        """Those that are measured at this depth or below it."""
-        return [marginal for marginal in self.marginals if marginal.depth >= depth]
-
-    def width_at(self, depth: int) -> int:
-        return sum(marginal.size for marginal in self.measured(depth))
 
     def marginal(self, names: Sequence[str]) -> tuple[Ints, int]:
         axes = [self.domain.axes[name] for name in names]
@@ -226,6 +265,16 @@ class Programme(Cells):
         assert home
         answer[home.span], size = home.margin(axes)
         return answer, size
+
+    def answers(self, names: Sequence[str], counts: Sparse) -> Ints:
+        answers: Ints = counts[:, self.named[tuple(names)].span].toarray()
+        return answers
+
+    def crossings(self, marginals: Sequence[Marginal], queries: Mapping[str, tuple[str, ...]]) -> Crossings:
+        return {marginal.name: marginal.names for marginal in sorted(marginals, key=lambda marginal: marginal.start)}
+
+    def values_in_memory(self, at_leaves: bool) -> int:
+        return self.width_at(self.depth if at_leaves else 0)
 
     @cached_property
     def named(self) -> Mapping[tuple[str, ...], Marginal]:

@@ -67,6 +67,11 @@ class Specification:
         return tuple(filter(None, (self.persons, self.households, self.units)))
 
     @property
+    def people(self) -> list[Universe]:
+        """The persons and any households, which are solved together."""
+        return [self.persons, *filter(None, [self.households])]
+
+    @property
     def counted(self) -> tuple[Universe, ...]:
         """Those that have counts."""
         return (*self.universes, self.members) if self.members else self.universes

@@ -9,7 +9,7 @@ import numpy as np
 from tallyveil.privacy.accounting import ONE_RECORD, TWO_RECORDS, Sensitivity
 from tallyveil.runtime.arrays import Bools, Ints, Sparse
 from tallyveil.spec.budget import Budget
-from tallyveil.spec.cells import Cells, Marginal, Programme
+from tallyveil.spec.cells import Cells, Cube, Marginal, Programme
 from tallyveil.spec.domain import Domain
 from tallyveil.spec.holding import Carried, locked_crossings
 
@@ -71,8 +71,16 @@ class Universe:
         return None if self.counts_by_type_are_invariant else self.invariant_depth
 
     @property
-    def programme(self) -> Programme | None:
-        return self.cells if isinstance(self.cells, Programme) else None
+    def programme(self) -> Programme:
+        """The cells, for code that only the records engine reaches."""
+        assert isinstance(self.cells, Programme)
+        return self.cells
+
+    @property
+    def cube(self) -> Cube:
+        """The cells, for code that only the cube's engine reaches."""
+        assert isinstance(self.cells, Cube)
+        return self.cells
 
     @property
     def domain(self) -> Domain:
@@ -96,7 +104,7 @@ class Universe:
 
     @property
     def cells_per_type(self) -> int:
-        """Of a cube."""
+        """The number of cells that each residence type has in the cube."""
         return self.domain.size // self.types
 
     @cached_property
@@ -106,9 +114,8 @@ class Universe:
 
     @cached_property
     def locked(self) -> dict[Marginal, Marginal]:
-        """The measured marginals that held counts put beyond the search's reach, each with a crossing that is."""
-        measured = self.programme.measured(0) if self.programme else ()
-        return {each: crossing for each in measured for crossing in locked_crossings(each, self.kept)}
+        """The measured marginals that held counts leave the search no way to change, each with the cause."""
+        return {each: crossing for each in self.cells.measured(0) for crossing in locked_crossings(each, self.kept)}
 
     def headcounts(self, counts: Sparse) -> Ints:
         """The number of records in each area, from areas by cells."""

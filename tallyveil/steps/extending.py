@@ -42,11 +42,10 @@ def require_extensible(specification: Specification, earlier: Published, private
             "Extend a release that was made without --seed, or give this one a seed too."
         )
     persons, before = specification.persons, earlier.manifest.specification.persons
-    assert persons.programme
     if len(persons.cells.zeros) > len(before.cells.zeros):
         for part in earlier.paths:
             values = read_part(earlier, earlier.manifest.specification, before, part, scratch).values
-            require_completions(persons.programme, values, redrawn(specification))
+            require_completions(persons.cells, values, redrawn(specification))
     _require_within_largest(specification, earlier, scratch)
 
 
@@ -75,7 +74,7 @@ def require_right(earlier: Published) -> None:
             raise ConfigError(f"extends: an extension would repeat the counts of {earlier.path}. {error}") from None
 
 
-def require_within_reach(specification: Specification) -> None:
+def require_fittable(specification: Specification) -> None:
     """Refuse a new table that nothing would measure, or that the search has no move for."""
     for table in specification.tables_by_guessed_types:
         level = specification.hierarchy.names[table.depth]

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import filelock
 
-from tallyveil.errors import MeasurementsLost
+from tallyveil.errors import ConfigError, MeasurementsLost
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.measure.files import file_name, measured_partitions
 from tallyveil.measure.noising import Streams, measure_partition
 from tallyveil.outputs.seeded import MARK
 from tallyveil.privacy.ledger import FingerprintConflict
-from tallyveil.runtime.atomic import PARTIAL, final_name, partial_path, sha256, sync
+from tallyveil.runtime.atomic import PARTIAL, atomic_file, final_name, partial_path, sha256, sync
 from tallyveil.runtime.workers import Workers
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.specification import Specification
@@ -26,7 +26,7 @@ from tallyveil.steps.run import Run
 from tallyveil.steps.screening import require_admitted, require_clear
 from tallyveil.steps.space import require_space
 from tallyveil.steps.spending import of_earlier_charges, of_ledger
-from tallyveil.steps.terms import terms_of
+from tallyveil.steps.terms import as_charged, terms_name, terms_of
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,14 @@ def charge(run: Run, workers: Workers) -> None:
     # Another release may have been charged since this one was prepared. None can be between this look and the charge.
     with filelock.FileLock(run.workspace.folder("locks") / "charging.lock"):
         if run.seed is None:
+            if as_charged(run.stated, run.workspace):
+                raise ConfigError("Another run has just been charged for this release. Run it again, at no new charge.")
             require_clear(run, [*of_ledger(run), *of_earlier_charges(run, headcounts, run.geography)])
             require_admitted(run, fingerprints)
-        run.ledger.charge(run.charge, fingerprints, headcounts, terms_of(run.config))
+        terms = terms_of(run.config)
+        with atomic_file(run.folder / terms_name(run.config)) as copy:
+            copy.write_text(terms, encoding="utf-8")
+        run.ledger.charge(run.charge, fingerprints, headcounts, terms)
     if run.seed is None:
         run.say(f'Charged "{run.charge.dataset}" rho {float(run.charge.rho):.6g}.')
 

@@ -29,7 +29,7 @@ from tallyveil.spec.hierarchy import NESTED_SEPARATOR
 from tallyveil.spec.schema import SpecificationDocument
 from tallyveil.steps.run import Run
 from tallyveil.steps.screening import after_reading, before_reading, judge, named_areas, require_admitted, require_clear
-from tallyveil.steps.terms import Terms
+from tallyveil.steps.terms import Terms, require_same_areas
 
 
 def prepare(run: Run) -> None:
@@ -53,6 +53,8 @@ def _freeze(run: Run, scratch: Path, findings: list[Finding]) -> None:
     ledger, geography = run.ledger, scratch / "geography"
     try:
         with read_input(run.config, run.workspace, scratch, measured=run.is_charged) as checked:
+            if not ledger.is_charged(run.key):
+                require_same_areas(run.stated, run.key, checked)
             # A seeded run may be given other records, which its earlier partitions would not fit.
             tree = checked.write_geography(geography, ledger.cuts(run.key) if run.seed is None else None)
             fingerprints = checked.fingerprints(geography)

@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from tallyveil.estimate.estimators import estimator_of
-from tallyveil.estimate.replicates import run_replicates
-from tallyveil.estimate.topdown import estimate
+from tallyveil.engines import engine_of
+from tallyveil.engines.replicates import run_replicates
+from tallyveil.engines.topdown import estimate
 from tallyveil.gate.earlier import store_records
 from tallyveil.geography.public import FOLDERS, NAMES, PublicFolder
-from tallyveil.outputs.estimates import write_alongside, write_estimates
+from tallyveil.outputs.estimates import write_estimates, write_partition
 from tallyveil.outputs.intervals import write_intervals
 from tallyveil.outputs.layout import EARLIER, SOLVING
 from tallyveil.outputs.seeded import mark_files
@@ -33,10 +33,11 @@ def reconcile(candidate: Candidate, workers: Workers) -> None:
         if not copy.exists():
             carry_over(open_earlier(specification, candidate.earlier), copy)
         store_records(open_earlier(specification, copy), estimation.earlier)
-    unbiased = estimator_of(candidate.options).gives_unbiased_estimates and bool(specification.estimated_tables())
+    engine = engine_of(specification.persons, candidate.options.estimator)
+    unbiased = engine.gives_unbiased_estimates and bool(specification.estimated_tables())
     folders = ["estimates"] * unbiased + ["intervals", "replicates"] * bool(candidate.options.replicates)
     folders += [NAMES] * PublicFolder(candidate.geography).names.exists()
-    alongside = partial(write_alongside, release) if unbiased else None
+    alongside = partial(write_partition, release) if unbiased else None
     write_json(release.path / SOLVING, estimate(estimation, workers, alongside) | {"folders": folders})
     if unbiased:
         write_estimates(estimation, release, workers)

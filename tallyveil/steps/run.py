@@ -12,6 +12,7 @@ from pathlib import Path
 
 import filelock
 
+from tallyveil.engines import engine_of
 from tallyveil.errors import ConfigError, DiskFull, LedgerDamaged
 from tallyveil.findings import Tell
 from tallyveil.geography.public import PublicFolder
@@ -35,8 +36,12 @@ Say = Callable[[str], None]
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """`say` receives public messages. `tell` receives findings, some of which are for the terminal alone."""
+    """`config` is the `stated` configuration under the terms of its charge, or else the present defaults.
 
+    `say` receives public messages. `tell` receives findings, some of which are for the terminal alone.
+    """
+
+    stated: Config
     config: Config
     key: str
     out: Path
@@ -50,9 +55,8 @@ class Run:
     def of(
         cls, config: Config, out: Path, workspace: Workspace, seed: int | None, options: Options, say: Say, tell: Tell
     ) -> "Run":
-        """A configuration that was charged before is taken under the terms of that charge."""
-        config, key = as_charged(config, workspace) if seed is None else as_new(config, workspace)
-        return cls(config, key, out, workspace, seed, options, say, tell)
+        charged = as_charged(config, workspace) if seed is None else None
+        return cls(config, *(charged or as_new(config, workspace)), out, workspace, seed, options, say, tell)
 
     @cached_property
     def charge(self) -> Charge:
@@ -100,7 +104,8 @@ class Run:
     def is_small(self) -> bool:
         """Whether the work would take one process less time than it takes to start others."""
         specification, leaves = self.config.specification, self.tree.cuts[-1][-1]
-        quick = not (specification.persons.programme or self.options.replicates) and self.options.solver == "auto"
+        slow = engine_of(specification.persons).visits_every_record
+        quick = not (slow or self.options.replicates) and self.options.solver == "auto"
         return quick and leaves <= FEW_LEAVES and leaves * specification.persons.width <= FEW_COUNTS
 
     def planned(self, tree: Tree) -> set[str]:

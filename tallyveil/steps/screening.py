@@ -6,9 +6,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tallyveil.engines import engine_of
 from tallyveil.errors import BudgetRefused, ConfigError, InputRefused, MeasurementsLost, RecordsRefused, TallyveilError
 from tallyveil.estimate.solve.models import require_solver
-from tallyveil.estimate.ties import MOST_JOINT_COUNTS, can_mislead, too_large_to_fit_jointly
+from tallyveil.estimate.ties import MOST_JOINT_COUNTS
 from tallyveil.findings import REASON, Finding, Note, Stop, unaccepted
 from tallyveil.geography.names import AreaNames
 from tallyveil.geography.public import PublicFolder
@@ -22,10 +23,10 @@ from tallyveil.spec.cautions import of_specification, require_computable_noise
 from tallyveil.steps.extending import (
     open_earlier,
     require_extensible,
+    require_fittable,
     require_right,
     require_rules_can_be_kept,
     require_same_geography,
-    require_within_reach,
 )
 from tallyveil.steps.run import Run
 from tallyveil.steps.spending import of_earlier_charges, of_ledger
@@ -49,7 +50,7 @@ def before_reading(run: Run) -> list[Finding]:
     require_solver(specification.document.solver.name)
     if not run.is_charged:
         require_computable_noise(specification)
-        require_within_reach(specification)
+        require_fittable(specification)
     if run.is_new:
         _require_whole_ledger(run)
     if earlier:
@@ -152,7 +153,7 @@ def _where_mendable(run: Run, findings: list[Finding]) -> list[Finding]:
 def _unsettled_ties(run: Run, geography: Path) -> Iterator[Finding]:
     leaves = sum(pq.read_metadata(path).num_rows for path in PublicFolder(geography).spine.glob("*.parquet"))
     for universe in run.config.specification.universes:
-        if too_large_to_fit_jointly(universe, leaves) and can_mislead(universe, only_children=False):
+        if engine_of(universe).leaves_ties_unsettled(universe, leaves):
             text = (
                 f"Higher levels of {universe.name} know margins or totals that lower ones do not measure. To keep all "
                 f"of them, every area must be fitted at once, and {leaves:,} areas of {universe.domain.size:,} cells "

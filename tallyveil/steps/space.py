@@ -8,11 +8,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
+from tallyveil.engines import engine_of
+from tallyveil.engines.protocol import ENTRY_BYTES
 from tallyveil.errors import ConfigError
-from tallyveil.estimate.estimators import estimator_of
-from tallyveil.estimate.pool.covariance import basis_of
 from tallyveil.findings import Finding, Note
 from tallyveil.geography.public import PublicFolder
 from tallyveil.geography.tree import Tree
@@ -26,9 +24,7 @@ HOPELESS, TIGHT = 0.6, 1.3
 # Where no invariant gives the population, it is guessed from the units, or else from the leaves.
 PEOPLE_PER_UNIT, PEOPLE_PER_LEAF = 3, 200
 FILE_BYTES, COLUMN_BYTES, ROW_BYTES, REPORT_BYTES = 3_000, 260, 4, 200_000
-ESTIMATE_BYTES, ENTRY_BYTES, TABLE_ENTRY_BYTES = 3.8, 16, 8
-# Of a programme: a cell's target, weight and pooled estimate; a published value; and one in the search's two copies.
-TARGET_BYTES, VALUE_BYTES, RECORD_BYTES = 20, 0.6, 4
+ESTIMATE_BYTES = 3.8
 INTERVALS_PER_TABLE, REPLICATE_ENTRY_BYTES = 2, 2.5
 
 
@@ -50,38 +46,23 @@ class Space:
 
 def space_needed(specification: Specification, geography: Path, options: Options, workers: int = 1) -> Space:
     tree, listing, leaf = Tree(geography / "tree"), PublicFolder(geography), specification.hierarchy.leaf_depth
-    people, pools, reruns = (
-        _people(specification, tree),
-        estimator_of(options).gives_unbiased_estimates,
-        options.replicates,
-    )
+    people, reruns = _people(specification, tree), options.replicates
     measurements = estimates = tables = counts = pooling = leaf_entries = all_entries = 0.0
     for universe in specification.counted:
-        lines = sum(len(table.lines) for table in specification.tables_of(universe))
-        tables += (len(listing.paths) + len(listing.groupings) - 1) * (FILE_BYTES + lines * COLUMN_BYTES)
+        engine, own = engine_of(universe, options.estimator), specification.tables_of(universe)
+        columns = sum(len(table.lines) for table in own)
+        tables += (len(listing.paths) + len(listing.groupings) - 1) * (FILE_BYTES + columns * COLUMN_BYTES)
         for depth in range(leaf + 1):
             areas, files = tree.size(depth), len(tree.partitions(depth))
-            types = tree.types_present(depth, range(areas)).sum(axis=1)
-            cells = types.mean() * universe.allowed.sum() / universe.types
-            # Occupied cells grow about as the square root of an area's population.
-            entries = areas * min(cells, 1.3 * math.sqrt(people / areas))
-            if programme := universe.programme:
-                entries = areas * sum(min(marginal.size, people / areas) / 2 for marginal in programme.marginals)
-                counts += areas * programme.width_at(depth) * TARGET_BYTES
-                tables += people * len(universe.domain.attributes) * VALUE_BYTES * (depth == leaf)
-                counts += people * len(universe.domain.attributes) * RECORD_BYTES * (depth == leaf)
-                lines = sum(len(table.lines) for table in specification.tables_of(universe) if table.depth >= depth)
-            all_entries += entries
-            leaf_entries += entries * (depth == leaf)
+            size = engine.size_at(universe, own, depth, tree.types_present(depth, range(areas)).sum(axis=1), people)
+            all_entries += size.entries
+            leaf_entries += size.entries * (depth == leaf)
             measurements += _measurements(specification, universe, tree, depth)
-            tables += (areas * lines * VALUE_BYTES if programme else entries * TABLE_ENTRY_BYTES) + areas * ROW_BYTES
-            counts += entries * ENTRY_BYTES + files * FILE_BYTES
-            if pools:
-                estimates += lines * (areas * ESTIMATE_BYTES + 2 * files * COLUMN_BYTES) + files * FILE_BYTES
-            if pools and depth < leaf and not programme:
-                components, size, _ = basis_of(universe).shape
-                covariances = components * np.sum((types * size / universe.types) ** 2)
-                pooling += 8 * types.sum() * universe.cells_per_type + ENTRY_BYTES * covariances
+            tables += size.published + areas * ROW_BYTES
+            counts += size.working + size.entries * ENTRY_BYTES + files * FILE_BYTES
+            if engine.gives_unbiased_estimates:
+                estimates += size.lines * (areas * ESTIMATE_BYTES + 2 * files * COLUMN_BYTES) + files * FILE_BYTES
+                pooling += size.pooling * (depth < leaf)
     # Pooling stores twice on the way up, and once on the way down. A rerun under way has measurements and pools up;
     # a finished one keeps its counts.
     rerunning = min(reruns, workers) * (measurements + 2 * pooling) + reruns * (counts + leaf_entries * ENTRY_BYTES)
@@ -128,10 +109,10 @@ def _measurements(specification: Specification, universe: Universe, tree: Tree, 
     measured, size = tree.chains(depth, areas) > 0, 0.0
     if universe.budget is None or not measured.any():
         return size
-    count, slots = int(measured.sum()), int(tree.types_present(depth, areas)[measured].sum())
+    count, blocks = int(measured.sum()), int(tree.types_present(depth, areas)[measured].sum())
     for query, amount in universe.budget.spending(depth, 1):
         detailed = query.name == "detailed"
-        values = slots * universe.cells_per_type if detailed else count * universe.cells.marginal(query.axes)[1]
+        values = blocks * universe.cells_per_type if detailed else count * universe.cells.marginal(query.axes)[1]
         bits = math.log2(2 + 4.13 * math.sqrt(specification.noise(universe, query, amount).variance))
         size += values * bits / 7 + count * ROW_BYTES + len(tree.partitions(depth)) * 7 * COLUMN_BYTES
     return size

@@ -4,6 +4,7 @@ import hashlib
 import json
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -11,7 +12,8 @@ from pydantic import BaseModel, ValidationError
 from tallyveil.errors import ConfigError
 from tallyveil.geography.public import PublicFolder
 from tallyveil.inputs.kinds import named_kinds
-from tallyveil.inputs.public import with_default_shares
+from tallyveil.inputs.public import count_areas, with_default_shares
+from tallyveil.inputs.reading import CheckedInput
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.readers import fold
 from tallyveil.runtime.workspace import Workspace
@@ -26,7 +28,7 @@ from tallyveil.spec.schema import (
     SpecificationDocument,
     UniverseSection,
 )
-from tallyveil.spec.specification import resolve
+from tallyveil.spec.specification import favouring_small_areas, open_programmes, resolve
 from tallyveil.spec.universe import KINDS, Universe
 
 
@@ -38,6 +40,11 @@ class Terms(BaseModel):
     accept: dict[str, str]
 
 
+def terms_name(config: Config) -> str:
+    """The name of the copy of a charge's terms in its run's folder. It tells the data set, period and revision."""
+    return f"terms-{digest([config.document.dataset, config.document.period, config.document.revision])}.json"
+
+
 def terms_of(config: Config) -> str:
     document = config.document
     resolved = SpecificationDocument.model_validate(config.specification.as_json())
@@ -45,20 +52,30 @@ def terms_of(config: Config) -> str:
     return terms.model_dump_json(exclude_none=True)
 
 
-def as_charged(config: Config, workspace: Workspace) -> tuple[Config, str]:
-    """The configuration under the terms of the charge that it was measured by, and that charge's key.
+def as_charged(config: Config, workspace: Workspace) -> tuple[Config, str] | None:
+    """The configuration under the terms of the charge that it was measured by, if any, and that charge's key.
 
-    With no such charge it is taken `as_new`. Only public facts decide. A charge is known without the number of areas,
-    so a list of areas that has changed, or is gone, never makes it look new.
+    Only public facts decide. A charge is known without the number of areas, so a list of areas that has changed, or is
+    gone, never makes it look new. Where the ledger's rows are damaged, it is known by terms that give its key again.
     """
-    document, ledger = config.document, Ledger(workspace.ledger)
+    document, ledger, runs = config.document, Ledger(workspace.ledger), workspace.home / "runs"
     for key, stored in ledger.terms(document.dataset, document.period, document.revision).items():
-        if kept := _under(stored, config) if stored else _without_terms(config, key, workspace.home / "runs" / key):
+        if kept := _under(stored, config) if stored else _without_terms(config, key, runs / key):
             return kept, key
-    if ledger.is_charged(key := measurement_key(config)):  # with equal shares, and the ledger's other rows are damaged
-        config.require_measurable()
-        return config, key
-    return as_new(config, workspace)
+    copies = (_under(path.read_bytes(), config) for path in sorted(runs.glob(f"*/{terms_name(config)}")))
+    for kept in filter(None, chain(copies, [config])):
+        if ledger.is_charged(key := measurement_key(kept)):
+            kept.require_measurable()
+            return kept, key
+    return None
+
+
+def require_same_areas(stated: Config, key: str, checked: CheckedInput) -> None:
+    """Refuse a key whose default shares came from another list of areas than the one that is about to be published."""
+    if open_programmes(stated.specification):
+        weighed = favouring_small_areas(stated.specification, count_areas(checked))
+        if measurement_key(replace(stated, specification=weighed)) != key:
+            raise ConfigError("The list of areas has changed since this run began. Nothing was spent. Run it again.")
 
 
 def as_new(config: Config, workspace: Workspace) -> tuple[Config, str]:
@@ -68,7 +85,7 @@ def as_new(config: Config, workspace: Workspace) -> tuple[Config, str]:
     return config, measurement_key(config)
 
 
-def _under(stored: str, config: Config) -> Config | None:
+def _under(stored: str | bytes, config: Config) -> Config | None:
     """The configuration with the charge's choices for whatever it leaves open, if it then measures the same."""
     with suppress(ConfigError, ValidationError):
         terms, document = Terms.model_validate_json(stored), config.document

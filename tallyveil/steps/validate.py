@@ -6,10 +6,11 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+from tallyveil.engines.forecasts import Accuracy, forecasts, outline_of, predictable
 from tallyveil.errors import GateFailed
-from tallyveil.forecast.outline import Outline, outline_of, predictable
+from tallyveil.forecast.outline import Outline
 from tallyveil.forecast.spine import spine_of
-from tallyveil.forecast.tables import Accuracy, forecasts, tables_of
+from tallyveil.forecast.tables import tables_of
 from tallyveil.gate.release import run_gate
 from tallyveil.geography.public import PublicFolder
 from tallyveil.outputs.layout import MANIFEST, REPORT, SOLVING

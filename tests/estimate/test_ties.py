@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import tallyveil
+from tallyveil.engines import cube
 from tallyveil.errors import ConfigError, GateFailed
-from tallyveil.estimate import ties, topdown
+from tallyveil.estimate import ties
 from tallyveil.estimate.prior import model as leaves
 from tallyveil.spec.schema import SpecificationDocument
 from tallyveil.spec.specification import resolve
@@ -149,7 +150,7 @@ def test_a_family_that_its_prior_leads_astray_is_fitted_to_its_measurements(tmp_
     assert largest_error(folder, VALUES) < 15
     assert json.loads((folder / "solving.json").read_text())["refitted"] == 1
     assert "fitted again" in (folder / "report.html").read_text()
-    monkeypatch.setattr(topdown, "strayed", lambda *given: [])
+    monkeypatch.setattr(cube, "strayed", lambda *given: [])
     with pytest.raises(GateFailed, match=r"\(near_measurements\)"):
         release(tmp_path / "again", ["total", "detailed"])
 

@@ -9,8 +9,9 @@ from planning.countries import Errors, country, own_spine, planned
 from scipy.linalg import null_space
 
 import tallyveil
+from tallyveil.engines.forecasts import forecasts
 from tallyveil.forecast.outline import Outline
-from tallyveil.forecast.tables import forecasts, totals_of
+from tallyveil.forecast.tables import totals_of
 from tallyveil.spec.config import load_config
 
 LAPLACE = 'epsilon = 3\nmechanism = "discrete_laplace"'

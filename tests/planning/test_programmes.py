@@ -9,9 +9,8 @@ import pytest
 from planning.countries import assert_predicts, country, own_spine, pasted, planned
 
 import tallyveil
+from tallyveil.engines.forecasts import forecasts, outline_of
 from tallyveil.errors import ConfigError
-from tallyveil.forecast.outline import outline_of
-from tallyveil.forecast.tables import forecasts
 from tallyveil.planning.shares import ShareSearch
 from tallyveil.privacy.accounting import TWO_RECORDS
 from tallyveil.spec.config import load_config

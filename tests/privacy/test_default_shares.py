@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from programmes import PROGRAMME, invent, programme
 
 import tallyveil
+from tallyveil.errors import ConfigError
 from tallyveil.published.opening import Published
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.config import config_from
@@ -140,3 +141,37 @@ def test_a_charge_with_equal_shares_keeps_them(damage, tmp_path, monkeypatch, ho
         database.execute(damage)
     again = opened(config, tmp_path)
     assert (again.key, shares(again)) == (run.key, (Fraction(4, 10), Fraction(3, 10), Fraction(3, 10)))
+
+
+@pytest.mark.parametrize("damage", ["UPDATE terms SET terms = '{'", "UPDATE charges SET period = 'x'"])
+def test_a_charge_finishes_with_its_shares_though_the_ledger_is_damaged_and_the_list_is_gone(damage, tmp_path, home):
+    config = in_files(PROGRAMME, invent(towns=TOWNS), tmp_path)
+    run = halted(config, tmp_path)
+    with closing(sqlite3.connect(home / "ledger.sqlite")) as database, database:
+        database.execute(damage)
+    (tmp_path / "areas.csv").unlink()
+    again = opened(config, tmp_path)
+    assert (again.key, shares(again)) == (run.key, SHARES)
+
+
+def test_a_list_that_changes_before_it_is_frozen_is_not_charged_with_the_old_shares(tmp_path):
+    inputs = invent(towns=TOWNS)
+    config = in_files(PROGRAMME, inputs | {"areas": inputs["areas"][:20]}, tmp_path)
+    with open_run(config_from(config, tmp_path), tmp_path / "unused") as run:
+        in_files(PROGRAMME, inputs, tmp_path)
+        with pytest.raises(ConfigError, match="list of areas"):
+            prepare(run)
+    assert shares(run) != SHARES and not run.ledger.accounts()
+
+
+def test_two_runs_that_read_different_lists_are_charged_once(tmp_path):
+    inputs = invent(towns=TOWNS)
+    config = in_files(PROGRAMME, inputs, tmp_path) | {"accept": {"second_charge": "nothing else stops it"}}
+    with open_run(config_from(config, tmp_path), tmp_path / "unused") as slow:
+        prepare(slow)
+        more = pd.DataFrame({"region": "r0", "town": [f"new-{number}" for number in range(175)]})
+        pd.concat([inputs["areas"], more]).to_csv(tmp_path / "areas.csv", index=False)
+        quick = halted(config, tmp_path)
+        with pytest.raises(ConfigError, match="Another run"):
+            charge(slow, Workers())
+    assert slow.key != quick.key == opened(config, tmp_path).key and not slow.is_charged

@@ -13,8 +13,8 @@ import pytest
 from programmes import PROGRAMME, invent
 
 import tallyveil
+from tallyveil.engines import cube
 from tallyveil.errors import MeasurementsLost
-from tallyveil.estimate import topdown
 from tallyveil.estimate.records import rounds
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.published.opening import Published
@@ -100,13 +100,13 @@ def test_a_programme_killed_between_batches_resumes_to_the_same_records(turns, r
 
 
 def test_a_run_stopped_between_solving_and_auditing_still_audits(register, monkeypatch):
-    def stop(unaudited, audit=topdown._audit_one):
+    def stop(unaudited, audit=cube._audit_one):
         if unaudited.candidates:
             raise KeyboardInterrupt
         audit(unaudited)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(topdown, "_audit_one", stop)
+        patch.setattr(cube, "_audit_one", stop)
         register.release("resumed", seed=1)
     resumed, whole = (Published.open(register.release(name, seed=1)) for name in ("resumed", "whole"))
     assert json.loads((resumed.path / "solving.json").read_bytes())["audit"]

@@ -13,7 +13,7 @@ from registers import write_register
 import tallyveil
 from tallyveil.cli import compiling as compiling_module
 from tallyveil.cli.server import ONE_COMMAND
-from tallyveil.estimate import rehearsals
+from tallyveil.engines import engine_of
 from tallyveil.runtime.prefect_settings import NO_TELEMETRY
 from tallyveil.runtime.workers import LocalWorkers
 from tallyveil.spec.config import load_config
@@ -80,7 +80,7 @@ def test_a_kernel_is_known_to_be_cached_until_its_file_changes(tmp_path):
 
 def test_rehearsals_compile_the_very_kernels_that_a_release_calls(tmp_path):
     config = write_register(tmp_path)
-    needed = rehearsals.rehearsals_for(load_config(config).specification, Options())
+    needed = engine_of(load_config(config).specification.persons).rehearsals(Options())
     tallyveil.release(config, tmp_path / "out", seed=1)
     before = [list(kernel.signatures) for kernel in needed]
     for rehearse in needed.values():

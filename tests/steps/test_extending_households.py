@@ -112,7 +112,7 @@ def test_the_search_gets_the_earlier_households_with_their_members(first, tmp_pa
         earlier = run.candidate().estimation.earlier
         store_records(Published.open(first), earlier)
         leaves, linkage = range(earlier.tree.size(2)), earlier.specification.linkage
-        persons, households = (earlier.solution.records(u, leaves) for u in earlier.specification.universes)
+        persons, households = (earlier.solution.read_records(u, leaves) for u in earlier.specification.universes)
     home = home_of(persons, households)
     assert ((home >= 0) == linkage.inside(persons.values)).all()
     assert sorted(np.bincount(home[home >= 0])) == sorted(microdata(first).key.value_counts())

@@ -135,9 +135,13 @@ class Basis:
         return DIFFUSE * variance * covariance
 
     def upward(self, below: Floats, precision: Floats, depth: int) -> tuple[Floats, Floats, Floats | None]:
-        """One level of the upward pass: V for each class, from S (or a leaf's `unmeasured`) and its own `precision`.
+        """One level of the upward pass of `passes.py`: V = (S^-1 + P)^-1 for each class of alike areas.
 
-        Also returns a root of V as it is before an invariant total is imposed, and the gain that imposes it, if any.
+        S, or `below`, is the sum of the children's V, or what a leaf has while it is `unmeasured`. P is the `precision`
+        of the area's own measurements. All are arrays (classes, components, size, size).
+
+        Returns V given any invariant total t' x; R, with R R' = V before that total; and the gain V t / t' V t that
+        shares out what an estimate lacks of the total, or None at a level that has no invariant.
         """
         root = _measured_root(below, precision)
         final, gain = _total_known(root) if depth == self.universe.total_depth else (root, None)

@@ -6,7 +6,7 @@ only child is not measured, and its precision may be singular. With the loading 
     V^-1 = L' W L + S^-1,    V^-1 m = L' W y + S^-1 (sum of m_i).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +14,18 @@ from pathlib import Path
 import numpy as np
 
 from tallyveil.estimate.pool.components import Component, Decomposition, decomposition_of
-from tallyveil.estimate.pool.passes import LEAST_VARIANCE, Families, TreePooling, distinct, given_parent, summed
+from tallyveil.estimate.pool.passes import (
+    LEAST_VARIANCE,
+    Families,
+    TableEstimates,
+    TreePooling,
+    distinct,
+    given_parent,
+    summed,
+)
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.measure.files import file_name, measuring, read_answers
 from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse, load_rows, save_rows
-from tallyveil.spec.cells import Programme
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
@@ -49,7 +56,6 @@ class Pooled:
 
 def read_measured(universe: Universe, tree: Tree, partition: Partition, measurements: Path) -> Measured:
     programme, depth, count = universe.programme, partition.depth, len(partition.areas)
-    assert programme
     marginals = programme.measured(depth)
     values, variances = np.zeros((count, programme.width_at(depth))), np.full((count, len(marginals)), np.inf)
     if queries := measuring(universe, depth, tree.chains(depth, partition.areas)):
@@ -107,13 +113,8 @@ class MarginalPooling(TreePooling):
     """A programme's pooling. It stores what each partition passes up (`sums`), and every parent's `final` estimates."""
 
     @property
-    def programme(self) -> Programme:
-        assert self.universe.programme
-        return self.universe.programme
-
-    @property
     def decomposition(self) -> Decomposition:
-        return decomposition_of(self.programme)
+        return decomposition_of(self.universe.programme)
 
     def pass_up(self, partition: Partition, measured: Measured) -> None:
         """Store S^-1 (sum of m_i) and S^-1 for each family. The level below must have passed up."""
@@ -134,14 +135,22 @@ class MarginalPooling(TreePooling):
             final.matrices[0][:, 0, :] = final.matrices[0][:, :, 0] = 0
         return final
 
+    def estimates(self, partition: Partition, measured: Measured) -> Iterator[TableEstimates]:
+        """The level's tables, from every measurement."""
+        final = self.final(partition, measured)
+        cells = self.cells(final, partition.depth)
+        for table in self.specification.estimated_tables(partition.depth, self.universe):
+            span, variances = table.marginal.span, self.decomposition.line_variances(final.matrices, table)
+            yield TableEstimates(table, (cells[:, span] @ table.matrix[span]).T, variances, final.which)
+
     def write(self, partition: Partition, final: Pooled) -> None:
-        if partition.depth < self.programme.depth:
+        if partition.depth < self.universe.programme.depth:
             covariances = _joined(final.matrices)[final.which]
             save_rows(self.path("final", partition), partition.areas.start, _joined(final.vectors), covariances)
 
     def cells(self, final: Pooled, depth: int) -> Floats:
         """The estimates of the marginals themselves, as areas by the level's cells."""
-        rotated = np.empty((len(final.which), self.programme.width_at(depth)))
+        rotated = np.empty((len(final.which), self.universe.programme.width_at(depth)))
         for component, mean in zip(self.decomposition.at(depth), final.vectors, strict=True):
             cells, _, loading = component.at(depth)
             rotated[:, cells] = loading @ mean
@@ -158,7 +167,7 @@ class MarginalPooling(TreePooling):
         """What each area's subtree tells of it: as V^-1 m and V^-1, and as m and V."""
         depth, areas = partition.depth, partition.areas
         weights = 1 / np.maximum(measured.variances, self._least_variance)
-        sizes, chains = [m.size for m in self.programme.measured(depth)], self.tree.chains(depth, areas)
+        sizes, chains = [m.size for m in self.universe.programme.measured(depth)], self.tree.chains(depth, areas)
         weighted = self.decomposition.rotate(measured.values * np.repeat(weights, sizes, axis=1), depth)
         _, first, which = np.unique(chains, return_index=True, return_inverse=True)
         vectors, precisions = [], []
@@ -166,7 +175,7 @@ class MarginalPooling(TreePooling):
             cells, _, loading = component.at(depth)
             vectors.append(loading.T @ weighted[:, cells])
             precisions.append(precision_of(component, depth, weights[first]))
-        if depth < self.programme.depth:
+        if depth < self.universe.programme.depth:
             precisions, below = [each[which] for each in precisions], self._read("sums", self.below(partition), areas)
             first = which = np.arange(len(areas))
             for vector, precision, more, added in zip(vectors, precisions, below.vectors, below.matrices, strict=False):

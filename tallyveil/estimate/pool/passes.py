@@ -16,6 +16,7 @@ keeps V, which rules make singular (`Basis.upward`). A programme keeps V^-1, whi
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,10 +24,20 @@ import scipy.sparse as sp
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse
 from tallyveil.spec.specification import Specification
+from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
 
 # Noise with less variance is all but always zero. Weighing it more would only spoil the conditioning.
 LEAST_VARIANCE = 1e-4
+
+
+class TableEstimates(NamedTuple):
+    """A table's estimates as lines by areas, their variances as classes by lines, and `which` class each area is."""
+
+    table: Table
+    values: Floats
+    variances: Floats
+    which: Ints
 
 
 class Families:

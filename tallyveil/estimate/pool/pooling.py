@@ -4,17 +4,19 @@ The way up is a Kalman filter's update, in square-root form. A leaf starts from 
 what the rules fix and a huge one elsewhere. Cells are kept only for the residence types that an area has.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 
 from tallyveil.estimate.evidence import Evidence, cell_rows, weights_at
 from tallyveil.estimate.pool.covariance import DIFFUSE, Basis, basis_of
-from tallyveil.estimate.pool.passes import Families, TreePooling, distinct, given_parent, summed
+from tallyveil.estimate.pool.passes import Families, TableEstimates, TreePooling, distinct, given_parent, summed
 from tallyveil.geography.tree import Partition
-from tallyveil.runtime.arrays import Floats, Ints, sum_rows
+from tallyveil.runtime.arrays import Floats, Indices, Ints, sum_rows
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.compiled import compiled
 
@@ -23,6 +25,8 @@ VISIBLE, MOST_RECENTRINGS = 2e-3, 10
 # A block that mixes variances further apart than this has no digits left for the smaller. Only very uneven shares
 # come near it. Precision is then given up: the start is made less diffuse, down to LEAST_DIFFUSE, then weights capped.
 WIDEST_RANGE, LEAST_DIFFUSE = 1e15, 30
+# So many areas are added up side by side, which lets the processor use its vector instructions.
+TILE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,31 @@ class Pooling(TreePooling):
     @property
     def basis(self) -> Basis:
         return basis_of(self.universe)
+
+    def pass_up(self, partition: Partition, measured: Evidence) -> None:
+        """Store the sum of each family's estimates. The level below must have passed up."""
+        first, pooled = self.tree.families(partition)[0].start, self.upward(partition, measured)
+        if partition.depth < self.specification.hierarchy.leaf_depth:  # the leaves' take no longer to find than to read
+            self._write("subtree", partition, partition.areas.start, pooled)
+        self._write("sums", partition, first, self._sum_by_parent(partition, pooled))
+
+    def has_parents_final(self, partition: Partition) -> bool:
+        above = self.tree.partitions(partition.depth - 1, self.tree.families(partition)[0]) if partition.depth else []
+        return all(self.path("final", parents).exists() for parents in above)
+
+    def estimates(self, partition: Partition, measured: Evidence) -> Iterator[TableEstimates]:
+        """The level's tables, from every measurement. It stores what the level below needs for its own."""
+        if not (tables := self.specification.estimated_tables(partition.depth, self.universe)):
+            return
+        final = self._downward(partition, self.upward(partition, measured))
+        if partition.depth < self.specification.hierarchy.leaf_depth:
+            self._write("final", partition, partition.areas.start, final)
+        cells = self.basis.unrotate(final.mean)
+        covariances = sp.csr_array(final.covariances.reshape(len(final.covariances), -1))
+        for table in tables:
+            starts, lines = (array.astype(np.uint32) for array in (table.matrix.indptr, table.matrix.indices))
+            values = _lines(cells, final.row_of, starts, lines, len(table.lines))
+            yield TableEstimates(table, values, self.basis.line_variances(covariances, table), final.which)
 
     def upward(self, partition: Partition, evidence: Evidence) -> Estimates:
         """Each area's estimate m and covariance V from its own subtree. The level below must have been summed."""
@@ -118,7 +147,7 @@ class Pooling(TreePooling):
         coarsest, added_up = 1 / weights[weights > 0].min(), 1 if levels[-1][-1] else self.tree.size(len(levels) - 1)
         return coarsest, np.clip(self._range / weights.max() / added_up, LEAST_DIFFUSE * coarsest, DIFFUSE * coarsest)
 
-    def sum_by_parent(self, partition: Partition, pooled: Estimates) -> Estimates:
+    def _sum_by_parent(self, partition: Partition, pooled: Estimates) -> Estimates:
         """Each family's sum of its children's estimates, with the covariance S."""
         families = Families(self.tree, partition)
         row_of = cell_rows(self.tree, partition.depth - 1, families.parents)
@@ -132,7 +161,7 @@ class Pooling(TreePooling):
             weights = np.where(of_sums > 0, 1 / of_sums, 0)
         return Estimates(row_of, mean, covariances, np.arange(len(row_of)), weights)
 
-    def downward(self, partition: Partition, pooled: Estimates) -> Estimates:
+    def _downward(self, partition: Partition, pooled: Estimates) -> Estimates:
         """The final estimates, from those of `upward`. The level above must have been written as `final`."""
         if partition.depth == 0:
             return pooled
@@ -164,7 +193,7 @@ class Pooling(TreePooling):
         sum_weight = np.where(self.basis.pooled, pooled.weights[:, :count], measured.sum_weight)
         return Evidence(marginals, sums, sum_weight, row_of, cells, pooled.weights[:, count:][row_of >= 0])
 
-    def write(self, kind: str, partition: Partition, first: int, estimates: Estimates) -> None:
+    def _write(self, kind: str, partition: Partition, first: int, estimates: Estimates) -> None:
         """Store the estimates of the areas from `first` on. Covariances go sparse, as most areas lack most types."""
         flat = estimates.covariances[estimates.which].ravel()
         at = np.flatnonzero(flat)
@@ -240,3 +269,27 @@ def _answers(cells: Floats, row_of: Ints, answer: Ints, count: int) -> Floats:
                     if answer[q, kind * size + c] >= 0:
                         sums[area, answer[q, kind * size + c]] += cells[row_of[area, kind], c]
     return sums
+
+
+@compiled
+def _lines(cells: Floats, row_of: Ints, starts: Indices, lines: Indices, count: int) -> Floats:
+    """Lines by areas, where cell c counts in `lines[starts[c]:starts[c + 1]]`. TILE areas are added side by side."""
+    values, size = np.empty((count, len(row_of))), cells.shape[1]
+    sums, of_cell, rows = np.zeros((count, TILE)), np.zeros(TILE), np.zeros(TILE, np.int64)
+    for first in range(0, len(row_of), TILE):
+        width = min(TILE, len(row_of) - first)
+        for kind in range(row_of.shape[1]):
+            present = False
+            for j in range(width):
+                rows[j] = row_of[first + j, kind]
+                present |= rows[j] >= 0
+            for c in range(size if present else 0):
+                for j in range(width):
+                    of_cell[j] = cells[rows[j], c] if rows[j] >= 0 else 0.0
+                for k in range(starts[kind * size + c], starts[kind * size + c + 1]):
+                    for j in range(width):
+                        sums[lines[k], j] += of_cell[j]
+        for line in range(count):
+            for j in range(width):
+                values[line, first + j], sums[line, j] = sums[line, j], 0.0
+    return values

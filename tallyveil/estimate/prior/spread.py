@@ -48,7 +48,8 @@ def push(summary: Posterior, parent: Floats, kinds: Ints, strength: float) -> Fl
     """A family's targets: halfway between posterior mean and median, and pushed away from proportional shares.
 
     Means add people to small leaves, and medians to large ones. A kind with the posterior mean M and standard deviation
-    S is multiplied by (M / its proportional share) to the power strength x min(S / M, 1).
+    S is multiplied by (M / its proportional share) to the power strength x min(S / M, 1). The limit of e^5 on that
+    factor only guards against overflow.
     """
     x, (n, m) = (summary.mean + summary.median) / 2, summary.mean.shape
     share, totals, variation = np.bincount(kinds, parent) / parent.sum(), x.sum(axis=1), np.zeros((n, m))
@@ -79,7 +80,10 @@ def restore_sums(x: Floats, variation: Floats, totals: Floats, parent: Floats) -
 
 @compiled
 def _rescale(x: Floats, variation: Floats, wanted: Floats) -> None:
-    """Move each row toward its wanted sum, each entry in proportion to its size times its `variation`."""
+    """Move each row toward its wanted sum, each entry in proportion to its size times its `variation`.
+
+    An entry falls by at most 80% in one call, so that it stays positive, and at most triples.
+    """
     for i in range(len(x)):
         total, loose = 0.0, 1e-12
         for c in range(x.shape[1]):

@@ -20,7 +20,6 @@ from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.cells import Marginal, Records, Values
 from tallyveil.spec.households import members_of
-from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
 
@@ -34,14 +33,9 @@ class People:
     of_home: Values
 
 
-def searched(specification: Specification) -> list[Universe]:
-    """The universes whose records the search makes: those that are measured as a programme."""
-    return [universe for universe in specification.universes if universe.programme]
-
-
 def marginals_of(universe: Universe | None, depth: int = 0) -> Sequence[Marginal]:
-    """A programme's marginals that are measured at this depth or below it. Any other universe has none."""
-    return universe.programme.measured(depth) if universe and universe.programme else ()
+    """The marginals that are measured at this depth or below it. Absent households have none."""
+    return universe.cells.measured(depth) if universe else ()
 
 
 @dataclass(frozen=True)
@@ -61,7 +55,7 @@ class LeafBatch:
 
     @property
     def _row(self) -> list[tuple[Universe, Marginal]]:
-        universes = searched(self.estimation.specification)
+        universes = self.estimation.specification.people
         return sorted(((u, each) for u in universes for each in marginals_of(u)), key=lambda pair: -pair[1].depth)
 
     def placed(self, universe: Universe | None) -> list[Marginal]:
@@ -77,7 +71,7 @@ class LeafBatch:
         """Targets and weights, as areas by the level's row."""
         shape = len(areas), self.width_at(depth)
         targets, weights = np.empty(shape), np.empty(shape, np.float32)
-        for universe in searched(self.estimation.specification):
+        for universe in self.estimation.specification.people:
             target, weight = read_targets(self.estimation, universe, depth, areas)
             for own, placed in zip(marginals_of(universe, depth), self.placed(universe), strict=False):
                 targets[:, placed.span], weights[:, placed.span] = target[:, own.span], weight[:, own.span]

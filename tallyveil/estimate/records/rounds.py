@@ -24,7 +24,7 @@ from tallyveil.estimate.records import tuning
 from tallyveil.estimate.records.annealing import CoolingStage, cooling_schedule, seeded_rng
 from tallyveil.estimate.records.attempts import first_search, while_gaining
 from tallyveil.estimate.records.audit import audit
-from tallyveil.estimate.records.batch import LeafBatch, People, marginals_of, searched
+from tallyveil.estimate.records.batch import LeafBatch, People, marginals_of
 from tallyveil.estimate.records.search import Area, RecordSearch
 from tallyveil.estimate.targets import finest_variance
 from tallyveil.geography.tree import Partition
@@ -93,7 +93,7 @@ def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:
     """
     specification, batches = estimation.specification, _batches(estimation)
     levels = [estimation.tree.partitions(depth) for depth in range(len(estimation.tree.cuts))]
-    jobs = [PartitionJob(estimation, u.name, p) for u in searched(specification) if u.budget for p in chain(*levels)]
+    jobs = [PartitionJob(estimation, u.name, p) for u in specification.people if u.budget for p in chain(*levels)]
 
     def attempt(effort: int) -> Any:
         if not (path := estimation.folder / "search" / f"{effort}.json").exists():
@@ -150,7 +150,7 @@ def _search(batches: Sequence[LeafBatch], effort: int, workers: Workers) -> list
         workers.all("fit records: last rounds", _last_rounds, [(turns, shared)])
         last = turns[-len(batches) :]
     workers.all("count records", _write, [turn for turn in last if turn.path("npz").exists()])
-    counted = [universe.name for universe in specification.counted if universe.programme]
+    counted = [universe.name for universe in specification.counted if universe is not specification.units]
     for depth in reversed(range(len(tree.cuts) - 1)):
         jobs = [PartitionJob(estimation, name, partition) for name in counted for partition in tree.partitions(depth)]
         workers.all(f"count records: {specification.hierarchy.names[depth]}", _sum, jobs)

@@ -30,8 +30,7 @@ def first_people(batch: LeafBatch, random: np.random.Generator) -> People:
     persons, earlier = specification.persons, specification.earlier
     shares, free = value_shares(persons.domain, batch.placed(persons), root), redrawn(specification)
     if earlier:
-        before = batch.estimation.earlier.solution.records(earlier.persons, batch.leaves)
-        before = before[np.repeat(np.arange(len(before.area)), before.counts)]
+        before = batch.estimation.earlier.solution.read_records(earlier.persons, batch.leaves)
     leaf = before.area if earlier else np.repeat(np.arange(len(batch.leaves)), batch.sizes())
     values = np.zeros((len(leaf), len(shares)), np.int16)
     if earlier:
@@ -43,7 +42,7 @@ def first_people(batch: LeafBatch, random: np.random.Generator) -> People:
     fill(persons.cells, values, free, shares, random)
     if not (earlier and earlier.households):
         return People(leaf, values, np.full(len(leaf), -1), np.zeros((len(leaf), 0), np.int16))
-    households = batch.estimation.earlier.solution.records(earlier.households, batch.leaves)
+    households = batch.estimation.earlier.solution.read_records(earlier.households, batch.leaves)
     home, of_home = home_of(before, households), own_values(batch, len(leaf), random)
     of_home[home >= 0, : households.values.shape[1]] = households.values[home[home >= 0]]
     return People(leaf, values, home, of_home)

@@ -99,18 +99,21 @@ def change_persons(state: SearchState, trial: Trial, first: int) -> None:
             if row >= 0:
                 touch(homes, trial, touched, row)
                 count_member(state.membership, homes, row, trial.record[e] if i else state.people.values[p], 2 * i - 1)
-        _become(state, trial, e)
+        _swap_person(state, trial, e)
 
 
 @inlined
-def _become(state: SearchState, trial: Trial, e: int) -> None:
-    """Exchange a person with what the trial has for them. Doing so again undoes it."""
+def _swap_person(state: SearchState, trial: Trial, e: int) -> None:
+    """Exchange a person's values, household and leaf with those of the trial's entry `e`. Doing so again undoes it.
+
+    `spare` and `room`, by leaf and residence type (attribute 0), are how many persons the bounds let leave and enter.
+    """
     people, p, home, leaf = state.people, trial.person[e], state.homes.home, state.leaf
-    old, new = (people.values[p, 0], trial.record[e, 0]) if people.spare.shape[1] > 1 else (0, 0)
-    people.spare[leaf[p], old] -= 1
-    people.room[leaf[p], old] += 1
-    people.spare[trial.leaf[e], new] += 1
-    people.room[trial.leaf[e], new] -= 1
+    old_type, new_type = (people.values[p, 0], trial.record[e, 0]) if people.spare.shape[1] > 1 else (0, 0)
+    people.spare[leaf[p], old_type] -= 1
+    people.room[leaf[p], old_type] += 1
+    people.spare[trial.leaf[e], new_type] += 1
+    people.room[trial.leaf[e], new_type] -= 1
     for a in range(people.values.shape[1]):
         people.values[p, a], trial.record[e, a] = trial.record[e, a], people.values[p, a]
     home[p], trial.home[e] = trial.home[e], home[p]
@@ -242,7 +245,7 @@ def undo_trial(state: SearchState, trial: Trial) -> None:
     """Restore the persons and households from the log, last first. It leaves the objective to `price_of`."""
     homes = state.homes
     for e in range(trial.length[PERSONS] - 1, -1, -1):
-        _become(state, trial, e)
+        _swap_person(state, trial, e)
     for k in range(trial.length[TOUCHED] - 1, -1, -1):
         row, copy = trial.touched[k], len(homes.unused) + k
         homes.vacant[homes.leaf[row]] += int(homes.tally[row, -1] > 0) - int(homes.tally[copy, -1] > 0)

@@ -166,7 +166,12 @@ def _gap(rows: SumRows, price: Floats, residual: Floats) -> float:
 def _newton_direction(
     rows: SumRows, scratch: Scratch, price: Floats, variance: Floats, damping: float, tolerance: float
 ) -> None:
-    """Solve (B V B' + ridge) d = residual, for the active rows B over the positive entries, with the variances V."""
+    """Solve (B V B' + ridge) d = residual, for the active rows B over the positive entries, with the variances V.
+
+    A row is active if it is an equality or has a price. Its ridge is its own variance, or `damping` times its diagonal
+    if that is more. Entries are packed without branching: each is written, and kept only if it is positive. The step d
+    goes to `scratch.direction`.
+    """
     u, number, direction, positives, end = scratch.u, scratch.number, scratch.direction, 0, 0
     for e in range(len(variance)):
         number[e], scratch.positive[positives] = positives, variance[e]

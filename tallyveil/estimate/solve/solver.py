@@ -15,7 +15,7 @@ from tallyveil.runtime.arrays import Bools, Floats, Ints
 
 # Who solved a family: the kernels alone; Pyomo's planned share under `auto`; Pyomo because a kernel could not
 # certify its answer; Pyomo because it was asked for; or nobody to optimality, though every rule is kept.
-SHARES = ("kernel", "top_levels", "fallback", "pyomo", "uncertified")
+OUTCOMES = ("kernel", "top_levels", "fallback", "pyomo", "uncertified")
 # Under `auto`, Pyomo gets no family with more children times cells. It would take minutes and gigabytes.
 LARGEST_FOR_PYOMO = 30_000
 MOST_ROUNDS_OF_CUTS = 100  # after so many, the family is mended and counted as uncertified
@@ -32,16 +32,16 @@ class Problem:
 
 @dataclass
 class FamilySolver:
-    """Solves families, and counts in `shares` who did. In the mode `auto`, `top_level` leaves the rounding to Pyomo."""
+    """Solves families, and counts in `outcomes` who did. In the mode `auto`, Pyomo rounds a `top_level`."""
 
     mode: str
     pyomo_solver: str
     top_level: bool = False
-    shares: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[str] = field(default_factory=Counter)
 
     def solve(self, problem: Problem) -> Ints:
         """Whole counts that keep every rule, whatever the solvers do."""
-        family, self._share = problem.family, "pyomo" if self.mode == "pyomo" else "kernel"
+        family, self._outcome = problem.family, "pyomo" if self.mode == "pyomo" else "kernel"
         totals = None if problem.first_pass is None else self._fit(problem.first_pass, None).sum(axis=1)
         fitted = self._fit_for_descendants(family, totals)
         counts = self._round(family, fitted, problem.codes)
@@ -49,21 +49,25 @@ class FamilySolver:
             self._note("uncertified")
             fitted = mend(family, fitted, PARTS) / PARTS
             counts = self._round(family, fitted, problem.codes)
-        self.shares[self._share] += 1
+        self.outcomes[self._outcome] += 1
         return mend(family, fitted) if counts is None else counts
 
     def _fit_for_descendants(self, family: Family, totals: Floats | None) -> Floats:
         """Add the conditions that a fit breaks, and fit again, until the descendants can share it."""
         for _ in range(MOST_ROUNDS_OF_CUTS):
             fitted = self._fit(family, totals)
-            if self._share == "uncertified" or not (cuts := broken_cuts(family, fitted, PARTS)):
+            if self._outcome == "uncertified" or not (cuts := broken_cuts(family, fitted, PARTS)):
                 return fitted
             family = replace(family, cuts=(*family.cuts, *cuts))
         self._note("uncertified")
         return fitted
 
     def _fit(self, family: Family, totals: Floats | None) -> Floats:
-        """The first optimum that the kernel or Pyomo reaches, or else the kernel's last point, mended."""
+        """The first optimum that the kernel or Pyomo reaches, or else the kernel's last point, mended.
+
+        A fit is `certified` if it meets the conditions of optimality. `mend` makes any point keep the rules, in whole
+        multiples of 1 / PARTS.
+        """
         attempt = fit_kernel.fit(family, totals) if self.mode == "auto" else None
         if attempt and attempt.certified:
             return attempt.x
@@ -75,7 +79,7 @@ class FamilySolver:
                 return fitted
         x, certified = attempt or fit_kernel.fit(family, totals)
         if certified:
-            self._share = "uncertified" if self._share == "uncertified" else "kernel"
+            self._outcome = "uncertified" if self._outcome == "uncertified" else "kernel"
             return x
         self._note("uncertified")
         return mend(family, x, PARTS) / PARTS
@@ -106,5 +110,6 @@ class FamilySolver:
         carried = 0 if family.descendants is None else family.descendants.limits.low.size
         return self.mode == "pyomo" or max(family.target.size, carried // 10) <= LARGEST_FOR_PYOMO
 
-    def _note(self, share: str) -> None:
-        self._share = max(self._share, share, key=SHARES.index)
+    def _note(self, outcome: str) -> None:
+        """A family is counted under the worst of its `OUTCOMES`."""
+        self._outcome = max(self._outcome, outcome, key=OUTCOMES.index)

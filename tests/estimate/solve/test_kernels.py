@@ -23,7 +23,7 @@ def assert_same_optima(problem):
     assert found.rounding_excess == 0
     solver = FamilySolver("auto", "highs")
     counts = solver.solve(problem)
-    assert solver.shares == {"kernel": 1}
+    assert solver.outcomes == {"kernel": 1}
     assert counts.dtype.kind == "i" and problem.family.violation(counts) == 0
 
 
@@ -99,7 +99,7 @@ def test_pyomo_takes_a_family_that_a_kernel_declines(kernel, name, answer, monke
     problem, solver = random_problem(4), FamilySolver("auto", "highs")
     monkeypatch.setattr(kernel, name, lambda *arguments: answer)
     assert problem.family.violation(solver.solve(problem)) == 0
-    assert solver.shares == {"fallback": 1}
+    assert solver.outcomes == {"fallback": 1}
 
 
 def test_the_audit_sees_a_fit_that_is_not_optimal(monkeypatch):

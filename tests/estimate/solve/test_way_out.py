@@ -69,7 +69,7 @@ def test_descendants_that_bind_get_a_certified_fit(mode):
         assert problem.family.violation(counts) == 0 and can_be_shared(problem.family, counts)
         distances = [problem.family.objective(solution) for solution in (counts, mend(problem.family, alone))]
         assert distances[0] <= distances[1] * 1.001 + 40  # rounding is not the least squares choice
-    assert bound > 5 and not solver.shares["uncertified"]
+    assert bound > 5 and not solver.outcomes["uncertified"]
 
 
 @pytest.fixture

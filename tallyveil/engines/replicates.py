@@ -1,8 +1,7 @@
 """Rerun the mechanism on stand-in truths, to see how large its errors are (after Ashmead et al., arXiv 2503.19714).
 
-A stand-in is the release down to the leaves' parents, with each family of leaves drawn from its posterior: the
-release itself is smoother than the truth, and so too easy to estimate. Stand-ins are made from public values, so
-measuring them costs no privacy, and their noise may follow from a public seed.
+A stand-in is the release, with its leaves drawn anew if the engine needs that. It is made from public values, so
+measuring it costs no privacy, and its noise may follow from a public seed.
 """
 
 import json
@@ -14,16 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tallyveil.estimate.estimation import Estimation, PartitionJob
-from tallyveil.estimate.prior.model import LeafModel, learn_model, siblings_of
+from tallyveil.engines import engine_of
+from tallyveil.engines.topdown import estimate
+from tallyveil.estimate.estimation import Estimation
 from tallyveil.estimate.solution import Solution
-from tallyveil.estimate.solve.solver import FamilySolver
-from tallyveil.estimate.splits import assemble, splits
-from tallyveil.estimate.topdown import estimate
-from tallyveil.geography.tree import Partition
 from tallyveil.measure.files import file_name, measured_partitions
 from tallyveil.measure.noising import Streams, measure_partition
-from tallyveil.runtime.arrays import Sparse
 from tallyveil.runtime.atomic import atomic_file, write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.cells import Records
@@ -52,19 +47,23 @@ class Replicate:
         """The file, written last, with each universe's number and sum of squares of the counts estimated as zero."""
         return self.folder / "missed.json"
 
+    @property
+    def drawn(self) -> Solution:
+        return Solution(self.folder / "stand-in", self.original.tree)
+
     def stand_in(self, universe: Universe, depth: int) -> Solution:
-        at_leaves = depth == self.original.specification.hierarchy.leaf_depth
-        if at_leaves and universe.kind.has_prior and not universe.programme:
-            return Solution(self.folder / "stand-in", self.original.tree)
-        return self.original.solution
+        """The replicate's truth at one level: what the engine drew, or else the release."""
+        is_drawn = self.drawn.path(universe.name, self.original.tree.partitions(depth)[0]).exists()
+        return self.drawn if is_drawn else self.original.solution
 
 
 def run_replicates(estimation: Estimation, workers: Workers) -> list[Replicate]:
     """Run the replicates that are not finished. The release's own estimation must be."""
-    if not estimation.specification.persons.programme:
-        learn_model(estimation, workers)
     replicates = [Replicate(estimation, n) for n in range(1, estimation.options.replicates + 1)]
-    workers.all("replicates", _run, [replicate for replicate in replicates if not replicate.missed.exists()])
+    missing = [replicate for replicate in replicates if not replicate.missed.exists()]
+    engine = engine_of(estimation.specification.persons, estimation.options.estimator)
+    engine.draw_stand_ins(estimation, {replicate.number: replicate.drawn for replicate in missing}, workers)
+    workers.all("replicates", _run, missing)
     return replicates
 
 
@@ -75,10 +74,7 @@ def missed_size(replicates: list[Replicate], universe: str) -> float:
 
 
 def run_replicate(replicate: Replicate) -> Estimation:
-    """Draw a replicate's stand-in, measure it and reconcile it. Returns the finished estimation."""
-    specification, leaf = replicate.original.specification, replicate.original.specification.hierarchy.leaf_depth
-    for partition in () if specification.persons.programme else replicate.original.tree.partitions(leaf):
-        replicate.stand_in(specification.persons, leaf).write("persons", partition, _draw(replicate, partition))
+    """Measure a replicate's stand-in, and reconcile it. Returns the finished estimation."""
     _rerun(replicate, replicate.estimation, replicate.stand_in, ["replicate", replicate.number])
     return replicate.estimation
 
@@ -98,24 +94,6 @@ def _run(replicate: Replicate) -> None:
         shutil.rmtree(estimation.folder / scratch, ignore_errors=True)
 
 
-def _draw(replicate: Replicate, partition: Partition) -> Sparse:
-    """A partition of leaves drawn from their posterior, as areas by cells. With no prior, it is as published."""
-    original = replicate.original
-    job, model = PartitionJob(original, "persons", partition), LeafModel.read(original.prior)
-    published = original.solution.read("persons", partition.depth, partition.areas)
-    if model is None:
-        return published
-    random = np.random.default_rng([original.seed, replicate.number, partition.number])
-    solver, solved = FamilySolver(original.options.solver, original.specification.document.solver.name), []
-    evidence = job.measured()
-    for split in splits(job, evidence):
-        if split.problem and (siblings := siblings_of(original.specification, split, evidence)):
-            solved.append((split.cells, solver.solve(model.drawn(split.problem, siblings, random))))
-        else:
-            solved.append((split.cells, published[split.children][:, split.cells].toarray()))
-    return assemble(job, solved)
-
-
 def _rerun(
     replicate: Replicate, estimation: Estimation, stand_in: Callable[[Universe, int], Solution], label: list[str | int]
 ) -> None:
@@ -126,6 +104,8 @@ def _rerun(
         for universe in specification.earlier.universes:
             before.write_all(universe, partial(_stand_in_records, replicate, universe))
         _rerun(replicate, estimation.earlier, lambda *_: before, [*label, "earlier"])
+        solution, persons = estimation.earlier.solution, specification.earlier.persons
+        solution.write_all(persons, partial(engine_of(persons).records, solution, persons))  # where the search starts
     for depth, level in enumerate(specification.hierarchy.names):
         for universe, partition in measured_partitions(specification, tree, depth):
             counts = stand_in(universe, depth).read(universe.name, depth, partition.areas)
@@ -139,5 +119,7 @@ def _stand_in_records(replicate: Replicate, earlier: Universe, leaves: range) ->
     """Some leaves' stand-in records, cut to the attributes that an earlier release has, which come first."""
     specification = replicate.original.specification
     universe = specification.universe(earlier.name)
-    records = replicate.stand_in(universe, specification.hierarchy.leaf_depth).records(universe, leaves)
+    records = engine_of(universe).records(
+        replicate.stand_in(universe, specification.hierarchy.leaf_depth), universe, leaves
+    )
     return replace(records, values=records.values[:, : len(earlier.domain.attributes)])
