@@ -7,6 +7,8 @@ rounding is allowed for. The truth's D^2 is about chi-square with N degrees of f
     a programme's query in an area:  D <= TIMES sqrt(N) + LEEWAY
 
 E is the norm of the excesses over sqrt(N) in a plain fit of the area's family, which the parent and the bounds force.
+
+Source for the tail of D: Laurent and Massart (2000), lemma 1.
 """
 
 import math

@@ -5,6 +5,8 @@
 A target's excess is the distance that its counts keep, over the distance that it allows. Under Gaussian noise that is
 squared, so that it always falls as 1 / amount. The shares are found on a simpler model. The amount is then settled on
 the full one by Brent's method, so the targets are met however good the shares are.
+
+Sources: Brent (1973) for the amount, and Kraft (1988) for SLSQP.
 """
 
 import math

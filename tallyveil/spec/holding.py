@@ -1,4 +1,4 @@
-"""Which new queries of an extension the held counts of earlier releases leave open, and which they put beyond reach."""
+"""Which new queries of an extension the held counts of earlier releases leave open, and which they make unfittable."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations

@@ -8,6 +8,8 @@ interaction: the entries, of every marginal, that are contrasts in just the same
     rotated entries = L b + noise,
 
 with the loading L and a few coordinates b. Each choice of contrasts is a *copy* of that problem, with the same L.
+
+Source: the residual basis of Xiao, He, Zhang and Kifer (2023), here extended to recodes.
 """
 
 import math

@@ -7,6 +7,8 @@ preset that is 4 blocks of 16 x 16 in place of 2,016 x 2,016.
 
 A covariance is an array (..., components, size, size). An estimate has a row of rotated coordinates for each area and
 residence type that is present, as `Evidence.cells` has.
+
+Source: the orthogonal decomposition of a balanced design, as in Scheffé, "The Analysis of Variance" (1959).
 """
 
 import math

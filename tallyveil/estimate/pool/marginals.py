@@ -4,6 +4,8 @@ It runs the two passes of `passes.py` on each component of `components.py`. The 
 only child is not measured, and its precision may be singular. With the loading L, and S the children's covariance,
 
     V^-1 = L' W L + S^-1,    V^-1 m = L' W y + S^-1 (sum of m_i).
+
+Source: the information filter, as in Anderson and Moore, "Optimal Filtering" (1979).
 """
 
 from collections.abc import Iterator, Sequence

@@ -2,6 +2,8 @@
 
 The way up is a Kalman filter's update, in square-root form. A leaf starts from a diffuse prior, with no variance in
 what the rules fix and a huge one elsewhere. Cells are kept only for the residence types that an area has.
+
+Source: Bierman, "Factorization Methods for Discrete Sequential Estimation" (1977).
 """
 
 from collections.abc import Iterator

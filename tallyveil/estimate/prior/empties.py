@@ -5,6 +5,8 @@ do, and their posterior stands in for the units. A posterior median still gives 
 zero, as being one off costs as little there as anywhere. So the estimate e of a count x minimises the expectation of
 
     |e - x| + (a multiple of the learnt `fill_penalty`) [e > 0 and x = 0].
+
+Source: zero-inflated count models, as in Lambert (1992).
 """
 
 from collections.abc import Sequence

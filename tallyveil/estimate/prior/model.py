@@ -4,6 +4,8 @@
 each cell's measurement is then replaced by
 
     target = the posterior's centre, pushed by `spread.py`,    weight = 1 / (posterior variance + ADDED_VARIANCE).
+
+Source: parametric empirical Bayes, as in Morris (1983).
 """
 
 import json

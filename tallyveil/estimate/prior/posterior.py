@@ -7,6 +7,8 @@ The prior has a mean, a `shape` r and a `tail` a. With b = mean (a - 1) / r,
 It is a negative binomial whose tail falls only as x^-(a + 1), so a measurement far above the mean is believed.
 On top of that a count is simply zero with the probability `empty`, and the mean above is that of the other counts.
 Siblings are conditioned on their parent by exponential tilting: p(x) z^x, with z such that their means add to it.
+
+Source for the distribution: Johnson, Kemp and Kotz, "Univariate Discrete Distributions" (2005), chapter 6.
 """
 
 import math

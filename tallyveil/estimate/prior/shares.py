@@ -5,6 +5,8 @@
 
 The shape r is learnt for each marginal and partition, by maximum marginal likelihood. A small part of the prior is far
 wider, so that it cannot hold a precise measurement back.
+
+Source: parametric empirical Bayes, as in Morris (1983).
 """
 
 import itertools

@@ -5,7 +5,7 @@ In the Pyomo model, a sort j is one combination of values in one leaf, and x_j r
     minimise    sum over cells c of  w_c (sum of x_j over the sorts that count in c  -  t_c)^2
     subject to  x_j >= 0, each group of sorts keeping its number of records, and the bounds
 
-Counts may be fractions here. That relaxation is a convex quadratic programme, whose optimum no search can pass.
+Counts may be fractions here. That relaxation is a convex quadratic problem, whose optimum no search can pass.
 
 A record's step is what its dearest move would cost were every count on its target: the sum of the weights of the cells
 that it leaves and enters. The objective is convex. So where no single move gains, it lies at most one step a record

@@ -9,6 +9,8 @@ and finds which entries and bounds are active. Damped Newton steps on those, by 
 
 Most problems are tiny, so the loops are spelt out and share one `Scratch`: slices and temporary arrays would take
 longer than the arithmetic, and longer to compile.
+
+Sources: Hildreth (1957), and Qi and Sun (1993) for Newton's method where the gradient has kinks.
 """
 
 from typing import NamedTuple

@@ -1,6 +1,6 @@
 """The fit and the rounding as Pyomo models. They are the definition, against which the kernels are audited.
 
-The fit is the quadratic programme of `family.py`, and the rounding the linear programme of `rounding.py`.
+The fit is the quadratic problem of `family.py`, and the rounding the linear problem of `rounding.py`.
 `docs/method.md` gives both with the names used here.
 """
 
@@ -79,7 +79,7 @@ def fit_model(family: Family, totals: Floats | None = None, margin: float = 0.0)
 
 
 def rounding_model(rounding: Rounding) -> Any:
-    """The rounding. Its constraints form a network, so the linear programme's corners are whole."""
+    """The rounding. Its constraints form a network, so the linear problem's corners are whole."""
     floor, cost, free = rounding.floor.tolist(), rounding.cost.tolist(), rounding.free
     under = _grouped(rounding.above, rounding.first_cell)
 
