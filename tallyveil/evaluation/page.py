@@ -146,7 +146,7 @@ def _chart(releases: Sequence[Row], rows: dict[str, str], panels: list[Panel], d
 
 
 def _at(tree: Any, *path: str) -> Any:
-    """None where a release lacks the figure."""
+    """The figure at a path of keys, or None where a release lacks it."""
     for key in path:
         tree = tree.get(key) if tree else None
     return tree

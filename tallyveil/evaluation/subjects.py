@@ -67,7 +67,7 @@ def _require_apart(out: Path, releases: Path) -> None:
 
 
 def _in_language_of(config: Config, release: Specification) -> Config:
-    """With its ranges read as the release read them, so that the same records are counted."""
+    """The configuration with its ranges read as the release read them, so that the same records are counted."""
     document = config.specification.document
     if document.by_meaning != release.document.by_meaning:
         with suppress(ConfigError):
@@ -78,7 +78,7 @@ def _in_language_of(config: Config, release: Specification) -> Config:
 
 
 def _with_implied(config: Config, release: Specification) -> Config:
-    """With the attributes that the release's tables added to its households, and the recodes that those take."""
+    """The configuration with the attributes that the release's tables added to its households, and their recodes."""
     document, theirs = config.specification.document, release.document
     if not (document.households and theirs.households):
         return config

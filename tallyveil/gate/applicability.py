@@ -14,7 +14,7 @@ SOLVER_AUDIT, SEARCH_AUDIT = "solver_audit", "search_audit"
 
 
 def idle_rules(specification: Specification, release: ReleaseFolder) -> dict[str, str]:
-    """Their names, each with the reason."""
+    """The names of the rules that have nothing to judge, each with the reason."""
     residence, linkage, relations = specification.residence, specification.linkage, relations_of(specification)
     no_units, no_households = "There are no units.", "There are no households."
     needs: dict[str, tuple[object, str]] = {

@@ -25,7 +25,7 @@ class Relations:
     within: Sparse  # gives at least 0: a line of another table less a line that lies within it
 
     def among(self, lines: Bools) -> "Relations":
-        """Those that need no other lines."""
+        """The relations that need no other lines than these."""
         return Relations(*(matrix[abs(matrix) @ ~lines == 0] for matrix in (self.margins, self.equal, self.within)))
 
 

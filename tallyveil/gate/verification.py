@@ -93,7 +93,10 @@ def verify(release: Path, workers: Workers) -> Verification:
 
 
 def _review_verdicts(release: Path, manifest: Manifest) -> list[Verdict]:
-    """With the approval taken out again, the manifest must be the one that was approved."""
+    """The verdict on a reviewer's approval, if there is one.
+
+    With the approval taken out again, the manifest must be the one that was approved.
+    """
     if not (review := manifest.review):
         return []
     pages = {name: digest for name, digest in review.pages.items() if name in PAGES}

@@ -116,7 +116,10 @@ def _reading(checked: CheckedInput, name: str, reading: Reading) -> Iterator[Fin
 
 
 def _impersonal(checked: CheckedInput) -> Iterator[Finding]:
-    """In a table of counts, the people of whom nothing is known are a cell like any other."""
+    """Find rows that say nothing of a person.
+
+    In a table of counts, the people of whom nothing is known are a cell like any other.
+    """
     persons = checked.config.specification.persons
     if checked.readings["persons"].count_column or sum(bool(axis.unknown) for axis in persons.domain.attributes) < 2:
         return

@@ -169,7 +169,7 @@ def tidy(texts: pa.Array) -> pa.Array:
 
 
 def tidy_id(texts: pa.Array) -> pa.Array:
-    """Without stray spaces, Unicode variants or a spreadsheet's guards ('01, ="01"). Exact exponents become digits."""
+    """Ids without stray spaces, Unicode variants or spreadsheet guards ('01, ="01"). Exact exponents become digits."""
     if pc.all(pc.ascii_is_alnum(texts)).as_py():
         return texts
     if not pc.all(pc.string_is_ascii(texts)).as_py():

@@ -24,7 +24,7 @@ ROWS_PER_PIECE = 1_000_000
 
 
 def own_attributes(specification: Specification, files: Mapping[str, InputFile]) -> tuple[list[str], list[str]]:
-    """Those that members share in the person file, and those that the file of households has."""
+    """The households' attributes that members share in the person file, and those in the file of households."""
     linkage = specification.linkage
     assert linkage
     header = files["households"].header(linkage.key) if "households" in files else ()

@@ -23,7 +23,7 @@ BLANKS_KEPT = 62
 
 
 @dataclass(frozen=True)
-class Layout(ABC):
+class RowLayout(ABC):
     """Every row has a `cell`, which tells at least its residence type, or is -1 if some value could not be read."""
 
     # Whether equal rows are added up.
@@ -70,7 +70,7 @@ class Layout(ABC):
         return {axis.name: f"if((blanks >> {at}) & 1 = 1, NULL, {self.position(at)})" for at, axis in attributes}
 
 
-class CellLayout(Layout):
+class CellLayout(RowLayout):
     """A cube's rows have only their `cell`."""
 
     merged = True
@@ -94,13 +94,13 @@ class CellLayout(Layout):
         return self.by_cell(folder, depth)
 
     def write_answers(self, database: duckdb.DuckDBPyConnection, pieces: list[Path], tree: Tree, folder: Path) -> None:
-        """Those `by_cell` are the answers."""
+        """Nothing more is written, as the cross-tabs `by_cell` are the answers."""
 
     def _step(self, at: int) -> int:
         return math.prod(self.universe.domain.shape[at + 1 :])
 
 
-class ValueLayout(Layout):
+class ValueLayout(RowLayout):
     """A programme's rows have `value0`... and their `digest`, and `cell` is the residence type alone."""
 
     merged = False  # few of its records are equal
@@ -158,5 +158,5 @@ class ValueLayout(Layout):
 LAYOUTS: dict[str, type[CellLayout | ValueLayout]] = {"cells": CellLayout, "tables": ValueLayout}
 
 
-def layout_of(universe: Universe) -> Layout:
+def layout_of(universe: Universe) -> RowLayout:
     return LAYOUTS[universe.cells.measure](universe)

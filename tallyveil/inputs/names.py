@@ -168,7 +168,10 @@ def _joined(columns: Sequence[pa.Array], rows: int) -> pa.Array:
 def _by_columns(
     file: str, rows: pa.Table, column: str, level: str, ids: pa.ChunkedArray, codes: Mapping[str, pa.Array]
 ) -> Found:
-    """By the columns that are the same throughout an area, or failing that by those of the smaller areas too."""
+    """Find the names of a level's areas.
+
+    They are matched by the columns that are the same throughout an area, or else by those of the smaller areas too.
+    """
     rows, listed = rows.filter(pc.not_equal(rows[column], "")), ids.is_valid()
     ids, codes = ids.filter(listed).combine_chunks(), {name: keys.filter(listed) for name, keys in codes.items()}
 
@@ -206,7 +209,10 @@ def _by_id(file: str, rows: pa.Table, areas: pa.Table) -> Iterator[Found]:
 
 
 def _checked(file: str, found: Sequence[Found], areas: pa.Table, tell: Tell) -> AreaNames:
-    """Only listed areas keep a name, so a file may cover more than the release does."""
+    """The names that were found, once they are checked.
+
+    Only listed areas keep a name, so a file may cover more than the release does.
+    """
     names: dict[str, dict[str, tuple[str, int]]] = {level: {} for level in areas.column_names}
     unknown = set()
     for each in found:

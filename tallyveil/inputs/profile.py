@@ -85,7 +85,7 @@ class ColumnProfile:
 
     @cached_property
     def numbers(self) -> list[float]:
-        """Those of the values that are numbers."""
+        """The column's values that are numbers."""
         return [float(value) for text in self.values if (value := number(folded(text), 1000)) is not None]
 
     @cached_property

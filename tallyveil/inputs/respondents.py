@@ -121,7 +121,10 @@ def _vary_like_weights(profile: Profile, column: str) -> bool:
 
 
 def _household_attributes(file: _PersonFile) -> Iterator[Finding]:
-    """With no [households], any unused column that looks like their id shows who lives with whom."""
+    """Find attributes that a household's members always share.
+
+    With no [households], any unused column that looks like their id shows who lives with whom.
+    """
     specification, database = file.checked.config.specification, file.checked.database
     attributes, members = specification.persons.domain.attributes, {}
     judged = range(specification.persons.types > 1, len(attributes))  # the residence type is the dwelling's by design
@@ -185,7 +188,9 @@ def _partial_id(file: _PersonFile) -> Iterator[Finding]:
 
 
 def _record_types(file: _PersonFile) -> Iterator[Finding]:
-    """At a fixed width, a household's own row has other answers in the places of a person's, and so no blanks.
+    """Find rows of another type of record.
+
+    At a fixed width, a household's own row has other answers in the places of a person's, and so no blanks.
 
     It shows as one of two values that every household has, where real households include people who live alone.
     """

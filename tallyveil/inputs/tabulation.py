@@ -35,7 +35,10 @@ class Tabulation:
 
 
 class CellKey(NamedTuple):
-    """Of the `columns`, the `finer` ones divide the areas. People would repeat on the `axes` in `expected` pairs."""
+    """Some columns that may together identify a table's cell.
+
+    Of the `columns`, the `finer` ones divide the areas. People would repeat on the `axes` in `expected` pairs.
+    """
 
     columns: list[str]
     finer: list[str]

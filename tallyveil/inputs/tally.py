@@ -38,7 +38,7 @@ ID_SEPARATOR = "\x1f"
 
 
 class Tallier(RowReader):
-    """Pieces have `leaf`, its ancestors `level1`... where the file names them, `n`, `origin`, and a `Layout`'s columns.
+    """Pieces have `leaf`, its ancestors `level1`... where the file names them, `n`, `origin`, and a `RowLayout`'s.
 
     Bit i of `blanks` says that attribute i was blank. With households, a person has `household`, and `own{i}` for each
     attribute i that members share, which is BLANK where the row leaves it to the others.

@@ -21,7 +21,7 @@ DECIMALS = 2
 
 
 def write_estimates(estimation: Estimation, release: ReleaseFolder, workers: Workers) -> None:
-    """From the root down, as each area's final estimate needs its parent's. Finished partitions are kept."""
+    """Write `estimates/` from the root down, as each area's needs its parent's. Finished partitions are kept."""
     specification = estimation.specification
     for universe in specification.universes:
         for depth, level in enumerate(specification.hierarchy.names):

@@ -52,7 +52,7 @@ class IntervalsJob:
 def write_intervals(
     replicates: list[Replicate], release: ReleaseFolder, scratch: Path, workers: Workers
 ) -> dict[str, Any]:
-    """Returns what the manifest says of the margins of error."""
+    """Write the intervals and the replicates' counts. Returns what the manifest says of the margins of error."""
     specification, sums = replicates[0].original.specification, scratch / "replicate-sums"
     missed = {universe.name: missed_size(replicates, universe.name) for universe in specification.counted}
     margins = MarginsOfError(specification, len(replicates), missed)
@@ -210,7 +210,7 @@ def derived_intervals(margins: MarginsOfError, table: Derived, level: str, ids: 
 
 
 def _bounds(margins: MarginsOfError, table: Derived, cells: Sparse) -> tuple[Floats, Floats]:
-    """As `MarginsOfError.bounds`, with the statistic in place of the count.
+    """The ends of a statistic's intervals, found as `MarginsOfError.bounds` finds those of a count.
 
     A replicate in which a share is 0 or 100 on both sides says nothing of its error, so a few records that were
     missed count in its place. A share moves by whole records, so its interval reaches half a record further.

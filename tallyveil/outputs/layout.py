@@ -22,7 +22,7 @@ EARLIER = "earlier"
 
 @dataclass(frozen=True)
 class ReleaseFolder(PublicFolder):
-    """For writers and the gate. Whoever reads a finished release opens it as `published.opening.Published`."""
+    """A release's folder, for writers and the gate. A finished one is read as `published.opening.Published`."""
 
     @property
     def measurements(self) -> Path:

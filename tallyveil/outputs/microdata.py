@@ -38,7 +38,10 @@ def id_columns(specification: Specification, universe: Universe) -> list[str]:
 def household_ids(
     specification: Specification, records: Mapping[str, Records], part: int
 ) -> dict[str, dict[str, pa.Array]]:
-    """By universe and column. They number a part's households in order, and so say nothing of the input's ids."""
+    """The published ids of households, by universe and column.
+
+    They number a part's households in order, and so say nothing of the input's ids.
+    """
     if not specification.linkage:
         return {}
     home, count = home_of(records["persons"], records["households"]), len(records["households"].area)

@@ -30,7 +30,7 @@ def mark_files(paths: list[Path]) -> None:
 
 
 def with_warning(rows: pa.Table) -> pa.Table:
-    """For formats that have no metadata."""
+    """The rows with a warning that they are not private, for formats that have no metadata."""
     return rows.append_column("warning", pa.repeat(NOT_PRIVATE, len(rows)))
 
 

@@ -19,7 +19,7 @@ from tallyveil.report.page import render
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.spec.tables import Table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARK = b"<title>Tallyveil plan: "
 MOST_CHARTS = 12
 # The chart's floor: an error this small rounds to nothing.
@@ -89,8 +89,6 @@ def as_json(plan: BudgetPlan) -> str:
             {"split_by": split.split_by, "pieces": split.pieces, **_forecast(split.forecast)} for split in plan.splits
         ],
         "proposal": None,
-        "better_shares": None,  # scripts for format 1 may read this and the next, which are always empty
-        "maybe_impossible": [],
         "other_ways": [asdict(way) | {"present": _finite(way.present)} for way in plan.other_ways],
         "persons_by_household": [
             {"table": table.name, "queries": [{"universe": name, "query": marginal.name} for name, marginal in sources]}

@@ -43,7 +43,7 @@ class OwnedRows:
 
     @staticmethod
     def stacked(parts: Sequence[Sequence[tuple[Floats, Ints]]], rank: int, count: int) -> "OwnedRows":
-        """From each component's blocks of rows with their owners. Rows of zeros fill up the shorter ones."""
+        """Stack each component's blocks of rows with their owners. Rows of zeros fill up the shorter ones."""
         longest = max(sum(len(rows) for rows, _ in blocks) for blocks in parts)
         values, owner = np.zeros((len(parts), longest, rank)), np.zeros((len(parts), longest), np.int64)
         for at, blocks in enumerate(parts):

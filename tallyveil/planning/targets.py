@@ -30,7 +30,10 @@ FORM = re.compile(
 
 @dataclass(frozen=True)
 class Target:
-    """At least `confidence` of the table's counts in the grouping's areas lie within `distance` of the truth."""
+    """An accuracy that a budget must give.
+
+    At least `confidence` of the table's counts in the grouping's areas lie within `distance` of the truth.
+    """
 
     grouping: str
     table: Table

@@ -143,7 +143,7 @@ class Ledger:
             return database.execute("SELECT 1 FROM charges WHERE key = ?", (key,)).fetchone() is not None
 
     def terms(self, dataset: str, period: str, revision: int) -> dict[str, str]:
-        """By key, for each charge of this subject. They are blank where a charge is older than the table of terms.
+        """The terms of each charge of this subject, by its key. They are blank where it is older than their table.
 
         Damage elsewhere is not looked for, so that what was charged can finish.
         """
@@ -158,7 +158,7 @@ class Ledger:
             return self._fingerprints(self._stored(database, key))
 
     def headcounts(self, key: str) -> Headcounts | None:
-        """None for a charge that was made without them."""
+        """A charge's headcounts, or None if it was made without them."""
         with self._transaction() as database, self._reading("a fingerprint"):
             kept = json.loads(self._stored(database, key)).get("headcounts")
             return Headcounts.from_json(kept) if kept else None

@@ -27,7 +27,9 @@ def most_power(guarantee: Guarantee, false_positives: float) -> float:
 
 
 def _under_zcdp(rho: float, false_positives: float) -> float:
-    """At each order a, the Renyi divergence between the two answers is at most rho a, in both directions.
+    """The greatest power that a test can have under rho-zCDP.
+
+    At each order a, the Renyi divergence between the two answers is at most rho a, in both directions.
 
     The continuous Gaussian's own curve lies lower, but the discrete Gaussian can pass it.
     """
@@ -40,7 +42,7 @@ def _under_zcdp(rho: float, false_positives: float) -> float:
 
 
 def _divergences(p: float, q: float) -> Floats:
-    """Of a coin with the chance p from one with the chance q, at each order."""
+    """The Renyi divergence of a coin with the chance p from one with the chance q, at each order."""
     yes, no = (ORDERS * math.log(a) + (1 - ORDERS) * math.log(b) for a, b in ((p, q), (1 - p, 1 - q)))
     divergences: Floats = np.logaddexp(yes, no) / (ORDERS - 1)
     return divergences

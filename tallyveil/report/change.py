@@ -33,7 +33,10 @@ class Change:
 
 
 def change_since(previous: Path, manifest: Manifest, release: ReleaseFolder) -> Change:
-    """Only tables that count the same cells in both periods are compared."""
+    """Compare a release with that of the period before.
+
+    Only tables that count the same cells in both periods are compared.
+    """
     earlier, (root, level) = Published.open(previous), manifest.specification.hierarchy.names[:2]
     known = earlier.manifest.specification.tables
     tables = [table for table in manifest.specification.tables if any(map(table.counts_alike, known))]

@@ -102,7 +102,7 @@ def facts_of(manifest: Manifest, subject: Described, cores: int = 1) -> dict[str
 
 
 def _names_shown(facts: dict[str, Any], names: AreaNames) -> dict[str, dict[str, str]]:
-    """By level and id, for the areas that the other sections list."""
+    """The names of the areas that the other sections list, by level and id."""
     shown: list[tuple[str, str]] = []
     if exact := (facts["invariants"] or {}).get("population"):
         shown += [(exact["level"], area["geoid"]) for area in exact["first"]]

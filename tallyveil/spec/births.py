@@ -69,7 +69,7 @@ def _pattern(form: str) -> re.Pattern[str]:
 
 
 def resolve_births(key: str, section: AttributeSection) -> Births | None:
-    """None for an attribute that is not an age from dates of birth."""
+    """How an attribute is found from dates of birth, or None if it is not."""
     form = section.date_format and section.date_format.upper()
     if section.age_on is None and form is None:
         return None

@@ -38,7 +38,10 @@ class Budget:
 
 @dataclass(frozen=True)
 class ProgrammeBudget(Budget):
-    """Its levels measure different queries, so a chain of only children adds up each query's own shares."""
+    """A programme's budget.
+
+    Its levels measure different queries, so a chain of only children adds up each query's own shares.
+    """
 
     public_depth: int
 

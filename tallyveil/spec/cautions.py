@@ -78,7 +78,10 @@ def _asked(specification: Specification, universe: Universe) -> set[str]:
 
 
 def require_computable_noise(specification: Specification) -> None:
-    """Only a new charge is refused for this. A release that exists is read whatever its budget was."""
+    """Refuse a budget whose noise is too wide to compute with.
+
+    Only a new charge is refused for this. A release that exists is read whatever its budget was.
+    """
     names = specification.hierarchy.names
     for universe in (universe for universe in specification.universes if universe.budget):
         for depth, level in enumerate(names):

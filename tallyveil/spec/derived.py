@@ -76,7 +76,7 @@ class Counted:
     by_meaning: bool
 
     def sources(self, parts: Sequence[Part], depth: int) -> dict[Table, Sparse] | None:
-        """None if the tables that reach this depth do not give every part."""
+        """Each table's weights that give the parts, or None if the tables down to this depth do not give them all."""
         entries: dict[Table, list[tuple[int, int, int]]] = {}
         for at, part in enumerate(parts):
             for universe, box, sign in (term for term in part if not is_empty(term[1])):

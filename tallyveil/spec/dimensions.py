@@ -15,7 +15,10 @@ TOTAL_CODE, TOTAL_LABEL = "_T", "Total"
 
 @dataclass(frozen=True)
 class Dimension:
-    """With `has_total`, the first category is the total. If it `adds_up`, that is the sum of the others."""
+    """One dimension of a table, with its categories.
+
+    With `has_total`, the first category is the total. If it `adds_up`, that is the sum of the others.
+    """
 
     name: str
     codes: tuple[str, ...]

@@ -102,7 +102,7 @@ def _by_tables(document: SpecificationDocument, persons: Domain) -> bool:
 
 
 def with_members(domains: Mapping[str, Domain]) -> Mapping[str, Domain]:
-    """With the domain of the persons in households, if there are households."""
+    """The domains, and that of the persons in households if there are households."""
     if "households" not in domains:
         return domains
     return {**domains, MEMBERS.name: members_domain(domains["persons"], domains["households"])}
@@ -111,7 +111,7 @@ def with_members(domains: Mapping[str, Domain]) -> Mapping[str, Domain]:
 def as_resolved(
     document: SpecificationDocument, drafts: Mapping[str, Draft], attributes: Mapping[str, HouseholdAttributeSection]
 ) -> SpecificationDocument:
-    """With the recodes that the tables imply, these further attributes of households, and the way of measuring."""
+    """The document with the recodes that the tables imply, further `attributes` of households, and the `measure`."""
     sections = {}
     for name, draft in drafts.items():
         section, recodes = draft.section, dict(draft.section.recodes)

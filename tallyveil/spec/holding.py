@@ -20,7 +20,7 @@ def unsettled(measured: Sequence[Marginal], held: Sequence[Marginal]) -> list[Ma
 
 
 def bound_axes(marginal: Marginal, held: Sequence[Marginal]) -> list[Axis]:
-    """Its axes whose attributes are in a held marginal."""
+    """The marginal's axes whose attributes are in a held marginal."""
     return [axis for axis in marginal.axes if any(axis.attribute in each.by_attribute for each in held)]
 
 

@@ -28,7 +28,7 @@ class Chosen:
 
     @property
     def none(self) -> int:
-        """Its last value. That is for a household without exactly one such member, or whose member is in no group."""
+        """The last value, for a household without exactly one such member, or whose member is in no group."""
         return len(self.axis.values)
 
     @cached_property

@@ -133,7 +133,10 @@ class Implying:
         return None
 
     def _add(self, words: Iterable[str], **keys: object) -> None:
-        """Its name is a column of the microdata too, so it must be no other attribute, column or level."""
+        """Add an implied attribute to the households.
+
+        Its name is a column of the microdata too, so it must be no other attribute, column or level.
+        """
         section = HouseholdAttributeSection.model_validate(keys | {"implied": True})
         if section in self.attributes.values():
             return
@@ -160,7 +163,7 @@ class Implying:
         return [word for name, codes in ends.items() for word in (name, *codes)]
 
     def _where(self, box: Box) -> Where:
-        """In the attributes' own codes, which need no recode."""
+        """The box as a selection, in the attributes' own codes, which need no recode."""
         return {name: [self.linkage.persons.axes[name].values[at] for at in sorted(box[name])] for name in box}
 
     def _require_room(self, table: Definition) -> None:

@@ -39,7 +39,7 @@ def delta_for_totals(specification: Specification) -> Fraction:
 
 
 def strength_of(specification: Specification, persons: int = 1, spent: Fraction = Fraction(0)) -> Strength:
-    """For so many changed persons. Given what the data set has `spent`, this release included, that of the total."""
+    """The protection of so many changed persons: in this release, or in all that the data set has `spent` with it."""
     if spent <= specification.guarantee.rho:
         return Strength.of(specification.group_guarantee(persons))
     return Strength.of(guarantee_of(Mechanism.GAUSSIAN, persons**2 * spent, delta_for_totals(specification)))

@@ -98,5 +98,5 @@ def covers(spans: Sequence[Range], wanted: Range) -> bool:
 
 
 def closed(span: Range) -> tuple[Decimal, Decimal]:
-    """With infinities for the open ends."""
+    """A span's two ends, with infinities for the open ones."""
     return Decimal("-inf") if span[0] is None else span[0], Decimal("inf") if span[1] is None else span[1]

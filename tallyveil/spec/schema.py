@@ -297,7 +297,7 @@ class SpecificationDocument(Section):
 
     @property
     def attributes(self) -> dict[str, AttributeSection]:
-        """Those of every universe, by their whole keys."""
+        """The attributes of every universe, by their whole keys."""
         sections = self._universes.items()
         return {
             f"{of}.attributes.{name}": each for of, section in sections for name, each in section.attributes.items()

@@ -63,7 +63,7 @@ class Specification:
 
     @property
     def universes(self) -> tuple[Universe, ...]:
-        """Those that have records, in the order in which they are reconciled."""
+        """The universes that have records, in the order in which they are reconciled."""
         return tuple(filter(None, (self.persons, self.households, self.units)))
 
     @property
@@ -73,7 +73,7 @@ class Specification:
 
     @property
     def counted(self) -> tuple[Universe, ...]:
-        """Those that have counts."""
+        """The universes that have counts."""
         return (*self.universes, self.members) if self.members else self.universes
 
     def universe(self, name: str) -> Universe:
@@ -128,7 +128,7 @@ class Specification:
 
     @cached_property
     def publishable(self) -> "Specification":
-        """Without the `unmeasured` tables. It measures the same. If no table is left, it has the total of persons."""
+        """The specification without its `unmeasured` tables, or with just the total of persons. It measures alike."""
         if not (unmeasured := self.unmeasured):
             return self
         tables = {name: section for name, section in self.document.tables.items() if name not in unmeasured}
@@ -156,7 +156,7 @@ class Specification:
         return tuple(table for table in self.tables if table.universe == universe.name)
 
     def tables_at(self, grouping: str) -> tuple[Table, ...]:
-        """Those that are published for a level or a kind of area."""
+        """The tables that are published for a level or a kind of area."""
         return tuple(table for table in self.tables if table.depth >= self.hierarchy.depth_needed(grouping))
 
     def derived_at(self, grouping: str) -> tuple[Derived, ...]:
@@ -345,7 +345,10 @@ def _with_derived(specification: Specification, sections: Mapping[str, TableSect
 
 
 def _resolve_counts(document: SpecificationDocument, earlier: Specification | None) -> Specification:
-    """With households it starts again until the document has all that its tables imply, as a manifest will."""
+    """Resolve the universes and their tables of counts.
+
+    With households it starts again until the document has all that its tables imply, as a manifest will.
+    """
     hierarchy = resolve_hierarchy(document.geography)
     if earlier and earlier.hierarchy != hierarchy:
         raise changed("[geography]")

@@ -113,7 +113,7 @@ def _over(top: Floats, bottom: Floats) -> Floats:
 
 
 def numbers_of(key: str, axis: Axis, attribute: Axis, groups: list[int]) -> tuple[list[int], Bands]:
-    """Those of the axis's values that are numbers, in rising order, and their `Bands`.
+    """The axis's values that are numbers, in rising order, and their `Bands`.
 
     An open band is taken to be as wide as the one beside it, unless `maximum` ends it sooner. Those who did not
     answer are left out, and so are households that lack the member whose value it is.

@@ -30,7 +30,7 @@ class Line:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """It is published down to `depth`, and for other kinds of area only if that is the leaves'.
+    """A table of counts, published down to `depth`, and for other kinds of area only if that is the leaves'.
 
     Its lines are sums of the cells of `marginal`, among the `cell_count` of its universe.
     """

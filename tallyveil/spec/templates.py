@@ -141,7 +141,9 @@ class Templates:
                     yield members
 
     def require_always_kept(self) -> None:
-        """Without a unit file everyone can live alone. With one, a unit may have to hold any number up to its most.
+        """Refuse rules that could leave some persons with no valid household.
+
+        Without a unit file everyone can live alone. With one, a unit may have to hold any number up to its most.
 
         Past the sum of the last bands, some member counts only in top bands, and another like them changes nothing.
         An attribute of one member is as one whose last band starts at 2.

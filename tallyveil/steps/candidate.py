@@ -33,7 +33,7 @@ class Candidate:
 
     @property
     def release(self) -> ReleaseFolder:
-        """Its files, until it is published."""
+        """The folder that has the release's files until it is published."""
         return ReleaseFolder(self.folder / "release")
 
     @property

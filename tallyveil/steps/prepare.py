@@ -117,7 +117,7 @@ def _admit(run: Run, fingerprints: Fingerprints) -> None:
 
 
 def require_obedient(run: Run) -> None:
-    """For a run whose input is gone."""
+    """Refuse a run whose input is gone, if its configuration asks for other than what it froze."""
     document, frozen = run.config.document, PublicFolder(run.geography).kinds(run.config.specification.hierarchy)
     stored = run.ledger.terms(document.dataset, document.period, document.revision).get(run.key, "")
     with suppress(ValidationError):  # A charge must finish though its terms are damaged, or older than that table.

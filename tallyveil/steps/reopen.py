@@ -61,7 +61,7 @@ def reopen(release: Published, out: Path, options: Options, workspace: Workspace
 
 
 def _measurements(release: Published, copies: Path) -> tuple[Path, dict[str, str]]:
-    """Their folder and hashes. Seeded ones from a version that did not mark them are replaced by marked copies."""
+    """The measurements' folder and hashes. Seeded ones that an old version left unmarked get marked copies."""
     folder, committed = release.measurements, release.manifest.measurements
     if release.private or all(is_marked(folder / name) for name in committed):
         return folder, committed

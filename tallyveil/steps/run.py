@@ -134,7 +134,7 @@ class Run:
 
     @cached_property
     def unknown_charges(self) -> Counter[Spent]:
-        """Those that the releases `beside` were made by or list, and that the ledger lacks."""
+        """The charges that the releases `beside` were made by or list, and that the ledger lacks."""
         manifests = [release.manifest for release in self.beside]  # first, as a charge is older than its release
         known, drawn_elsewhere = Counter(self._known_charges()), dict[frozenset[str], Spent]()
         lacking = Counter[Spent]()

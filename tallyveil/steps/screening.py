@@ -84,7 +84,10 @@ def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: 
 
 
 def named_areas(run: Run, geography: Path, people: pa.Table | None) -> tuple[AreaNames, list[Finding]]:
-    """Without the `people` in each leaf, any area that new names leave out may be empty."""
+    """The areas' names, and the findings about them.
+
+    Without the `people` in each leaf, any area that new names leave out may be empty.
+    """
     found, public = list[Finding](), PublicFolder(geography)
     with run.workspace.scratch() as scratch, refusing(run.workspace):
         names = configured_names(run.config, public, scratch, found.append)

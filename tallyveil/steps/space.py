@@ -40,7 +40,7 @@ class Space:
 
     @property
     def workspace(self) -> float:
-        """At its fullest, when it holds the release, and the measurements a second time."""
+        """The bytes in the workspace at its fullest, when it holds the release, and the measurements a second time."""
         return sum(self.parts.values()) + self.parts["measurements"]
 
 

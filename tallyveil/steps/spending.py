@@ -31,7 +31,7 @@ CORRECTED, WORST_LEAF = 0.05, -4
 
 
 def of_ledger(run: Run) -> Iterator[Finding]:
-    """These need no record, and are public."""
+    """The findings that come from the ledger. They need no record, and are public."""
     ledger, new, charged = run.ledger, run.charge, run.ledger.is_charged(run.key)
     try:
         accounts, unknown = ledger.accounts(), run.unknown_charges
@@ -87,7 +87,7 @@ def _drawn_elsewhere(run: Run, charged: bool) -> Iterator[Finding]:
 def of_earlier_charges(
     run: Run, counts: Headcounts, geography: Path, people: pa.Table | None = None
 ) -> Iterator[Finding]:
-    """For a new charge of records with these headcounts, this public geography, and these `people` in each leaf."""
+    """The findings of a new charge against earlier ones, from its headcounts, geography and `people` by leaf."""
     for account in run.ledger.accounts():
         if account.dataset == run.charge.dataset:
             revisions = [charge for charge in account.charges if charge.period == run.charge.period]

@@ -101,7 +101,10 @@ def _under(stored: str | bytes, config: Config) -> Config | None:
 
 
 def _filled(section: UniverseSection, charged: UniverseSection) -> UniverseSection:
-    """These are all the keys whose defaults decide what is measured. A new one belongs here too."""
+    """The section with the charge's choice for each key that it leaves open.
+
+    These are all the keys whose defaults decide what is measured. A new one belongs here too.
+    """
     own, theirs = section.budget, charged.budget
     budget: dict[str, object] = {"levels": own.levels or theirs.levels}
     if own.queries is None:
@@ -120,7 +123,9 @@ def _filled(section: UniverseSection, charged: UniverseSection) -> UniverseSecti
 
 
 def _without_terms(config: Config, key: str, folder: Path) -> Config | None:
-    """For a charge of ledger format 1 or 2, which only its key describes. A default that changes is undone here.
+    """The configuration as it was charged under `key`, if it was.
+
+    For a charge of ledger format 1 or 2, which only its key describes. A default that changes is undone here.
 
     Their spine was split by the first further column of the list of areas, unless `split_by` said otherwise.
     Their households had no edition, and their language was the first. Their programmes gave each query an equal share

@@ -31,7 +31,9 @@ MEAN_OVER_STANDARD = math.sqrt(2 / math.pi)
 
 
 def validate(candidate: Candidate, workers: Workers, previous: Path | None = None) -> Manifest:
-    """Only a release that passes gets a manifest. One that fails leaves its report in the workspace.
+    """Run the gate, and write the report.
+
+    Only a release that passes gets a manifest. One that fails leaves its report in the workspace.
 
     The report shows the change from `previous`, the release of the period before.
     """
