@@ -86,6 +86,9 @@ def _forced_counts(specification: Specification, tree: Tree) -> Counter[tuple[in
     """By depth and residence type (None: everyone), the areas whose count is forced and is no invariant itself.
 
     A type of which an area has no unit is left out. An area's bounds are narrowed by its parent's and its siblings'.
+
+    Bounds are areas by residence types, with the total as a last column. A count is forced where its two bounds
+    meet. `above` has the low and high bounds of the level above.
     """
     persons, forced = specification.persons, Counter[tuple[int, int | None]]()
     rules, exact, above = Rules(specification, persons, tree), persons.invariant_depth, np.zeros((2, 0, 0), np.int64)

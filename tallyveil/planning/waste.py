@@ -63,6 +63,11 @@ class Spending(ABC):
         """Whether the invariants, or an earlier release, already give the query's answers at this depth."""
 
     def share(self, places: Sequence[tuple[int, Query]]) -> float:
+        """The part of the whole budget that these pairs of a depth and a query cost, as a mean over the leaves.
+
+        An area spends the budgets of `length` levels: its own and its only children's. `leaves[length]` is the part
+        of all leaves that lie under such areas.
+        """
         spent = 0.0
         for depth in {depth for depth, _ in places}:
             leaves = np.bincount(self.spine.chains[depth], self.spine.leaves_under[depth]) / len(self.spine.types)

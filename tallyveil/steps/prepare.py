@@ -4,12 +4,10 @@ A charged release may go on from the geography that it froze, but only one that 
 """
 
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import ValidationError
 
 from tallyveil import sql
 from tallyveil.errors import ConfigError
@@ -29,7 +27,7 @@ from tallyveil.spec.hierarchy import NESTED_SEPARATOR
 from tallyveil.spec.schema import SpecificationDocument
 from tallyveil.steps.run import Run
 from tallyveil.steps.screening import after_reading, before_reading, judge, named_areas, require_admitted, require_clear
-from tallyveil.steps.terms import Terms, require_same_areas
+from tallyveil.steps.terms import read_terms, require_same_areas
 
 
 def prepare(run: Run) -> None:
@@ -119,13 +117,12 @@ def _admit(run: Run, fingerprints: Fingerprints) -> None:
 def require_obedient(run: Run) -> None:
     """Refuse a run whose input is gone, if its configuration asks for other than what it froze."""
     document, frozen = run.config.document, PublicFolder(run.geography).kinds(run.config.specification.hierarchy)
-    stored = run.ledger.terms(document.dataset, document.period, document.revision).get(run.key, "")
-    with suppress(ValidationError):  # A charge must finish though its terms are damaged, or older than that table.
-        if _how_read(Terms.model_validate_json(stored).specification) != _how_read(document):
-            raise ConfigError(
-                "The input is not there, and this release was measured with another `age_on` or selection of rows. "
-                "Nothing was published. Restore the configuration."
-            )
+    terms = next(read_terms(run.config, run.key, run.workspace), None)  # a charge with none must finish all the same
+    if terms and _how_read(terms.specification) != _how_read(document):
+        raise ConfigError(
+            "The input is not there, and this release was measured with another `age_on` or selection of rows. "
+            "Nothing was published. Restore the configuration."
+        )
     kinds = {fold(kind): kind for kind in frozen}
     if lacking := [kind for kind in kinds_of(run.config)[0] if fold(kind) not in kinds]:
         raise _disobedient(f"lacks the kind of area {lacking[0]}")

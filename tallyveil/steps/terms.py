@@ -2,9 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -28,7 +28,7 @@ from tallyveil.spec.schema import (
     SpecificationDocument,
     UniverseSection,
 )
-from tallyveil.spec.specification import favouring_small_areas, open_programmes, resolve
+from tallyveil.spec.specification import favouring_small_areas, open_programmes
 from tallyveil.spec.universe import KINDS, Universe
 
 
@@ -59,15 +59,31 @@ def as_charged(config: Config, workspace: Workspace) -> tuple[Config, str] | Non
     gone, never makes it look new. Where the ledger's rows are damaged, it is known by terms that give its key again.
     """
     document, ledger, runs = config.document, Ledger(workspace.ledger), workspace.home / "runs"
-    for key, stored in ledger.terms(document.dataset, document.period, document.revision).items():
-        if kept := _under(stored, config) if stored else _without_terms(config, key, runs / key):
+    stored = ledger.terms(document.dataset, document.period, document.revision)
+    copied = [path.parent.name for path in sorted(runs.glob(f"*/{terms_name(config)}"))]
+    for key in dict.fromkeys([*stored, *filter(ledger.is_charged, copied)]):
+        if stored.get(key) == "" and key not in copied:
+            kept = _without_terms(config, key, runs / key)
+        else:
+            kept = next(
+                filter(None, (_under(terms, config, key) for terms in read_terms(config, key, workspace))), None
+            )
+        if kept:
             return kept, key
-    copies = (_under(path.read_bytes(), config) for path in sorted(runs.glob(f"*/{terms_name(config)}")))
-    for kept in filter(None, chain(copies, [config])):
-        if ledger.is_charged(key := measurement_key(kept)):
-            kept.require_measurable()
-            return kept, key
+    if ledger.is_charged(key := measurement_key(config)):  # all its terms are lost, and it leaves no shares open
+        config.require_measurable()
+        return config, key
     return None
+
+
+def read_terms(config: Config, key: str, workspace: Workspace) -> Iterator[Terms]:
+    """A charge's terms in the ledger, and then their copy in its run's folder, as far as they can be read."""
+    document = config.document
+    stored = Ledger(workspace.ledger).terms(document.dataset, document.period, document.revision)
+    with suppress(ValidationError):
+        yield Terms.model_validate_json(stored.get(key, ""))
+    with suppress(ValidationError, OSError):
+        yield Terms.model_validate_json((workspace.home / "runs" / key / terms_name(config)).read_bytes())
 
 
 def require_same_areas(stated: Config, key: str, checked: CheckedInput) -> None:
@@ -85,17 +101,16 @@ def as_new(config: Config, workspace: Workspace) -> tuple[Config, str]:
     return config, measurement_key(config)
 
 
-def _under(stored: str | bytes, config: Config) -> Config | None:
-    """The configuration with the charge's choices for whatever it leaves open, if it then measures the same."""
+def _under(terms: Terms, config: Config, key: str) -> Config | None:
+    """The configuration with the charge's choices for whatever it leaves open, if it then has its `key`."""
     with suppress(ConfigError, ValidationError):
-        terms, document = Terms.model_validate_json(stored), config.document
+        document = config.document
         sections = {name: (getattr(document, name), getattr(terms.specification, name)) for name in KINDS}
         filled = {name: _filled(*both) for name, both in sections.items() if all(both)}
         document = document.model_copy(update=filled | {"accept": terms.accept | document.accept})
         document = in_language(document, terms.specification.edition or FIRST_LANGUAGE)
         kept = replace(config, document=document, specification=specification_of(document), refusal=None)
-        charged = replace(config, specification=resolve(terms.specification))
-        if measurement_key(kept) == measurement_key(charged, terms.split_by):
+        if measurement_key(kept) == key:
             return kept
     return None
 

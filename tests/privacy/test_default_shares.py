@@ -143,7 +143,9 @@ def test_a_charge_with_equal_shares_keeps_them(damage, tmp_path, monkeypatch, ho
     assert (again.key, shares(again)) == (run.key, (Fraction(4, 10), Fraction(3, 10), Fraction(3, 10)))
 
 
-@pytest.mark.parametrize("damage", ["UPDATE terms SET terms = '{'", "UPDATE charges SET period = 'x'"])
+@pytest.mark.parametrize(
+    "damage", ["UPDATE terms SET terms = '{'", "DELETE FROM terms", "UPDATE charges SET period = 'x'"]
+)
 def test_a_charge_finishes_with_its_shares_though_the_ledger_is_damaged_and_the_list_is_gone(damage, tmp_path, home):
     config = in_files(PROGRAMME, invent(towns=TOWNS), tmp_path)
     run = halted(config, tmp_path)
@@ -152,6 +154,7 @@ def test_a_charge_finishes_with_its_shares_though_the_ledger_is_damaged_and_the_
     (tmp_path / "areas.csv").unlink()
     again = opened(config, tmp_path)
     assert (again.key, shares(again)) == (run.key, SHARES)
+    assert again.config.specification.as_json() == run.config.specification.as_json()
 
 
 def test_a_list_that_changes_before_it_is_frozen_is_not_charged_with_the_old_shares(tmp_path):

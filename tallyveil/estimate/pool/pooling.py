@@ -262,7 +262,11 @@ def _weighted_answers(
 
 @compiled
 def _answers(cells: Floats, row_of: Ints, answer: Ints, count: int) -> Floats:
-    """A x: each area's answers to the margins, from its cells."""
+    """A x: each area's answers to the margins, from its cells.
+
+    `row_of[area, type]` is a row of `cells`, or -1. `answer[q, cell]` is which of the `count` answers the cell
+    counts in for query q, or -1.
+    """
     sums, size = np.zeros((len(row_of), count)), cells.shape[1]
     for area in range(len(row_of)):
         for kind in range(row_of.shape[1]):

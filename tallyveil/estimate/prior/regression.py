@@ -215,7 +215,11 @@ def learn(families: Sequence[Siblings], each: Each = map) -> tuple[Coefficients,
 def _maximise(
     families: Sequence[Siblings], features: list[Floats], start: Coefficients, centre: Coefficients, each: Each
 ) -> Coefficients:
-    """Newton's method with the scores' outer product as curvature (Berndt, Hall, Hall and Hausman 1974)."""
+    """The coefficients that maximise the log marginal likelihood less RIDGE |coefficients - centre|^2 / 2.
+
+    It is Newton's method from `start`, with the scores' outer product as curvature (Berndt, Hall, Hall and Hausman
+    1974). `each` is a `map`, which may use threads.
+    """
 
     def evaluate(point: Floats) -> tuple[float, Floats, Floats]:
         stage, offset = _stage(point), point - _point(centre)

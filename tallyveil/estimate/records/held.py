@@ -75,7 +75,7 @@ def exchanges(
     kept = [each for each in held if each not in spared]
     touched = [each for each in kept if any(name in each.by_attribute for name in chosen[: random.integers(1, 3)])]
     depth = random.choice([len(state.ancestors.T) - 1, *(each.depth for each in touched)])
-    columns = _columns(domain, touched, chosen, state.people.values, random)
+    columns = _sort_keys(domain, touched, chosen, state.people.values, random)
     order, attribute = _order([state.ancestors[state.leaf, depth], *columns], random), domain.position(chosen[0])
     return Proposals(
         moves,
@@ -94,15 +94,19 @@ def regroupings(
     """Proposals between households that agree on some of what is held, for `part`, an unsettled marginal of theirs."""
     held = [each for each in households.held if random.random() < tuning.SORTED_BY]
     chosen = [axis.attribute for axis in part.axes if random.random() < tuning.SORTED_BY]
-    columns = _columns(households.domain, held, chosen, state.homes.values[state.homes.home], random)
+    columns = _sort_keys(households.domain, held, chosen, state.homes.values[state.homes.home], random)
     order = _order([state.leaf, *columns[: random.integers(len(columns) + 1)]], random)
     return proposals._replace(odds=tuning.HELD_HOUSEHOLD_MOVES, order=order)
 
 
-def _columns(
+def _sort_keys(
     domain: Domain, held: Sequence[Marginal], chosen: Sequence[str], values: Values, random: np.random.Generator
 ) -> list[Ints]:
-    """Keys to sort by: the records' groups on the held axes, shuffled. Of the `chosen` attributes, only recodes."""
+    """Each record's group on each held axis, with the axes in random order. Sorting by them brings partners together.
+
+    The `chosen` attributes are to be exchanged, so they are no keys. Each of their recodes is a key half of the
+    time.
+    """
     axes = list({axis.name: axis for marginal in held for axis in marginal.axes}.values())
     axes = [a for a in axes if a.attribute not in chosen or (a.name != a.attribute and random.random() < 0.5)]
     axes = [axes[at] for at in random.permutation(len(axes))]

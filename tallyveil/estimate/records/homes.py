@@ -186,6 +186,9 @@ def violation_of(membership: Membership, zeros: Zeros, homes: HomeArrays, row: i
     """A household's violation of the rules, and one of its own attributes that is in a broken rule, or -1.
 
     A household with five heads is further from the rule than one with two, so that a search can tell the way.
+
+    The household is `row` of `homes`. For each zero z that it meets in full, it adds the fewest steps that break one
+    condition c. `exits[c, value]` has the nearest counts of members, below and above, that do so.
     """
     violation, own = 0, -1
     for z in range(len(zeros.first_condition) - 1):

@@ -68,6 +68,10 @@ def plan_move(
     """Add to the trial what the persons are to become. False if the move changes nothing, or breaks a rule on persons.
 
     The persons from `start` to `stop` may serve as donors.
+
+    `kind` is what p does: JOIN q's household, FOUND one, CHANGE an attribute to a donor's, SWAP all attributes with
+    q, or EXCHANGE some. REFIT and TRADE change only households' own attributes. Then a person who belongs outside
+    households loses theirs (home -1), and one who needs a home gets the partner's or a new one.
     """
     values, home, leaf, e = state.people.values, state.homes.home, state.leaf, trial.length[PERSONS]
     if kind >= REFIT:

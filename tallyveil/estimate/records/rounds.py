@@ -112,7 +112,11 @@ def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:
 
 
 def _far_off(job: PartitionJob) -> list[tuple[float, str, int]]:
-    """The queries that the gate would find too far off, each as its largest excess, its name, and its largest error."""
+    """The queries that the gate would find too far off, each as its largest excess, its name, and its largest error.
+
+    An excess is the distance from the measurements, in standard deviations, beyond what noise explains
+    (`nearness.py`). An error is a count less its measurement.
+    """
     found, excess = [], excesses(job)
     far = excess > leeway(job.estimation.specification)
     for at in np.flatnonzero(far.any(axis=0)).tolist():
@@ -124,7 +128,12 @@ def _far_off(job: PartitionJob) -> list[tuple[float, str, int]]:
 
 
 def _search(batches: Sequence[LeafBatch], effort: int, workers: Workers) -> list[dict[str, Any]]:
-    """Run every round, and store the records and their counts. Returns the audits."""
+    """Run every round, and store the records and their counts. Returns the audits.
+
+    `effort` multiplies the sweeps. One batch takes the whole schedule in one turn. Several take its first ALONE
+    stages apart, the middle ones at once in ROUNDS rounds, and the last ones in turn, each cut into its number of
+    PARTS.
+    """
     estimation = batches[0].estimation
     specification, tree = estimation.specification, estimation.tree
     people = max(sum(int(batch.sizes().sum()) for batch in batches), 1)

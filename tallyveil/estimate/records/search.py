@@ -103,6 +103,9 @@ class RecordSearch:
         """For each leaf, how many counts miss their targets by over a half. An ancestor's are shared among its leaves.
 
         A cell is looked at only in the lowest level that measures it.
+
+        The row of leaf i's ancestor at depth d starts at `rows[i, d]`. Its first `widths[d + 1]` cells are measured
+        lower down too, so only the rest, up to `widths[d]`, are counted.
         """
         residual, weight, widths, rows = self.objective
         missing = np.append(0, np.cumsum((abs(residual) > 0.5) & (weight > 0)))

@@ -1,7 +1,4 @@
-"""The search's tuning constants, and what each trades. None bears on privacy, and nearly all change seeded counts.
-
-Compiled kernels keep the values that they were compiled with. After a change, delete this folder's `__pycache__`.
-"""
+"""The search's tuning constants, and what each trades. None bears on privacy, and nearly all change seeded counts."""
 
 import numpy as np
 

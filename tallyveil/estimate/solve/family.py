@@ -99,7 +99,11 @@ def build_family(
     descendants: Descendants | None = None,
     initial: Floats | None = None,
 ) -> Family:
-    """The fit of some consecutive areas, over the given cells. Cells with no weight start from the `initial` tables."""
+    """The data for fitting the areas `children` of `evidence`, over the given `cells`.
+
+    `classes` has each cell's column in `limits`, usually its residence type. Measured sums that cover the same of
+    these cells are merged. Cells with no weight start from the `initial` tables.
+    """
     starts, members, terms = _merge_sums(evidence.marginals.answer, cells, evidence.sums.shape[1])
     of_children = evidence.sums[children], evidence.sum_weight[children], evidence.row_of[children]
     detail = evidence.cells, evidence.cell_weight

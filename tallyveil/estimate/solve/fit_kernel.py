@@ -127,7 +127,12 @@ def _proximal_point(
 
 @inner
 def _largest_gap(rows: SumRows, x: Floats, centre: Floats, variance: Floats, price: Floats, size: float) -> float:
-    """The gap that still certifies: GAP times the objective, plus the rounding error of numbers of this `size`."""
+    """The gap that still certifies: GAP times the objective, plus the rounding error of numbers of this `size`.
+
+    The objective is the sum of (x - centre)^2 / (2 variance), plus that of row_variance price^2 / 2, and counts as
+    at least 1. A `price` is a row's Lagrange multiplier, so row_variance price is the size of a measured row's
+    residual.
+    """
     of_cells = of_sums = prices = 0.0
     for e in range(len(x)):
         of_cells += (x[e] - centre[e]) * (x[e] - centre[e]) / variance[e]
