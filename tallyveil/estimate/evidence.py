@@ -36,7 +36,7 @@ class Marginals:
 
 @cache
 def marginals_of(universe: Universe) -> Marginals:
-    """Every query but `detailed` that any level measures."""
+    """Every query but `detailed` that any level measures. Query q's answers begin at `starts[q]`."""
     levels = universe.budget.query_shares if universe.budget else ()
     named = {query.name: query for shares in levels for query, _ in shares if query.name != "detailed"}
     queries = tuple(named[name] for name in sorted(named))
@@ -53,6 +53,7 @@ class Evidence:
     """A partition's answers and weights: `sums` for the margins, `cells` for `detailed`. Unmeasured ones weigh zero.
 
     Cells are kept only for the residence types that an area has: `row_of[area, type]` is their row in `cells`, or -1.
+    `sums` is areas by the answers of `marginals`, and `sum_weight` areas by its queries. `cell_weight` is by row.
     """
 
     marginals: Marginals
@@ -78,7 +79,10 @@ def cell_rows(tree: Tree, depth: int, areas: range) -> Ints:
 
 
 def measured_evidence(universe: Universe, tree: Tree, partition: Partition, measurements: Path) -> Evidence:
-    """Read each area's own measurements."""
+    """Read each area's own measurements. An only child has none, so its weights stay zero.
+
+    A query's answers come in pieces, in order of area. `done` and `filled` count the areas and rows of cells read.
+    """
     marginals = marginals_of(universe)
     measured, row_of = (
         tree.chains(partition.depth, partition.areas) > 0,

@@ -27,6 +27,7 @@ def announcement(figures: Sequence[str]) -> str:
 
 
 def _figures(specification: Specification, tree: Tree, groupings: Sequence[str]) -> Iterator[str]:
+    """A phrase for each thing that is published exactly: areas, invariants, the counts that they force, and rules."""
     names, residence = specification.hierarchy.names, specification.residence
     depth = specification.persons.invariant_depth
     yield f"the list of areas ({' > '.join(names)}), and every attribute's list of values"
@@ -66,6 +67,7 @@ def _figures(specification: Specification, tree: Tree, groupings: Sequence[str])
 
 
 def _forced(specification: Specification, tree: Tree) -> Iterator[str]:
+    """A phrase for the population and for each residence type: how many areas of each level have that count forced."""
     names, places = specification.hierarchy.names, dict[int | None, list[str]]()
     for (depth, kind), count in _forced_counts(specification, tree).items():
         share = "all" if count == tree.size(depth) else f"{count:,} of {tree.size(depth):,}"

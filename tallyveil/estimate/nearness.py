@@ -41,7 +41,7 @@ NOISE_BOUND = 10
 
 @dataclass(frozen=True, eq=False)
 class Strayed:
-    """A family in which some children are too far off, and the plain fit that shows it."""
+    """A family whose children `too_far` break the rule. `nearer` is the plain fit, as its children by `cells`."""
 
     children: slice
     too_far: Bools
@@ -59,7 +59,10 @@ def too_far_off(job: PartitionJob, counts: Sparse) -> Bools:
 
 
 def strayed(job: PartitionJob, evidence: Evidence, counts: Sparse) -> Iterator[Strayed]:
-    """The families with an area that breaks the rule, from the partition's own measurements and its areas by cells."""
+    """The families with an area that breaks the rule, from the partition's own measurements and its areas by cells.
+
+    Only a family with an area that would break it at E = 0 is fitted again, to find its E.
+    """
     distance, noise, _ = _distances(evidence, slice(None), counts)
     suspect = distance - CUBE_TIMES * noise - CUBE_LEEWAY
     if suspect.max() <= 0:
@@ -78,7 +81,9 @@ def beyond_all_noise(job: PartitionJob, evidence: Evidence, counts: Sparse) -> B
     """The areas that a parent has forced further off than all the noise above them can explain.
 
     Only a badly settled tie does that, so this is for leaves that measure only margins. Units are left out, as the
-    persons can force them any distance off, and so is a release that is too large for its ties to be settled well.
+    persons can force them any distance off, and so is a release that is too large for its ties to be settled well. The
+    limit on a margin's error is NOISE_BOUND sqrt(V). V sums, over the levels, the size of the widest family times (the
+    sum of the variances of an area's measurements, plus 1 a cell for rounding).
     """
     specification, universe, tree = job.estimation.specification, job.universe, job.estimation.tree
     weights = [weights_at(specification, universe, depth, 1) for depth in range(len(tree.cuts))]
@@ -113,7 +118,11 @@ def _distances(evidence: Evidence, areas: slice, counts: Sparse) -> tuple[Floats
 def _margin_squares(
     first: Ints, cell: Ints, count: Floats, answer: Ints, starts: Ints, allowance: Floats, sums: Floats, weight: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """The margins' part of D^2 and of N, and the furthest margin, for counts in compressed sparse rows."""
+    """For each area: the margins' part of D^2 and of N, and the largest error of a margin.
+
+    Area i has `count[e]` in `cell[e]`, for e from `first[i]` up to `first[i + 1]`. In query q a cell counts in
+    `answer[q, cell]`, or nowhere at -1. The measured `sums` are areas by answers, and `weight` is areas by queries.
+    """
     squares, measured, furthest = np.zeros(len(sums)), np.zeros(len(sums)), np.zeros(len(sums))
     miss = np.zeros(sums.shape[1])
     for i in range(len(sums)):
@@ -137,7 +146,10 @@ def _margin_squares(
 def _cell_squares(
     first: Ints, cell: Ints, count: Floats, row_of: Ints, cells: Floats, weight: Floats
 ) -> tuple[Floats, Floats]:
-    """The cells' part of D^2 and of N, for counts in compressed sparse rows."""
+    """For each area: the cells' part of D^2 and of N. The counts come as for `_margin_squares`.
+
+    `row_of[area, type]` is a row of the measured `cells` and of their `weight`, or -1 if the area lacks that type.
+    """
     squares, measured, size = np.zeros(len(row_of)), np.zeros(len(row_of)), cells.shape[1]
     miss = np.zeros(size)
     for i in range(len(row_of)):
@@ -163,9 +175,10 @@ def leeway(specification: Specification) -> float:
 
 
 def excesses(job: PartitionJob, inherited: bool = True) -> Floats:
-    """A programme's D - TIMES sqrt(N), as areas by the level's marginals, or that of one answer alone if it is more.
+    """How far a programme's counts lie beyond the noise, in standard deviations, as areas by the level's marginals.
 
-    An extension's counts carry the errors of the earlier ones. Those are taken off too, if they are `inherited`.
+    That is D - TIMES sqrt(N), or the same for the furthest answer alone if it is more. An extension's counts carry the
+    errors of the earlier ones. Those are taken off too, if they are `inherited`.
     """
     depth, areas, measured = job.partition.depth, job.partition.areas, job.measured_marginals()
     marginals, width = job.universe.programme.measured(depth), measured.values.shape[1]
@@ -192,8 +205,9 @@ def name_of(job: PartitionJob, marginal: Marginal) -> str:
 def _earlier_error(job: PartitionJob, marginal: Marginal) -> Floats:
     """For each area, a bound on the root sum of squares of the errors in the earlier counts that bear on a marginal.
 
-    Those are of the queries that share an attribute with it, the totals, and with households all of the other
-    universe. Each is taken at the area's level, or else the nearest below, or else the nearest above.
+    Those are of the queries that share an attribute with it, the totals, and with households all of the other universe.
+    Each is taken at the area's level, or else the nearest below, or else the nearest above. The bound is TIMES sqrt(the
+    sum of their variances) + LEEWAY sqrt(the largest).
     """
     specification, depth, areas = job.estimation.specification, job.partition.depth, job.partition.areas
     squares, largest, levels = np.zeros(len(areas)), np.zeros(len(areas)), len(specification.hierarchy.names)

@@ -17,7 +17,10 @@ from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse
 
 @dataclass(frozen=True, eq=False)
 class FamilySplit:
-    """A family's place in its partition, and its problem. With none, it is empty or its one child copies `parent`."""
+    """A family's place in its partition, and its problem. With none, it is empty or its one child copies `parent`.
+
+    `parent` has the parent's counts in `cells`, the only ones that can be filled. `units` is children by types.
+    """
 
     children: slice
     cells: Ints
@@ -29,7 +32,10 @@ class FamilySplit:
 def splits(
     job: PartitionJob, evidence: Evidence, initial: Sparse | None = None, among: Bools | None = None
 ) -> Iterator[FamilySplit]:
-    """Each family of the partition, or only those with an area `among` some. The level above must be solved."""
+    """Each family of the partition, or only those with an area `among` some. The level above must be solved.
+
+    `initial` has the tables that settle ties, as areas by cells. The root is a family of one, with no parent.
+    """
     estimation, partition, depth, universe = job.estimation, job.partition, job.partition.depth, job.universe
     tree, codes, total, rules = estimation.tree, nesting(universe), evidence.marginals.total, job.rules
     limits, units = rules.limits(depth, partition.areas), tree.units(depth, partition.areas)

@@ -76,7 +76,11 @@ def _paths(estimation: Estimation, universe: Universe, depth: int, areas: range)
 
 
 def _write_partition(estimator: Estimator, job: PartitionJob) -> None:
-    """Store one partition's final pooled estimates, sizes, targets and weights. The level above must be written."""
+    """Store one partition's final pooled estimates, sizes, targets and weights. The level above must be written.
+
+    Column 0 is the total. That of households has the prior mean `expected`: the area's members, times its parent's
+    households per member. Levels below the last measured one get only sizes.
+    """
     estimation, universe, partition, pooling = job.estimation, job.universe, job.partition, job.marginal_pooling
     depth, programme, tree = partition.depth, universe.programme, estimation.tree
     families = Families(tree, partition)
@@ -140,7 +144,10 @@ def _known_sizes(job: PartitionJob) -> Ints | None:
 
 
 def _members(estimation: Estimation, depth: int, areas: range) -> Ints:
-    """Each area's persons in households, as far as the persons' targets tell. Where there is anybody, at least one."""
+    """Each area's persons in households, as far as the persons' targets tell. Where there is anybody, at least one.
+
+    Those are its size, less the most persons outside households that any one marginal's targets show.
+    """
     persons, linkage = estimation.specification.persons, estimation.specification.linkage
     assert linkage
     sizes = read_sizes(estimation, persons, depth, areas)

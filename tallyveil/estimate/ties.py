@@ -45,7 +45,10 @@ def sums_path(job: PartitionJob, partition: Partition) -> Path:
 
 
 def initial_tables(job: PartitionJob, evidence: Evidence) -> Sparse | None:
-    """The partition's initial tables, as areas by cells, or None if no level needs them. Those below must be summed."""
+    """The partition's initial tables, as areas by cells, or None if no level needs them. Those below must be summed.
+
+    Stored ones are reused. Otherwise `at_once` areas are raked at a time, and `step` of them fitted in each call.
+    """
     universe, partition, first = job.universe, job.partition, first_tied_depth(job.universe)
     if first is None or partition.depth < first:
         return None
@@ -117,7 +120,11 @@ def fit_jointly(levels: list[list[PartitionJob]]) -> None:
 
 
 def _level(jobs: list[PartitionJob]) -> Level:
-    """A level as the joint fit takes it: its measured margins and cells, its invariant totals, and leaves' bounds."""
+    """A level as the joint fit takes it: its measured margins and cells, its invariant totals, and leaves' bounds.
+
+    Each of `rows` is some sums: cells by sums, and then low, high and variance as areas by sums. A measurement has low
+    = high. The variance is 0 for a constraint, and infinite where an area lacks the measurement.
+    """
     job, areas, measured = jobs[0], range(jobs[-1].partition.areas.stop), [job.measured() for job in jobs]
     depth, size, marginals = job.partition.depth, job.universe.domain.size, measured[0].marginals
     members = sp.hstack([sum(indicator(a, marginals.starts[-1]) for a in marginals.answer), sp.eye_array(size)])
@@ -161,7 +168,11 @@ def _sums_below(job: PartitionJob) -> Sparse | None:
 
 @compiled
 def _rake(tables: Floats, sums: Floats, sum_weight: Floats, order: Ints, answer: Ints) -> None:
-    """Scale each area's cells to its measured margins in turn, the most precise last. That keeps their odds ratios."""
+    """Scale each area's cells to its measured margins in turn, the most precise last. That keeps their odds ratios.
+
+    `tables` is areas by cells, `sums` areas by answers, and `order[i]` lists area i's queries by rising weight. In
+    query q, cell c counts in `answer[q, c]`, or nowhere at -1. A margin under 0.1 is taken as 0.1.
+    """
     found, counted = np.zeros(sums.shape[1]), np.zeros(tables.shape[1], np.uint32)
     for i in range(len(tables)):
         for turn in range(SWEEPS * order.shape[1]):

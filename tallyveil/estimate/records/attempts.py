@@ -78,7 +78,8 @@ def _cross_plateaus(search: RecordSearch, greedy: CoolingStage, rng: Rng) -> Non
 def _reanneal_leaves(search: RecordSearch, stages: Sequence[CoolingStage], rng: Rng) -> None:
     """Anneal again the few leaves that miss a target, and keep any gain. With next to no noise, all can be met.
 
-    One household in the wrong cell is as many errors as it has members in a table of persons by their household.
+    One household in the wrong cell is as many errors as it has members in a table of persons by their household. A leaf
+    is drawn in proportion to its counts that are off target.
     """
 
     def distance() -> float:

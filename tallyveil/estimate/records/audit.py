@@ -50,6 +50,7 @@ class RecordProblem:
 
 
 def records_model(problem: RecordProblem) -> Any:
+    """The header's problem in Pyomo. `count[j]` is x_j, and `residual[c]` is cell c's count less its target."""
     present, counted = problem.present.tolist(), problem.counts_in.tocsc()
     cells = np.flatnonzero(np.diff(counted.indptr)).tolist()
 
@@ -85,7 +86,9 @@ def possible_gain(problem: RecordProblem, solver: str) -> float | None:
 def audit(search: RecordSearch, solver: str, rng: Rng) -> list[dict[str, Any]]:
     """One entry for `solving.json`, or none if no attribute is free: the excess over the bound, in steps a record.
 
-    It is given as found, and once greedy sweeps have settled. An excess is None if Pyomo reached no optimum.
+    It is given as found, and once greedy sweeps have settled. An excess is None if Pyomo reached no optimum. The
+    attribute and the leaf are drawn at random, and the work is on a copy of the leaf's first records. An attribute is
+    free if it is measured, is not the residence type, and no household or held count tells its values apart.
     """
     persons, side, people = search.specification.persons, search.state.persons, search.state.people
     programme = Programme(persons.domain, persons.types, persons.cells.zeros, tuple(search.batch.placed(persons)))
@@ -124,7 +127,10 @@ def audit(search: RecordSearch, solver: str, rng: Rng) -> list[dict[str, Any]]:
 
 
 def counts_in(programme: Programme, objective: Objective, leaves: Ints, values: Values) -> Sparse:
-    """Records by the objective's cells: 1 where the record counts. It shares no code with the kernels."""
+    """Records by the objective's cells: 1 where the record counts. It shares no code with the kernels.
+
+    Record r has `values[r]` and lies in `leaves[r]`. `places` are its cells' positions within an area's row.
+    """
     cells = programme.tabulate(Records(np.arange(len(values)), values), len(values)).tocoo()
     places = np.concatenate([np.arange(each.start, each.start + each.size) for each in programme.marginals])[cells.col]
     rows, columns = [], []
@@ -145,7 +151,10 @@ def _path_to(objective: Objective, leaf: int) -> Objective:
 
 
 def _excess(programme: Programme, objective: Objective, values: Values, at: int, solver: str) -> float | None:
-    """How far the objective lies above Pyomo's bound when only attribute `at` may change, in steps a record."""
+    """How far the objective lies above Pyomo's bound when only attribute `at` may change, in steps a record.
+
+    `objective` is that of one leaf. Each record is a group, whose sorts are its allowed values of that attribute.
+    """
     from tallyveil.estimate.records.audit import RecordProblem, possible_gain  # Pyomo is slow to import
 
     size = programme.domain.shape[at]

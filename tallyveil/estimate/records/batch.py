@@ -25,7 +25,10 @@ from tallyveil.spec.universe import Universe
 
 @dataclass(frozen=True, eq=False)
 class People:
-    """Persons in order of `leaf`. Each has a `home`, or -1 for none, and `of_home` has that household's values."""
+    """Persons in order of `leaf`, which counts from the batch's first. Every array has a row for each person.
+
+    `home` is their household's number, or -1 for none. `of_home` has its values, which mean nothing at -1.
+    """
 
     leaf: Ints
     values: Values
@@ -78,7 +81,7 @@ class LeafBatch:
         return targets, weights
 
     def objective(self, ancestors: Ints) -> Objective:
-        """The objective of the leaves and their `ancestors`, with no records counted yet."""
+        """The objective of the leaves and their `ancestors` (leaves by depths). With no records yet, r = -target."""
         targets, weights, rows, start = [], [], [], 0
         for depth, areas in enumerate(ancestors.T):
             target, weight = self.targets(depth, range(areas[0], areas[-1] + 1))
@@ -106,7 +109,10 @@ class LeafBatch:
         return PartitionJob(self.estimation, "persons", self.partitions[0]).rules.limits(self.depth, self.leaves)
 
     def earlier_occupied(self) -> tuple[int, Ints, int] | None:
-        """The type of unit that can be vacant, each leaf's occupied ones in an earlier release, and what one holds."""
+        """The type of unit that can be vacant, each leaf's occupied ones, and the most persons that one holds.
+
+        It is None unless an earlier release has published the occupied units.
+        """
         units, residence = self.estimation.specification.units, self.estimation.specification.residence
         if not (units and units.held and residence and residence.occupied is not None):
             return None
@@ -124,7 +130,11 @@ class LeafBatch:
         return self.estimation.tree.units(self.depth, self.leaves)[:, linkage.unit_type]
 
     def write(self, people: People) -> None:
-        """Store the finished records in the solution, with their counts in the leaves."""
+        """Store the finished records in the solution, with their counts in the leaves.
+
+        A partition's households are numbered in order of their first members. A leaf's persons are stored by household,
+        and those with none come last.
+        """
         specification, solution = self.estimation.specification, self.estimation.solution
         everyone = Records(people.leaf + self.leaves.start, np.arange(len(people.leaf)))
         for partition in self.partitions:
@@ -134,9 +144,9 @@ class LeafBatch:
                 home = people.home[chosen.values]
                 inside = np.flatnonzero(home >= 0)
                 _, first, number = np.unique(home[inside], return_index=True, return_inverse=True)
-                home[inside], heads = np.argsort(np.argsort(first))[number], inside[np.sort(first)]
+                home[inside], firsts = np.argsort(np.argsort(first))[number], inside[np.sort(first)]
                 households = Records(
-                    chosen.area[heads], people.of_home[chosen.values[heads]], None, np.arange(len(heads))
+                    chosen.area[firsts], people.of_home[chosen.values[firsts]], None, np.arange(len(firsts))
                 )
                 persons = replace(persons, home=home)[np.lexsort([home, home < 0, chosen.area])]
                 solution.write_records(specification.households, partition, households)

@@ -49,7 +49,8 @@ def sweep(
 ) -> int:
     """Draw every attribute of every `parts`-th record of each leaf, from record `part` on. Returns how many changed.
 
-    At a temperature of 0 each attribute takes its best value.
+    At a temperature of 0 each attribute takes its best value. `classes[a]` counts attribute a's classes: with one for
+    each value, it cannot change. `typed` says that attribute 0 is the residence type, which the leaf's bounds restrict.
     """
     cells, other_cells = np.empty((2, len(index.starts)), np.int64)
     scores, of_groups = np.empty((2, index.group.shape[1]))
@@ -96,7 +97,11 @@ def sweep(
 
 @compiled
 def _score(index: CellIndex, walk: Walk, cells: Ints, a: int, present: int, scores: Floats, of_groups: Floats) -> None:
-    """Fill `scores` with what each value of attribute a would add to the objective, were the record taken out first."""
+    """Fill `scores` with what each value of attribute a would add to the objective, were the record taken out first.
+
+    The record has the value `present`, and is in `cells[m]` of marginal m. For each axis f of the attribute,
+    `of_groups` adds up each group's cost over the marginals u that use f. A value gets the costs of its groups.
+    """
     cost, size = walk.cost, index.sizes[a]
     for v in range(size):
         scores[v] = 0.0
@@ -127,7 +132,10 @@ def _rule_out(zeros: Zeros, record: Values, a: int, size: int, scores: Floats) -
 
 @compiled
 def _draw(scores: Floats, size: int, present: int, temperature: float, rng: Rng) -> int:
-    """Draw a value with probability in proportion to exp(-score / temperature). It overwrites the scores."""
+    """Draw a value below `size`, with probability in proportion to exp(-score / temperature).
+
+    At a temperature of 0 it is the best, and the `present` one wins a tie. It overwrites the scores.
+    """
     best, least = present, scores[present] - 1e-9
     for v in range(size):
         if scores[v] < least:

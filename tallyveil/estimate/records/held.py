@@ -36,7 +36,7 @@ def redrawn(specification: Specification) -> Bools:
 def classes_of(universe: Universe, seen: Sequence[Ints] | Ints = ()) -> Ints:
     """Attributes by values: a class for each value, such that no held marginal tells the values of a class apart.
 
-    Nor does any of the rows that `seen` has for the attribute. So a record may change freely within a class.
+    So a record may change freely within a class. Each row of `seen[a]` is a further grouping of a's values to keep.
     """
     domain = universe.domain
     classes = np.zeros((len(domain.shape), max(domain.shape, default=0)), np.int64)
@@ -66,6 +66,8 @@ def exchanges(
 
     Some held marginals may be spared, for a second exchange to restore: those that cross two of its attributes, which
     no one exchange can keep, or any one. That one's own cells then shift among smaller areas, which can make room.
+    `chosen` has up to two attributes of `part` that are in held marginals, and the first is exchanged. Persons are
+    ordered by their area at a random `depth`, and then by the axes of the kept marginals that are `touched`.
     """
     chosen = random.permutation([axis.attribute for axis in bound_axes(part, held)])[:2].tolist()
     crossing = [each for each in held if len(chosen) == 2 and all(name in each.by_attribute for name in chosen)]

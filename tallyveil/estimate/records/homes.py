@@ -37,6 +37,7 @@ class Membership(NamedTuple):
     says that they match the selection of the households' attribute h. `source[h]` is `OWN`, `COUNTED`, or the persons'
     attribute whose value h takes from its one member. `table[h]` turns that value, or the number counted, into h's
     value. `exits[c, v]` has the nearest counts, below and above the band v, that do not meet condition c of a zero.
+    `own` lists the attributes whose source is `OWN`, and `largest` is the most members that a household may have.
     """
 
     linked: Ints
@@ -54,7 +55,8 @@ class HomeArrays(NamedTuple):
 
     A household lies in a `leaf` and has `values`, which put it in `cells`, one of each marginal. `tally[row, h]` counts
     the members who match attribute h, and above bit 32 adds up their values of it. Its last column counts all members.
-    The first `idle[0]` of `unused` are the rows with nobody, and leaf i has room for `vacant[i]` more households.
+    The first `idle[0]` of `unused` are the rows with nobody, and leaf i has room for `vacant[i]` more households. Rows
+    from `len(unused)` on are no households: they hold a move's copies.
     """
 
     home: Ints
@@ -97,6 +99,7 @@ def membership_of(persons: Domain, linkage: Linkage | None, zeros: Zeros) -> Mem
 
 
 def _exits(zeros: Zeros, source: Ints, table: Ints) -> Ints:
+    """`Membership.exits` for the conditions on counts: by band, the way out below and above, or -/+ UNLIMITED."""
     exits = np.zeros((*zeros.inside.shape, 2), np.int64)
     for c in np.flatnonzero(source[zeros.attribute] == COUNTED):
         bands = table[zeros.attribute[c]]
@@ -113,7 +116,10 @@ def seen_by_households(membership: Membership) -> list[Ints]:
 
 
 def homes_of(leaf: Ints, home: Ints, values: Values, room: Ints, marginals: int) -> HomeArrays:
-    """The arrays for each person's leaf, household and its values. Leaf i has `room[i]`. `settle` must follow."""
+    """The households' arrays, from each person's `leaf`, `home` (or -1) and household's `values`.
+
+    Leaf i may have `room[i]` households, and each counts in so many `marginals`. `settle` must follow.
+    """
     inside = home >= 0
     _, first, row = np.unique(home[inside], return_index=True, return_inverse=True)
     rows, width = (len(home) if room.any() else 0) + COPIES, values.shape[1]
@@ -168,7 +174,10 @@ def count_member(membership: Membership, homes: HomeArrays, row: int, person: Va
 
 @inlined
 def derive(membership: Membership, index: CellIndex, homes: HomeArrays, row: int) -> bool:
-    """Set the values that follow from a household's tally. Returns whether any changed."""
+    """Set the values that follow from a household's tally. Returns whether any changed.
+
+    An attribute of one member is "none", its last value, unless exactly one matches. The low 32 bits count them.
+    """
     changed = False
     for h in range(len(membership.source)):
         tally, value = homes.tally[row, h], homes.values[row, h]

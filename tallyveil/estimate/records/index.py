@@ -52,6 +52,7 @@ class Zeros(NamedTuple):
 
 
 def index_of(domain: Domain, marginals: Sequence[Marginal]) -> CellIndex:
+    """The marginals as a `CellIndex`. `uses` has, for each axis, the marginals with it and its stride in each."""
     uses: dict[str, list[tuple[int, int]]] = {}
     for number, marginal in enumerate(marginals):
         for at, name in enumerate(marginal.names):
@@ -73,6 +74,7 @@ def index_of(domain: Domain, marginals: Sequence[Marginal]) -> CellIndex:
 
 
 def zeros_of(domain: Domain, boxes: Sequence[Box]) -> Zeros:
+    """The structural zeros as arrays. Each box is one zero, and maps attributes to the values that lie in it."""
     conditions = [
         (number, domain.position(name), values) for number, box in enumerate(boxes) for name, values in box.items()
     ]

@@ -53,7 +53,10 @@ def start_walk(objective: Objective) -> Walk:
 
 @compiled
 def walk_to(objective: Objective, walk: Walk, leaf: int) -> None:
-    """Leave the areas that do not hold the leaf, and enter those that do. Going to -1 updates every residual."""
+    """Leave the areas that do not hold the leaf, and enter those that do. Going to -1 updates every residual.
+
+    The old leaf and the new one have their first `shared` ancestors in common, and those stay entered.
+    """
     here, depths, shared = walk.leaf[0], len(objective.widths), 0
     while min(here, leaf) >= 0 and shared < depths - 1 and objective.rows[here, shared] == objective.rows[leaf, shared]:
         shared += 1

@@ -112,7 +112,8 @@ def _plan_exchange(state: SearchState, proposals: Proposals, trial: Trial, e: in
     """Let the trial's records e and e + 1 exchange attribute a, or all attributes if a is -1. False if they cannot.
 
     The set that they exchange grows until each kept marginal has either both records where they were, or each in the
-    other's place. `differing[m]` has a bit for each attribute that puts them in different cells of marginal m.
+    other's place. `differing[m]` has a bit for each attribute that puts them in different cells of marginal m. `moving`
+    has a bit for each attribute in the set. Trading cells of m needs a common area at m's depth.
     """
     one, other, kept, differing = trial.record[e], trial.record[e + 1], proposals.kept.layout, trial.cells[0]
     moving = -1 if a < 0 else 1 << a
@@ -208,7 +209,9 @@ def _propose_among(
 ) -> int:
     """Propose moves among a leaf's persons, or with an `order` among all, and return the number that were kept.
 
-    A move may have a second part: a fellow member who comes along, or the move that restores the held counts.
+    A move may have a second part: a fellow member who comes along, or the move that restores the held counts. A
+    `signature` of 0 says that every held count is kept, and only then is the move `valid` and priced. `violation` is
+    what it adds to the households' violation of the rules.
     """
     kept, local, temperature, penalty = 0, len(proposals.order) == 0, proposals.temperature, proposals.penalty
     start, stop = (state.people.first[leaf], state.people.first[leaf + 1]) if local else (0, len(proposals.order))
@@ -260,7 +263,10 @@ def _propose_among(
 
 @inlined
 def _pair(proposals: Proposals, start: int, stop: int, rng: Rng) -> tuple[int, int]:
-    """Draw a person and a partner. In an order, the partner is mostly within a few places, and now and then far off."""
+    """Draw a person and a partner from the places `start` to `stop`.
+
+    In an order of n persons, the partner is n^(u^3) places to either side, for a uniform u: mostly near.
+    """
     p, order, focus = start + below(rng, stop - start), proposals.order, proposals.focus
     if len(order) == 0:
         return p, start + below(rng, stop - start)

@@ -75,9 +75,9 @@ class SharedArea:
         return sum(self.counts.values(), -self.targets)
 
     def local(self) -> dict[int, Floats]:
-        """For each batch, the targets under which its residual is its share of the area's.
+        """For each batch b, its targets x_b - s_b r, under which its residual is its share of the area's.
 
-        In a cell that has nobody yet, the shares follow the batches' sizes.
+        Its share of a cell is in proportion to x_b plus its share of the people, which decides where the cell is empty.
         """
         everyone = sum(self.people.values()) + len(self.people)
         parts = {number: self.counts[number] + (people + 1) / everyone for number, people in self.people.items()}
@@ -86,10 +86,10 @@ class SharedArea:
 
 
 def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:
-    """Write the persons and households, and their counts at every level. Returns what `solving.json` has of it.
+    """Write the persons and households, and their counts at every level. The targets must have been written.
 
-    The targets must have been written. A search that ends too far from the measurements is made again with more sweeps.
-    An extension's has searched on instead.
+    A search that ends too far from the measurements is made again with more sweeps, unless it is an extension's.
+    Returns, for `solving.json`, the audits, and as `forced` the largest error of each query that is still too far off.
     """
     specification, batches = estimation.specification, _batches(estimation)
     levels = [estimation.tree.partitions(depth) for depth in range(len(estimation.tree.cuts))]

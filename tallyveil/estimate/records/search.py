@@ -126,7 +126,8 @@ class RecordSearch:
     ) -> None:
         """Make a sweep for each stage, over every leaf or within one. Stop once a greedy sweep changes nothing.
 
-        With `keep_rules`, no stage lets a household break a rule.
+        With `keep_rules`, no stage lets a household break a rule. Except in an extension, households that still break
+        one after a stage with no relaxation are mended by force.
         """
         objective, true = self.objective, self.objective.weight.copy()
         likeness = np.minimum(true * tuning.ALIKE * (finest_variance(self.specification) + 1), 1)
@@ -146,7 +147,11 @@ class RecordSearch:
         return (self.objective.residual[self._row(area)] + self._targets[area]).round()
 
     def _sweep(self, stage: CoolingStage, penalty: float, rng: Rng, leaf: int | None) -> int:
-        """Make one sweep, over every leaf or within one. Returns the number of changes."""
+        """Make one sweep, over every leaf or within one. Returns the number of changes.
+
+        It draws the persons' attributes, then the households' own, and then makes the proposals. Persons who may have
+        changed leaves are then sorted again, by leaf and household.
+        """
         state, objective, heat, walk = self.state, self.objective, stage.temperature, start_walk(self.objective)
         if not len(state.leaf):
             return 0
@@ -175,7 +180,11 @@ class RecordSearch:
         return Proposals(stage.moves / stage.parts, tuning.MOVES_WITHIN, linked, none, none, kept, spared)
 
     def _proposals(self, stage: CoolingStage, random: np.random.Generator) -> Iterator[Proposals]:
-        """A sweep's runs of proposals, each drawn up once the last is done. Those between leaves come last."""
+        """A sweep's runs of proposals, each drawn up once the last is done. Those between leaves come last.
+
+        First come exchanges that keep the `kept` marginals, then the households' moves. Persons who are `_mobile` are
+        then paired in a random order that keeps each parent's leaves together.
+        """
         state, persons, households = self.state, self.specification.persons, self.specification.households
         plain, moves = self._plain(stage), stage.moves / stage.parts
         kept = persons.kept
@@ -230,7 +239,11 @@ class RecordSearch:
         return surplus
 
     def _state_of(self, people: People) -> SearchState:
-        """The people as the kernels' arrays, with each leaf's slack in its bounds."""
+        """The people as the kernels' arrays, with each leaf's slack in its bounds.
+
+        `spare` and `room`, as leaves by residence types, are how many persons may leave and enter. Where an earlier
+        release has the occupied units, each of those keeps from one person to the `most`.
+        """
         batch, persons, limits = self.batch, self.specification.persons, self.batch.limits()
         kinds = people.leaf * persons.types + (people.values[:, 0] if persons.types > 1 else 0)
         by_type = np.bincount(kinds, minlength=limits.low.size).reshape(limits.low.shape)

@@ -69,7 +69,10 @@ def _signatures(held: HeldMarginals, ancestors: Ints, leaf: Ints, values: Values
 
 @inlined
 def look_up(listed: Ints, signature: int, leaf: int, rng: Rng) -> int:
-    """A random person of a directory who has this signature, or -1. They are of the leaf, if it has any such."""
+    """A random person who has this signature, or -1. They are of the `leaf`, if it is not -1 and has any such.
+
+    `listed` is a `directory`: rows of a key and a person, in order of key.
+    """
     key = signature & ~LEAF_BITS
     for anywhere in range(leaf < 0, 2):
         start = int(np.searchsorted(listed[:, 0], key if anywhere else key + leaf))
@@ -86,7 +89,10 @@ def no_moves(persons: int) -> Ints:
 
 @inlined
 def recall(memory: Ints, signature: int, p: int, q: int, kind: int, seed: int) -> tuple[int, int, int, int]:
-    """Remember a move, and return the last one with the opposite signature. Its first person is -1 if there is none."""
+    """Remember a move, and return the last one with the opposite signature. Its first person is -1 if there is none.
+
+    `memory` is a hash table. A row has a signature and its move: the persons p and q, the kind and the seed.
+    """
     here, there = signature >> 20 & len(memory) - 1, -signature >> 20 & len(memory) - 1
     memory[here, 0], memory[here, 1], memory[here, 2], memory[here, 3], memory[here, 4] = signature, p, q, kind, seed
     return (

@@ -58,22 +58,28 @@ def own_values(batch: LeafBatch, count: int, random: np.random.Generator) -> Val
 
 
 def value_shares(domain: Domain, marginals: Sequence[Marginal], targets: Floats) -> list[Floats]:
-    """Each attribute's shares of its values, all above 0, by the root's targets in its finest marginal."""
+    """Each attribute's shares of its values, all above 0, by the root's targets in its finest marginal.
+
+    A group of values counts as at least 0.5, and is split evenly among them. An unmeasured attribute has even shares.
+    """
     shares = []
     for attribute in domain.attributes:
         counts = np.ones(len(attribute.values))
-        homes = [marginal for marginal in marginals if attribute.name in marginal.by_attribute]
-        if homes:
-            home = max(homes, key=lambda marginal: len(marginal.by_attribute[attribute.name].values))
-            axis = home.by_attribute[attribute.name]
-            of_groups = np.maximum(np.bincount(home.margin([axis])[0], targets[home.span]), 0.5)
+        having = [marginal for marginal in marginals if attribute.name in marginal.by_attribute]
+        if having:
+            finest = max(having, key=lambda marginal: len(marginal.by_attribute[attribute.name].values))
+            axis = finest.by_attribute[attribute.name]
+            of_groups = np.maximum(np.bincount(finest.margin([axis])[0], targets[finest.span]), 0.5)
             counts = (of_groups / np.bincount(axis.group))[list(axis.group)]
         shares.append(counts / counts.sum())
     return shares
 
 
 def split_among_types(sizes: Ints, shares: Floats, low: Ints, high: Ints) -> Ints:
-    """Leaves by residence types: counts that are near the shares, within the bounds, and add up to the sizes."""
+    """Leaves by residence types: counts that are near the shares, within the bounds, and add up to the sizes.
+
+    What is `missing` after rounding down and clipping is made up by the commonest types first, as far as they can.
+    """
     counts = np.clip(np.outer(sizes, shares).astype(np.int64), low, high)
     missing = sizes - counts.sum(axis=1)
     order = np.argsort(-shares, kind="stable")
@@ -107,7 +113,11 @@ def fill(programme: Cells, values: Values, free: Bools, shares: Sequence[Floats]
 def _draw_given_earlier(
     programme: Cells, values: Values, at: int, free: Bools, shares: Floats, random: np.random.Generator
 ) -> None:
-    """Draw attribute `at` among the values that the earlier attributes leave open, so that those keep their shares."""
+    """Draw attribute `at` among the values that the earlier attributes leave open, so that those keep their shares.
+
+    Earlier ones are those before `at` and those that are not `free`. Each of `groups` has some records' rows, and the
+    shares of the values that the zeros leave them.
+    """
     domain, name = programme.domain, programme.domain.attributes[at].name
     groups = [(np.arange(len(values)), shares)]
     for zero in programme.zeros:
@@ -206,7 +216,8 @@ def _sizes(
 
     Its `counts` households take their bands by a systematic sample of its shares. They start at the `lowest` size of
     their bands, and then fill those evenly. Whoever is left founds more of the same sizes, as far as the leaf has
-    `room`.
+    `room`. `shares` is cumulative, as leaves by bands. Band b has the sizes `lowest[b]` to `highest[b]`. `chances` has
+    a uniform random number for each member.
     """
     sizes, most, start = np.zeros(len(chances), np.int64), np.zeros(len(chances), np.int64), 0
     for leaf in np.flatnonzero(members):

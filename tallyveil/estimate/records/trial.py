@@ -52,6 +52,7 @@ class Trial(NamedTuple):
     `record`, `home` and `leaf` have what each `person` is to become, and once that is done, what they were. An entry is
     a leaf, a cell and a change of its count. `cells` is room to work in, and `rng` decides the move's details. A second
     move is looked up in `memory`: a directory of persons if some marginals are spared, and else a table of moves.
+    Household `touched[k]` as it was is copied to the row `len(homes.unused) + k`.
     """
 
     length: Ints
@@ -90,7 +91,10 @@ def _copy(homes: HomeArrays, source: int, target: int) -> None:
 
 @inlined
 def change_persons(state: SearchState, trial: Trial, first: int) -> None:
-    """Change the trial's persons from number `first` on as planned, and update their households' tallies."""
+    """Change the trial's persons from number `first` on as planned, and update their households' tallies.
+
+    At i = 0 a person is taken out of the old household, and at i = 1 counted in the new. A row of -1 is none.
+    """
     homes, touched = state.homes, trial.length[TOUCHED]
     for e in range(first, trial.length[PERSONS]):
         p = trial.person[e]
@@ -104,7 +108,7 @@ def change_persons(state: SearchState, trial: Trial, first: int) -> None:
 
 @inlined
 def _swap_person(state: SearchState, trial: Trial, e: int) -> None:
-    """Exchange a person's values, household and leaf with those of the trial's entry `e`. Doing so again undoes it.
+    """Exchange a person's values, household and leaf with the trial's number `e`. Doing so again undoes it.
 
     `spare` and `room`, by leaf and residence type (attribute 0), are how many persons the bounds let leave and enter.
     """
@@ -141,7 +145,10 @@ def change_homes(state: SearchState, trial: Trial, first: int) -> tuple[bool, in
 
 @inlined
 def _refit(state: SearchState, row: int, rng: Rng) -> int:
-    """Derive a household's values, and try own ones that keep the rules with them. Returns its violation."""
+    """Derive a household's values, and try own ones that keep the rules with them. Returns its violation.
+
+    While an own attribute h is in a broken rule, it steps to its next value, or every sixth time to a random one.
+    """
     membership, values, sizes = state.membership, state.homes.values, state.households.layout.sizes
     changed = derive(membership, state.households.layout, state.homes, row)
     if changed and len(membership.own) and uniform(rng) < tuning.REDRAW_OWN:
@@ -158,7 +165,11 @@ def _refit(state: SearchState, row: int, rng: Rng) -> int:
 
 @inlined
 def count_persons(state: SearchState, trial: Trial, first: int) -> int:
-    """Enter the changes to the persons' counts, from person number `first` on. Returns their signature."""
+    """Enter the changes to the persons' counts, from person number `first` on. Returns their signature.
+
+    The persons are changed already, so the trial has what they were: i = 0 takes that out, and i = 1 adds what they
+    are. A signature is a hash of the change in the held counts, and 0 if there is none.
+    """
     values, side, signature = state.people.values, state.persons, 0
     for e in range(first, trial.length[PERSONS]):
         p = trial.person[e]
@@ -178,7 +189,10 @@ def count_persons(state: SearchState, trial: Trial, first: int) -> int:
 
 @inlined
 def count_homes(state: SearchState, trial: Trial, first: int) -> int:
-    """Enter the changes to the counts of the touched households from number `first` on. Returns their signature."""
+    """Enter the changes to the counts of the touched households from number `first` on. Returns their signature.
+
+    `was` and `now` say whether one had and has members. If so, i = 0 takes out its old copy, and i = 1 adds it anew.
+    """
     homes, side, signature = state.homes, state.households, 0
     for k in range(first, trial.length[TOUCHED]):
         row, copy, leaf = trial.touched[k], len(homes.unused) + k, homes.leaf[trial.touched[k]]
@@ -212,7 +226,10 @@ def _enter(trial: Trial, leaf: int, cell: int, change: int) -> None:
 
 @inlined
 def price_of(objective: Objective, walk: Walk, trial: Trial, local: bool, direction: int) -> float:
-    """Make the trial's changes to the counts, or in the direction -1 take them back. Returns the objective's change."""
+    """Make the trial's changes to the counts, or in the direction -1 take them back. Returns the objective's change.
+
+    A `local` move lies within the walk's leaf, and changes only the walk. Any other changes the residuals themselves.
+    """
     price = 0.0
     for at in range(trial.length[ENTRIES]):
         leaf, cell, change = trial.entries[at, 0], trial.entries[at, 1], direction * trial.entries[at, 2]
