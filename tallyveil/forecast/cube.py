@@ -75,7 +75,7 @@ class CubeModel(ErrorModel):
         return [variances[subject] for subject in self.subjects]
 
     def _upward(self, noise: Floats) -> list[Floats]:
-        """For each depth, each class's covariance from its own subtree."""
+        """For each depth, each class's covariance from its own subtree, as (classes, `_components`, size, size)."""
         outline, basis, used = self.outline, self._basis, self._components
         below = basis.unmeasured(self._present(outline.spine.types[outline.classes[-1].typical]), 1.0)[:, used]
         subtrees: list[Floats] = []

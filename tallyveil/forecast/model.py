@@ -76,7 +76,11 @@ class ErrorDistribution:
 
 @dataclass(frozen=True, eq=False)
 class ErrorModel(ABC):
-    """Forecasts `subjects`, each a table of the universe in a grouping, for any budget on the universe's queries."""
+    """Forecasts `subjects`, each a table of the universe in a grouping, for any budget on the universe's queries.
+
+    A grouping is a level or a kind of area, and a class a set of alike areas. `noise[depth, chain, query]` is a
+    variance in an area that spends the budgets of `chain` levels: its own and its only children's.
+    """
 
     specification: Specification
     outline: Outline
@@ -144,7 +148,11 @@ class ErrorModel(ABC):
 
     @cached_property
     def _noisy(self) -> list[Bools]:
-        """For each subject, sampled areas by lines: the counts that no invariant or rule settles."""
+        """For each subject, sampled areas by lines: the counts that no invariant or rule settles.
+
+        `counted` is residence types by lines, and `whole` each type's possible cells. A line that has none of an area's
+        cells is zero, and one that has all is its total.
+        """
         universe, masks = self.universe, []
         for table, grouping in self.subjects:
             sample, whole = self.outline.sample(grouping), universe.cells.open_to[table.marginal.span].sum(axis=0)
@@ -211,6 +219,9 @@ def final_covariances(
     subtree, the parent has A = (sum of A_c V_c) (sum of V_c)^-1, and adds the noise sum of (A_c - A) V_c (A_c - A)'.
 
     Higher levels may have more coordinates. The result has those of the last of `subtrees`, which are the first ones.
+
+    `subtrees[depth]` is (classes, components, rank, rank), and the result the same by sampled areas. `inverse` inverts
+    sums of the covariances at a depth. `gain` is A, for each overlap of the level below.
     """
     root, rank = subtrees[0][0], subtrees[-1].shape[-1]
     final = np.zeros((len(sample.weights), len(root), rank, rank))

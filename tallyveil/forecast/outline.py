@@ -39,7 +39,7 @@ class Overlaps:
 class AreaSample:
     """Some of a grouping's `areas`. Each stands for `weights` of them, and has residence `types` and so many `leaves`.
 
-    `depths` has the depth at which each one's deepest whole subtree starts.
+    `types` has a bit for each type. `depths` has the depth at which each one's deepest whole subtree starts.
     """
 
     areas: int
@@ -112,7 +112,11 @@ def _subtrees(spine: Spine, area_of_leaf: Ints) -> tuple[list[tuple[Ints, Ints]]
 
 
 def _choose(types: Ints, order: Ints, wanted: int) -> tuple[Ints, Floats]:
-    """A systematic sample along `order`. Rare residence types get more than their part, as tables single them out."""
+    """About `wanted` areas, taken systematically along `order`, and how many areas each stands for.
+
+    `order` sorts the areas by `types` first. Each set of residence types gets a part in proportion to the cube root of
+    its number of areas. That favours rare ones, which tables single out.
+    """
     if len(order) <= wanted:
         return np.arange(len(order)), np.ones(len(order))
     _, sizes = np.unique(types, return_counts=True)
@@ -125,7 +129,11 @@ def _choose(types: Ints, order: Ints, wanted: int) -> tuple[Ints, Floats]:
 def _overlaps(
     spine: Spine, classes: list[AreaClasses], tops: list[tuple[Ints, Ints]], sampled: int
 ) -> tuple[Overlaps, ...]:
-    """The overlaps at each depth, from the deepest up to the root."""
+    """The overlaps at each depth, from the deepest up to the root.
+
+    `tops[depth]` has the roots of whole subtrees, and which of the `sampled` areas each lies in. `partial` and
+    `partial_area` have each overlap's area of the spine and its sampled area, at the depth last done.
+    """
     levels = []
     partial = partial_area = np.zeros(0, np.int64)
     for depth in reversed(range(spine.leaf_depth)):

@@ -62,6 +62,7 @@ class Spine:
 
 
 def spine_of(tree: Tree, listing: PublicFolder, split_by: tuple[str, ...]) -> Spine:
+    """The shape of `tree`, with each leaf's areas read from `listing`. A grouping with no area is left out."""
     levels = [(depth, range(tree.size(depth))) for depth in range(len(tree.cuts))]
     types = np.zeros(len(levels[-1][1]), np.int64)
     for bit, present in enumerate(tree.types_present(*levels[-1]).T):

@@ -29,7 +29,10 @@ def tables_of(specification: Specification) -> tuple[Table, ...]:
 
 
 def implied_tables(specification: Specification) -> tuple[Table, ...]:
-    """The queries that only tables of persons by their household call for, each as a table that is named after it."""
+    """The queries that only tables of persons by their household call for, each as a table that is named after it.
+
+    A source is a universe's name and one of its marginals. Its table has a line for each cell.
+    """
     depths: dict[Source, int] = {}
     for table, sources in specification.sources.items():
         depths |= {source: max(table.depth, depths.get(source, 0)) for source in sources}

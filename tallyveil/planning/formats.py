@@ -51,6 +51,7 @@ def write_page(plan: BudgetPlan, path: Path) -> None:
 
 
 def _chart(plan: BudgetPlan, table: Table) -> Markup | None:
+    """An SVG of the table's 95% error against epsilon, a line for each grouping. None if no error can be drawn."""
     lines = {
         name: [max(forecast.accuracy[table.name, name].within, LEAST_SHOWN) for forecast in plan.forecasts]
         for name in (grouping.name for grouping in plan.groupings)

@@ -79,6 +79,7 @@ def _errors(specification: Specification, outline: Outline, target: Target) -> E
 
 
 def _configuration(specification: Specification, budgets: Mapping[str, Budget]) -> str:
+    """The TOML for these budgets, by universe. The amount of a lone universe goes under `[budget]`."""
     gaussian = specification.mechanism is Mechanism.GAUSSIAN
     amounts = {
         name: f"{'rho' if gaussian else 'epsilon'} = {_number(budget.amount)}" for name, budget in budgets.items()
@@ -94,6 +95,7 @@ def _configuration(specification: Specification, budgets: Mapping[str, Budget]) 
 
 
 def _shares(specification: Specification, name: str, budget: Budget) -> list[str]:
+    """The TOML lines of the universe `name`'s shares: of the levels, and of the queries, by level if they differ."""
     levels = specification.hierarchy.names
     lines = [f"levels = {_inline(dict(zip(levels, budget.level_shares, strict=True)))}"]
     if len(set(budget.query_shares)) == 1:

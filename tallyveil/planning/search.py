@@ -88,6 +88,7 @@ class ProgrammeSearch(BudgetSearch):
     """Finds a programme's shares by `shares.py`. The reserve goes evenly to each query at its lowest level."""
 
     def with_best_shares(self) -> Budget | None:
+        """The least budget in the best shares found. With several targets, it reweighs them and searches once more."""
         subjects = [(target.table, target.grouping) for target in self.targets]
         sharing = ShareSearch(self.specification, self.universe, self.outline.spine, subjects, self.reserve)
         model, found = self._model(self.outline, self.present), []
@@ -102,9 +103,13 @@ class ProgrammeSearch(BudgetSearch):
 
 
 class CubeSearch(BudgetSearch):
-    """Finds a cube's shares by SLSQP on a small outline. The reserve goes to the cells, evenly over the levels."""
+    """Finds a cube's shares by SLSQP on a small outline. The reserve goes to the cells, evenly over the levels.
+
+    `amounts` is a flat array of budgets, one for each pair of a level and a query in `_open`.
+    """
 
     def with_best_shares(self) -> Budget | None:
+        """The least budget in the best shares that any start leads to. None if those leave a target unmeasured."""
         small = self._model(Outline(self.outline.spine, SMALL_OUTLINE), self._budget(np.ones(self._open.sum())))
         even = np.ones(len(self.targets))
         amounts = min((self._optimise(small, start, even) for start in self._starts(small)), key=np.sum)
@@ -180,7 +185,10 @@ class CubeSearch(BudgetSearch):
         return Budget(Fraction(table.sum()), tuple(map(Fraction, table.sum(axis=1) / table.sum())), tuple(shares))
 
     def _optimise(self, model: ErrorModel, start: Floats, correction: Floats) -> Floats:
-        """Amounts that just meet the targets. Precision, 1 / excess, is nearly linear in them, so few steps do."""
+        """The least amounts found from `start` that just meet the targets, with each excess times its `correction`.
+
+        Precision, 1 / excess, is nearly linear in them, so few steps do.
+        """
 
         def excess(amounts: Floats) -> Floats:
             return correction * self._excess(model, self._budget(amounts), discrete=False)

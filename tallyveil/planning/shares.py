@@ -71,6 +71,8 @@ class ShareSearch:
 
     `reserve` goes evenly to each query at its lowest level. So every marginal stays measured, and the search for
     records keeps a target for every table.
+
+    A subject is a table and a level or kind of area. An array of `shares` is levels by queries, in parts of the budget.
     """
 
     specification: Specification
@@ -154,6 +156,7 @@ class ShareSearch:
         return shares
 
     def _budget(self, shares: Floats) -> Budget:
+        """The universe's budget in these shares, rounded to decimals. Its amount stays as it is."""
         assert self.universe.budget
         depths = range(len(self.spine.parents))
         given = {depth: row for depth, row in enumerate(shares) if row.any()}
@@ -217,7 +220,11 @@ class ShareSearch:
         return np.diff(np.maximum.accumulate(squares), prepend=0)
 
     def _variances(self, shares: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
-        """Each subject's mean variance, and the function from a loss's slopes in those to its slopes in the shares."""
+        """Each subject's mean variance, and the function from a loss's slopes in those to its slopes in the shares.
+
+        `weights[k]` has each query's weight in Q_k, and `by_depth[table, k]` the table's mean variance under Q_k^-1.
+        The slopes follow from d(Q^-1) = -Q^-1 dQ Q^-1.
+        """
         (table, mixes), exact, worth = self._mixes, self.universe.total_depth, self._yields / self._areas[:, None]
         weights = np.cumsum((shares**self._power * worth)[::-1], axis=0)[::-1]
         by_depth, inverses = np.zeros((len(self._tables), len(weights))), []

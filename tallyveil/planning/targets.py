@@ -45,6 +45,7 @@ class Target:
 
 
 def read_target(text: str, specification: Specification, groupings: Sequence[str]) -> Target:
+    """The target that `text` states for one of the `groupings`. A ConfigError says why one cannot be used."""
     key = f'The target "{text}"'
     if not (parts := FORM.fullmatch(" ".join(text.split()))):
         raise ConfigError(
@@ -79,6 +80,7 @@ def read_target(text: str, specification: Specification, groupings: Sequence[str
 
 
 def _table(key: str, name: str, specification: Specification) -> Table:
+    """The table called `name`, or the column so called as a table of one line. `key` starts the error message."""
     totals, wanted = totals_of(specification), name.casefold()
     tables = planned_tables(specification)
     for table in (*tables, *specification.tables):
@@ -111,7 +113,10 @@ def coarsest_query(universe: Universe, tables: Sequence[Table]) -> Query:
 
 
 def _adds_up(universe: Universe, axes: list[str], lines: Sparse) -> bool:
-    """Whether each line takes an answer's possible cells whole or not at all, and no cell that is left out."""
+    """Whether each line takes an answer's possible cells whole or not at all, and no cell that is left out.
+
+    The answers are those of the marginal on `axes`. `lines` is 0/1, possible cells by lines.
+    """
     answer, size = universe.domain.marginal(axes)
     answer = answer[universe.allowed]
     taken = sum_rows(lines, answer, size).tocoo()

@@ -88,6 +88,7 @@ class Spending(ABC):
         return [(depth, query) for depth, shares in enumerate(self.budget.query_shares) for query, _ in shares]
 
     def finding(self, kind: str, places: Sequence[tuple[int, Query]], problem: str, fix: str) -> Waste:
+        """The waste at `places`, pairs of a depth and a query, worded as the problem, its cost and the fix."""
         names, share = self.specification.hierarchy.names, self.share(places)
         depths = sorted({depth for depth, _ in places})
         levels = "every level" if len(depths) == len(names) else ", ".join(names[depth] for depth in depths)
@@ -110,6 +111,7 @@ class CubeSpending(Spending):
         yield from _unneeded(self, [_attributes(universe, coarsest_query(universe, [table])) for table in self.tables])
 
     def is_known(self, depth: int, query: Query) -> bool:
+        """Whether the level is invariant, and the query splits no invariant count: the total, or a type's units."""
         universe = self.universe
         if universe.invariant_depth is None or depth > universe.invariant_depth:
             return False

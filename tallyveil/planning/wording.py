@@ -59,7 +59,7 @@ def sections(plan: BudgetPlan) -> list[Chapter]:
 
 
 def budget_grid(plan: BudgetPlan, table: Table, standard_errors: bool = False) -> Grid:
-    """One table's errors, a row for each budget."""
+    """One table's 95% errors, a row for each budget, with any `standard_errors` in brackets."""
     rows = []
     for forecast in plan.forecasts:
         figures = _figures(plan, forecast, table)
@@ -146,6 +146,7 @@ def _other_ways(plan: BudgetPlan) -> Iterator[Text]:
 
 
 def _splits(plan: BudgetPlan) -> Iterator[Text | Grid]:
+    """The chapter that compares the splits. Each one's cost is against the unsplit spine, which comes first."""
     level, totals = plan.specification.hierarchy.names[-2], plan.tables[0]
     yield _paragraph(
         f"The spine is the tree of areas that get measured. `split_by` cuts each {level} along the borders of other "
@@ -163,6 +164,7 @@ def _splits(plan: BudgetPlan) -> Iterator[Text | Grid]:
 
 
 def _proposal(plan: BudgetPlan, proposal: Proposal, proposed: Forecast) -> Iterator[Text | Grid]:
+    """The chapter on the proposal: the targets, the `proposed` errors, any warnings, and the text to paste."""
     rows = [
         [
             str(outcome.target),

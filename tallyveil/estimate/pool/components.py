@@ -60,6 +60,8 @@ class Component:
 
     The measurements at a depth and below it cover the first `rows[depth]` rows, and determine the first `ranks[depth]`
     coordinates. In the first component, the first coordinate is the total.
+
+    `cells` holds positions among the level's cells, and `marginal_of_row` the number of each row's marginal.
     """
 
     contrasted: frozenset[str]
@@ -81,7 +83,10 @@ class Component:
 
 @dataclass(frozen=True, eq=False)
 class VarianceTerm:
-    """What a component with the covariance V adds to some lines' variances: diag(directions V directions') @ scale."""
+    """What a component with the covariance V adds to some lines' variances: diag(directions V directions') @ scale.
+
+    `directions` is distinct directions by the component's coordinates, and `scale` those directions by lines.
+    """
 
     component: int
     directions: Floats
@@ -90,7 +95,11 @@ class VarianceTerm:
 
 @dataclass(frozen=True, eq=False)
 class Decomposition:
-    """A programme's components, and each axis's form. The most deeply measured components come first."""
+    """A programme's components, and each axis's form. The most deeply measured components come first.
+
+    A level's cells are those of the marginals that are measured at its depth or below, end to end. A class is a set of
+    areas with one covariance, and `covariances` has an array (classes, coordinates, coordinates) for each component.
+    """
 
     programme: Programme
     forms: dict[str, Form]
@@ -135,6 +144,9 @@ class Decomposition:
         """Each component's term in the variances of lines that are products of one set of values on each axis.
 
         For each axis, `masks` has some sets of its values as rows of 0 and 1, and the set that each line takes.
+
+        A line's direction is the Kronecker product of its sets' rotated sums over the summed factors, times L. Its
+        scale is the product, over the contrasted factors, of its sets' sums of squared contrasts.
         """
         number, forms = self.programme.marginals.index(marginal), [self.forms[name] for name in marginal.names]
         parts = []
@@ -257,7 +269,10 @@ def _size(contrasted: frozenset[str], marginals: Sequence[Marginal], forms: dict
 def _component(
     contrasted: frozenset[str], members: Sequence[int], marginals: Sequence[Marginal], forms: dict[str, Form]
 ) -> Component:
-    """Gather one interaction's rows from its `members`, with the coordinates that the lowest levels determine first."""
+    """The component with contrasts in the `contrasted` factors. `members` numbers the `marginals` with a part in it.
+
+    Its coordinates are an orthonormal basis of the loading's rows, with those that the lowest levels determine first.
+    """
     totals = _summed(contrasted, [marginals[number] for number in members], forms)
     cells, loadings = [], []
     for marginal in (marginals[number] for number in members):
@@ -281,7 +296,10 @@ def _component(
 
 
 def _loading(summed: Sequence[Form], totals: dict[str, Floats]) -> Floats:
-    """A marginal's loading on the combinations of strata: the Kronecker product of its forms', in `totals`' order."""
+    """A marginal's rows by the combinations of strata: the Kronecker product of its `summed` forms' loadings.
+
+    `totals` is from `_summed`. It orders the factors, and gives the one row of each that this marginal lacks.
+    """
     lacking = [factor for factor in totals if all(form.factor != factor for form in summed)]
     factors = [*(form.factor for form in summed), *lacking]
     parts = [*(form.loading for form in summed), *(totals[factor][None, :] for factor in lacking)]

@@ -35,7 +35,11 @@ VALUES_AT_ONCE = 1 << 21
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """A cube's rotation, and the algebra of its blocks. `blocked` are the attributes that are not symmetric."""
+    """A cube's rotation, and the algebra of its blocks. `blocked` are the attributes that are not symmetric.
+
+    A block's positions are the `size` combinations of the blocked attributes. V is an area's covariance, S the sum of
+    its children's, A a query's 0/1 matrix of answers by cells, and W the answers' inverse variances.
+    """
 
     universe: Universe
     blocked: tuple[int, ...]
@@ -125,9 +129,10 @@ class Basis:
         return np.tensordot(weights, self.grams, 1)
 
     def unmeasured(self, present: Bools, variance: float) -> Floats:
-        """What is known of leaves with these residence types before any measurement: next to nothing.
+        """The covariances of leaves before any measurement: DIFFUSE times `variance` in each cell that is free.
 
-        Cells that the rules force to zero are known exactly, and so is the number of units of each type.
+        `present` is leaves by residence types. Cells that the rules force to zero are known exactly, and so is the
+        number of units of each type.
         """
         possible = present[:, self.type_at] & self.universe.allowed[self.cell_at].any(axis=1)
         covariance = np.repeat((possible[:, :, None] * np.eye(self.size))[:, None], self.shape[0], axis=1)
@@ -208,7 +213,10 @@ def _alike(*arrays: Floats) -> tuple[Ints, Ints]:
 
 
 def _total_known(root: Floats) -> tuple[Floats, Floats]:
-    """A root of V - g 1' V, the covariance once the total is known, and the gain g = V 1 / (1' V 1). Takes V's root."""
+    """A root of V - g 1' V, the covariance once the total is known, and the gain g = V 1 / (1' V 1). Takes V's root.
+
+    1 is the vector of ones in component 0, the means, which alone bears on the total. g is classes by positions.
+    """
     along, after = root[:, 0].sum(axis=1, keepdims=True), root.copy()
     # A total whose variance is lost in rounding error is shared in proportion to the variances.
     floor = 1e-15 * (root[:, 0] ** 2).sum(axis=2, keepdims=True)
@@ -266,7 +274,11 @@ def _reflect(values: Floats) -> None:
 
 @compiled
 def _times(matrices: Floats, which: Ints, row_of: Ints, component: Ints, runs: Indices, vectors: Floats) -> Floats:
-    """`Basis.times`, over the residence types that each area has, and one component's coordinates at a time."""
+    """Each area's rows of `vectors` times its block diagonal matrix, `matrices[which[area]]`.
+
+    `row_of[area, type]` is a row of `vectors`, or -1. A row is the type's positions in a block by the rotated
+    coordinates. Coordinate j takes the block `component[j]`, which is the same from `runs[r]` up to `runs[r + 1]`.
+    """
     result, inner = np.zeros(vectors.shape), vectors.shape[1]
     for area in range(len(row_of)):
         for k in range(row_of.shape[1]):

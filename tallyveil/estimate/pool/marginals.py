@@ -5,6 +5,9 @@ only child is not measured, and its precision may be singular. With the loading 
 
     V^-1 = L' W L + S^-1,    V^-1 m = L' W y + S^-1 (sum of m_i).
 
+An area's own measurements y have the inverse variances W. From its subtree it has the estimate m with the covariance V,
+and its children the estimates m_i. Areas of one *class* have the same V.
+
 Source: the information filter, as in Anderson and Moore, "Optimal Filtering" (1979).
 """
 
@@ -57,6 +60,7 @@ class Pooled:
 
 
 def read_measured(universe: Universe, tree: Tree, partition: Partition, measurements: Path) -> Measured:
+    """A partition's noisy marginals, from the folder `measurements`. Unmeasured ones are 0, of infinite variance."""
     programme, depth, count = universe.programme, partition.depth, len(partition.areas)
     marginals = programme.measured(depth)
     values, variances = np.zeros((count, programme.width_at(depth))), np.full((count, len(marginals)), np.inf)
@@ -193,7 +197,10 @@ class MarginalPooling(TreePooling):
         return Pooled(vectors, precisions, which), Pooled(means, covariances, which)
 
     def _given_parents(self, partition: Partition, subtree: Pooled) -> Pooled:
-        """The downward pass, for one partition."""
+        """The final estimates m_i + V_i S^-1 (the parent's final estimate - sum of m_i), and their covariances.
+
+        `subtree` has each area's m_i and V_i. An only child takes its parent's final estimate.
+        """
         families = Families(self.tree, partition)
         parents, family, only = families.parents, families.of_area, families.only
         inverses = self._read("sums", [partition], parents).matrices

@@ -3,6 +3,9 @@
 The way up is a Kalman filter's update, in square-root form. A leaf starts from a diffuse prior, with no variance in
 what the rules fix and a huge one elsewhere. Cells are kept only for the residence types that an area has.
 
+An area's estimate m has the covariance V, and S is the sum of its children's V. It measures y = A x + noise of its
+cells x, with the inverse variances W. `row_of[area, type]` is the row that holds those cells of the area, or -1.
+
 Source: Bierman, "Factorization Methods for Discrete Sequential Estimation" (1977).
 """
 
@@ -79,7 +82,11 @@ class Pooling(TreePooling):
             yield TableEstimates(table, values, self.basis.line_variances(covariances, table), final.which)
 
     def upward(self, partition: Partition, evidence: Evidence) -> Estimates:
-        """Each area's estimate m and covariance V from its own subtree. The level below must have been summed."""
+        """Each area's estimate m and covariance V from its own subtree. The level below must have been summed.
+
+        From `below`, the children's sum or a leaf's prior, m = below + V A' W (y - A below), moved onto any invariant
+        total. Alike areas share a V: area i is of class `which[i]`, and `first` has one area of each class.
+        """
         if (stored := self.path("subtree", partition)).exists():
             return self._read([stored], partition.areas, evidence.row_of)
         basis, depth, row_of = self.basis, partition.depth, evidence.row_of
@@ -120,7 +127,11 @@ class Pooling(TreePooling):
         return Estimates(row_of, mean, covariances, which, measured_weights + below.weights)
 
     def _onto_totals(self, partition: Partition, row_of: Ints, mean: Floats, share: Floats) -> Floats:
-        """Move each area's estimate onto its invariant total, sharing what is missing by the gain `share`."""
+        """Move each area's estimate onto its invariant total, sharing what is missing by the gain `share`.
+
+        `share` is areas by positions in a block. A position's coordinate 0 is the sum of its cells over the root of
+        their number, so only that one moves, in place.
+        """
         (area, kind), coordinates = np.nonzero(row_of >= 0), len(self.basis.component)
         means = mean.reshape(len(mean), -1, coordinates)[:, :, 0]
         wanted = self.tree.totals(partition.depth, partition.areas) / np.sqrt(coordinates)
@@ -129,7 +140,10 @@ class Pooling(TreePooling):
         return mean
 
     def _diffuse_part(self, partition: Partition, areas: Ints, below: Estimates) -> Floats:
-        """For some areas, the projection onto the directions that nothing below them has measured."""
+        """For some areas, the projection onto the directions that nothing below them has measured.
+
+        They are S's eigenvectors with eigenvalues over the number of leaves times the geometric mean of `_variances`.
+        """
         leaves = np.diff(self.tree.descendants(partition.depth, partition.areas, len(self.tree.cuts) - 1))[areas]
         between = (np.sqrt(np.prod(self._variances)) * leaves)[:, None, None, None]
         values, vectors = np.linalg.eigh(below.covariances[below.which[areas]])
@@ -212,6 +226,7 @@ class Pooling(TreePooling):
             )
 
     def _read(self, paths: list[Path], areas: range, row_of: Ints) -> Estimates:
+        """The estimates of `areas`, from `_write`'s files. Those keep the covariances' nonzeros, at the places `at`."""
         size = int(np.prod(self.basis.shape))
         flat, means, weights = np.zeros(len(areas) * size), [], []
         for path in paths:
@@ -243,7 +258,11 @@ class Pooling(TreePooling):
 def _weighted_answers(
     sums: Floats, sum_weight: Floats, answer: Ints, row_of: Ints, cells: Floats, cell_weight: Floats
 ) -> Floats:
-    """A' W y: for each cell, the weighted sum of the measurements that cover it."""
+    """A' W y: for each cell, the weighted sum of the measurements that cover it.
+
+    `sums` is areas by answers, `sum_weight` areas by queries, and `cell_weight` by row of `cells`. `answer[q, cell]` is
+    the column of `sums` that the cell counts in for query q, or -1.
+    """
     result, size = np.empty_like(cells), cells.shape[1]
     for area in range(len(row_of)):
         for kind in range(row_of.shape[1]):
@@ -279,7 +298,7 @@ def _answers(cells: Floats, row_of: Ints, answer: Ints, count: int) -> Floats:
 
 @compiled
 def _lines(cells: Floats, row_of: Ints, starts: Indices, lines: Indices, count: int) -> Floats:
-    """Lines by areas, where cell c counts in `lines[starts[c]:starts[c + 1]]`. TILE areas are added side by side."""
+    """A table's `count` lines by areas. Cell c of the whole cube counts in `lines[starts[c]:starts[c + 1]]`."""
     values, size = np.empty((count, len(row_of))), cells.shape[1]
     sums, of_cell, rows = np.zeros((count, TILE)), np.zeros(TILE), np.zeros(TILE, np.int64)
     for first in range(0, len(row_of), TILE):

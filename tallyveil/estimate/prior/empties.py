@@ -48,10 +48,11 @@ FOR_CELLS, FOR_TOTALS = FillTolerance(0.025, 0.02), FillTolerance(0.0, 0.005)
 
 
 def measured_totals(siblings: Siblings, some: Bools, evidence: Evidence, children: slice, answer: Ints) -> Observed:
-    """Each leaf's total of `some` cells, from the queries that count those and no others. `answer` is the margins'.
+    """Each leaf's total of `some` cells (a mask), as a column, from the queries that count those and no others.
 
-    A query's answers are weighed by how much of the total they are expected to hold, as a plain sum would add the
-    whole noise of answers that are nearly empty.
+    The leaves are the rows `children` of `evidence`. `answer[q, cell]` is the column of `evidence.sums` that the
+    family's cell counts in for query q, or -1. A query's answers are weighed by how much of the total they are expected
+    to hold, as a plain sum would add the whole noise of answers that are nearly empty.
     """
     cells, shares = siblings.observed, siblings.parent[some] / siblings.parent[some].sum()
     leaves, totals = cells.variance[:, some].all(axis=1), np.zeros((2, len(cells.value), 1))
@@ -70,7 +71,10 @@ def measured_totals(siblings: Siblings, some: Bools, evidence: Evidence, childre
 
 
 def homes_of(siblings: Siblings, types: Ints, evidence: Evidence, children: slice, answer: Ints) -> Residents | None:
-    """The residents of the types whose units can be vacant, if the family has any. `types` is by cell."""
+    """The residents of the types whose units can be vacant, or None if the family has no such type.
+
+    `types` has each cell's residence type. The last three arguments are those of `measured_totals`.
+    """
     cells = np.unique(types[siblings.crowded == 0])[:, None] == types
     if not len(cells):
         return None
@@ -114,6 +118,9 @@ def calibrate(families: Sequence[tuple[Siblings, CountPrior]], tolerance: FillTo
     """The least penalty at which zeros are expected to be filled no more often than by a plain fit, plus allowance.
 
     Where zeros are so few that a larger one is cheap, it is larger, since the prior then knows little of them.
+
+    For each of FILL_PENALTIES, `filled` is the expected number of true zeros that get somebody, and `moved` the
+    medians' absolute change. `plain` is that number under `_plain_fit`.
     """
     filled, moved, plain, zeros, errors = np.zeros(len(FILL_PENALTIES)), np.zeros(len(FILL_PENALTIES)), 0.0, 0.0, 0.0
     for siblings, prior in families:
@@ -136,7 +143,10 @@ def emptied(summary: Posterior, empty: Bools) -> Posterior:
 
 
 def refilled(held: Posterior, whole: Posterior, parent: Floats) -> Posterior:
-    """Give the people whom `emptied` took from an inhabited leaf to its other cells, and raise their variances."""
+    """Give the people whom `emptied` took from an inhabited leaf to its other cells, and raise their variances.
+
+    `whole` is the posterior before `emptied`, and `held` after it.
+    """
     inhabited, x = held.median.any(axis=1), (held.mean + held.median) / 2
     totals, variation = whole.mean.sum(axis=1) * inhabited, np.minimum(np.sqrt(whole.variance) / (x + 1e-9), 1)
     spread.restore_sums(x, variation, totals * parent.sum() / max(totals.sum(), 1e-9), parent)
@@ -147,7 +157,9 @@ def refilled(held: Posterior, whole: Posterior, parent: Floats) -> Posterior:
 def _weighed(size: Floats, values: Floats, noise: Floats, shares: Floats) -> tuple[Floats, Floats]:
     """Each leaf's total as a weighted sum of one query's answers, and its variance.
 
-    The weights give the least variance that is unbiased for leaves of this `size` with the parent's `shares`.
+    `values` and their variances, `noise`, are leaves by answers. A true answer has the variance `spread` around the
+    leaf's `size` times the parent's share. The weights w minimise the sum of (w - 1)^2 spread + w^2 noise, subject to w
+    . shares = 1, which leaves no bias.
     """
     found, most = _unevenness(size, values, noise, shares)
     spread = CLUMPING * size * shares + np.clip(found / (most + 1e-9), 0.02, 1) * size**2 * shares * (1 - shares)

@@ -202,9 +202,10 @@ def _inhabited(siblings: Siblings, homes: Prior | None) -> Siblings:
 
 
 def _sized(siblings: Siblings, totals: Prior | None, sized: bool) -> tuple[Siblings, Bools | None]:
-    """The leaves with sizes from the posterior of their totals, and which are to be empty, if `totals` is given.
+    """The leaves with sizes from the posterior of their totals, and a mask of those that are to be empty.
 
-    Unless they are `sized` by their totals, a leaf's size is only its chance of being inhabited.
+    `totals` is the totals' prior. Without it nothing changes, and there is no mask. Unless they are `sized` by their
+    totals, a leaf's size is only its chance of being inhabited.
     """
     if totals is None:
         return siblings, None
@@ -223,7 +224,7 @@ def _sample(job: tuple[PartitionJob, int]) -> tuple[int, list[Siblings]]:
 
 
 def _thinned(siblings: Siblings, step: int) -> Siblings:
-    """Every so many children of a huge family, with their likely part of the parent."""
+    """Every `step`-th child of a huge family, with 1 / `step` of the parent. A smaller family is left as it is."""
     if step == 1 or len(siblings.units) < 50 * step:
         return siblings
     homes = siblings.homes and siblings.homes._replace(residents=_thinned(siblings.homes.residents, step))

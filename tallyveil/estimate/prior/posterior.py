@@ -80,7 +80,11 @@ def window(value: float, variance: float, laplace: bool, most: float) -> tuple[i
 def _masses(
     out: Floats, low: int, y: float, variance: float, laplace: bool, r: float, a: float, b: float
 ) -> tuple[int, float]:
-    """Fill `out` with the posterior from `low` on. Returns its length, and the log of its sum relative to `low`."""
+    """Fill `out` with the posterior of the counts from `low` on, given the measurement y, and ignoring `empty`.
+
+    Returns how many are filled, and the log of the sum of prior x likelihood over its value at `low`. `step` is the
+    likelihood at x + 1 over that at x.
+    """
     rate = math.sqrt(2 / variance) if laplace else 1 / variance
     decay = math.exp(-rate)
     step = 1.0 if laplace else math.exp(min((y - low - 0.5) * rate, 200.0))
@@ -180,10 +184,10 @@ def _to_survival(column: CellPosterior) -> None:
 
 @compiled
 def _at_levels(column: CellPosterior, levels: Floats, cost: float, out: Floats) -> None:
-    """For each child, the least count that is exceeded with a probability of at most its level.
+    """Fill `out` with each child's least count that is exceeded with a probability of at most its entry in `levels`.
 
-    That count minimises the expected shortfall plus level x count. It is 0 instead, unless it gains more on that than
-    cost x level x the probability of 0.
+    `column` has been through `_to_survival`. That count minimises the expected shortfall plus level x count. It is 0
+    instead, unless it gains more on that than cost x level x the probability of 0.
     """
     for i in range(len(out)):
         k, gain = column.starts[i], 0.0
@@ -207,6 +211,8 @@ def summarise(observed: Observed, parent: Floats, prior: CountPrior, fill_penalt
     """A family's posterior. Its median is the split of the parent with the least expected absolute error.
 
     That split is one common quantile of the siblings. `fill_penalty` is `_at_levels`' cost, in the noise's deviations.
+
+    Bisection finds the splits `below` and `above` that bracket the parent, and the median lies between them.
     """
     n, m = prior.mean.shape
     summary = Posterior(np.empty((n, m)), np.empty((n, m)), np.empty((n, m)), np.empty((n, m)))
@@ -236,7 +242,11 @@ def summarise(observed: Observed, parent: Floats, prior: CountPrior, fill_penalt
 
 @compiled
 def draw(observed: Observed, parent: Floats, prior: CountPrior, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """A draw from the posterior, and the variances. Of several tries, it is the first nearest to the parent."""
+    """A draw from a family's posterior, and the posterior variances, as children by cells.
+
+    Each cell's siblings are drawn independently, up to TRIES times. The first try whose sum is nearest to the parent is
+    kept.
+    """
     n, m = prior.mean.shape
     drawn, variance, tried = np.empty((n, m)), np.empty((n, m)), np.empty(n)
     for c in range(m):
@@ -254,9 +264,11 @@ def draw(observed: Observed, parent: Floats, prior: CountPrior, random: np.rando
 
 @compiled
 def scores(observed: Observed, prior: CountPrior) -> Floats:
-    """For each measurement, its log likelihood (less a constant) and its slopes.
+    """Each measurement's log marginal likelihood (less a constant) and its slopes, as measurements by 5 columns.
 
-    Those are in the logs of the mean, of the shape and of tail - 1, and in the log odds of `empty`.
+    The slopes are in the logs of the mean, of the shape and of tail - 1, and in the log odds of `empty`. All arrays
+    given are flat. With psi for digamma, `of_r`, `of_b` and `of_all` are the posterior means of psi(x + r) - psi(r),
+    psi(x + b) - psi(b) and psi(x + r + a + b).
     """
     mean, shape, a, empty = prior
     result = np.empty((len(mean), 5))

@@ -7,6 +7,9 @@ f are only the leaf's size: its invariant units, or else its estimated total (se
 far the first's posterior moved the leaf's other cells and its neighbours, so that a leaf can be larger than its units
 suggest, or unlike its parent. Only an estimated total uses the cell's own measurement, which counts it twice. The
 coefficients maximise the marginal likelihood of the measurements, less a ridge penalty.
+
+Features are arrays (children, cells, features), and a cell's share is of the parent's total. A child is *open* to a
+cell if its measurement has a variance over 0. `crowded` is 1 for the cells of types whose units are never empty.
 """
 
 import math
@@ -75,7 +78,10 @@ class Coefficients(NamedTuple):
 
 @cache
 def groupings(universe: Universe) -> Ints:
-    """Ways to group the cells within a residence type: all together; by an attribute; by all attributes but one."""
+    """Ways to group the cells within a residence type: all together; by an attribute; by all attributes but one.
+
+    The result is ways by cells, and holds the number of each cell's group.
+    """
     domain, types = universe.domain, universe.type_of_cell
     codes = [domain.codes(axis.name) for axis in domain.attributes[universe.types > 1 :] if len(axis.values) > 1]
     keys = [[types]]
@@ -173,10 +179,11 @@ def _unit_features(units: Floats, crowded: Floats, parent: Floats, more: int) ->
 
 @compiled
 def _add_log_ratios(features: Floats, found: Floats, prior: Floats, groups: Ints, parent: Floats) -> None:
-    """Log ratios of posterior to prior, with one person added to both.
+    """Fill in the second stage's `features`: log((1 + sum of `found`) / (1 + sum of `prior`)) over some counts.
 
-    They are taken over the other cells of each group, over the leaf's other rare cells, and over the same cell in
-    the leaves just before and after. All but the last also enter times the cell's root share of the parent.
+    Those are the first stage's posterior and prior means. The sums are over the other cells of the cell's group,
+    `groups[way, cell]`; over its type's other cells, weighted toward the rare ones; and over the same cell in the
+    leaves just before and after. All but the last also enter times the cell's root share of the parent.
     """
     (n, m), ways = found.shape, len(groups)
     share, sums = np.sqrt(parent / parent.sum()), np.zeros((groups.max() + 1, 2))
@@ -267,7 +274,11 @@ def _slopes(
     features: Floats,
     stage: Coefficients,
 ) -> tuple[float, Floats]:
-    """A family's log likelihood, and each measurement's slope in every coefficient."""
+    """A family's log likelihood, and its gradient as measurements by coefficients: score, shape, empty, log(tail - 1).
+
+    Only open cells with an open sibling count. By the softmax, a log mean's slope in the score's coefficients is its
+    features less `typical`, their mean over the siblings weighted by the prior means.
+    """
     n, m, count = features.shape
     score, shape, empty, tail = stage
     mean = expected(features, score, parent, observed.variance)

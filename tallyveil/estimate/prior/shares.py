@@ -6,6 +6,8 @@
 The shape r is learnt for each marginal and partition, by maximum marginal likelihood. A small part of the prior is far
 wider, so that it cannot hold a precise measurement back.
 
+In the code, m is `expected` and r is `shape`.
+
 Source: parametric empirical Bayes, as in Morris (1983).
 """
 
@@ -52,7 +54,7 @@ class PooledAreas:
 
 
 def posteriors(pooled: PooledAreas) -> tuple[Floats, Floats]:
-    """Each cell's posterior mean and variance.
+    """Each cell's posterior mean and variance, as areas by the level's cells. Cell 0 is the total.
 
     An area differs from its parent more in its margins than in how its axes go together. So the prior is raked to the
     margins of a first posterior, and applied again.
@@ -139,7 +141,7 @@ def _mass(count: int, mean: float, shape: float) -> float:
 def _by_sum(estimate: float, variance: float, expected: float, shape: float) -> tuple[float, float, float]:
     """One cell's posterior mean, variance and likelihood: sums of prior(k) exp(-(k - estimate)^2 / (2 variance)).
 
-    Each factor follows from that for k - 1 by its recurrence.
+    The prior is `near` + `wide` + `anywhere`, and the exponential is `fit`. Each follows from its value for k - 1.
     """
     radius, estimate = WINDOW * math.sqrt(variance), max(estimate, -WINDOW * math.sqrt(variance))
     first, wide_mean = max(int(estimate - radius + 0.5), 0), max(expected, 1.0)
@@ -161,7 +163,10 @@ def _by_sum(estimate: float, variance: float, expected: float, shape: float) -> 
 
 @compiled
 def _by_normal(estimate: float, variance: float, expected: float, shape: float) -> tuple[float, float, float]:
-    """`_by_sum` for wide noise or a huge count, with each part of the prior taken as normal."""
+    """One cell's posterior mean, variance and likelihood, for wide noise or a huge count.
+
+    The prior is taken as a mixture of normals around `expected`. `parts` has each one's weight and variance.
+    """
     total = moment = square = 0.0
     parts = (
         (1 - WIDE_SHARE, expected + expected**2 / shape),

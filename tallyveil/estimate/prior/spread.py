@@ -4,6 +4,8 @@ Posterior means make leaves look alike: they understate segregation and wash out
 of person's share of a leaf is pushed away from its share of the parent, the more the less certain it is, with the
 leaf's total and the parent's cells held. This is constrained Bayes estimation (Louis 1984). The strength of the
 push is not a constant: it makes an index of unevenness equal to its unbiased estimate from the measurements.
+
+Tables are leaves by cells, `parent` has the parent's cells, and `kinds[c]` numbers cell c's kind of person.
 """
 
 import math

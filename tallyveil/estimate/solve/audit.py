@@ -51,7 +51,10 @@ def audit(problem: Problem, pyomo_solver: str) -> Audit | None:
 
 
 def quick_part(problem: Problem, counts: Ints) -> Problem:
-    """A wide family's first children, as a family of their own whose parent is the sum of their counts."""
+    """A wide family's first children, as a family of their own whose parent is the sum of their counts.
+
+    `counts` is the whole family's solution, as children by cells. A small family is returned as it is.
+    """
     family = problem.family
     kept = slice(max(QUICK_AUDIT // family.target.shape[1], 2))
     if kept.stop >= len(counts) or not counts[kept].any():

@@ -35,7 +35,13 @@ class SumRows(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Working memory. `starts` and `entries` are the active rows, over the `positive` entries."""
+    """Working memory. `starts` and `entries` are the active rows, over the `positive` entries.
+
+    By entry: `u`; `number`, its place among the positive entries (u > 0), whose variances are packed in `positive`; and
+    `moved`, a change in u. By row: the dual's gradient (`residual`), the Newton `direction`, its `ridge`, and the
+    conjugate gradients' preconditioner (`scale`), remainder (`left`), search `step` and the matrix times that
+    (`image`).
+    """
 
     starts: Indices
     entries: Indices
@@ -110,7 +116,11 @@ def _sum_after(
 
 @inner
 def _sweep(rows: SumRows, price: Floats, variance: Floats, u: Floats) -> None:
-    """Set each price in turn so that its row's sum + row_variance * price = bound, by Newton's method."""
+    """Set each price in turn so that its row's sum + row_variance * price = bound, by Newton's method.
+
+    The bound is the row's target, or the end of its range that it would pass at a price of 0. If it would pass neither,
+    its price is 0. u is kept up to date.
+    """
     starts, entries, low, high, row_variance = rows
     for r in range(len(price)):
         start, stop, bound, change, earlier = starts[r], starts[r + 1], low[r], 0.0, -1.0
@@ -140,7 +150,11 @@ def _sweep(rows: SumRows, price: Floats, variance: Floats, u: Floats) -> None:
 
 @inner
 def _residuals(rows: SumRows, price: Floats, u: Floats, residual: Floats) -> float:
-    """The dual's gradient, and its largest magnitude. All zero is exactly the conditions for an optimum."""
+    """Fill `residual` with the dual's gradient, bound - sum - row_variance * price, and return its largest magnitude.
+
+    All zero is exactly the conditions for an optimum. A positive price makes `low` the bound, and a negative one
+    `high`.
+    """
     starts, entries, low, high, row_variance = rows
     largest = 0.0
     for r in range(len(price)):
@@ -238,7 +252,10 @@ def _conjugate_gradients(scratch: Scratch, positives: int, tolerance: float) -> 
 
 @inner
 def _advance(rows: SumRows, scratch: Scratch, price: Floats, variance: Floats) -> float:
-    """A line search: go along the direction, a whole step at most, while the dual rises. Returns the length."""
+    """A line search: go along the direction, a whole step at most, while the dual rises. Returns the length.
+
+    It moves `price` and u. `rise` is the dual's first slope, and `bend` the row variances' part of its curvature.
+    """
     u, moved, direction, rise, bend = scratch.u, scratch.moved, scratch.direction, 0.0, 0.0
     for e in range(len(variance)):
         moved[e] = 0.0

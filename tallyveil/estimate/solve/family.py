@@ -5,6 +5,9 @@
 
 Cells with no weight leave many optima. The proximal point method (Rockafellar 1976) chooses one near their targets: it
 adds p (x - the last x)^2 for each such cell, and fits again until nothing moves, when that term no longer pulls.
+
+A *class* is a set of cells whose sum is bounded, usually a residence type. `classes[c]` is cell c's, and the bounds
+`low` and `high` are children by classes.
 """
 
 import math
@@ -78,7 +81,10 @@ class Family:
         return violation(values, parent, wanted, self.classes, self.limits.low, self.limits.high)
 
     def of_totals(self, target: Floats, weight: Floats) -> "Family":
-        """The first pass: fit the children's totals alone. Each class is then a single cell."""
+        """The first pass: fit the children's totals alone. Each class is then a single cell.
+
+        `target` and `weight` have one value for each child's total.
+        """
         classes, merged = np.unique(self.classes, return_inverse=True)
         parent = None if self.parent is None else np.bincount(merged, self.parent).astype(np.int64)
         nothing = np.zeros((len(target), len(classes)))
@@ -115,10 +121,11 @@ def build_family(
 
 @compiled
 def _merge_sums(answer: Ints, cells: Ints, answers: int) -> tuple[Ints, Ints, Indices]:
-    """The distinct sums that the queries make of these cells.
+    """The distinct sums that the queries make of these cells: `Family.starts`, `Family.members`, and the terms.
 
-    Each term is (query, answer, column): the column is a cell where the answer covers just one, else
-    len(cells) + the sum's number. With few cells left, many answers cover the same ones.
+    `answer[q, cell]` is which of the `answers` the cell counts in for query q, or -1. Each term is (query, answer,
+    column): the column is a position in `cells` where the answer covers just one, else len(cells) + the sum's number.
+    `head` has an answer's first position, and `after` links each to its next.
     """
     m = len(cells)
     size, head, after = np.zeros(answers, np.int64), np.full(answers, -1), np.empty(m, np.int64)
@@ -178,7 +185,11 @@ def _gather(
     terms: Indices,
     sum_count: int,
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """For each child's cells, and then its sums: the weighted mean of their measurements, and their total weight."""
+    """For each child's cells, and then its sums: the weighted mean of their measurements, and their total weight.
+
+    `sums` is children by answers, and `sum_weight` children by queries. `row_of[child, type]` is a row of `detail`, the
+    measured cells, or -1. `terms` has `_merge_sums`' rows (query, answer, column).
+    """
     n, m = len(row_of), len(cells)
     target, weight = np.zeros((n, m)), np.zeros((n, m))
     of_sums, weight_of_sums = np.zeros((n, sum_count)), np.zeros((n, sum_count))

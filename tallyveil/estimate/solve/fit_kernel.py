@@ -2,6 +2,9 @@
 
 Each measured sum and each constraint becomes a row for `dual_ascent.py`, inside the proximal point method. By weak
 duality the gap bounds the objective's distance from the optimum, so a feasible x with a small gap is certified.
+
+With n children and m cells, *entry* i * m + c is child i's cell c. It is *open* if the child can have anybody in the
+cell's class, `classes[c]`. `sums` is a `Family`'s `starts`, `members`, `sum_target` and `sum_weight`.
 """
 
 from typing import NamedTuple
@@ -74,7 +77,10 @@ def _fit(
     targets: Floats,
     weights: Floats,
 ) -> tuple[Floats, bool]:
-    """`fit` on plain tuples, which Python passes several times faster. Entry i * m + c is child i's cell c."""
+    """The fit as children by cells, and whether it is certified. `given` and `cuts` are `Constraints` and `Cuts`.
+
+    Python passes them several times faster as plain tuples. All weights are divided by the heaviest.
+    """
     rules, (n, m), exact = Constraints(*given), targets.shape, len(targets) > 0
     heaviest, ties = proximal_weights(weights, sums[3], rules.classes, rules.high)
     target, weight, proximal, is_open = np.zeros(n * m), np.zeros(n * m), np.zeros(n * m), np.zeros(n * m, np.bool_)
@@ -145,7 +151,10 @@ def _largest_gap(rows: SumRows, x: Floats, centre: Floats, variance: Floats, pri
 def _rows(
     rules: Constraints, cuts: Cuts, sums: tuple[Ints, Ints, Floats, Floats], heaviest: float, is_open: Bools
 ) -> SumRows:
-    """A row for every measured sum and every constraint that can bind, over the open entries."""
+    """A row for every measured sum and every constraint that can bind, over the open entries.
+
+    The rows are each child's sums, class bounds and total, then the cuts, and then the parent's cells.
+    """
     (parent, totals, classes, low, high), (starts, members, sum_target, sum_weight) = rules, sums
     (n, kinds), m, count = low.shape, len(classes), 0 * len(classes)  # for a plain 0, numba compiles `_add` twice
     most, entries = n * (len(starts) + kinds) + m + len(cuts.least), n * (len(members) + 3 * m) + m * len(cuts.least)
@@ -188,7 +197,7 @@ def _rows(
 def _add(
     rows: SumRows, r: int, first: int, steps: Ints, is_open: Bools, low: float, high: float, row_variance: float
 ) -> int:
-    """Make row r of the open entries among first + steps, unless there is none. Returns the number of rows."""
+    """Make row r the sum of the open entries among `first` + `steps`. Returns r + 1, or r if none is open."""
     end = np.int64(rows.starts[r])
     for k in range(len(steps)):
         rows.entries[end] = first + steps[k]

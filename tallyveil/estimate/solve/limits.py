@@ -70,6 +70,7 @@ class Rules:
         return types
 
     def limits(self, depth: int, areas: range) -> Limits:
+        """The bounds and totals of some areas. Above the deepest invariant total, bounds are sums of that level's."""
         if self.universe.counts_by_type_are_invariant:
             return self._unit_limits(depth, areas)
         exact = self.universe.invariant_depth
@@ -96,6 +97,10 @@ class Rules:
         return Descendants(np.repeat(np.arange(len(areas)), np.diff(starts)), below)
 
     def _unit_limits(self, depth: int, areas: range) -> Limits:
+        """The limits on units: each type's number is exact. Occupied units, if told apart, are a last class.
+
+        The class of their type, `kind`, then holds only its vacant units.
+        """
         units, residence = self.tree.units(depth, areas), self.specification.residence
         if not residence or residence.occupied is None:
             return Limits(units, units, units.sum(axis=1))

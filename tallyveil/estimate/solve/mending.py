@@ -3,6 +3,8 @@
 The rules form a network: the parent's cells flow to each child's classes, and on to the totals of the child or its
 descendants. Limits are built so that a flow exists, and shortest augmenting paths find one (Edmonds and Karp 1972).
 Where a child's descendants cannot share its classes, the minimum cut is a set of classes that needs more people.
+
+A *class* is a set of cells whose sum is bounded, usually a residence type. A table of `rows` is areas by classes.
 """
 
 from itertools import pairwise
@@ -39,7 +41,10 @@ def mend(family: Family, x: Floats, parts: int = 1) -> Ints:
 
 
 def broken_cuts(family: Family, x: Floats | Ints, parts: int = 1) -> list[Cut]:
-    """The sets of classes in which a child has fewer people than its descendants need. There may be none."""
+    """The sets of classes in which a child has fewer people than its descendants need. There may be none.
+
+    x is children by cells, and is rounded to 1 / `parts` of a person. A shortfall of up to 1/16 of a person is ignored.
+    """
     if family.descendants is None:
         return []
     by_class = np.round(x @ indicator(family.classes, family.limits.low.shape[1]) * parts).astype(np.int64)
@@ -108,8 +113,8 @@ def _match_columns(rows: Ints, limits: Limits, wanted: Ints) -> None:
 def _exchange(rows: Ints, limits: Limits, wanted: Ints) -> Bools:
     """Move people between the classes of each area, in place, until the columns add to `wanted`.
 
-    Returns, for each class left with too many, the set of classes that its people can move to. Each set is at its
-    least.
+    They go along shortest paths, where class a leads to b if some area can give up an a and take a b. Returns, as sets
+    by classes, those that each class left with too many can reach. Each set holds the fewest that the limits allow.
     """
     while (over := np.flatnonzero((surplus := rows.sum(axis=0) - wanted) > 0)).size:
         moves = (rows > limits.low).T.astype(float) @ (rows < limits.high)
@@ -131,7 +136,10 @@ def _exchange(rows: Ints, limits: Limits, wanted: Ints) -> Bools:
 
 
 def _with_margins(counts: Ints, rows: Ints, columns: Ints | None) -> Ints:
-    """One class's cells with these sums: take away what is too much, and then share out what is missing."""
+    """One class's `counts`, children by cells, changed in place to have the sums `rows` and any `columns`.
+
+    What is too much is taken away in proportion, and then what is missing is shared out.
+    """
     for table, sums in ((counts, rows), *([] if columns is None else [(counts.T, columns)])):
         for i in np.flatnonzero(table.sum(axis=1) > sums):
             table[i] = _apportion(sums[i], table[i])

@@ -2,6 +2,9 @@
 
 The fit is the quadratic problem of `family.py`, and the rounding the linear problem of `rounding.py`.
 `docs/method.md` gives both with the names used here.
+
+Child i has `count(i, c)` in cell c, in `model.unit`s of people. `totals` are the children's totals from a first pass,
+which are held if none are invariant.
 """
 
 import math
@@ -31,7 +34,10 @@ FAR = 1e5
 
 
 def fit_model(family: Family, totals: Floats | None = None, margin: float = 0.0) -> Any:
-    """The fit. Variables are distances from the targets in `model.unit`s, so the objective is diagonal and scaled."""
+    """The fit's model, with each held total allowed to be off by `margin` units.
+
+    Variables are distances from the targets in `model.unit`s, so the objective is diagonal and scaled.
+    """
     target, weight, is_open = family.target.tolist(), family.weight.tolist(), family.open
     children, cells = range(len(target)), range(len(family.classes))
     members = [covered.tolist() for covered in np.split(family.members, family.starts[1:])[:-1]]
@@ -197,7 +203,7 @@ def solve_squares(model: Any, solver: str) -> bool:
 
 
 def round_off(rounding: Rounding, solver: str) -> Bools | None:
-    """The cheapest choice, or None where the solver does not reach it."""
+    """Which nodes go up in the cheapest rounding, as children by nodes. None where the solver does not reach it."""
     up = np.zeros_like(rounding.free)
     if rounding.free.any():
         model = rounding_model(rounding)
@@ -219,6 +225,7 @@ def require_solver(name: str) -> Any:
 
 
 def _solve(model: Any, name: str, highs_options: dict[str, Any]) -> bool:
+    """Whether the solver `name` reached an optimum, which is then loaded into the model."""
     options = highs_options | {"threads": 1, "ipm_iteration_limit": INTERIOR_STEPS} if name == "highs" else {}
     results = require_solver(name).solve(
         model, solver_options=options, load_solutions=False, raise_exception_on_nonoptimal_result=False

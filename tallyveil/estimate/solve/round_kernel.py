@@ -4,6 +4,9 @@ Each choice to round up is an arc of capacity 1: from the source to a child's to
 and from the innermost sums to a node for each of the parent's cells. An arc's reduced cost is cost + potential[tail] -
 potential[head]. Each phase balances the flow with no open arc's reduced cost below -tolerance. Costs are multiplied by
 more than the length of any cycle, so at a tolerance of 1 no cycle can lower the cost, which proves the optimum.
+
+`floor`, `free` and `cost` are a `Rounding`'s, as children by nodes. Node g lies under `above[g]`, node 0 is the total,
+and the cells start at `first_cell`. `parent` has the parent's cells, and is empty for the root.
 """
 
 from typing import NamedTuple
@@ -124,6 +127,9 @@ def _discharge(net: Network, tolerance: int) -> bool:
     """Push each node's excess along arcs of negative reduced cost, and lower its potential where it has none.
 
     Branches cost the most here, so the queue is written in any case, and grows only if the node is to wait.
+
+    Returns whether the flow was balanced. `queue` is a ring of the nodes with excess, and `current` each one's next
+    arc.
     """
     starts, _, head, reverse, cost, _, excess, potential = net
     nodes, one, work = len(excess), np.uint64(1), MOST_SCANS * (len(head) + 100)

@@ -28,7 +28,10 @@ SNAP = 1e-7  # a fitted value so near a whole number is that number
 
 @dataclass(frozen=True, eq=False)
 class Rounding:
-    """One rounding, as children by nodes, with the cells last. A node that is not `free` is whole, and stays so."""
+    """One rounding, as children by nodes, with the cells last. A node that is not `free` is whole, and stays so.
+
+    `cost` is that of going up from the `floor`. A choice, `up`, is a mask of the same shape.
+    """
 
     family: Family
     above: Ints  # each node's parent node; -1 for the total
@@ -49,7 +52,10 @@ class Rounding:
 
 @cache
 def nesting(universe: Universe) -> Ints:
-    """For each tier below the classes, every cell's code. A tier that would repeat the cells is left out."""
+    """Tiers by cells: each cell's group, plus 1, on the axes of `rounding_order` below the residence type.
+
+    A last tier that would repeat the cells is left out.
+    """
     domain = universe.domain
     names = [name for name in universe.rounding_order if universe.types == 1 or domain.position(name)]
     codes = np.array([domain.codes(name) + 1 for name in names], np.int64).reshape(len(names), domain.size)
@@ -68,7 +74,11 @@ def build_rounding(family: Family, fitted: Floats, codes: Ints) -> Rounding:
 
 @compiled
 def _nodes(classes: Ints, codes: Ints) -> tuple[Ints, Ints, Ints]:
-    """Each node's parent and tier, and the class of each node in tier 1. Tier 0 is the total."""
+    """Each node's parent and tier, and the class of each node in tier 1.
+
+    Tier 0 is the total. Tier 1 splits it by the cells' `classes`, usually residence types, each row of `codes` splits
+    the tier before, and the last is the cells in order. `node[c]` is cell c's node in the latest tier.
+    """
     m = len(classes)
     size = 1 + m * (len(codes) + 2)
     above, tier, code = np.full(size, -1), np.zeros(size, np.int64), np.zeros(size, np.int64)
@@ -89,7 +99,11 @@ def _nodes(classes: Ints, codes: Ints) -> tuple[Ints, Ints, Ints]:
 def _choices(
     fitted: Floats, above: Ints, tier: Ints, classes: Ints, low: Ints, high: Ints, total: Ints
 ) -> tuple[Ints, Bools, Ints]:
-    """Each node's floor, whether it is free, and its cost. Sums are first put on the bounds that they barely miss."""
+    """Each node's floor, whether it is free, and its cost. Sums are first put on the bounds that they barely miss.
+
+    `fitted` is children by cells, and the next three are from `_nodes`. `low` and `high` are children by classes, and
+    `total` is empty unless the children's totals are invariant.
+    """
     n, nodes, first_cell = len(fitted), len(above), len(above) - fitted.shape[1]
     floor, cost = np.empty((n, nodes), np.int64), np.zeros((n, nodes), np.int64)
     free, value = np.zeros((n, nodes), np.bool_), np.empty(nodes)

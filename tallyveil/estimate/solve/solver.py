@@ -32,7 +32,10 @@ class Problem:
 
 @dataclass
 class FamilySolver:
-    """Solves families, and counts in `outcomes` who did. In the mode `auto`, Pyomo rounds a `top_level`."""
+    """Solves families, and counts in `outcomes` who did. In the mode `auto`, Pyomo rounds a `top_level`.
+
+    Fits and counts are children by cells. `totals` are the children's from a first pass, which the fit then holds.
+    """
 
     mode: str
     pyomo_solver: str
@@ -85,7 +88,10 @@ class FamilySolver:
         return mend(family, x, PARTS) / PARTS
 
     def _round(self, family: Family, fitted: Floats, codes: Ints) -> Ints | None:
-        """The first rounding that keeps the rules. Descendants seldom bind, so they are carried only if they do."""
+        """The counts from the first solver whose rounding keeps the rules, or None. `codes` is `Problem.codes`.
+
+        Descendants seldom bind, so they enter the rounding only if the first try fails.
+        """
         free = build_rounding(replace(family, descendants=None), fitted, codes)
         planned = self.mode == "pyomo" or self.top_level
         ways = [(self._by_pyomo, free), (round_kernel.round_off, free)][:: 1 if planned else -1]
