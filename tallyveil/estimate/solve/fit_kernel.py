@@ -112,7 +112,7 @@ def _proximal_point(
         x[e], size, lightest = max(target[e], 0.0), max(size, abs(target[e])), min(lightest, weight[e] + proximal[e])
     for low in rows.low:
         size = max(size, abs(low))
-    # `exact` marks a first pass, whose totals become constraints of the second, and so need more digits.
+    # `exact` marks a fit of sums alone. A first pass is one: its totals constrain the second, so they need more digits.
     tolerance = 1e-10 + 2e-14 * size if exact else 2e-8 + 2e-13 * size
     for _ in range(MOST_PROXIMAL_STEPS):
         for e in range(len(x)):
