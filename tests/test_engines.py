@@ -96,7 +96,7 @@ def test_pooling_and_the_prior_beat_the_bureaus_estimator(case):
 
 
 def test_estimates_are_unbiased_and_have_the_variances_that_are_stated_and_forecast(case):
-    engine, spine = engine_of(case.persons), spine_of(case.tree, PublicFolder(case.geography))
+    engine, spine = engine_of(case.persons), spine_of(case.tree, PublicFolder(case.geography), ())
     (forecast,) = forecasts(case.specification, outline_of(case.specification, spine), [case.table], ["town"])
     for jobs in case.solved().jobs("persons"):  # each level needs the one above
         found = [each for job in jobs for each in engine.estimates(job) if each.table is case.table]

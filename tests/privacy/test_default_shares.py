@@ -16,9 +16,9 @@ import tallyveil
 from tallyveil.errors import ConfigError
 from tallyveil.published.opening import Published
 from tallyveil.runtime.workers import Workers
+from tallyveil.spec.budget import ProgrammeBudget
 from tallyveil.spec.config import config_from
 from tallyveil.spec.specification import favouring_small_areas
-from tallyveil.steps import terms
 from tallyveil.steps.measure import charge, measure
 from tallyveil.steps.prepare import prepare
 from tallyveil.steps.run import open_run
@@ -135,7 +135,7 @@ def test_a_revision_or_a_period_with_more_areas_has_shares_of_its_own(later, tmp
 def test_a_charge_with_equal_shares_keeps_them(damage, tmp_path, monkeypatch, home):
     config = in_files(PROGRAMME, invent(towns=TOWNS), tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(terms, "with_default_shares", lambda config, workspace: config.specification)
+        patch.setattr(ProgrammeBudget, "shares_by_areas", lambda budget, areas: budget.level_shares)
         run = halted(config, tmp_path)
     with closing(sqlite3.connect(home / "ledger.sqlite")) as database, database:
         database.execute(damage)
