@@ -49,7 +49,7 @@ _NEEDS_PRESET = "The P.L. 94-171 layout needs a whole release of the preset us-2
 
 @dataclass(frozen=True)
 class ExportSummary:
-    """`left_out` names the kinds of area for which the layout has no field, or whose ids do not fit it."""
+    """What an export wrote. `left_out` names the kinds of area that have no field, or whose ids do not fit it."""
 
     states: tuple[str, ...]
     left_out: tuple[str, ...]

@@ -34,7 +34,7 @@ class BlockCells(NamedTuple):
 
 
 def stand_in(blocks: BlockTables, tally: Counter[str]) -> tuple[BlockCells, BlockCells]:
-    """Persons and units. `tally` gains the figures that the summary reports."""
+    """Make the persons and units of some blocks. `tally` gains the figures that the summary reports."""
     geoids = np.array([int(geoid) for geoid, _, _ in blocks.areas], dtype=np.int64)
     people = _people(blocks)
     total = people.sum(axis=(1, 2))
@@ -77,7 +77,7 @@ def _records(geoids: Ints, counts: Ints) -> BlockCells:
 
 
 def _people(blocks: BlockTables) -> Ints:
-    """Block by voting age by (origin and race)."""
+    """The counts of persons, as blocks by voting age by (origin and race)."""
     everyone, adults = _by_origin(blocks, "P1", "P2"), _by_origin(blocks, "P3", "P4")
     _require(blocks, (adults <= everyone).all(axis=1), "P3 and P4 have more people than P1 and P2")
     return np.stack([everyone - adults, adults], axis=1)

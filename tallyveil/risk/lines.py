@@ -27,8 +27,9 @@ Frozen: TypeAlias = frozenset[tuple[str, frozenset[int]]]
 
 @dataclass(frozen=True, eq=False)
 class Lines:
-    """`cells` gives the cell of each of a table's lines. Cell 0 is the population, which every area publishes.
+    """The published lines of the persons' tables, as the cells of a programme.
 
+    `cells` gives the cell of each of a table's lines. Cell 0 is the population, which every area publishes.
     Depths are counted from the level `top`, and tables that stop above it are left out.
     """
 
@@ -64,7 +65,7 @@ class Lines:
         return [table for table in self.cells if table.depth >= self.top + depth]
 
     def count(self, records: Records, ancestors: Ints) -> Counts:
-        """`ancestors` is leaves by depths."""
+        """Count the records in every published cell of every level. `ancestors` is leaves by depths."""
         counts, domain = [], self.programme.domain
         for depth, areas in enumerate(ancestors.T):
             placed = replace(records, area=areas[records.area])
@@ -90,7 +91,7 @@ class _Family:
             self.set_of[name] |= dict.fromkeys(values, values)
 
     def axes(self, domain: Domain, made: dict[tuple[str, tuple[int, ...]], Axis]) -> tuple[Axis, ...]:
-        """Each has a group for each set, and one for the values left. `made` lets families share them."""
+        """The family's axes, each with a group for each set and one for the rest. `made` lets families share them."""
         axes = []
         for attribute in (attribute for attribute in domain.attributes if attribute.name in self.set_of):
             group = numbered(map(self.set_of[attribute.name].get, attribute.group))
@@ -101,7 +102,7 @@ class _Family:
 
 
 def _families(depths: Mapping[Frozen, int]) -> list[_Family]:
-    """Each box joins the first family that takes it."""
+    """Sort the boxes into families. Each joins the first family that takes it."""
     alike: dict[tuple[int, frozenset[str]], list[_Family]] = defaultdict(list)
     for box, depth in depths.items():
         families = alike[depth, frozenset(dict(box))]

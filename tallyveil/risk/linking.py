@@ -83,12 +83,15 @@ class Linker:
 
     @cached_property
     def groups(self) -> dict[str, Bools]:
-        """Those who stand out are alone in their leaf with their known attributes, and lack its commonest secret."""
+        """The groups that are scored.
+
+        Those who stand out are alone in their leaf with their known attributes, and lack its commonest secret.
+        """
         unique = self._alike(self.question.known)[0] == 1
         return {"everyone": np.ones(len(unique), bool), "standing_out": unique & ~self._has_commonest}
 
     def guesses(self) -> dict[str, Guesses]:
-        """Where several values are a leaf's commonest, the guess is any of them."""
+        """Score the guesses that need no tables. Where several values are a leaf's commonest, any is guessed."""
         known, secret, leaf = self.question.known, self.question.secret, self.true.area
         sharing = self._alike(secret)[0]
         commonest = _ratio(self._has_commonest * sharing, np.bincount(leaf, self._has_commonest)[leaf])
@@ -135,7 +138,7 @@ class Linker:
 
 
 def _ratio(part: Ints, whole: Ints | Floats) -> Floats:
-    """Both are counts, and the part is 0 where the whole is."""
+    """Divide one count by another. The part is 0 where the whole is, and so is the result."""
     return np.divide(part, np.maximum(whole, 1))
 
 

@@ -61,7 +61,7 @@ def _order(pair: list[float], margin: float) -> int:
 
 
 def _chart(figures: Figures, group: str) -> Markup:
-    """Narrow enough to be read on a phone."""
+    """Chart each method's risk against its error, narrow enough to be read on a phone."""
     with figure(3.7, 3.9) as chart:
         axes = chart.subplots()
         for method, (marker, colour) in MARKS.items():

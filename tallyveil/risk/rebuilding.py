@@ -48,8 +48,9 @@ def rebuild(lines: Lines, counts: Counts, ancestors: Ints, random: np.random.Gen
 
 
 def leaf_sizes(lines: Lines, leaves: Ints) -> Ints:
-    """Each marginal that is published whole gives a leaf's population. Under the cell key method they differ.
+    """Estimate each leaf's population.
 
+    Each marginal that is published whole gives it, but under the cell key method they differ.
     Only counts above zero are changed there, so each sum is weighed by the inverse of their number.
     """
     programme = lines.programme
@@ -60,7 +61,7 @@ def leaf_sizes(lines: Lines, leaves: Ints) -> Ints:
 
 
 def _objective(counts: Counts, ancestors: Ints) -> Objective:
-    """With no records counted yet, and no weights."""
+    """The objective of fitting these counts, with no records counted yet and no weights."""
     widths, starts = np.array([level.shape[1] for level in counts]), np.cumsum([0, *(level.size for level in counts)])
     residual = -np.concatenate([level.ravel() for level in counts], dtype=np.float64)
     return Objective(residual, np.zeros(len(residual), np.float32), widths, starts[:-1] + ancestors * widths)

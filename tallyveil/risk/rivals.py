@@ -35,7 +35,10 @@ def change_table(largest: int = LARGEST_CHANGE, variance: float = VARIANCE) -> F
 
 
 def _most_entropy(changes: Ints, variance: float) -> Floats:
-    """By the dual: p(x) is in proportion to exp(a x + b (V - x^2)), for the a and b >= 0 that minimise their sum."""
+    """The chances of these changes that have the most entropy, with mean 0 and at most this variance V.
+
+    By the dual, p(x) is in proportion to exp(a x + b (V - x^2)), for the a and b >= 0 that minimise their sum.
+    """
     features = np.column_stack([changes, variance - changes**2])
 
     def dual(multipliers: Floats) -> tuple[float, Floats]:
@@ -46,7 +49,7 @@ def _most_entropy(changes: Ints, variance: float) -> Floats:
 
 
 def perturbed(lines: Lines, records: Records, ancestors: Ints, random: np.random.Generator) -> Counts:
-    """Every line of every area is changed on its own. Lines that hold the same persons get the same change."""
+    """Count under cell keys. Each line is changed on its own, and lines that hold the same persons change alike."""
     keyed = replace(records, count=random.integers(0, KEYS, len(records.area)))
     bounds = change_table().cumsum(axis=1)[:, :-1] * KEYS
     counts = lines.count(records, ancestors)
@@ -76,7 +79,7 @@ def swapped(
 
 
 def _partners(leaf: Ints, sort: Ints, waiting: Ints, ancestors: Ints, random: np.random.Generator) -> Ints:
-    """For each that is waiting, one of its sort from another leaf of the smallest area that has one. Else itself."""
+    """Pair each waiting household with one of its sort in another leaf, as near as can be, or else with itself."""
     partner = np.arange(len(leaf))
     for areas in [*ancestors.T[-2::-1], np.zeros(len(ancestors), np.int64)]:
         group = sort * len(ancestors) + areas[leaf]

@@ -39,7 +39,7 @@ class Study:
     def open(
         cls, config: Path, release: Path, known: Sequence[str], secret: Sequence[str], swap_share: float, out: Path
     ) -> "Study":
-        """Refuses whatever can be refused without opening anything confidential."""
+        """Open a study, refusing whatever can be refused without opening anything confidential."""
         if not 0 <= swap_share <= 1:
             raise ConfigError(f"--swap-share is {swap_share:g}. Give a share from 0 to 1, such as 0.5 for half.")
         loaded, (subject,) = open_subjects(config, [release], out)
@@ -49,9 +49,9 @@ class Study:
             raise ConfigError(f"{release} has no table of persons to rebuild them from. Study a release that has one.")
         return cls(loaded, subject.release, question, swap_share, out)
 
-    def run(self, workspace: Workspace, progress: Progress = lambda label, done, total: None, seed: int = 0) -> None:
+    def run(self, workspace: Workspace, progress: Progress = lambda label, done, total: None) -> None:
         """Write the new, private folder `out`. The other methods' tables and the rebuilt records stay in memory."""
-        specification, random = self.release.manifest.specification, np.random.default_rng(seed)
+        specification, random = self.release.manifest.specification, np.random.default_rng(0)
         self.release.microdata(specification.persons.name)  # hash the files before the input is read
         with workspace.confidential():
             with (
@@ -70,7 +70,7 @@ class Study:
                     path.chmod(0o600)
 
     def _figures(self, territory: Territory, findings: Comparison) -> dict[str, Any]:
-        """As `risk.json` holds them. `docs/risk.md` defines each."""
+        """The study's figures, as `risk.json` holds them. `docs/risk.md` defines each."""
         manifest = self.release.manifest
         used = [table.name for table in territory.lines.cells]
         return {

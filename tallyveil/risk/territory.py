@@ -33,8 +33,9 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class Territory:
-    """`ancestors` is leaves by the depths of `lines`. Records are one a person, in order of leaf.
+    """The studied areas and their persons.
 
+    `ancestors` is leaves by the depths of `lines`. Records are one a person, in order of leaf.
     Where the input has households, the true records have their `home`.
     """
 
@@ -88,7 +89,7 @@ def _require_same_data(checked: CheckedInput, release: Published, workspace: Wor
 def _draw_areas(
     checked: CheckedInput, release: Published, workspace: Workspace, random: np.random.Generator
 ) -> tuple[int, pa.Array, Sample | None]:
-    """Of the highest level whose every area is within the limits, as many as fit. A root that fits is no sample."""
+    """Draw as many areas as fit from the highest level whose every area does. A root that fits is no sample."""
     specification = release.manifest.specification
     levels, programme = specification.hierarchy.names, Lines.of(specification).programme
     for top, level in enumerate(levels):
@@ -107,7 +108,7 @@ def _draw_areas(
 
 
 def _true(checked: CheckedInput, release: Published, leaves: pa.Array) -> Records:
-    """With the release's attributes, of which the input may have more."""
+    """The true persons of these leaves, with the release's attributes, of which the input may have more."""
     source = checked.config.specification
     cells, homes = source.persons.cells, source.linkage is not None
     wanted = [cells.domain.position(axis.name) for axis in release.manifest.specification.persons.domain.attributes]

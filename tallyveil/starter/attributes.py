@@ -65,7 +65,7 @@ def draft_attribute(column: ColumnProfile, rows: int, asked: bool, ages: list[in
 
 
 def size_of(section: AttributeSection) -> int:
-    """Its number of values."""
+    """The number of values that an attribute has."""
     added = section.unknown is not None and section.unknown[0] not in (section.values or ())
     return len(section.values or section.bands or ()) + added
 
@@ -134,7 +134,7 @@ def _banded(column: ColumnProfile, texts: list[str], ages: list[int]) -> Attribu
 
 
 def _odd_numbers(numbers: dict[str, Decimal], age: bool) -> list[str]:
-    """Those that look like codes for no answer: a few below zero, a few impossible ages, and a 99 above a gap."""
+    """The numbers that look like codes for no answer: a few below zero, impossible ages, and a 99 above a gap."""
     reserved = [text for text in numbers if re.fullmatch(RESERVED_CODE, text)]
     impossible = [text for text, value in numbers.items() if value < 0 or (age and value > OLDEST)]
     odd = {*reserved, *impossible}

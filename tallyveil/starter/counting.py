@@ -28,8 +28,9 @@ LARGEST_HOUSEHOLD = 30
 
 @dataclass(frozen=True)
 class Counting:
-    """`column` is None where each row is one person. `figures` are a table's other numbers, which are no attributes.
+    """How rows count as people.
 
+    `column` is None where each row is one person. `figures` are a table's other numbers, which are no attributes.
     A guess is `in_doubt` where the evidence for it is weak, or a column's name says otherwise.
     """
 

@@ -17,7 +17,6 @@ from tallyveil.spec.tables import MAX_LINES
 from tallyveil.starter.areas import Areas, draft_areas
 from tallyveil.starter.attributes import AGE_BANDS, SINGLE_YEARS, draft_attribute, size_of
 from tallyveil.starter.counting import Counting, given_count, guess_count, people, total_notes
-from tallyveil.starter.geography import guess_geography
 from tallyveil.starter.households import DraftHouseholds, draft_households, listed_attributes, split_attributes
 from tallyveil.starter.names import as_in_header, identifier
 from tallyveil.starter.programme import DraftProgramme, draft_programme
@@ -43,7 +42,7 @@ class Given:
         return [*self.geography, *self.attributes, *filter(None, [self.count]), *self.household, *self.keep]
 
     def spelt_as(self, header: list[str]) -> "Given":
-        """The same, with the file's own spelling of each column."""
+        """These options, with the file's own spelling of each column."""
         geography = as_in_header(header, "--geography", self.geography)
         attributes = as_in_header(header, "--attributes", self.attributes)
         count = as_in_header(header, "--count", [self.count])[0] if self.count else None
@@ -62,7 +61,7 @@ class Given:
 
 @dataclass(frozen=True)
 class Guess:
-    """`left_out` says why a column is unused. There is a `programme` for households, or many attributes."""
+    """The part of each column. `left_out` says why one is unused. Households or many attributes need a `programme`."""
 
     areas: Areas
     attributes: dict[str, AttributeSection]
@@ -73,12 +72,8 @@ class Guess:
     households: DraftHouseholds | None
 
 
-def geography_of(profile: Profile, given: Given) -> list[str]:
-    return list(given.geography) or guess_geography(profile, [n for n in profile.columns if n not in given.columns])
-
-
 def guess(profile: Profile, given: Given, geography: list[str], homes: Profile | None) -> tuple[Counting, Guess]:
-    """`profile` is of the persons, and `homes` of the file's other rows, if those may be the households."""
+    """Give each column its part. `profile` is of the persons, and `homes` of other rows that may be the households."""
     free = [name for name in profile.columns if name not in (*given.columns, *geography)]
     taken = {"nation", *RESERVED}
     areas = draft_areas(profile, geography, given.prefixes, taken)

@@ -21,8 +21,9 @@ BY_AGE = {"children": (15, "0-14", [0, 1, 2, 3]), "elderly": (65, "65+", [0, 1, 
 
 @dataclass(frozen=True)
 class DraftHouseholds:
-    """`outside` selects exactly the `blanks`, who are the rows with no id. It is empty where no attribute does.
+    """The drafted households.
 
+    `outside` selects exactly the `blanks`, who are the rows with no id. It is empty where no attribute does.
     `has_rows` says that the file has a row for each household, from which some attributes are read.
     """
 
@@ -81,7 +82,7 @@ def draft_households(
     is_guess: bool,
     taken: set[str],
 ) -> DraftHouseholds:
-    """`persons` are by name and `own` by column. The counts of members come first, and size before all."""
+    """Draft the households' attributes, with size and other counts first. `persons` are by name, `own` by column."""
     owned = {identifier(name, taken): HouseholdAttributeSection(**dict(section)) for name, section in own.items()}
     attributes = {identifier("size", taken): HouseholdAttributeSection(members={}, bands=SIZE_BANDS)}
     for age in [name for name, section in persons.items() if section.bands and holds_ages(section)][:1]:

@@ -26,7 +26,7 @@ class DraftTable:
 
 @dataclass(frozen=True)
 class DraftProgramme:
-    """`core` are the axes that every other attribute is crossed with."""
+    """The drafted recodes and tables. `core` are the axes that every other attribute is crossed with."""
 
     recodes: dict[str, RecodeSection]
     core: list[str]
@@ -39,7 +39,7 @@ def draft_programme(
     levels: Sequence[str],
     taken: set[str],
 ) -> DraftProgramme:
-    """Sex by each grouping of age; then each other attribute alone, and by those two at a higher level.
+    """Draft sex by each grouping of age; then each other attribute alone, and by those two at a higher level.
 
     Then the `households` by their first attribute, by each other one, and by both at a higher level.
     `levels` start with the root. The recodes' names are added to `taken`.

@@ -21,7 +21,7 @@ FILLER = rf"\W*|\D|0+|[19]|-[0-9]+|{RESERVED_CODE}"
 
 @dataclass(frozen=True)
 class DraftRows:
-    """Selections as `input.keep` and `input.skip` have them. `others` selects the rest, if they are of one type."""
+    """Which rows are persons, as in `input.keep` and `input.skip`. `others` selects the rest, if of one type."""
 
     keep: dict[str, list[str]] = field(default_factory=dict)
     skip: dict[str, list[str]] = field(default_factory=dict)

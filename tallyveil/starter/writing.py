@@ -26,8 +26,9 @@ from tallyveil.runtime.atomic import atomic_file, require_new
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import config_from
 from tallyveil.spec.specification import Specification
+from tallyveil.starter.areas import guess_geography
 from tallyveil.starter.counting import Counting, one_a_row
-from tallyveil.starter.guessing import Given, Guess, geography_of, guess, refuse_unused_count
+from tallyveil.starter.guessing import Given, Guess, guess, refuse_unused_count
 from tallyveil.starter.rows import draft_rows, refuse_record_types
 
 BATCH_ROWS = 500_000
@@ -39,7 +40,7 @@ PRESET = "us-2020-redistricting"
 
 @dataclass(frozen=True)
 class Drafted:
-    """A file in the preset's columns needs no guess, and no list of areas. `notes` quote the records."""
+    """What `init` wrote. A file in the preset's columns has no `guess` and no `areas`. `notes` quote the records."""
 
     config: Path
     areas: Path | None
@@ -75,7 +76,8 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
         if preset:
             counting = preset_count(profile, given)
         else:
-            geography, homes = geography_of(profile, given), None
+            free, homes = [name for name in profile.columns if name not in given.columns], None
+            geography = list(given.geography) or guess_geography(profile, free)
             if not given.count and (rows := draft_rows(profile, geography, given.household)):
                 homes = profiled(replace(whole, keep=given.keep | rows.others)) if rows.others else None
                 everything, profile = profile, profiled(replace(whole, keep=given.keep | rows.keep, skip=rows.skip))
@@ -110,7 +112,7 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
 
 
 def _code_page_notes(code_page: str | None, drafted: str) -> list[str]:
-    """The example comes from what was `drafted`, as the file's other columns may hold people's names."""
+    """A note on a guessed code page. Its example is from what was `drafted`, as other columns may hold names."""
     example = max(re.findall(r'[^\s",]+', drafted), key=lambda word: sum(not letter.isascii() for letter in {*word}))
     if code_page is None or example.isascii():
         return []
@@ -124,14 +126,13 @@ def _code_page_notes(code_page: str | None, drafted: str) -> list[str]:
 
 
 def _render(**values: object) -> str:
+    template = files(__package__).joinpath("draft.jinja").read_text(encoding="utf-8")
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["toml"] = _toml
     environment.filters["bands"] = _bands
     environment.filters["comment"] = lambda text: _toml(text)[1:-1]
     environment.filters["key"] = lambda name: name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
-    return environment.from_string(files(__package__).joinpath("draft.jinja").read_text(encoding="utf-8")).render(
-        values
-    )
+    return environment.from_string(template).render(values)
 
 
 def _toml(value: object) -> str:

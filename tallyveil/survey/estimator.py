@@ -62,7 +62,7 @@ def estimate(
     confidence: float = 0.95,
     min_reports: int = 30,
 ) -> dict[str, Estimate]:
-    """Each statistic by name. `counts` follows `question.table.reports`.
+    """Estimate each statistic, by name. `counts` follows `question.table.reports`.
 
     The sum is over `respondents`, who outnumber the reports when each was asked only one question.
     """

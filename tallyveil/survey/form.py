@@ -23,7 +23,7 @@ _ADDRESS = re.compile(r"(https?://(?:[A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(?::\d+)?)
 
 
 def render_form(survey: Survey, collector: str | None = None) -> str:
-    """The page. It sends to the collector at the address `collector`, or else to the one that served it."""
+    """The questionnaire's HTML. It sends to the collector at `collector`, or else to the one that served it."""
     require_labels(survey)
     origin, endpoint = "'self'", "reports"
     if collector is not None:

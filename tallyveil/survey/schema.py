@@ -81,7 +81,7 @@ class SurveyKeys(Defaults):
 
 
 def read_keys(settings: Mapping[str, Any]) -> SurveyKeys:
-    """Raises ConfigError with each faulty key."""
+    """Check a survey's keys. Raises ConfigError with each faulty one."""
     groups = settings.get("groups", {})
     if isinstance(groups, list) and all(isinstance(name, str) for name in groups):
         groups = {name: [] for name in groups}

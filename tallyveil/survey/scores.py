@@ -17,7 +17,7 @@ from tallyveil.survey.respondent import MECHANISMS, TOTAL, table
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """A row for each of the table's reports; the columns are the scaled answer and whether there was one."""
+    """Each report's scores: a row a report, with columns for the scaled answer and whether there was one."""
 
     values: Floats
     # BiSample's direction is a fair coin. Averaging within each direction removes the coin's own noise.

@@ -39,7 +39,7 @@ class Question:
     yes_codes: tuple[str, ...]
     no_codes: tuple[str, ...]
     clip: bool
-    number_codes: tuple[float, ...] = ()
+    number_codes: tuple[float, ...]
 
     @property
     def yes_no(self) -> bool:
@@ -110,19 +110,19 @@ class Survey:
 
     @cached_property
     def design(self) -> str:
-        """Covers all that decides how answers become reports. It is the whole fingerprint of the oldest stored ones."""
+        """A digest of all that decides how answers become reports. The oldest stored reports have no more than this."""
         questions = sorted(question.design for question in self.questions)
         return "f" + digest([self.period, self.ask_one, questions])[:11]  # with a letter, no spreadsheet's number
 
     @cached_property
     def fingerprint(self) -> str:
-        """The design, then the title and the questions' wording. Groups, texts and confidence may change freely."""
+        """The design, then a digest of the title and the wording. Groups, texts and confidence may change freely."""
         wording = sorted(question.wording for question in self.questions)
         return f"{self.design}-{digest([fold(self.title), wording])[:8]}"
 
     @property
     def fingerprints(self) -> tuple[str, ...]:
-        """Those that a client may send. `same_as` can vouch for wording, but not for a design."""
+        """The fingerprints that a client may send. `same_as` can vouch for wording, but not for a design."""
         return self.fingerprint, *(other for other in self.same_as if other.startswith(self.design))
 
 

@@ -14,8 +14,7 @@ from tallyveil.expectations.suite import Check, load_suite, run_suite
 from tallyveil.findings import Finding
 from tallyveil.runtime.atomic import new_folder, sha256, write_json
 from tallyveil.survey.estimator import CANNOT, STATISTICS, possible
-from tallyveil.survey.report import render_report
-from tallyveil.survey.results import estimate_survey, write_estimates
+from tallyveil.survey.report import estimate_survey, render_report, write_estimates
 from tallyveil.survey.spec import Survey, load_survey
 from tallyveil.survey.tally import Tally, tally_reports
 

@@ -47,7 +47,7 @@ class _State(NamedTuple):
 
 
 class ReportStore:
-    """Made by `open_store`. Safe to share between threads.
+    """An open file of reports, which `open_store` makes. It is safe to share between threads.
 
     It stores nothing once the file is not as it left it. Carrying on would be a race with whatever changed it.
     """
@@ -114,15 +114,14 @@ def open_store(
             raise ConfigError(f"{path} cannot be written ({error.strerror}). Give another --out.") from None
         stack.callback(os.close, descriptor)
         start = os.read(descriptor, len(header))
+        if start == header:
+            _settle_last_line(survey, path, tell)
+        elif start:
+            raise ConfigError(f"{path} does not have the columns of this survey's reports. Give another --out.")
+        store = ReportStore(survey, path, descriptor, scratch)
         if not start:
-            store = ReportStore(survey, path, descriptor, scratch)
             store.write(header)
             sync(path.absolute().parent)
-        elif start == header:
-            _settle_last_line(survey, path, tell)
-            store = ReportStore(survey, path, descriptor, scratch)
-        else:
-            raise ConfigError(f"{path} does not have the columns of this survey's reports. Give another --out.")
         yield store
 
 

@@ -58,7 +58,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Tally:
-    """Everyone first, then each grouping's groups."""
+    """The counts of a survey's reports. `groups` has everyone first, then each grouping's groups."""
 
     groups: tuple[Group, ...]
     withheld: tuple[Group, ...]  # for a grouping, those who are too few for a row even when they are pooled
@@ -146,7 +146,7 @@ def _total_labels(survey: Survey, reader: ReportReader) -> dict[str, list[int]]:
 
 
 def _deal(reader: ReportReader, source: Path, folder: Path) -> tuple[list[Path], int]:
-    """The piles, and the number of reports in them."""
+    """Deal the reports into piles by id. Returns the piles, and the number of reports in them."""
     piles = [folder / f"pile-{number}" for number in range(PILES)]
     lines = 0
     with ExitStack() as stack:

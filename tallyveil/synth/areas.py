@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallyveil.synth.shares import Floats, Ints, divide, divide_each, owners, ranks
+from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.synth.shares import divide, divide_each, owners, ranks
 
 NATION = 331_000_000
 FEWEST_IN_A_COUNTY = 20

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.synth.communities import draw_block_mixes
-from tallyveil.synth.facilities import Sites
-from tallyveil.synth.plan import Plan
-from tallyveil.synth.shares import Floats, Ints, divide_each, owners, ranks, starts
+from tallyveil.synth.plan import Plan, Sites
+from tallyveil.synth.shares import divide_each, owners, ranks, starts
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """Arrays run over blocks in GEOID order, except `site_block`, which gives the block of each site."""
+    """A batch's blocks, as arrays in GEOID order, except `site_block`, which gives the block of each site."""
 
     geoid: Ints
     place: Ints

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.synth.areas import BlockGroups
-from tallyveil.synth.shares import Floats, Ints, divide
+from tallyveil.synth.shares import divide
 
 RACES = 63
 _TABLE_WIDTH = 2**16

@@ -8,9 +8,8 @@ import numpy as np
 
 from tallyveil.synth import ppmf
 from tallyveil.synth.blocks import draw_blocks
-from tallyveil.synth.folder import OnProgress, check_arguments, staged
+from tallyveil.synth.folder import OnProgress, country_folder
 from tallyveil.synth.plan import RURAL, draw_plan
-from tallyveil.synth.records import draw_persons, list_units
 from tallyveil.synth.shares import batches
 
 BATCH_PEOPLE = 500_000
@@ -60,8 +59,7 @@ def synthesize(out: Path, people: int = 20_000, seed: int = 0, on_progress: OnPr
 
     `on_progress` is called after each batch with the persons written so far and the persons in all.
     """
-    check_arguments(people, seed)
-    with staged(out) as folder:
+    with country_folder(out, people, seed) as folder:
         counts = _write(folder, people, seed, on_progress)
     return Summary(config=out / "release.toml", **counts)
 
@@ -88,14 +86,14 @@ def _write(folder: Path, people: int, seed: int, on_progress: OnProgress | None)
         area_file.write(ppmf.AREAS_HEADER)
         for groups in batches(plan.groups.people, BATCH_PEOPLE):
             blocks = draw_blocks(plan, groups, rng)
-            persons, units = draw_persons(blocks, rng), list_units(blocks)
-            person_file.write_table(ppmf.person_table(blocks, persons))
-            unit_file.write_table(ppmf.unit_table(blocks, units))
+            persons, housing = ppmf.draw_persons(blocks, rng), blocks.occupied + blocks.vacant
+            person_file.write_table(persons)
+            unit_file.write_table(ppmf.list_units(blocks))
             area_file.write(ppmf.area_lines(blocks))
 
-            counts["people"] += int(persons.per_block.sum())
-            counts["housing_units"] += int(blocks.occupied.sum() + blocks.vacant.sum())
-            counts["blocks_with_a_unit"] += int(np.count_nonzero(units.per_block))
+            counts["people"] += len(persons)
+            counts["housing_units"] += int(housing.sum())
+            counts["blocks_with_a_unit"] += len(np.union1d(np.flatnonzero(housing), blocks.site_block))
             places.update(np.unique(blocks.place).tolist())
             if on_progress:
                 on_progress(counts["people"], people)

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
+from tallyveil.runtime.arrays import Floats, Ints
 
 
 def owners(sizes: Ints) -> Ints:

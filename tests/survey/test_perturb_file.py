@@ -11,7 +11,7 @@ from tallyveil.privacy.bits import RandomBits
 from tallyveil.readers import Batch
 from tallyveil.survey.answers import read_answers
 from tallyveil.survey.perturb_file import perturb_file
-from tallyveil.survey.results import estimate_survey
+from tallyveil.survey.report import estimate_survey
 from tallyveil.survey.spec import parse_survey
 from tallyveil.survey.tally import tally_reports
 

@@ -154,7 +154,7 @@ def test_bad_arguments_and_a_folder_in_use_are_refused(tmp_path):
     with pytest.raises(ConfigError, match="--people"):
         synthesize_census(tmp_path / "country", 499)
     synthesize(tmp_path / "country", 500)
-    with pytest.raises(ConfigError, match="already exists"):
+    with pytest.raises(ConfigError, match=re.escape(str(tmp_path / "country"))):
         synthesize_census(tmp_path / "country", 500)
 
 

@@ -1,6 +1,7 @@
 """The synthetic country obeys the preset's rules and has the shape that its documentation promises."""
 
 import errno
+import re
 import tomllib
 
 import duckdb
@@ -187,7 +188,7 @@ def test_bad_arguments_are_refused(tmp_path, people, seed, cause):
 def test_nothing_is_overwritten_even_if_it_appears_meanwhile(tmp_path):
     out = tmp_path / "country"
     for on_progress in (lambda *_: out.mkdir(), None):
-        with pytest.raises(ConfigError, match="already exists"):
+        with pytest.raises(ConfigError, match=re.escape(str(out))):
             synthesize(out, 500, on_progress=on_progress)
         assert list(tmp_path.rglob("*")) == [out]
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy.special import expit, ndtri
 
-from tallyveil.synth.shares import Floats, Ints, divide, divide_each, owners
+from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.synth.shares import divide, divide_each, owners
 
 PEOPLE_A_REGION, PEOPLE_A_MUNICIPALITY, PEOPLE_A_DISTRICT = 800_000, 20_000, 400
 FEWEST_REGIONS, FEWEST_MUNICIPALITIES, FEWEST_DISTRICTS = 3, 7, 20
@@ -21,7 +22,7 @@ URBAN_INDUSTRIES = (-3.5, -0.8, -0.4, 0, 1.5, 1.2, 0.6, 0.8, 0.1, 0.4)
 
 @dataclass(frozen=True)
 class Districts:
-    """Arrays run over districts, in the order of their codes. Areas are numbered from 0 over the whole country."""
+    """The districts, as arrays in the order of their codes. Areas are numbered from 0 over the whole country."""
 
     region: Ints
     municipality: Ints

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tallyveil.runtime.arrays import Bools
-from tallyveil.synth.shares import Floats, Ints
+from tallyveil.runtime.arrays import Bools, Floats, Ints
 
 Sex = IntEnum("Sex", "FEMALE MALE", start=0)
 Marital = IntEnum("Marital", "SINGLE MARRIED WIDOWED DIVORCED", start=0)

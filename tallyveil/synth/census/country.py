@@ -11,9 +11,8 @@ import pyarrow.parquet as pq
 from tallyveil.synth.census.areas import Districts, draw_districts
 from tallyveil.synth.census.codes import CODES
 from tallyveil.synth.census.households import HEAD, RESIDENT, Members, draw_members
-from tallyveil.synth.census.lives import draw_lives
-from tallyveil.synth.census.work import draw_work
-from tallyveil.synth.folder import OnProgress, check_arguments, staged
+from tallyveil.synth.census.lives import draw_lives, draw_work
+from tallyveil.synth.folder import OnProgress, country_folder
 from tallyveil.synth.shares import batches
 
 BATCH_PEOPLE = 200_000
@@ -47,10 +46,9 @@ class CensusSummary:
 def synthesize_census(
     out: Path, people: int = 20_000, seed: int = 0, on_progress: OnProgress | None = None
 ) -> CensusSummary:
-    """As `synthesize`, for a country with a programme of tables of persons and of their households."""
-    check_arguments(people, seed)
-    rng = np.random.default_rng(seed)
-    with staged(out) as folder:
+    """Write a country as `synthesize` does, but with a programme of tables of persons and of their households."""
+    with country_folder(out, people, seed) as folder:
+        rng = np.random.default_rng(seed)
         districts = draw_districts(people, rng)
         codes = [_area_codes(districts, level) for level in LEVELS]
         lines = "".join(",".join(row) + "\n" for row in [LEVELS, *zip(*codes, strict=True)])

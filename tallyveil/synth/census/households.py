@@ -4,9 +4,10 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.synth.census.areas import CARE_HOME, PRISON, STUDENT_HALL, Districts
 from tallyveil.synth.census.codes import OLDEST, Sex, by_age, choose, draw_ages, happens
-from tallyveil.synth.shares import Floats, Ints, owners, ranks
+from tallyveil.synth.shares import owners, ranks
 
 HEAD, PARTNER, CHILD, LODGER, RESIDENT = range(5)
 ADULT = 18
@@ -26,7 +27,7 @@ RESIDENTS = {
 
 @dataclass(frozen=True)
 class Members:
-    """Arrays run over people. A `home` is a household, or one resident of an institution."""
+    """A batch's people. Arrays run over them. A `home` is a household, or one resident of an institution."""
 
     district: Ints  # a position within the batch
     home: Ints
@@ -43,7 +44,7 @@ class Members:
 
 
 def draw_members(districts: Districts, rng: np.random.Generator) -> Members:
-    """Everybody, in order of district, home and role. Homes are numbered from 0."""
+    """Draw everybody, in order of district, home and role. Homes are numbered from 0."""
     # As many households as people are always enough. A district's last one is cut short, and keeps its head.
     drawn = _draw_households(districts, rng)
     order = np.argsort(drawn.home, kind="stable")
@@ -57,7 +58,7 @@ def draw_members(districts: Districts, rng: np.random.Generator) -> Members:
 
 
 def _draw_households(districts: Districts, rng: np.random.Generator) -> Members:
-    """Heads, then partners, children and lodgers."""
+    """Draw the households' members: heads, then partners, children and lodgers."""
     district = owners(districts.household_people)
     urban, count = districts.urban[district], len(district)
     age = draw_ages(HEADS, districts.older[district], rng)
@@ -93,7 +94,7 @@ def _draw_households(districts: Districts, rng: np.random.Generator) -> Members:
 
 
 def _near(ages: Ints, spread: Floats | float, rng: np.random.Generator) -> Ints:
-    """Adults of about these ages."""
+    """Draw adult ages near these."""
     near: Ints = np.rint(rng.normal(ages, spread)).astype(np.int64)
     return np.where((near < ADULT) | (near > OLDEST), ages.clip(ADULT, OLDEST), near)
 
