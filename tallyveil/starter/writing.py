@@ -7,6 +7,7 @@ import os
 import re
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
@@ -92,7 +93,7 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
     csv.writer(text, lineterminator="\n").writerows(guessed.areas.listing if guessed else ())
     if listing := text.getvalue():
         _write(areas, listing)
-    draft = _render(
+    draft = _template().render(
         dataset=file.absolute().name.partition(".")[0].strip("*?-_ ") or "records",
         preset=PRESET if preset else None,
         persons=Path(os.path.relpath(file, out.parent)).as_posix(),
@@ -125,14 +126,15 @@ def _code_page_notes(code_page: str | None, drafted: str) -> list[str]:
     ]
 
 
-def _render(**values: object) -> str:
+@cache
+def _template() -> jinja2.Template:
     template = files(__package__).joinpath("draft.jinja").read_text(encoding="utf-8")
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["toml"] = _toml
     environment.filters["bands"] = _bands
     environment.filters["comment"] = lambda text: _toml(text)[1:-1]
     environment.filters["key"] = lambda name: name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
-    return environment.from_string(template).render(values)
+    return environment.from_string(template)
 
 
 def _toml(value: object) -> str:
@@ -154,6 +156,7 @@ def _write(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+@cache
 def _specification() -> Specification:
     document = {"dataset": PRESET, "preset": PRESET, "input": {"persons": "persons", "units": "units"}}
     return config_from(document, Path()).specification

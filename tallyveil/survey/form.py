@@ -5,7 +5,7 @@ import hashlib
 import math
 import re
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from importlib.resources import files
 
 import jinja2
@@ -70,10 +70,7 @@ def render_form(survey: Survey, collector: str | None = None) -> str:
             for question in survey.questions
         ],
     }
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    return environment.from_string(_source("form.html")).render(
+    return _template().render(
         survey=survey,
         title=title,
         say=partial(_filled, texts),
@@ -120,6 +117,14 @@ def _in_plain_numbers(epsilon: float) -> dict[str, float | str]:
     belief = math.ceil(1000 / (1 + 1 / factor)) / 10
     shown = f"10^{math.ceil(epsilon / math.log(10))}" if factor > 1e9 else math.ceil(factor * 10) / 10
     return {"epsilon": epsilon, "factor": shown, "belief": belief}
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    return environment.from_string(_source("form.html"))
 
 
 def _source(name: str) -> str:
