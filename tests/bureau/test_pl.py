@@ -1,6 +1,7 @@
 """The P.L. 94-171 reader and writer, judged by a tabulation that shares no code with them."""
 
 import os
+import re
 import shutil
 import tomllib
 import zipfile
@@ -119,10 +120,17 @@ def vouch_for(folder, like):
     Published.open(like).manifest.model_copy(update={"files": hash_files(folder, Workers())}).write(folder)
 
 
+@pytest.fixture(scope="module")
+def export(release, tmp_path_factory):
+    """The release's export, and its summary."""
+    folder = tmp_path_factory.mktemp("export") / "pl"
+    return folder, export_pl(release[0], folder)
+
+
 @pytest.fixture
-def exported(release, tmp_path):
-    export_pl(release[0], tmp_path / "pl")
-    return tmp_path / "pl"
+def exported(export, tmp_path):
+    """A copy of the export, which a test may change."""
+    return shutil.copytree(export[0], tmp_path / "pl")
 
 
 def fields(path, delimiter="|"):
@@ -139,9 +147,9 @@ def test_export_reads_back_unchanged(release, exported, tmp_path):
     assert set(pq.read_schema(tmp_path / "in/persons.parquet").types) == {pa.string()}
 
 
-def test_exported_layout(release, tmp_path):
-    folder, tables, areas = release
-    assert export_pl(folder, tmp_path / "pl").left_out == ("parish",)
+def test_exported_layout(release, export, exported, tmp_path):
+    _, tables, areas = release
+    assert export[1].left_out == ("parish",)
     header, *segments = (fields(tmp_path / f"pl/ri/ri{part}2020.pl") for part in ("geo", "00001", "00002", "00003"))
     assert [{len(row) for row in rows} for rows in (header, *segments)] == [{97}, {149}, {152}, {15}]
     assert all([row[4] for row in rows] == [row[7] for row in header] for rows in segments)
@@ -158,12 +166,15 @@ def test_exported_layout(release, tmp_path):
 
 @pytest.mark.parametrize(
     ("lost", "cause"),
-    [("tables/P5", "has no tables/P5"), ("tables/H1/tract.parquet", "one row for each area")],
+    [
+        ("tables/P5", "tables/P5.*us-2020-redistricting"),
+        ("tables/H1/tract.parquet", "tables/H1 .*us-2020-redistricting"),
+    ],
 )
 def test_export_refuses_a_partial_release(release, tmp_path, lost, cause):
     shutil.copytree(release[0], tmp_path / "release")
     (tmp_path / "release" / lost).rename(tmp_path / "lost")
-    with pytest.raises(ConfigError, match="is missing or has changed"):
+    with pytest.raises(ConfigError, match=rf"{lost}(?!.*us-2020-redistricting)"):
         export_pl(tmp_path / "release", tmp_path / "pl")
     vouch_for(tmp_path / "release", release[0])
     with pytest.raises(ConfigError, match=cause):
@@ -185,7 +196,7 @@ def test_the_2010_form_from_a_zip(release, exported, tmp_path):
     app = typer.Typer()
     app.command()(command)
     result = CliRunner().invoke(app, [str(tmp_path / "ri.zip"), "--out", str(tmp_path / "in")])
-    assert "no group-quarters table" in result.output
+    assert "2010" in result.output.replace(str(tmp_path), "") and "P5" not in result.output
     found = imported_tables(tmp_path / "in", areas.block[6:])
     assert all((found[name] == tables[name][6:]).all() for name in tables.keys() - {"P5"})
     assert fields(tmp_path / "in/areas.csv", ",")[1] == ["440010001001000", "00500", "01001"]
@@ -206,19 +217,19 @@ def last_row(changes):
 @pytest.mark.parametrize(
     ("part", "damage", "cause"),
     [
-        ("00002", lambda rows: rows[:-1], "ri000022020.pl has fewer rows"),
-        ("00002", lambda rows: [*rows[:-1], rows[-1][:50]], "has 50 fields"),
-        ("00001", lambda rows: rows[::-1], "line 1 should have LOGRECNO"),
-        ("00001", last_row({5: "x"}), "not a number"),
-        ("00001", last_row({5: "-1"}), "not a whole number"),
-        ("00001", last_row({5: "9999"}), "block 440030001002000: P1 does not add up"),
-        ("00002", last_row({149: "0", 150: "0", 151: "0"}), "too few housing units"),
-        ("00003", last_row({5: "9999"}), "P5 does not add up"),
-        ("00003", None, "needs the segment ri000032020.pl"),
-        ("geo", lambda rows: [["  "]], "rigeo2020.pl is empty"),
-        ("geo", None, "no geographic header beside it"),
-        ("geo", last_row({14: "3"}), "lost their zeros"),
-        ("geo", last_row({34: "1000"}), "twice"),
+        ("00002", lambda rows: rows[:-1], r"^ri000022020\.pl [^0-9]*$"),
+        ("00002", lambda rows: [*rows[:-1], rows[-1][:50]], r"ri000022020\.pl, line \d+ .*50 .*152"),
+        ("00001", lambda rows: rows[::-1], r"ri000012020\.pl, line 1 .*LOGRECNO 0000001"),
+        ("00001", last_row({5: "x"}), r"ri000012020\.pl .*'x'"),
+        ("00001", last_row({5: "-1"}), r"ri000012020\.pl.* 440030001002000 .*10,000,000"),
+        ("00001", last_row({5: "9999"}), "440030001002000: P1 "),
+        ("00002", last_row({149: "0", 150: "0", 151: "0"}), "440030001002000: [^0-9]*$"),
+        ("00003", last_row({5: "9999"}), "440030001002000: P5 (?!.*P1)"),
+        ("00003", None, r"^rigeo2020\.pl .*ri000032020\.pl"),
+        ("geo", lambda rows: [["  "]], r"^rigeo2020\.pl [^0-9]*$"),
+        ("geo", None, r"^ri000012020\.pl [^0-9]*$"),
+        ("geo", last_row({14: "3"}), r"^rigeo2020\.pl, line \d+ "),
+        ("geo", last_row({34: "1000"}), r"^rigeo2020\.pl .*440030001001000"),
     ],
 )
 def test_import_refuses_damage(exported, tmp_path, part, damage, cause):
@@ -234,7 +245,7 @@ def test_import_refuses_damage(exported, tmp_path, part, damage, cause):
 
 def test_nothing_is_overwritten(release, exported):
     for write in export_pl, import_pl:
-        with pytest.raises(ConfigError, match="never overwritten"):
+        with pytest.raises(ConfigError, match=re.escape(str(exported))):
             write(release[0], exported)
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import registers
 
@@ -32,7 +34,7 @@ def test_both_vintages_are_the_same_records(tmp_path):
             checked.write_geography(scratch / "public")
             found.append(checked.fingerprints(scratch / "public"))
     assert found[0] == found[1]
-    assert not [line for line in registers.checked(config).splitlines() if "not used" in line and "TAB" in line]
+    assert not re.search("TABTRACTCE|TABBLKGRPCE", registers.checked(config))
 
 
 def test_a_one_digit_gqtype_is_not_a_major_type(tmp_path):

@@ -1,6 +1,7 @@
 """Whole studies of small invented places."""
 
 import json
+import re
 import stat
 
 import numpy as np
@@ -12,6 +13,7 @@ from registers import people, write_register
 import tallyveil
 from tallyveil.errors import ConfigError, InputRefused, TallyveilError
 from tallyveil.risk import methods, territory
+from tallyveil.risk.page import METHODS
 from tallyveil.risk.study import Study
 from tallyveil.runtime.workspace import Workspace
 
@@ -59,6 +61,11 @@ def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("villages")
     config = write(folder)
     return config, tallyveil.release(config, folder / "release", seed=1, home=folder / "home", say=lambda text: None)
+
+
+def alerts(out):
+    """The text of the page's warning banners."""
+    return "".join(re.findall(r'(?s)<p class="banner bad">(.*?)</p>', (out / "risk.html").read_text()))
 
 
 def study(config, release, out, known=("sex", "age"), secret=("work",), swap_share=0.5, home=None):
@@ -110,7 +117,8 @@ def test_a_cube_is_rebuilt_from_its_tables_alone(tmp_path):
     hidden = study(config, release, tmp_path / "hidden", ["age", "sex"], ["origin"])
     assert hidden["methods"]["tallyveil"]["scores"]["everyone"]["agreement"] < 0.8
     assert hidden["microdata"]["everyone"]["whole_agreement"] == 1 and hidden["swapping"]["of"] == "persons"
-    assert "microdata tell more" in (tmp_path / "hidden/risk.html").read_text()
+    assert "%" not in alerts(tmp_path / "shown")
+    assert f"{hidden['microdata']['everyone']['precision']:.0%}" in alerts(tmp_path / "hidden")
 
 
 @pytest.mark.parametrize(("limit", "value", "level"), [("MOST_PEOPLE", 200, "region"), ("MOST_CELLS", 300, "town")])
@@ -121,51 +129,54 @@ def test_past_a_limit_whole_areas_are_sampled_and_the_page_says_so(made, tmp_pat
     assert (sample["level"], sample["of_people"]) == (level, 320) and 0 < sample["areas"] < sample["of_areas"]
     assert 0 < found["guesses"]["everyone"]["people"] <= 200 and exact["scores"]["everyone"]["agreement"] > 0.9
     assert next(iter(exact["error"]["levels"])) == level and found["tables_left_out"] == ["born", "sizes"]
-    assert "This is a sample" in (tmp_path / "out/risk.html").read_text()
+    assert re.search(rf"(?s)\b{sample['areas']}\b.*\b{sample['of_areas']}\b.*{level}", alerts(tmp_path / "out"))
 
 
 def test_a_leaf_past_the_limit_is_refused(made, tmp_path, monkeypatch):
     monkeypatch.setattr(territory, "MOST_PEOPLE", 5)
     with pytest.raises(InputRefused) as caught:
         study(*made, tmp_path / "out")
-    assert "at most 5 people" in caught.value.reasons() and "town" not in str(caught.value)
+    assert re.search(r"\b5\b.*town", caught.value.reasons()) and "town" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--known sex,stag --secret work", 'Did you mean "stage"?'),
-        ("--known sex --known work --secret work", '"work" is named twice'),
-        ("--known stage --secret age", '"stage" and "age" both describe age'),
-        ("--known , --secret work", "--known names nothing"),
-        ("--known town --secret work", "is a level"),
-        ("--known sex --secret size", "describes households"),
-        ("--known sex --secret work --swap-share 50", "from 0 to 1"),
+        ("--known sex,stag --secret work", '"stag".*"stage"'),
+        ("--known sex --known work --secret work", '--known .*--secret.*"work"(?!.*")'),
+        ("--known stage --secret age", '"stage".*"age"'),
+        ("--known , --secret work", '--known [^"]*sex, age'),
+        ("--known town --secret work", '--known: "town"(?!.*sex, age)'),
+        ("--known sex --secret size", '--secret: "size".*households'),
+        ("--known sex --secret work --swap-share 50", "--swap-share .*50"),
     ],
 )
 def test_a_question_that_cannot_be_asked_is_refused(made, tmp_path, command, words, message):
     status, said = command("risk", *made, *words.split(), "--out", tmp_path / "out")
-    assert status == 2 and message in said and not (tmp_path / "out").exists()
+    assert status == 2 and re.search(message, said) and not (tmp_path / "out").exists()
 
 
 def test_a_release_of_other_data_is_refused(made, tmp_path):
-    with pytest.raises(ConfigError, match="is a release of"):
+    with pytest.raises(ConfigError, match=r"isles.*moors"):
         study(write(tmp_path, config=CONFIG.replace("isles", "moors")), made[1], tmp_path / "out")
     with pytest.raises(InputRefused) as caught:
         study(write(tmp_path, PERSONS[1:]), made[1], tmp_path / "out")
-    assert "other figures than it publishes exactly" in caught.value.reasons()
+    other_totals = caught.value.reasons()
     config = write(tmp_path, PERSONS.replace({"town": {"t0-000": "new"}}))
     pd.concat([INPUTS["areas"], pd.DataFrame({"region": ["r0"], "town": "new"})]).to_csv(tmp_path / "areas.csv")
     with pytest.raises(InputRefused) as caught:
         study(config, made[1], tmp_path / "out")
-    assert "areas where it has nobody" in caught.value.reasons() and not (tmp_path / "out").exists()
+    other_areas = caught.value.reasons()
+    assert str(made[1]) in other_totals and str(made[1]) in other_areas and other_totals != other_areas
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_result_overwrites_nothing_stays_out_of_releases_and_is_no_release(made, figures, command):
     result = made[0].with_name("risk")
-    for out, message in ((result, "never overwritten"), (made[1] / "risk", "is for publication")):
-        with pytest.raises(ConfigError, match=message):
+    for out, named in ((result, result), (made[1] / "risk", made[1])):
+        with pytest.raises(ConfigError, match=re.escape(str(named))):
             study(*made, out)
+    assert not (made[1] / "risk").exists()
     assert {path.name for path in result.iterdir()} == {"CONFIDENTIAL.txt", "risk.html", "risk.json"}
     assert all("CONFIDENTIAL" in path.read_text() for path in result.iterdir())
     assert [stat.S_IMODE(path.stat().st_mode) for path in (result, *result.iterdir())] == [0o700, 0o600, 0o600, 0o600]
@@ -191,6 +202,8 @@ def test_the_page_fits_a_phone_and_gives_its_answer_first(made, figures, browser
     page.goto((made[0].with_name("risk") / "risk.html").as_uri())
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     answer, scores = page.locator(".answer"), figures["methods"]["tallyveil"]["scores"]
-    assert f"{scores['standing_out']['precision']:.0%} of the neighbour's answers" in answer.inner_text()
+    assert f"{scores['standing_out']['precision']:.0%}" in answer.inner_text()
     assert answer.bounding_box()["y"] < 600 and page.locator("svg").count() == 2
-    assert "<b>isles" in page.inner_text("h1") and "cell keys, this release is less accurate" in page.inner_text("body")
+    assert "<b>isles" in page.inner_text("h1")
+    verdict = page.locator("li", has=page.locator("b", has_text=METHODS["cell_key"])).first.inner_text()
+    assert "less accurate" in verdict  # which way the comparison goes shows only in words

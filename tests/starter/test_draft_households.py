@@ -94,10 +94,10 @@ def test_households_of_persons_with_no_attribute(init):
 
 
 def test_what_is_refused(init):
-    for options, phrase in [
-        (("--household", "home", "--no-household"), "contradict"),
-        (("--household", "home", "--attributes", "home"), "one part"),
-        (("--household", "hme"), 'Did you mean "home"?'),
-        (("--household", "empty"), "blank in every row"),
+    for options, named in [
+        (("--household", "home", "--no-household"), "--household .*--no-household"),
+        (("--household", "home", "--attributes", "home"), "--household: home "),
+        (("--household", "hme"), '"hme".*"home"'),
+        (("--household", "empty"), "--household: empty "),
     ]:
-        assert phrase in init(PEOPLE.assign(home=HOME, empty=""), *options)
+        assert re.search(named, init(PEOPLE.assign(home=HOME, empty=""), *options))

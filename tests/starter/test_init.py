@@ -30,7 +30,8 @@ def draft(command, tmp_path):
         status, printed = command("init", tmp_path / "people.csv", *options, "--out", tmp_path / "draft.toml")
         assert status == 0, printed
         status, printed = command("check", tmp_path / "draft.toml")
-        assert status == 2 and "Levels: " in printed and "delete its mark" in printed, printed
+        assert status == 2 and "areas_from_data" in printed, printed
+        assert read(tmp_path / "draft.toml")["geography"]["levels"][-1]["name"] in printed
         return tomllib.loads((tmp_path / "draft.toml").read_text(encoding="utf-8"))
 
     return run
@@ -54,6 +55,16 @@ def init(command, tmp_path):
 
 def read(path):
     return tomllib.loads(path.read_text(encoding="utf-8"))
+
+
+def levels_of(path):
+    return [level["name"] for level in read(path)["geography"]["levels"]]
+
+
+def notes_of(printed, path):
+    """The notes on who is counted and on the areas, which are both printed and written as comments."""
+    comments = re.findall(r"(?m)^# (.+)", path.read_text(encoding="utf-8"))
+    return "\n".join(comment for comment in comments if comment in printed.splitlines())
 
 
 def leaves(path):
@@ -128,7 +139,7 @@ def test_awkward_programmes_load(init):
 def test_no_more_attributes_than_a_release_takes(init, monkeypatch):
     monkeypatch.setattr("tallyveil.starter.guessing.MAX_ATTRIBUTES", 7)
     printed, path = init(wide(8), "--no-count")
-    assert "Left out: q3 (a release has at most 7" in printed and len(read(path)["persons"]["attributes"]) == 7
+    assert re.search(r"q3 .*\b7\b", printed) and len(read(path)["persons"]["attributes"]) == 7
 
 
 def test_counted_rows_under_one_code(draft):
@@ -162,7 +173,7 @@ def test_each_mark_alone_stops_a_release(draft, command, home, tmp_path):
 def test_a_count_is_found_whatever_its_name(init, most):
     frame = table(bevolking=most).assign(year=2021, row=range(96))
     printed, path = init(frame.assign(label=frame.kjonn.map({1: "m", 2: "k"})))
-    assert f"96 rows stand for {frame.bevolking.sum():,} people" in printed
+    assert re.search(rf" 96 .* {frame.bevolking.sum():,} ", printed)
     assert read(path)["input"]["count_guessed"] and "area_kinds" not in read(path)
     assert confirmed(path).inputs.count == "bevolking"
 
@@ -182,7 +193,8 @@ def test_households_are_neither_counts_nor_areas(init):
     frame = people().assign(home=range(120), persons=sizes).loc[np.repeat(range(120), sizes)]
     frame = frame.assign(line=frame.groupby("home").cumcount(), age=np.arange(len(frame)) * 37 % 90)
     printed, path = init(frame)
-    assert f"stand for {len(frame)} people, one each" in printed and "Levels: county > district\n" in printed
+    assert re.search(rf" {len(frame)} .* {len(frame)} ", printed) and "count" not in read(path)["input"]
+    assert levels_of(path) == ["county", "district"]
     with pytest.raises(ConfigError, match="count_guessed"):
         confirmed(path)
 
@@ -190,13 +202,13 @@ def test_households_are_neither_counts_nor_areas(init):
 def test_doubts_outlast_the_tutorials_sed(init):
     totals = table(n=50)
     totals = pd.concat([totals, totals.groupby(["town", "stage"], as_index=False).n.sum().assign(kjonn=9)])
-    for frame, options, phrase in [
-        (totals, ("--attributes", "stage"), "In kjonn, the counts of 9 are the sum of the others"),
-        (table(value=900).assign(value=lambda cells: cells.value / 8), (), "no column has whole counts"),
+    for frame, options, named in [
+        (totals, ("--attributes", "stage"), r"kjonn.*\b9\b"),
+        (table(value=900).assign(value=lambda cells: cells.value / 8), (), r"\bvalue\b"),
         (pd.DataFrame({"region": [*"NNNSSS"], "place": [*"abcdef"], "folk": range(50, 650, 100)}), (), "folk"),
     ]:
         printed, path = init(frame, *options)
-        assert phrase in printed and "in doubt" in printed
+        assert re.search(named, notes_of(printed, path)) and "count_guessed" in printed
         with pytest.raises(ConfigError, match="count_guessed"):
             confirmed(path)
 
@@ -204,15 +216,15 @@ def test_doubts_outlast_the_tutorials_sed(init):
 def test_counts_in_several_columns(init):
     frame = table(employed=90, retired=40)
     printed, path = init(frame)
-    assert path is None and "Counts stand in several columns: employed, retired" in printed
+    assert path is None and re.search("employed, retired.*--count", printed)
     printed, path = init(frame, "--count", "retired")
-    assert "Only retired is counted, and not employed" in printed
+    assert re.search("retired.*employed", notes_of(printed, path))
     assert list(read(path)["persons"]["attributes"]) == ["kjonn", "stage"]
 
 
 def test_no_count_is_never_overruled(init):
     printed, path = init(people().assign(Count=2), "--no-count", "--attributes", "sex")
-    assert path is None and "Rename it" in printed
+    assert path is None and re.search("--no-count.* Count ", printed)
 
 
 def test_a_count_beside_the_presets_columns(init, small_country):
@@ -232,7 +244,7 @@ def test_no_geography_rather_than_a_wrong_one(init):
     ):
         printed, path = init(unclear)
         assert path is None and "--geography" in printed
-    assert "Levels: county > district\n" in init(frame.assign(floor_area=frame.age, area=frame.sex))[0]
+    assert levels_of(init(frame.assign(floor_area=frame.age, area=frame.sex))[1]) == ["county", "district"]
 
 
 def test_open_ended_ages_are_ages(draft, init):
@@ -305,18 +317,17 @@ def test_a_birth_is_drafted_as_an_age_whose_date_must_be_given(init, form, days,
 
 
 def test_an_id_is_text(init):
-    for codes, options, listed, phrase in [
-        (["5550001.00", "5550002.03"], (), ["5550001.00", "5550002.03"], ""),
-        (["01001", "12"], (), ["01001", "12"], ""),
-        (["01001", "2001"], (), ["01001", "02001"], "2001 is read as 02001"),
-        (["6001", "6003"], ("--prefixes", "2,5"), ["06001", "06003"], "6001 is read as 06001"),
-        (["6001.0", "6003.0"], ("--prefixes", "2,5"), ["06001", "06003"], "6001 is read as 06001"),
-        (["350031", "35004"], ("--prefixes", "2,4,6"), ["350031", "35004"], "35004 in code is too short"),
-        (["6001", "6003"], ("--prefixes", "2"), ["6001", "6003"], "taken to have 4 digits"),
+    for codes, options, listed, named in [
+        (["5550001.00", "5550002.03"], (), ["5550001.00", "5550002.03"], []),
+        (["01001", "12"], (), ["01001", "12"], []),
+        (["01001", "2001"], (), ["01001", "02001"], ["1", "5", "2001", "02001"]),
+        (["6001", "6003"], ("--prefixes", "2,5"), ["06001", "06003"], ["2", "5", "6001", "06001"]),
+        (["6001.0", "6003.0"], ("--prefixes", "2,5"), ["06001", "06003"], ["2", "5", "6001", "06001"]),
+        (["350031", "35004"], ("--prefixes", "2,4,6"), ["350031", "35004"], ["35004"]),
+        (["6001", "6003"], ("--prefixes", "2"), ["6001", "6003"], ["4", "0"]),
     ]:
         printed, path = init(pd.DataFrame({"code": codes, "sex": "f"}), "--geography", "code", *options)
-        assert leaves(path) == listed and phrase in printed
-        assert ("zeros were added" in printed) == ("read as" in phrase)
+        assert leaves(path) == listed and re.findall(r"[0-9]+", notes_of(printed, path)) == named
     assert read(path)["input"]["geography_guessed"]
 
 
@@ -333,11 +344,11 @@ def test_code_pages(init, tmp_path):
     file.write_text("town,sex\nTřebíč,f\nBrno,m\n", encoding="cp1250")
     printed, path = init(file)
     assert "1252" in printed and "Tøebíè" in printed and "input.encoding" in printed
-    assert 'cp1250 gives "Třebíč"' in printed and read(path)["input"]["encoding"] == "Windows-1252"
+    assert re.search('cp1250[^,]*"Třebíč"', printed) and read(path)["input"]["encoding"] == "Windows-1252"
     with pytest.raises(ConfigError, match="encoding_guessed"):
         confirmed(path)
     printed, path = init(file, "--encoding", "cp1250")
-    assert "not Unicode" not in printed and leaves(path) == ["Brno", "Třebíč"]
+    assert "encoding_guessed" not in printed and leaves(path) == ["Brno", "Třebíč"]
     assert confirmed(path).inputs.encoding == "cp1250"
 
 
@@ -346,7 +357,7 @@ def test_the_code_page_of_value_labels_is_marked_as_a_guess(init, tmp_path):
     labels = {"job": {code: job.encode("cp1250").decode("latin-1") for code, job in enumerate(jobs, 1)}}
     people(60).assign(job=[1, 2] * 30).to_stata(file, write_index=False, value_labels=labels)
     printed, path = init(file, "--no-count")
-    assert 'cp1250 gives "dělník"' in printed and read(path)["input"]["encoding_guessed"]
+    assert re.search('cp1250[^,]*"dělník"', printed) and read(path)["input"]["encoding_guessed"]
     path = init(file, "--no-count", "--encoding", "cp1250")[1]
     assert confirmed(path).specification.persons.domain.axes["job"].labels == jobs
 
@@ -355,18 +366,18 @@ def test_what_init_refuses(command, tmp_path):
     config, file, new = write_register(tmp_path), tmp_path / "people.csv", tmp_path / "new.toml"
     people()[["age", "sex"]].to_csv(tmp_path / "nowhere.csv", index=False)
     before = config.read_bytes()
-    for words, message in [
-        ((file, "--out", config), "exists"),
-        ((file, "--out", new, "--geography", "distrct"), 'Did you mean "district"?'),
+    for words, named in [
+        ((file, "--out", config), re.escape(str(config))),
+        ((file, "--out", new, "--geography", "distrct"), '"distrct".*"district"'),
         ((tmp_path / "nowhere.csv", "--out", new), "--geography"),
-        ((file, "--out", new, "--count", "sex", "--no-count"), "contradict"),
-        ((file, "--out", new, "--count", "sex", "--attributes", "sex"), "one part"),
-        ((file, "--out", new, "--encoding", "latin-99"), "is not an encoding"),
-        ((file, "--out", new, "--geography", "district", "--prefixes", "2,7"), "no longer than its codes"),
-        ((tmp_path / "absent.csv", "--out", new), "is not there"),
+        ((file, "--out", new, "--count", "sex", "--no-count"), "--count .*--no-count"),
+        ((file, "--out", new, "--count", "sex", "--attributes", "sex"), "--count: sex "),
+        ((file, "--out", new, "--encoding", "latin-99"), "--encoding.*latin-99"),
+        ((file, "--out", new, "--geography", "district", "--prefixes", "2,7"), "--prefixes .*--geography"),
+        ((tmp_path / "absent.csv", "--out", new), r"absent\.csv"),
     ]:
         status, printed = command("init", *words)
-        assert status == 2 and message in printed
+        assert status == 2 and re.search(named, printed)
     assert config.read_bytes() == before and not list(tmp_path.glob("new*"))
 
 
@@ -376,13 +387,8 @@ def test_check_needs_no_prefect_and_keeps_nothing(tmp_path, home):
     run = subprocess.run(words, capture_output=True, encoding="utf-8", check=True, timeout=300)
     imported = {line.split()[-1] for line in run.stderr.splitlines()}
     assert "duckdb" in imported and "prefect" not in imported
-    for phrase in (
-        '120 people, by the column "count"',
-        "not used: note",
-        "county (2) > district (5)",
-        "Doña Ana > 01001",
-    ):
-        assert phrase in run.stdout
+    for named in (r'\b120\b.*"count"', r": note\b", r"county \(2\).*district \(5\)", "Doña Ana.*01001"):
+        assert re.search(named, run.stdout)
     assert [path.name for path in home.rglob("*") if path.is_file()] == ["ledger.sqlite"]
     assert not Ledger(home / "ledger.sqlite").accounts()
 
@@ -391,10 +397,10 @@ def test_the_bureaus_person_file(shared_data, command, tmp_path):
     source, config = shared_data / "perry-2010" / "persons.csv", tmp_path / "release.toml"
     assert command("init", source, "--out", config)[0] == 0
     status, printed = command("check", config)
-    assert status == 2 and "Give a unit file" in printed and "would show where people live" in printed
+    assert status == 2 and "input.units" in printed
     units = pd.read_csv(source, dtype=str).loc[:, :"GQTYPE_PL"].drop_duplicates()
     units = units.assign(HH_STATUS=units.RTYPE.map({"3": 1, "5": 0}), RTYPE=units.RTYPE.map({"3": 2, "5": 4}))
     units.to_csv(tmp_path / "units.csv", index=False)
     config.write_text(config.read_text().replace("# units =", "units ="))
     status, printed = command("check", config)
-    assert status == 0 and "Persons: 10,588 rows" in printed and "tract (3)" in printed
+    assert status == 0 and "10,588" in printed and "tract (3)" in printed

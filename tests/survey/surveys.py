@@ -39,6 +39,12 @@ def chances(question: Question, value: float | None) -> np.ndarray:
     return np.array([np.interp(value, levels, column) for column in rows.T])
 
 
+def forget(page, address: str) -> None:
+    """Leave a page that tests share with nothing stored at this origin. A new page would cost a new process."""
+    page.goto(f"{address}/nothing")
+    page.evaluate("localStorage.clear(), sessionStorage.clear()")
+
+
 def rows_of(path: Path) -> list[dict[str, str]]:
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))

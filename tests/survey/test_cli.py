@@ -13,48 +13,42 @@ from typer.testing import CliRunner
 from tallyveil.cli import app
 from tallyveil.errors import ConfigError
 from tallyveil.privacy.bits import RandomBits
+from tallyveil.survey import steps
 from tallyveil.survey.perturb_file import perturb_file
 from tallyveil.survey.spec import load_survey
 
 EXAMPLE = REPOSITORY / "examples/survey"
 CONFIG = str(EXAMPLE / "survey.toml")
 COMMAND = [sys.executable, "-c", "from tallyveil.cli import main; main()", "survey"]
-# One process for several commands, because Prefect's server is slow to start.
-ESTIMATE_EACH = """
-import sys
-from tallyveil.cli import main
-config, *files = sys.argv[1:]
-for reports in files:
-    sys.argv[1:] = ["survey", "estimate", config, reports, "--out", "out"]
-    try:
-        main()
-    except SystemExit as end:
-        print("status", end.code)
-"""
 
 
 def invoke(*arguments) -> str:
     return CliRunner().invoke(app, ["survey", *map(str, arguments)], catch_exceptions=False).output
 
 
-def test_the_flow_refuses_a_raw_answer_without_storing_it_then_estimates_the_example(tmp_path, home, migrate):
+def test_the_flow_refuses_a_raw_answer_without_storing_it(tmp_path, home, migrate):
     migrate(home)
-    answers = tmp_path / "answers.csv"
-    with answers.open("w") as file:
-        subprocess.run([sys.executable, EXAMPLE / "invent_answers.py"], stdout=file, check=True)
-    perturb_file(load_survey(CONFIG), answers, tmp_path / "reports.csv", scratch=tmp_path, bits=RandomBits(0))
     (tmp_path / "raw.csv").write_text("question,s,b,region\nweight,1,0,North\nweight,1,137.2519,North\n")
-    command = [sys.executable, "-c", ESTIMATE_EACH, CONFIG, "raw.csv", "reports.csv"]
+    command = [*COMMAND, "estimate", CONFIG, "raw.csv", "--out", "out"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-
-    assert re.findall(r"status (\d+)", done.stdout) == ["2", "0"], done.stderr
-    assert done.stderr.startswith("Error: raw.csv, line 3") and "Traceback" not in done.stderr
+    assert done.returncode == 2 and not (tmp_path / "out").exists(), done.stderr
+    assert "raw.csv, line 3" in done.stderr.partition("\n")[0] and "Traceback" not in done.stderr
     stored = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
     assert b"raw.csv, line 3" in stored
     assert b"137.2519" not in stored + (done.stdout + done.stderr).encode()
 
-    assert "Counted 120,000 reports from 60,000 respondents" in done.stdout
-    rows = rows_of(tmp_path / "out/estimates.csv")
+
+def test_the_example_is_estimated_as_it_was_invented(tmp_path):
+    """`tests/released` runs the same steps as a command, under Prefect."""
+    answers = tmp_path / "answers.csv"
+    with answers.open("w") as file:
+        subprocess.run([sys.executable, EXAMPLE / "invent_answers.py"], stdout=file, check=True)
+    perturb_file(load_survey(CONFIG), answers, tmp_path / "reports.csv", scratch=tmp_path, bits=RandomBits(0))
+    counted = steps.tally(EXAMPLE / "survey.toml", tmp_path / "reports.csv", tmp_path)
+    assert (counted.lines, counted.respondents) == (120_000, 60_000)
+    steps.estimate(tmp_path)
+    steps.validate(tmp_path)
+    rows = rows_of(tmp_path / "estimates.csv")
     found = {(row["question"], row["statistic"], row["group"]): float(row["estimate"]) for row in rows}
     assert found["weight", "mean", "North"] == pytest.approx(82, abs=2.5)
     assert found["weight", "missing_rate", ""] == pytest.approx(1 - 0.85 * 0.9, abs=0.02)
@@ -64,7 +58,8 @@ def test_the_flow_refuses_a_raw_answer_without_storing_it_then_estimates_the_exa
 def test_perturb_states_the_total_epsilon_and_draws_afresh(tmp_path):
     (tmp_path / "answers.csv").write_text("region,weight,smokes,limit\n" + "North,70,yes,\n" * 100)
     for name in ("a.csv", "b.csv"):
-        assert "total epsilon is 3" in invoke("perturb", CONFIG, tmp_path / "answers.csv", "--out", tmp_path / name)
+        said = invoke("perturb", CONFIG, tmp_path / "answers.csv", "--out", tmp_path / name)
+        assert re.findall(r"[0-9]+", said.replace(str(tmp_path), "")) == ["100", "3"]
     first, second = ([(row["s"], row["b"]) for row in rows_of(tmp_path / name)] for name in ("a.csv", "b.csv"))
     assert first != second
 

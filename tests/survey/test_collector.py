@@ -172,8 +172,9 @@ def test_nothing_is_acknowledged_once_the_file_is_changed_until_a_restart(tmp_pa
         CHANGES[change](path)
         left = path.exists() and path.read_bytes()
         for reports in (sent, report(2)):
-            with pytest.raises(OSError, match="Start the collector again"):
+            with pytest.raises(OSError) as refusal:
                 store.append(reports)
+            assert refusal.value.errno == errno.ESTALE
         assert (path.exists() and path.read_bytes()) == left
     with open_store(SURVEY, path, scratch=tmp_path) as store:
         store.append(sent + report(2))
@@ -185,7 +186,7 @@ def test_a_file_replaced_during_a_write_is_noticed(tmp_path, monkeypatch, caplog
     with collecting(SURVEY, path) as address:
         monkeypatch.setattr(os, "fsync", lambda _: replace(path))
         assert httpx.post(f"{address}/reports", json=submission(1), trust_env=False).status_code == 503
-    assert "reports.csv was replaced" in caplog.text
+    assert str(path) in caplog.text
 
 
 def test_a_page_from_before_a_correction_or_a_renaming_can_still_send(tmp_path):
@@ -208,7 +209,7 @@ def test_a_file_in_use_or_of_another_kind_is_left_alone(tmp_path):
     with open_store(SURVEY, path, scratch=tmp_path) as store:
         store.append(report(1))
         with (
-            pytest.raises(ConfigError, match="Another collector"),
+            pytest.raises(ConfigError, match=r"reports\.csv"),
             open_store(SURVEY, path, scratch=tmp_path),
         ):
             pass
@@ -218,7 +219,7 @@ def test_a_file_in_use_or_of_another_kind_is_left_alone(tmp_path):
     ):
         pass
     notes.write_text("no line end")
-    with pytest.raises(ConfigError, match="columns"), open_store(SURVEY, notes, scratch=tmp_path):
+    with pytest.raises(ConfigError, match=r"notes\.txt"), open_store(SURVEY, notes, scratch=tmp_path):
         pass
     assert (notes.read_text(), len(rows_of(path))) == ("no line end", 1)
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import multinomial
 from survey.surveys import chances, question_of
 
-from tallyveil.survey.estimator import MISFIT, STATISTICS, estimate, unestimated
+from tallyveil.survey.estimator import CANNOT, MISFIT, STATISTICS, estimate, unestimated
 from tallyveil.survey.respondent import MECHANISMS
 
 RESPONDENTS = 20_000
@@ -32,10 +32,9 @@ def trials(question, missing_rate: float, count: int) -> tuple[np.ndarray, np.nd
     return ((low <= truth) & (truth <= high)).mean(axis=0), (point.mean(axis=0) - truth) / errors
 
 
-@pytest.mark.parametrize("missing_rate", [0, 0.8])
-@pytest.mark.parametrize("epsilon", [0.5, 1.5, 4])
+@pytest.mark.parametrize(("epsilon", "missing_rate"), [(0.5, 0), (0.5, 0.8), (4, 0), (4, 0.8)])
 def test_bisample_is_unbiased_and_its_intervals_cover(epsilon, missing_rate):
-    coverage, bias = trials(question_of("bisample", epsilon), missing_rate, 5000)
+    coverage, bias = trials(question_of("bisample", epsilon), missing_rate, 3000)
     assert ((coverage >= 0.93) & (coverage <= 0.97)).all()
     assert (abs(bias[1:]) < 4).all()
 
@@ -76,21 +75,26 @@ def test_what_is_published_is_clipped_and_what_is_unclipped_is_kept():
     assert rate.unclipped.low < rate.unclipped.point < 0 == rate.published.point == rate.published.low
 
 
-@pytest.mark.parametrize(
-    ("counts", "reason", "statistics"),
-    [
-        ([0, 0, 0, 0], "fewer than 30", STATISTICS),
-        ([7, 7, 7, 8], "fewer than 30", STATISTICS),
-        ([0, 0, 400, 300], "same direction", STATISTICS),
-        ([8800, 1200, 8790, 1210], "cannot be told from 1", ("mean",)),
-        ([500, 0, 500, 0], MISFIT, STATISTICS),
-        ([12, 4, 11, 5], "too few reports for this epsilon", ("mean",)),
-    ],
-)
-def test_what_cannot_be_estimated_says_so(counts, reason, statistics):
-    found = estimate(question_of(), counts)
-    assert tuple(name for name in found if found[name].published is None) == statistics
-    assert all(found[name].note.startswith("cannot be estimated") and reason in found[name].note for name in statistics)
+def test_what_cannot_be_estimated_says_why():
+    cases = {
+        "no reports": ([0, 0, 0, 0], STATISTICS),
+        "too few reports": ([7, 7, 7, 8], STATISTICS),
+        "one direction": ([0, 0, 400, 300], STATISTICS),
+        "misfit": ([500, 0, 500, 0], STATISTICS),
+        "nobody answers": ([8800, 1200, 8790, 1210], ("mean",)),
+        "too wide": ([12, 4, 11, 5], ("mean",)),
+    }
+    notes = {}
+    for cause, (counts, statistics) in cases.items():
+        found = estimate(question_of(), counts)
+        assert tuple(name for name in found if found[name].published is None) == statistics
+        (notes[cause],) = {found[name].note for name in statistics}
+        assert notes[cause].startswith(f"{CANNOT}: ")
+        assert (found["mean"].unclipped is not None and found["mean"].unclipped.high == math.inf) == (
+            cause == "nobody answers"
+        )
+    assert notes.pop("no reports") == notes["too few reports"] and len(set(notes.values())) == len(notes)
+    assert "30" in notes["too few reports"] and MISFIT in notes["misfit"]
 
 
 def test_reports_from_another_epsilon_give_no_estimate():

@@ -9,15 +9,17 @@ from axe_playwright_python.sync_playwright import Axe
 from markupsafe import Markup
 from playwright.sync_api import expect
 from scipy.stats import chisquare
-from survey.surveys import SMOKES, WEIGHT, chances, collecting, question_of, rows_of, survey_of
+from survey.surveys import SMOKES, WEIGHT, chances, collecting, forget, question_of, rows_of, survey_of
 
 from tallyveil.errors import ConfigError
 from tallyveil.survey.form import render_form
 from tallyveil.survey.respondent import MECHANISMS, TOTAL, perturb
 from tallyveil.survey.spec import parse_survey
+from tallyveil.survey.wording import shipped_texts
 
 KEYS = {"groups": {"region": ["North", "South"]}, "questions": {"weight": WEIGHT, "smokes": SMOKES}}
 SURVEY = parse_survey(KEYS)
+TEXTS = shipped_texts("en")
 ARABIC = "\u0667\u0662\u066b\u0665"  # 72.5
 # With this draw BiSample sends (0, 0) for the top of the range or no answer, and (0, 1) for the bottom.
 # With the next it sends (1, 0) for the bottom or no answer, and (1, 1) for the top.
@@ -25,7 +27,21 @@ TELLS_BOTTOM, TELLS_TOP = TOTAL // 4, 3 * TOTAL // 4
 
 
 @pytest.fixture
+def own_page(browser):
+    with browser.new_context() as context:
+        yield context.new_page()
+
+
+@pytest.fixture(scope="module")
 def page(browser):
+    """One page for the tests that store nothing and change no setting."""
+    with browser.new_context() as context:
+        yield context.new_page()
+
+
+@pytest.fixture(scope="module")
+def visitor(browser):
+    """One page for the tests that answer at the collector, each of which starts with `visit`."""
     with browser.new_context() as context:
         yield context.new_page()
 
@@ -42,6 +58,14 @@ def open_file(page, tmp_path, survey, collector=None):
     page.goto((tmp_path / "form.html").as_uri())
 
 
+def visit(page, collector) -> list:
+    """Open the form as a new respondent, and give the requests that are made from then on."""
+    forget(page, collector[0])
+    requests = watch(page)
+    page.goto(collector[0])
+    return requests
+
+
 def watch(page) -> list:
     requests = []
     page.on("request", lambda request: requests.append(request))
@@ -50,18 +74,18 @@ def watch(page) -> list:
 
 def answer(page, weight="137.25", decline=False, limit=""):
     page.locator("#question-0 .answer").fill(weight)
-    page.get_by_label("Yes").check()
+    page.get_by_label(TEXTS["yes"]).check()
     page.get_by_label("region").select_option("South")
     if decline:
         page.locator("#question-0 .decline").check()
     if limit:
         page.locator("#limit-box summary").click()
         page.locator("#limit").press_sequentially(limit)
-    page.get_by_role("button", name="Send", exact=True).click()
+    page.get_by_role("button", name=TEXTS["send"], exact=True).click()
 
 
 def received(page):
-    expect(page.locator("#status")).to_contain_text("was received")
+    expect(page.locator("#status")).to_contain_text(TEXTS["received"])
 
 
 def test_the_page_and_python_have_one_distribution(page, tmp_path):
@@ -115,47 +139,45 @@ def test_the_page_and_python_have_one_distribution(page, tmp_path):
         ({"weight": "200", "limit": "3"}, TELLS_TOP, [1, 1]),
     ],
 )
-def test_what_is_entered_is_what_is_perturbed(page, collector, entered, drawing, sent):
-    page.add_init_script(f"""
+def test_what_is_entered_is_what_is_perturbed(visitor, collector, entered, drawing, sent):
+    visit(visitor, collector)
+    visitor.evaluate(f"""() => {{
         const real = crypto.getRandomValues.bind(crypto);
         crypto.getRandomValues = (array) => array.length == 2 ? array.fill({drawing}) : real(array);
-    """)
-    page.goto(collector[0])
-    answer(page, **entered)
-    received(page)
+    }}""")
+    answer(visitor, **entered)
+    received(visitor)
     assert [int(row["b"]) for row in rows_of(collector[1])[-2:]] == sent
 
 
-def test_no_request_holds_the_answer_and_declining_has_the_same_shape(browser, collector):
+def test_no_request_holds_the_answer_and_declining_has_the_same_shape(visitor, collector):
     shapes = set()
     for entered in ({}, {"decline": True}, {"limit": "0.375"}):
-        with browser.new_context() as context:
-            page = context.new_page()
-            requests = watch(page)
-            page.goto(collector[0])
-            answer(page, **entered)
-            received(page)
-            assert [request.url for request in requests] == [f"{collector[0]}/", f"{collector[0]}/reports"]
-            body, headers = requests[1].post_data, json.dumps(requests[1].all_headers(), sort_keys=True)
-            seen = body + headers + page.evaluate("JSON.stringify([localStorage, sessionStorage, document.cookie])")
-            assert "137.25" not in seen and "0.375" not in seen
-            shapes.add((re.sub(r'"[0-9a-f]{32}"|(?<=:)[01]\b', "?", body), headers))
+        requests = visit(visitor, collector)
+        answer(visitor, **entered)
+        received(visitor)
+        assert [request.url for request in requests] == [f"{collector[0]}/", f"{collector[0]}/reports"]
+        body, headers = requests[1].post_data, json.dumps(requests[1].all_headers(), sort_keys=True)
+        seen = body + headers + visitor.evaluate("JSON.stringify([localStorage, sessionStorage, document.cookie])")
+        assert "137.25" not in seen and "0.375" not in seen
+        shapes.add((re.sub(r'"[0-9a-f]{32}"|(?<=:)[01]\b', "?", body), headers))
     assert len(shapes) == 1
 
 
-def test_nothing_is_sent_if_it_cannot_be_saved_or_is_out_of_range(page, collector):
+def test_nothing_is_sent_if_it_cannot_be_saved_or_is_out_of_range(own_page, collector):
+    page = own_page
     page.add_init_script("Storage.prototype.setItem = () => { throw new DOMException('', 'QuotaExceededError'); }")
     page.goto(collector[0])
     requests = watch(page)
     answer(page, weight="201")
     expect(page.locator("#status")).to_be_hidden()
     answer(page)
-    expect(page.locator("#status")).to_contain_text("Nothing was sent")
+    expect(page.locator("#status")).to_contain_text(TEXTS["no_storage"])
     assert requests == []
 
 
-def test_one_question_is_drawn_and_kept_and_a_page_elsewhere_can_send_it(page, tmp_path):
-    survey = parse_survey({"ask": "one", "questions": dict.fromkeys("abcdefgh", SMOKES)})
+def test_one_question_is_drawn_and_kept_and_a_page_elsewhere_can_send_it(own_page, tmp_path):
+    page, survey = own_page, parse_survey({"ask": "one", "questions": dict.fromkeys("abcdefgh", SMOKES)})
     with collecting(survey, tmp_path / "reports.csv", origins=("null",)) as address:
         open_file(page, tmp_path, survey, address)
         shown = set()
@@ -163,7 +185,7 @@ def test_one_question_is_drawn_and_kept_and_a_page_elsewhere_can_send_it(page, t
             page.reload()
             shown.add(page.locator("fieldset:visible legend").inner_text())
         page.locator(".answer:visible").first.check()
-        page.get_by_role("button", name="Send", exact=True).click()
+        page.get_by_role("button", name=TEXTS["send"], exact=True).click()
         received(page)
     assert [row["question"] for row in rows_of(tmp_path / "reports.csv")] == list(shown)
 
@@ -182,22 +204,27 @@ def test_the_surveys_text_stays_text(page, tmp_path):
     assert (page.evaluate("survey.questions[0].name"), page.locator("img").count()) == (text, 0)
 
 
-@pytest.mark.parametrize("locale", ["en-US", "de-DE"])
-def test_a_number_typed_key_by_key_is_understood_or_asked_again(browser, tmp_path, locale):
+def test_a_number_typed_key_by_key_is_understood_or_asked_again(browser, tmp_path):
+    """The survey's language decides, so each is typed in a browser whose own decimal mark is the other one."""
+    spanish = shipped_texts("es")
     typed = {
-        "en": {
-            "72,5": "Understood as 72.5 kg.",
-            "1,500": "Understood as 1500 kg.",
-            "1.500": "Type 1.5 or 1500",
-            ARABIC: "Understood as 72.5 kg.",
-            "7 2": "only a number",
-            "9001": "9001, which is outside 0 to 9000",
+        ("en", "de-DE"): {
+            "72,5": TEXTS["understood"].format(value="72.5 kg"),
+            "1,500": TEXTS["understood"].format(value="1500 kg"),
+            "1.500": TEXTS["ambiguous"].format(smaller="1.5", larger="1500"),
+            ARABIC: TEXTS["understood"].format(value="72.5 kg"),
+            "7 2": TEXTS["not_a_number"].partition("{")[0],
+            "9001": TEXTS["out_of_range_clip"].format(value="9001", low="0", high="9000"),
         },
-        "es": {"72,5": "entendido 72,5 kg.", "1.500": "entendido 1500 kg.", "1,125": "Escriba 1,1250 o 1125"},
+        ("es", "en-US"): {
+            "72,5": spanish["understood"].format(value="72,5 kg"),
+            "1.500": spanish["understood"].format(value="1500 kg"),
+            "1,125": spanish["ambiguous"].format(smaller="1,1250", larger="1125"),
+        },
     }
-    with browser.new_context(locale=locale) as context:
-        page = context.new_page()
-        for language, cases in typed.items():
+    for (language, locale), cases in typed.items():
+        with browser.new_context(locale=locale) as context:
+            page = context.new_page()
             weight = {"range": [0, 9000], "unit": "kg", "out_of_range": "clip"}
             open_file(page, tmp_path, survey_of(weight, language=language))
             page.locator(".answer").press("Enter")
@@ -227,10 +254,10 @@ def test_what_a_text_can_mean(page, tmp_path, language, meanings):
     assert dict(zip(expected, page.evaluate(read, list(expected)), strict=True)) == expected
 
 
-def test_a_limit_that_is_not_understood_stops_the_form(page, collector):
-    page.goto(collector[0])
+def test_a_limit_that_is_not_understood_stops_the_form(visitor, collector):
+    visit(page := visitor, collector)
     answer(page, limit="1,500")
-    assert "Type 1.5 or 1500" in page.locator("#limit-reading").inner_text()
+    assert page.locator("#limit-reading").inner_text() == TEXTS["ambiguous"].format(smaller="1.5", larger="1500")
     for limit in ("low", "-1"):
         page.locator("#limit").fill(limit)
         page.locator("#limit-box summary").click()
@@ -250,7 +277,9 @@ def test_an_office_words_the_page_in_its_own_language(page, tmp_path):
     assert page.evaluate("readGroup(survey.groups[0]).value") == "S"
 
 
-def test_on_a_phone_a_question_comes_first_and_the_page_is_accessible(page, collector, tmp_path):
+def test_on_a_phone_a_question_comes_first_and_the_page_is_accessible(own_page, collector, tmp_path):
+    page = own_page
+
     def check():
         page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
         assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -273,18 +302,12 @@ def test_on_a_phone_a_question_comes_first_and_the_page_is_accessible(page, coll
 def test_the_page_states_the_guarantee_and_its_limits():
     page = render_form(SURVEY)
     words = Markup(page[page.index("<main>") : page.index("</main>")]).striptags()
-    for phrase in (
-        "epsilon 3",
-        "at most 20.1 times",
-        "95.3% sure",
-        "only at the survey's epsilon",
-        "must trust",
-    ):
-        assert phrase in words
+    assert TEXTS["guarantee"].format(epsilon=3, factor=20.1, belief=95.3) in words
+    assert TEXTS["caveat_declining"] in words and TEXTS["caveat_trust"] in words
 
 
 def test_a_form_needs_listed_labels_and_a_plain_address():
-    with pytest.raises(ConfigError, match="labels of region"):
+    with pytest.raises(ConfigError, match=r"\[groups\].*region"):
         render_form(survey_of(groups=["region"]))
     with pytest.raises(ConfigError, match="--collector"):
         render_form(SURVEY, "https://a.example; script-src *")

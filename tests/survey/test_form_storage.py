@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 from playwright.sync_api import expect
 from starlette.routing import Mount, Route
-from survey.surveys import SMOKES, WEIGHT, rows_of, serving
+from survey.surveys import SMOKES, WEIGHT, forget, rows_of, serving
 
 from tallyveil.survey.collector import collector_app
 from tallyveil.survey.form import render_form
@@ -48,7 +48,12 @@ class Site:
     def __init__(self, app, address, page, folder, stack):
         self.app, self.address, self.page, self.folder, self.stack = app, address, page, folder, stack
         self.posts, self.files = [], []
-        page.context.on("request", lambda request: request.method == "POST" and self.posts.append(request.post_data))
+        page.context.on("request", self.note)
+        stack.callback(page.context.remove_listener, "request", self.note)
+
+    def note(self, request):
+        if request.method == "POST":
+            self.posts.append(request.post_data)
 
     def open(self, place="a", **keys):
         """Put a survey, with a new file of reports, at the place, and go there."""
@@ -86,6 +91,7 @@ class Site:
     @contextmanager
     def another_tab(self):
         first, self.page = self.page, self.page.context.new_page()
+        self.stack.callback(self.page.close)
         self.page.goto(first.url)
         yield
         self.page = first
@@ -111,8 +117,23 @@ def server():
         yield app, address
 
 
+@pytest.fixture(scope="module")
+def page(browser):
+    with browser.new_context() as context:
+        yield context.new_page()
+
+
 @pytest.fixture
-def site(browser, server, tmp_path):
+def site(page, server, tmp_path):
+    page.unroute_all()
+    forget(page, server[1])
+    with ExitStack() as stack:
+        yield Site(*server, page, tmp_path, stack)
+
+
+@pytest.fixture
+def own_site(browser, server, tmp_path):
+    """A site in a browser of its own, for a test that changes the browser."""
     with browser.new_context() as context, ExitStack() as stack:
         yield Site(*server, context.new_page(), tmp_path, stack)
 
@@ -225,7 +246,8 @@ def test_every_link_to_a_sub_path_reaches_one_collector(site):
     assert len(site.draws()) == 1
 
 
-def test_a_collector_that_never_replies_is_given_up_without_abort_signal(site):
+def test_a_collector_that_never_replies_is_given_up_without_abort_signal(own_site):
+    site = own_site
     site.page.add_init_script("delete AbortSignal.timeout")
     site.page.clock.install()
     site.open()

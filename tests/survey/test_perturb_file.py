@@ -52,7 +52,7 @@ def test_numbers_blanks_and_missing_codes():
 def test_a_separator_is_never_guessed(mark, text, value):
     survey = survey_of({"range": [0, 2000]}, decimal_mark=mark)
     if value is None:
-        with pytest.raises(UnreadableFile, match=r"line 2: weight is not a number.*decimal_mark"):
+        with pytest.raises(UnreadableFile, match=r"line 2: weight .*decimal_mark"):
             read(survey, weight=[text])
     else:
         assert read(survey, weight=[text]) == [[value]]
@@ -70,7 +70,7 @@ def test_yes_and_no():
 def test_a_limit_is_never_read_as_thousands(mark, other):
     survey = survey_of({"epsilon": 2}, limit_column="limit", decimal_mark=mark)
     np.testing.assert_equal(read(survey, weight=["70"], limit=[f"1{mark}500"]), [[NONE]])
-    with pytest.raises(UnreadableFile, match="line 2: limit is not a limit"):
+    with pytest.raises(UnreadableFile, match=r"line 2: limit .*decimal_mark"):
         read(survey, weight=["70"], limit=[f"1{other}500"])
 
 
@@ -79,16 +79,16 @@ def test_a_limit_is_compared_with_the_exact_total():
     survey = parse_survey({"questions": questions, "limit_column": "limit"})
     found = read(survey, a=["1"] * 5, b=["0"] * 5, limit=["0.3", "0.29", "", "0", "inf"])
     np.testing.assert_equal(found, [[1, NONE, 1, NONE, 1], [0, NONE, 0, NONE, 0]])
-    with pytest.raises(UnreadableFile, match="line 2: limit is not a limit"):
+    with pytest.raises(UnreadableFile, match=r"line 2: limit .*decimal_mark"):
         read(survey, a=["1"], b=["1"], limit=["low"])
 
 
 @pytest.mark.parametrize(
     ("weight", "value", "words"),
     [
-        ({}, "987.6", "outside 20 to 200"),
-        ({}, "heavy", "not a number"),
-        ({"compulsory": True}, "-77", "compulsory"),
+        ({}, "987.6", "20 .*200.*out_of_range"),
+        ({}, "heavy", "decimal_mark"),
+        ({"compulsory": True}, "-77", "compulsory = true"),
     ],
 )
 def test_a_refusal_gives_the_line_but_no_value_and_leaves_no_file(tmp_path, weight, value, words):
@@ -133,8 +133,10 @@ def test_listed_labels_match_in_any_case_and_leave_no_place_for_a_blank_row(tmp_
 @pytest.mark.parametrize("header", ["region,other,weight", "name,region,weight"])
 @pytest.mark.parametrize("total", ["Total", "Sum", "Grand total"])
 def test_a_row_of_totals_is_refused(tmp_path, header, total):
-    with pytest.raises(UnreadableFile, match=r"line 4: .*names a total"):
-        perturbed(survey_of(groups=["region"]), tmp_path, f"{header}\na,b,70\na,b,80\n{total},,150\n")
+    survey, text = survey_of(groups=["region"]), f"{header}\na,b,70\na,b,80\n{{}},,150\n"
+    with pytest.raises(UnreadableFile, match="line 4: "):
+        perturbed(survey, tmp_path, text.format(total))
+    assert len(rows_of(perturbed(survey, tmp_path, text.format("c")))) == 3
 
 
 def test_a_name_or_a_listed_label_is_no_total(tmp_path):
@@ -151,13 +153,13 @@ def test_a_labels_spelling_does_not_show_which_row_came_first(tmp_path, monkeypa
 
 def test_reports_are_never_overwritten(tmp_path):
     first = perturbed(survey_of(), tmp_path, "weight\n70\n").read_bytes()
-    with pytest.raises(ConfigError, match="never overwritten"):
+    with pytest.raises(ConfigError, match=r"reports\.csv"):
         perturbed(survey_of(), tmp_path, "weight\n80\n90\n")
     assert (tmp_path / "reports.csv").read_bytes() == first
 
 
 def test_a_name_that_promises_another_format_is_refused(tmp_path):
-    with pytest.raises(ConfigError, match="plain CSV"):
+    with pytest.raises(ConfigError, match=r"--out .*reports\.csv"):
         perturb_file(survey_of(), tmp_path / "answers.csv", tmp_path / "reports.parquet", scratch=tmp_path)
 
 

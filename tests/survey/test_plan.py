@@ -72,11 +72,11 @@ def test_the_best_epsilon_is_between_noise_and_refusals():
 @pytest.mark.parametrize(
     ("margins", "pilot", "words"),
     [
-        ({"height": 1}, PILOT, "no question 'height'"),
-        ({"weight": 0}, PILOT, "above 0"),
-        ({"weight": 1}, {1: 0.1}, "two or more"),
-        ({"weight": 1}, {1: 10, 2: 30}, "from 0 to below 1"),
-        ({"weight": 1}, {1: 0.1, 50: 0.3}, "outside"),
+        ({"height": 1}, PILOT, "'height'.*weight"),
+        ({"weight": 0}, PILOT, r"weight.*\b0\b"),
+        ({"weight": 1}, {1: 0.1}, "pilot(?!.*[0-9])"),
+        ({"weight": 1}, {1: 10, 2: 30}, r"pilot.*\b0\b.*\b1\b"),
+        ({"weight": 1}, {1: 0.1, 50: 0.3}, r"weight.*0\.001.*\b20\b"),
     ],
 )
 def test_a_bad_plan_is_refused(margins, pilot, words):

@@ -36,7 +36,7 @@ def test_a_labelled_code_is_no_number_until_the_survey_says_so(tmp_path):
     labels = {"weight": {1: "Very light", 98: "Refused", 200: "200 or more"}}
     pyreadstat.write_dta(pd.DataFrame({"weight": [70, 98, 200]}), tmp_path / "a.dta", variable_value_labels=labels)
     (batch,) = read_batches(tmp_path / "a.dta", ["weight"], scratch=tmp_path)
-    with pytest.raises(UnreadableFile, match="line 2: weight has a code that the file labels"):
+    with pytest.raises(UnreadableFile, match=r"line 2: weight .*number_codes"):
         read_answers(survey_of(), batch)
     np.testing.assert_equal(read_answers(survey_of({"missing_codes": [98]}), batch), [[70, np.nan, 200]])
     assert read_answers(survey_of({"number_codes": [98]}), batch)[0][1] == 98
@@ -67,7 +67,7 @@ def test_a_label_must_agree_with_its_code(tmp_path, keys, labels, read):
     if read:
         np.testing.assert_equal(read_answers(survey_of(keys), batch), [read])
     else:
-        with pytest.raises(UnreadableFile, match="label"):
+        with pytest.raises(UnreadableFile, match="yes_codes" if "type" in keys else "number_codes"):
             read_answers(survey_of(keys), batch)
 
 

@@ -11,7 +11,7 @@ from survey.surveys import rows_of
 from tallyveil.errors import GateFailed
 from tallyveil.runtime.atomic import sha256
 from tallyveil.survey import steps
-from tallyveil.survey.estimator import MISFIT
+from tallyveil.survey.estimator import CANNOT, MISFIT
 
 CONFIG = """
 title = "<script>alert(1)</script>"
@@ -55,7 +55,7 @@ def test_the_published_folder(run, tmp_path):
     assert float(weight["", "missing_rate"]["estimate"]) == pytest.approx(0.6565, abs=1e-4)
     for key in [("'" + ODD, "sum"), ("東京", "mean")]:
         assert weight[key]["estimate"] == weight[key]["unclipped"] == ""
-        assert weight[key]["note"].startswith("cannot be estimated")
+        assert weight[key]["note"].startswith(CANNOT)
 
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert page.count("<svg") == 2
@@ -64,14 +64,15 @@ def test_the_published_folder(run, tmp_path):
     for words in (
         "65.7%",
         "100.0%\N{DAGGER}",
-        "from 5,131 respondents",
-        "whole interval clipped",
-        "cannot be told from 1",
+        "5,131",
+        weight["東京", "mean"]["note"].removeprefix(f"{CANNOT}: "),
         "(no_fingerprint)",
         "(reports_misfit)",
         "&lt;img src=x",
     ):
         assert words in page
+    # An interval that is clipped whole has words in place of its two equal ends.
+    assert re.search(r'\N{DAGGER}<br><span class="note">[^0-9<]+<', page)
     manifest = json.loads((tmp_path / "out/manifest.json").read_text())
     assert (manifest["total_epsilon"], manifest["reports"]) == (3, 2 * sum(map(sum, COUNTS.values())))
     names = [re.match(r"Note \((\w+)\)", note)[1] for note in manifest["warnings"]]
@@ -139,6 +140,5 @@ def test_no_reports_at_all_is_published_as_such(run, tmp_path):
     steps.estimate(run)
     steps.validate(run)
     steps.publish(run, tmp_path / "out")
-    assert {row["note"] for row in rows_of(tmp_path / "out/estimates.csv")} == {
-        "cannot be estimated: fewer than 30 reports"
-    }
+    (note,) = {row["note"] for row in rows_of(tmp_path / "out/estimates.csv")}
+    assert note.startswith(CANNOT) and "30" in note

@@ -42,21 +42,21 @@ def test_counts_match_a_plain_count_across_piles_and_batches(tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"b": 2}, "s and b"),
-        ({"b": 72.5}, "s and b"),
-        ({"b": 0.5}, "s and b"),
-        ({"b": ""}, "s and b"),
-        ({"s": -1}, "s and b"),
-        ({"s": 99}, "s and b"),
-        ({"question": "height"}, "question is not one of"),
+        ({"b": 2}, r"\bs\b.*\bb\b"),
+        ({"b": 72.5}, r"\bs\b.*\bb\b"),
+        ({"b": 0.5}, r"\bs\b.*\bb\b"),
+        ({"b": ""}, r"\bs\b.*\bb\b"),
+        ({"s": -1}, r"\bs\b.*\bb\b"),
+        ({"s": 99}, r"\bs\b.*\bb\b"),
+        ({"question": "height"}, "question .*weight"),
         ({"version": 2}, "format_version"),
-        ({"fingerprint": survey_of({"epsilon": 1}).fingerprint}, "fingerprint is not this survey's"),
+        ({"fingerprint": survey_of({"epsilon": 1}).fingerprint}, f"fingerprint .*{SURVEY.fingerprint}"),
         ({"fingerprint": ""}, "fingerprint"),
-        ({"id": "abc"}, "report_id is not 32"),
-        ({"id": "z" * 32}, "report_id is not 32"),
-        ({"id": f"{1:032x}", "b": 1}, "report_id is that of reports.csv, line 2"),
-        ({"region": "West"}, "region is not a label"),
-        ({"region": "North,extra"}, "8 values"),
+        ({"id": "abc"}, "report_id .*32"),
+        ({"id": "z" * 32}, "report_id .*32"),
+        ({"id": f"{1:032x}", "b": 1}, "report_id .*reports.csv, line 2"),
+        ({"region": "West"}, r"region .*groups\.region"),
+        ({"region": "North,extra"}, r"\b8\b"),
     ],
 )
 def test_a_malformed_report_is_refused_with_its_line(tmp_path, fields, words):
@@ -84,11 +84,11 @@ def test_repeats_are_found_across_files(tmp_path):
 
 def test_another_wording_is_read_only_when_the_survey_vouches_for_it(tmp_path):
     text, keys = HEADER + line(1) + line(2, fingerprint=SURVEY.design), {"groups": {"region": ["North"]}}
-    with pytest.raises(UnreadableFile, match=rf'line 2: .*wording.*same_as = \["{SURVEY.fingerprint}"\]'):
+    with pytest.raises(UnreadableFile, match=rf'line 2: .*same_as = \["{SURVEY.fingerprint}"\]'):
         tallied(tmp_path, text, survey_of({"text": "Weight?"}, **keys))
     keys["same_as"] = [SURVEY.fingerprint]
     assert tallied(tmp_path, text, survey_of({"text": "Weight?"}, **keys)).respondents == 2
-    with pytest.raises(UnreadableFile, match=r"lines 2, 3: .*epsilons"):
+    with pytest.raises(UnreadableFile, match=r"lines 2, 3: fingerprint (?!.*same_as)"):
         tallied(tmp_path, text, survey_of({"epsilon": 1}, **keys))
 
 
@@ -121,5 +121,5 @@ def test_labels_that_are_not_listed(tmp_path, labels, rows):
 
 def test_a_grouping_of_individuals_is_refused(tmp_path):
     text = "question,s,b,name\n" + "".join(f"weight,0,0,p{number}\n" for number in range(10_001))
-    with pytest.raises(UnreadableFile, match="more than 10,000 labels"):
+    with pytest.raises(UnreadableFile, match=r"name .*10,000"):
         tallied(tmp_path, text, survey_of(groups=["name"]))

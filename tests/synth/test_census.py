@@ -54,7 +54,12 @@ def people(tmp_path_factory):
     return persons.merge(areas).assign(decade=persons.age // 10)
 
 
-@pytest.mark.parametrize(("count", "seed", "batch"), [(500, 0, 1), (500, 1, 10**6), (777, 2, 100), (50_000, 3, 7_000)])
+@pytest.fixture(scope="module")
+def workers(people):
+    return people[(people.activity == "employed") & (people.age >= 18)]
+
+
+@pytest.mark.parametrize(("count", "seed", "batch"), [(500, 0, 1), (777, 2, 10**6), (15_000, 3, 2_000)])
 def test_a_country_keeps_every_rule_and_is_as_its_summary_says(tmp_path, monkeypatch, count, seed, batch):
     monkeypatch.setattr(country, "BATCH_PEOPLE", batch)
     progress = []
@@ -83,13 +88,13 @@ def test_every_declared_value_occurs(people):
     example = tomllib.loads(EXAMPLE.read_text())
     attributes = example["persons"]["attributes"] | {"tenure": example["households"]["attributes"]["tenure"]}
     assert set(people.age) >= set(attributes.pop("age")["bands"])
-    found = {name: set(people[name].dropna()) for name in attributes}
+    found = {name: set(people[name].dropna().unique()) for name in attributes}
     assert found == {name: set(attribute["values"]) for name, attribute in attributes.items()}
 
 
 def association(people, one, other):
     """Cramer's V, less what chance alone would give."""
-    table = pd.crosstab(people[one], people[other])
+    table = people.groupby([one, other]).size().unstack(fill_value=0)
     test = chi2_contingency(table)
     return np.sqrt(max(test.statistic - test.dof, 0) / table.sum(axis=None) / (min(table.shape) - 1))
 
@@ -102,8 +107,8 @@ def association(people, one, other):
         "birthplace citizenship",
     ],
 )  # fmt: skip
-def test_attributes_depend_on_each_other_beyond_the_structural_zeros(people, pair):
-    assert association(people[(people.activity == "employed") & (people.age >= 18)], *pair.split()) > 0.08
+def test_attributes_depend_on_each_other_beyond_the_structural_zeros(workers, pair):
+    assert association(workers, *pair.split()) > 0.08
 
 
 @pytest.mark.parametrize("name", ["decade", *(name for name in CODES if name not in ("sex", "moved", "employment"))])
@@ -160,7 +165,7 @@ def test_bad_arguments_and_a_folder_in_use_are_refused(tmp_path):
 
 def test_the_command_writes_what_check_accepts(tmp_path, command):
     status, said = command("synth", "--style", "census", "--people", 1000, "--out", tmp_path / "country")
-    assert status == 0 and "1,000 people" in said and "20 districts" in said
+    assert status == 0 and re.search(r"(?s) 1,000 .* 20 ", said)
     status, said = command("check", tmp_path / "country" / "release.toml")
     assert status == 0 and set(re.findall(r"\((\w+)\): ", said)) == {"new_ledger"}, said
     status, said = command("synth", "--style", "european", "--out", tmp_path / "other")

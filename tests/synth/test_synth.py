@@ -212,4 +212,4 @@ def test_the_command_says_what_it_wrote_and_what_to_do_next(tmp_path):
     out = tmp_path / "country"
     result = CliRunner().invoke(app, ["--out", str(out), "--people", "1000", "--seed", "3"])
     assert result.exit_code == 0
-    assert "1,000 people" in result.output and f"tallyveil release {out / 'release.toml'}" in result.output
+    assert " 1,000 " in result.output and f"tallyveil release {out / 'release.toml'}" in result.output
