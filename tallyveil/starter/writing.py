@@ -7,6 +7,7 @@ import os
 import re
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
@@ -26,8 +27,9 @@ from tallyveil.runtime.atomic import atomic_file, require_new
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import config_from
 from tallyveil.spec.specification import Specification
+from tallyveil.starter.areas import guess_geography
 from tallyveil.starter.counting import Counting, one_a_row
-from tallyveil.starter.guessing import Given, Guess, geography_of, guess, refuse_unused_count
+from tallyveil.starter.guessing import Given, Guess, guess, refuse_unused_count
 from tallyveil.starter.rows import draft_rows, refuse_record_types
 
 BATCH_ROWS = 500_000
@@ -39,7 +41,7 @@ PRESET = "us-2020-redistricting"
 
 @dataclass(frozen=True)
 class Drafted:
-    """A file in the preset's columns needs no guess, and no list of areas. `notes` quote the records."""
+    """What `init` wrote. A file in the preset's columns has no `guess` and no `areas`. `notes` quote the records."""
 
     config: Path
     areas: Path | None
@@ -75,7 +77,8 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
         if preset:
             counting = preset_count(profile, given)
         else:
-            geography, homes = geography_of(profile, given), None
+            free, homes = [name for name in profile.columns if name not in given.columns], None
+            geography = list(given.geography) or guess_geography(profile, free)
             if not given.count and (rows := draft_rows(profile, geography, given.household)):
                 homes = profiled(replace(whole, keep=given.keep | rows.others)) if rows.others else None
                 everything, profile = profile, profiled(replace(whole, keep=given.keep | rows.keep, skip=rows.skip))
@@ -90,7 +93,7 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
     csv.writer(text, lineterminator="\n").writerows(guessed.areas.listing if guessed else ())
     if listing := text.getvalue():
         _write(areas, listing)
-    draft = _render(
+    draft = _template().render(
         dataset=file.absolute().name.partition(".")[0].strip("*?-_ ") or "records",
         preset=PRESET if preset else None,
         persons=Path(os.path.relpath(file, out.parent)).as_posix(),
@@ -110,7 +113,7 @@ def draft_config(file: Path, out: Path, workspace: Workspace, given: Given) -> D
 
 
 def _code_page_notes(code_page: str | None, drafted: str) -> list[str]:
-    """The example comes from what was `drafted`, as the file's other columns may hold people's names."""
+    """A note on a guessed code page. Its example is from what was `drafted`, as other columns may hold names."""
     example = max(re.findall(r'[^\s",]+', drafted), key=lambda word: sum(not letter.isascii() for letter in {*word}))
     if code_page is None or example.isascii():
         return []
@@ -123,15 +126,15 @@ def _code_page_notes(code_page: str | None, drafted: str) -> list[str]:
     ]
 
 
-def _render(**values: object) -> str:
+@cache
+def _template() -> jinja2.Template:
+    template = files(__package__).joinpath("draft.jinja").read_text(encoding="utf-8")
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["toml"] = _toml
     environment.filters["bands"] = _bands
     environment.filters["comment"] = lambda text: _toml(text)[1:-1]
     environment.filters["key"] = lambda name: name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
-    return environment.from_string(files(__package__).joinpath("draft.jinja").read_text(encoding="utf-8")).render(
-        values
-    )
+    return environment.from_string(template)
 
 
 def _toml(value: object) -> str:
@@ -153,6 +156,7 @@ def _write(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+@cache
 def _specification() -> Specification:
     document = {"dataset": PRESET, "preset": PRESET, "input": {"persons": "persons", "units": "units"}}
     return config_from(document, Path()).specification
