@@ -17,11 +17,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import filelock
-import sqlalchemy
-from alembic.migration import MigrationContext
-from alembic.operations import Operations
-from alembic.script import ScriptDirectory
-from prefect.server.database import provide_database_interface
 
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.workspace import Workspace
@@ -81,8 +76,6 @@ def _serve(listener: socket.socket, lifeline: Connection, role: Role, password: 
     # Two servers that set up one database at once would break it, and so would ending in the middle of that.
     with nullcontext() if role is Role.REPORTS else filelock.FileLock(workspace.folder("locks") / "prefect.lock"):
         if role is not Role.REPORTS and not _is_cut(lifeline, 0):
-            from tallyveil.cli.server import create_database
-
             create_database()
         if not _is_cut(lifeline, 0):
             thread.start()
@@ -124,6 +117,13 @@ def create_database() -> None:
 
     The server would run the same ones, but each statement through a thread and to the disk, in three times as long.
     """
+    # Prefect reads its settings on import, and commands import this module before they have made them.
+    import sqlalchemy
+    from alembic.migration import MigrationContext
+    from alembic.operations import Operations
+    from alembic.script import ScriptDirectory
+    from prefect.server.database import provide_database_interface
+
     interface = provide_database_interface()
     url = sqlalchemy.make_url(interface.database_config.connection_url)
     path = Path(url.database or "")
