@@ -1,21 +1,41 @@
-"""The deployments of a served configuration: each one's flow, form and schedule."""
+"""The deployments of a served configuration, with their forms and schedule, and the runner that keeps them served."""
 
+import asyncio
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
+from uuid import UUID
 
 from prefect import Flow
+from prefect.client.orchestration import PrefectClient, get_client
+from prefect.client.schemas.actions import DeploymentUpdate
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.client.schemas.schedules import CronSchedule
+from prefect.exceptions import ObjectNotFound
+from prefect.runner import Runner
+from prefect.states import AwaitingRetry, Crashed
+from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
 
-from tallyveil.errors import ConfigError
+from tallyveil.errors import ConfigError, TallyveilError
 from tallyveil.flows import service as served
-from tallyveil.service.forms import LATEST, whole, worded
-from tallyveil.service.settings import Service, SurveyService
+from tallyveil.flows.service import scheduled_release
+from tallyveil.runtime.workspace import Workspace
+from tallyveil.service.settings import LATEST, Service, SurveyService, whole, worded
 from tallyveil.spec.options import ESTIMATORS, REPLICATES
 from tallyveil.spec.period import PERIOD_NAME
 from tallyveil.spec.schema import ScheduleSection
 
 Field = dict[str, Any]
+Say = Callable[[str], None]
+UNDER_WAY = [StateType.PENDING, StateType.RUNNING, StateType.PAUSED, StateType.CANCELLING]
+KILLED = "The service was killed during this run."
 
 
 @dataclass(frozen=True)
@@ -104,3 +124,106 @@ def _cron(schedule: ScheduleSection) -> CronSchedule:
         key = "timezone" if error.errors()[0]["loc"][:1] == ("timezone",) else "cron"
         example = {"timezone": 'a time zone such as "Europe/Oslo"', "cron": 'a cron line such as "0 6 * * *"'}[key]
         raise ConfigError(f'schedule.{key} is "{getattr(schedule, key)}". Give {example}.') from None
+
+
+async def run_deployments(
+    name: str, deployments: list[Deployment], alive: Callable[[], bool], say: Say, ready: str
+) -> None:
+    """Serve until SIGINT or SIGTERM, and then cancel the runs under way. `alive` says whether the web server runs."""
+    runner = _private_runner(name)
+    async with get_client() as client:
+        if not any(deployment.flow is scheduled_release for deployment in deployments):
+            with suppress(ObjectNotFound):
+                old = await client.read_deployment_by_name(f"{scheduled_release.name}/{name}-{scheduled_release.name}")
+                await client.delete_deployment(old.id)
+        for deployment in deployments:
+            # A run is given this flow object, so editing a deployment in the UI cannot change what code runs.
+            identifier = await runner.aadd_flow(
+                deployment.flow,
+                f"{name}-{deployment.flow.name}",
+                schedules=[deployment.schedule] if deployment.schedule else [],
+                paused=False,
+                description=deployment.description,
+                entrypoint_type=EntrypointType.MODULE_PATH,
+            )
+            await client.update_deployment(identifier, DeploymentUpdate(parameter_openapi_schema=deployment.form))
+            await _take_up(client, identifier, say)
+            if deployment.flow is scheduled_release:
+                await _drop_missed_ticks(client, identifier)
+            when = f", at {deployment.schedule.cron} ({deployment.schedule.timezone})" if deployment.schedule else ""
+            say(f"Serving {deployment.flow.name}/{name}-{deployment.flow.name}{when}")
+    running = asyncio.create_task(runner.start())
+    await asyncio.sleep(0)  # the runner sets its own handler first, and ours must replace it
+    asked_to_stop = _watch_stop_signals()
+    while not (runner.started or running.done()):
+        await asyncio.sleep(0.05)
+    say(ready)
+    while not asked_to_stop() and not running.done() and alive():
+        await asyncio.sleep(0.25)
+    if not running.done():
+        await runner.astop()
+    await running
+    if not asked_to_stop():
+        raise TallyveilError("The service lost its web server. Start it again: nothing is charged twice.")
+
+
+def _watch_stop_signals() -> Callable[[], bool]:
+    """Replace the handlers of both signals, and return a function that says whether either has arrived.
+
+    Ctrl-C reaches child processes too. They inherit it blocked, so that their parent decides how they end.
+    """
+    received: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, frame: received.append(number))
+    if sys.platform == "win32":
+        return lambda: bool(received)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    return lambda: bool(received) or signal.SIGINT in signal.sigpending()
+
+
+def _private_runner(name: str) -> Runner:
+    """A runner whose working folder is in the workspace.
+
+    Prefect has no setting for it, and would use /tmp/runner_storage, which only the first user to make it can write.
+    """
+    shared, tempfile.tempdir = tempfile.tempdir, str(Workspace.open().folder("prefect"))
+    try:
+        return Runner(name=name, prefetch_seconds=0.1, pause_on_shutdown=False)
+    finally:
+        tempfile.tempdir = shared
+
+
+async def _take_up(client: PrefectClient, deployment: UUID, say: Say) -> None:
+    """Retry whatever was killed. It resumes from the workspace, so nothing is charged or drawn twice."""
+    for run in await _runs(client, {"deployment_id": {"any_": [deployment]}}, UNDER_WAY):
+        await _mark_crashed(client, run)
+        if run.state_type is not StateType.CANCELLING:
+            await client.set_flow_run_state(run.id, AwaitingRetry(message=KILLED), force=True)
+            say(f'Taking up "{run.name}", which was interrupted.')
+
+
+async def _drop_missed_ticks(client: PrefectClient, deployment: UUID) -> None:
+    """Delete all overdue scheduled runs but one, which is enough, since a tick releases every new period."""
+    late: dict[str, Any] = {
+        "deployment_id": {"any_": [deployment]},
+        "expected_start_time": {"before_": datetime.now(UTC)},
+    }
+    late["start_time"] = {"is_null_": True}  # one that awaits a retry has a history to keep
+    while surplus := (await _runs(client, late, [StateType.SCHEDULED]))[1:]:
+        for run in surplus:
+            with suppress(ObjectNotFound):
+                await client.delete_flow_run(run.id)
+
+
+async def _mark_crashed(client: PrefectClient, run: FlowRun) -> None:
+    for child in await _runs(client, {"parent_flow_run_id": {"any_": [run.id]}}, UNDER_WAY):
+        await _mark_crashed(client, child)
+    unfinished = {"flow_run_id": {"any_": [run.id]}, "state": {"type": {"any_": UNDER_WAY}}}
+    for task in await client.read_task_runs(task_run_filter=TaskRunFilter.model_validate(unfinished)):
+        await client.set_task_run_state(task.id, Crashed(message=KILLED), force=True)
+    await client.set_flow_run_state(run.id, Crashed(message=KILLED), force=True)
+
+
+async def _runs(client: PrefectClient, where: dict[str, Any], states: list[StateType]) -> list[FlowRun]:
+    wanted = FlowRunFilter.model_validate(where | {"state": {"type": {"any_": states}}})
+    return await client.read_flow_runs(flow_run_filter=wanted)

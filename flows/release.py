@@ -38,7 +38,7 @@ def release_steps(
     processes: int | None = None,
     dask: str | None = None,
 ) -> None:
-    """From confidential records to a published release."""
+    """Run the five steps, from confidential records to a published release."""
     with (
         open_run(config, out, seed, options, say=say, tell=tell) as run,
         workers_for(processes, dask) as workers,

@@ -23,11 +23,9 @@ from tallyveil.findings import Finding
 from tallyveil.flows.release import release_steps
 from tallyveil.flows.survey import survey as survey_flow
 from tallyveil.runtime.workers import follow_parent
-from tallyveil.service.forms import LATEST, new_in, point_latest
 from tallyveil.service.output import Notes, service_log
-from tallyveil.service.series import Series
-from tallyveil.service.settings import CONFIG_VARIABLE, Service, SurveyService
-from tallyveil.service.tick import Tick
+from tallyveil.service.series import Series, Tick
+from tallyveil.service.settings import CONFIG_VARIABLE, LATEST, Service, SurveyService, new_in, point_latest
 from tallyveil.tasks.attempt import Attempt
 from tallyveil.tasks.oversight import ServiceOversight
 from tallyveil.tasks.published import compare

@@ -12,13 +12,13 @@ from prefect.artifacts import create_link_artifact, create_table_artifact
 from tallyveil.privacy.accounting import epsilon_of_rho
 from tallyveil.published.manifest import Verdict
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.service.reports import share
+from tallyveil.service.access import share
 from tallyveil.spec.protection import delta_for_totals
 from tallyveil.steps.run import Run
 
 
 def show_checks(checks: Sequence[Verdict], not_run: Sequence[str]) -> None:
-    """Failures come first."""
+    """Show the gate's verdicts as a table, failures first."""
     rows = [
         {"Result": "passed" if check.passed else "FAILED", "Rule": check.rule, "Where": ", ".join(check.places)}
         for check in sorted(checks, key=lambda check: check.passed)
@@ -47,7 +47,7 @@ def show_budget(run: Run) -> None:
 
 
 def show_report(workspace: Workspace, report: Path, digest: str = "") -> None:
-    """`digest` is the hash of the release's manifest, which tells a retried run's reports apart."""
+    """Link to the report. `digest` is the hash of the release's manifest, which tells a retried run's reports apart."""
     link = share(workspace, report)
     about = f"The public report of release `{digest[:12]}`." if digest else "The link to the public report."
     create_link_artifact(link, "Open the report", key="report", description=about)

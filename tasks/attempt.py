@@ -26,7 +26,7 @@ ANEW = "Nothing was spent. If that is wanted, start a new run of `release`."
 
 @dataclass(frozen=True)
 class Attempt:
-    """`states` are the run's so far, and `labels` those that its earlier attempts left."""
+    """One attempt at a run. `states` are the run's so far, and `labels` those that its earlier attempts left."""
 
     is_retry: bool = False
     of_tick: bool = False
@@ -35,7 +35,7 @@ class Attempt:
 
     @classmethod
     def current(cls) -> "Attempt":
-        """A release that a tick starts is new each time, and is a retry if its tick is."""
+        """The attempt under way. A release that a tick starts is new each time, and is a retry if its tick is."""
         with get_client(sync_client=True) as client:
             run = client.read_flow_run(UUID(flow_run.id))
             if of_tick := run.deployment_id is None and flow_run.parent_flow_run_id is not None:
@@ -55,7 +55,7 @@ class Attempt:
 
     @staticmethod
     def publishing(out: Path) -> None:
-        """Name the folder first, in case the run is killed after it appears."""
+        """Label the run with its folder first, in case the run is killed after it appears."""
         _label({FOLDER: str(out)})
 
     def require_same_release(self, config: Config) -> None:

@@ -14,7 +14,7 @@ RESUME = "Run the same command again: it resumes, with no second charge."
 
 
 class DaskWorkers(Workers):
-    """Partitions are plain Dask tasks inside a step's Prefect task, so workers need not reach Prefect's API.
+    """Runs partitions as plain Dask tasks inside a step's Prefect task, so workers need not reach Prefect's API.
 
     Dask may run a job twice when a worker dies. That is safe: every job writes atomically, and of two draws of
     noise only the one that the flow commits is ever read.

@@ -85,7 +85,7 @@ def step(name: str, run_name: str | None = None) -> Callable[[Callable[P, R]], T
 
 
 def stage(name: str, work: Callable[[], R]) -> R:
-    """Part of a step, as a task of its own name."""
+    """Run part of a step as a task of its own name."""
     return task(name="stage", task_run_name=name, cache_policy=NO_CACHE, persist_result=False)(work)()
 
 
@@ -97,7 +97,7 @@ def _count(task: object, task_run: TaskRun, state: State) -> None:
 
 
 def say(message: str) -> None:
-    """Prefect stores the message, so it must be public."""
+    """Log a message, and show it on any terminal. Prefect stores it, so it must be public."""
     get_run_logger().info("%s", message)
     if terminal := TERMINAL.get():
         terminal.say(message)

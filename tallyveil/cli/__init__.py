@@ -4,26 +4,24 @@ import atexit
 import gc
 import io
 import sys
+from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from tallyveil.cli import ledger, survey
-from tallyveil.cli.check import check
-from tallyveil.cli.clean import clean
-from tallyveil.cli.evaluate import evaluate
+from tallyveil.cli import survey
+from tallyveil.cli.confidential import evaluate, risk
 from tallyveil.cli.export import export
 from tallyveil.cli.import_pl import import_pl
 from tallyveil.cli.init import init
 from tallyveil.cli.plan import plan
 from tallyveil.cli.query import query
-from tallyveil.cli.reconcile import reconcile
-from tallyveil.cli.release import release
-from tallyveil.cli.risk import risk
+from tallyveil.cli.release import check, reconcile, release, verify
 from tallyveil.cli.serve import serve
 from tallyveil.cli.synth import synth
 from tallyveil.cli.terminal import errors
-from tallyveil.cli.verify import verify
+from tallyveil.cli.workspace import app as ledger
+from tallyveil.cli.workspace import clean
 from tallyveil.errors import InputRefused, TallyveilError
 from tallyveil.runtime.caches import configure_matplotlib
 from tallyveil.runtime.workers import COLLECT_EVERY
@@ -37,14 +35,12 @@ app = typer.Typer(
 COMMANDS = init, check, plan, release, serve, verify, query, reconcile, export, evaluate, risk, clean, synth, import_pl
 for command in COMMANDS:
     app.command()(command)
-app.add_typer(ledger.app, name="ledger")
+app.add_typer(ledger, name="ledger")
 app.add_typer(survey.app, name="survey")
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
         typer.echo(f"tallyveil {version('tallyveil')}")
         raise typer.Exit
 

@@ -1,6 +1,7 @@
 """`tallyveil export`."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -28,8 +29,6 @@ def export(
     agency: Annotated[str | None, typer.Option(metavar="ID", help="For SDMX, your agency's id.")] = None,
 ) -> None:
     """Write a release's tables in another format."""
-    from functools import partial
-
     from tallyveil.bureau import export_pl
     from tallyveil.outputs.seeded import WARNING, destination
     from tallyveil.published.delimited import export_csv, export_long
@@ -47,10 +46,9 @@ def export(
         raise ConfigError("The P.L. 94-171 layout holds every table and level. Remove --table and --level.")
     if agency is not None and form != "sdmx":
         raise ConfigError("Only --format sdmx has an agency. Remove --agency.")
-    published, whole, named = Published.open(release), release.resolve(), None
+    published, whole = Published.open(release), release.resolve()
     specification = published.manifest.specification
-    if names:
-        named = names_for(published, names, tell)
+    named = names_for(published, names, tell) if names else None
     selection = Selection.of(published, table or (), level or (), named)
     out = out or Path(f"{whole}.xlsx" if form == "xlsx" else f"{whole}-{form}")
     published.require_outside(out)

@@ -30,13 +30,13 @@ def init(
     from tallyveil.starter.guessing import Given
     from tallyveil.starter.writing import draft_config
 
-    if not all(length.isdecimal() for length in _split(prefixes)):
+    if not all(length.isdecimal() for length in listed(prefixes)):
         raise ConfigError("--prefixes takes lengths with commas between, such as 2,5.")
     check_encoding("--encoding", encoding or None)
-    lengths = [int(length) for length in _split(prefixes)]
-    columns = _split(geography), lengths, _split(attributes)
+    lengths = [int(length) for length in listed(prefixes)]
+    columns = listed(geography), lengths, listed(attributes)
     rows = _layout(layout), _selection(keep)
-    given = Given(*columns, count or None, no_count, encoding or None, _split(household), no_household, *rows)
+    given = Given(*columns, count or None, no_count, encoding or None, listed(household), no_household, *rows)
     drafted = draft_config(file, out, Workspace.open(), given)
     counting, guess = drafted.counting, drafted.guess
     how = f'by the column "{counting.column}"' if counting.column else "one each"
@@ -80,19 +80,20 @@ def _layout(text: str) -> dict[str, tuple[int, int]]:
     from tallyveil.spec.schema import span
 
     try:
-        return {name.strip(): span(place) for name, place in (column.split("=") for column in _split(text))}
+        return {name.strip(): span(place) for name, place in (column.split("=") for column in listed(text))}
     except ValueError:
         raise ConfigError("--layout takes each column's name and positions, from 1, such as town=1-4,sex=5.") from None
 
 
 def _selection(text: str) -> dict[str, list[str]]:
     selection: dict[str, list[str]] = {}
-    for name, sign, value in (pair.partition("=") for pair in _split(text)):
+    for name, sign, value in (pair.partition("=") for pair in listed(text)):
         if not sign:
             raise ConfigError("--keep takes a column and its value, such as TYPE=P. For several, give TYPE=P,TYPE=G.")
         selection.setdefault(name.strip(), []).append(value.strip())
     return selection
 
 
-def _split(text: str) -> list[str]:
+def listed(text: str) -> list[str]:
+    """The items of an option that lists them with commas between."""
     return [part.strip() for part in text.split(",") if part.strip()]

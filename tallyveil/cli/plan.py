@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tallyveil.cli.check import ConfigFile, Period
+from tallyveil.cli.release import ConfigFile, Period
 from tallyveil.cli.terminal import console, say
 
 if TYPE_CHECKING:

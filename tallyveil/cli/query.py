@@ -1,11 +1,15 @@
 """`tallyveil query`."""
 
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
+from tallyveil.cli.terminal import console, say
 from tallyveil.errors import ConfigError
+from tallyveil.runtime.atomic import atomic_file, require_new
 
 
 def query(
@@ -21,19 +25,14 @@ def query(
     out: Annotated[Path | None, typer.Option(metavar="PATH", help="Write every line to this new CSV file.")] = None,
 ) -> None:
     """Give the counts, with 90% intervals, of any list of blocks, such as a proposed district."""
-    import tempfile
-
     import pyarrow as pa
-    from rich.table import Table
 
-    from tallyveil.cli.terminal import console, say
     from tallyveil.geography.names import AreaNames
     from tallyveil.outputs.seeded import WARNING, destination
-    from tallyveil.published import counting, districts
+    from tallyveil.published import districts
     from tallyveil.published.delimited import write_csv
     from tallyveil.published.opening import Published
     from tallyveil.readers import fold
-    from tallyveil.runtime.atomic import atomic_file, require_new
 
     if (ids and file) or (not file and (by or id_column)):
         raise ConfigError("Give either ids as arguments, or --file. Only a file takes --id and --by.")
@@ -45,11 +44,9 @@ def query(
     hierarchy = published.manifest.specification.hierarchy
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        listed = (
-            districts.read_list(hierarchy, file, id_column, by, scratch) if file else districts.typed_list(ids or [])
-        )
+        listed = districts.read_list(hierarchy, file, id_column, by, scratch) if file else districts.typed(ids or [])
         members = districts.matched(hierarchy, published, listed)
-        rows = counting.count(published, members, table or [], column or [], scratch)
+        rows = districts.count(published, members, table or [], column or [], scratch)
     names = AreaNames.read(published)
     if names:
         named = districts.named(

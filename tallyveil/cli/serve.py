@@ -9,8 +9,10 @@ from typing import Annotated
 
 import typer
 
+from tallyveil.cli.terminal import say
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.network import LOOPBACK, is_loopback, listen, url_of
+from tallyveil.runtime.workspace import Workspace
 
 PORT, REPORTS_PORT = 4200, 4201
 EVERY_ADDRESS = {"0.0.0.0": LOOPBACK, "": LOOPBACK, "::": "::1"}
@@ -42,18 +44,15 @@ def _serve(config: Path, host: str, port: int | None) -> None:
 
     from tallyveil.cli.connection import existing_api, join, require_answer, use_api
     from tallyveil.cli.server import Role, web_server
-    from tallyveil.cli.terminal import say
     from tallyveil.runtime.prefect_settings import configure_prefect
-    from tallyveil.runtime.workspace import Workspace
-    from tallyveil.service import access, reports
-    from tallyveil.service.access import LOG_IN, given_password, password_file, workspace_password
+    from tallyveil.service import access
     from tallyveil.service.settings import CONFIG_VARIABLE, Service, SurveyService
     from tallyveil.survey.spec import is_survey
 
     service = SurveyService.load(config) if is_survey(config) else Service.load(config)
     workspace = Workspace.open()
-    given = given_password()
-    password = given or workspace_password(workspace)
+    given = access.given_password()
+    password = given or access.workspace_password(workspace)
     configure_prefect(workspace)
     os.environ[CONFIG_VARIABLE] = str(config)
     api = existing_api(workspace)
@@ -67,24 +66,23 @@ def _serve(config: Path, host: str, port: int | None) -> None:
         local = url_of(EVERY_ADDRESS.get(host, host), port)
         public = url_of(socket.gethostname(), port) if host in EVERY_ADDRESS else local
         if api:
-            os.environ.setdefault(reports.URL_VARIABLE, public)
+            os.environ.setdefault(access.URL_VARIABLE, public)
             join(api, workspace)
         else:
             stack.enter_context(access.announced(workspace, local))
             use_api(f"{local}/api", password)
         say(f"Joining Prefect at {api}" if api else "Starting Prefect...")
         server = stack.enter_context(web_server(listener, Role.REPORTS if api else Role.STANDING, password))
-        from tallyveil.flows.deployments import deployments_for
-        from tallyveil.flows.runner import run_deployments
+        from tallyveil.flows.deployments import deployments_for, run_deployments
 
         deployments = deployments_for(service)
         require_answer(just_started=not api)
         where = f"Reports are served at {public}" if api else f"The UI is at {public}/v2/deployments"
         ready = [f"Ready. {where} (stop with Ctrl-C)"]
         if not given:
-            ready.append(f"The password is in the file {password_file(workspace)}")
+            ready.append(f"The password is in the file {access.password_file(workspace)}")
         if not api:
-            ready.append(LOG_IN)
+            ready.append(access.LOG_IN)
         if not is_loopback(host):
             ready.append("Other machines can reach this address, and HTTP does not hide the password. Add TLS.")
         asyncio.run(run_deployments(service.name, deployments, server.is_alive, say, "\n".join(ready)))

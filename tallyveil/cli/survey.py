@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tallyveil.cli.terminal import tell
 from tallyveil.errors import ConfigError
 from tallyveil.findings import Finding, Note
 from tallyveil.runtime.atomic import atomic_file, require_new
@@ -34,7 +35,7 @@ def perturb(
 
     survey, workspace = load_survey(config), Workspace.open()
     with workspace.confidential(), workspace.scratch() as scratch:
-        respondents = perturb_file(survey, answers, out, scratch=scratch, tell=_tell)
+        respondents = perturb_file(survey, answers, out, scratch=scratch, tell=tell)
     typer.echo(f"Wrote the reports of {respondents:,} respondents to {out}. {_cost(survey)}")
 
 
@@ -78,7 +79,7 @@ def collect(
     survey = load_survey(config)
     require_labels(survey)
     scratch = Workspace.open().folder("scratch")
-    with listen(host, port) as listener, open_store(survey, out, scratch=scratch, tell=_tell) as store:
+    with listen(host, port) as listener, open_store(survey, out, scratch=scratch, tell=tell) as store:
         server = collector_server(collector_app(survey, store, allow_origin or ()))
         address = url_of(host, listener.getsockname()[1]) + "/"
         typer.echo(f"The form is at {address} and reports go to {out}. {_cost(survey)} Stop with Ctrl+C.")
@@ -94,7 +95,7 @@ def estimate(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the estimates and the report.")],
 ) -> None:
     """Estimate each question's mean, missing rate and sum, with confidence intervals."""
-    from tallyveil.cli.prefect_setup import prefect_session
+    from tallyveil.cli.connection import prefect_session
     from tallyveil.readers import exists
     from tallyveil.survey.spec import load_survey
 
@@ -171,11 +172,7 @@ def _cost(survey: "Survey") -> str:
 def _note_english(survey: "Survey") -> None:
     if names := ", ".join(survey.wording.untranslated):
         text = f"Tallyveil has no texts in {survey.wording.language}, so these are in English. Give them under [texts]"
-        _tell(Finding(Note.untranslated_texts, f"{text}: {names}.", public=True))
-
-
-def _tell(finding: Finding) -> None:
-    typer.echo(str(finding))
+        tell(Finding(Note.untranslated_texts, f"{text}: {names}.", public=True))
 
 
 def _people(respondents: float) -> str:

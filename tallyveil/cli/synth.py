@@ -1,9 +1,13 @@
 """`tallyveil synth`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+from rich.progress import Progress
+
+from tallyveil.cli.terminal import errors
 
 
 def synth(
@@ -18,15 +22,9 @@ def synth(
     ] = "us",
 ) -> None:
     """Invent a country's census records, with a configuration that releases them."""
-    import shlex
-
-    from rich.console import Console
-    from rich.progress import Progress
-
     from tallyveil.synth import synthesize, synthesize_census
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         bar = progress.add_task("Writing people", total=people)
         write = synthesize_census if style == "census" else synthesize
         made = write(out, people, seed, lambda done, _: progress.update(bar, completed=done))

@@ -64,15 +64,9 @@ class DenseTable:
 
     @cached_property
     def dimensions(self) -> dict[str, Dimension]:
-        """By names that neither an export's other dimensions nor its readers' column of numbers have."""
-        dimensions = self.layout.dimensions
-        return dict(
-            zip(
-                distinct([d.name for d in dimensions], [AREA, PERIOD, MEASURE, "value", "data"]),
-                dimensions,
-                strict=True,
-            )
-        )
+        """The dimensions, under names that neither an export's own nor its readers' column of numbers have."""
+        names = distinct([each.name for each in self.layout.dimensions], [AREA, PERIOD, MEASURE, "value", "data"])
+        return dict(zip(names, self.layout.dimensions, strict=True))
 
     @property
     def measures(self) -> dict[str, str]:
@@ -91,7 +85,7 @@ class DenseTable:
         return notes
 
     def blocks(self) -> Iterator[Block]:
-        """Areas by combinations. Those that are not lines are subtotals, or cannot occur."""
+        """Blocks of areas by combinations. A combination that is not a line is a subtotal, or cannot occur."""
         shape = self.layout.shape
         size, lines = math.prod(shape), np.ravel_multi_index(tuple(self.layout.positions.T), shape)
 
@@ -113,12 +107,12 @@ class DenseTable:
 
 
 def as_text(values: Floats, missing: str) -> list[str]:
-    """Plain decimals, with no exponent and no trailing zeros."""
+    """The values as plain decimals, with no exponent and no trailing zeros."""
     distinct_values, at = np.unique(values, return_inverse=True)
     texts = [missing if np.isnan(v) else np.format_float_positional(v + 0.0, trim="-") for v in distinct_values]
     return list(np.array(texts, object)[at.ravel()])
 
 
 def one_line(text: str) -> str:
-    """Without the control characters that XML and PX cannot hold."""
+    """The text without the control characters that XML and PX cannot hold."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]+", " ", text).strip()

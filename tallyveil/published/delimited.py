@@ -46,7 +46,7 @@ def export_folder(selection: Selection, out: Path) -> Iterator[Path]:
 
 
 def export_csv(selection: Selection, out: Path) -> None:
-    """A file a table, others for its intervals and flags, and one that labels the columns."""
+    """Write a file for each table, others for its intervals and flags, and one that labels the columns."""
     labels = [
         {"table": table.name, "title": table.title, "column": line.column, "label": line.label}
         for table in selection.tables
@@ -65,7 +65,7 @@ def export_csv(selection: Selection, out: Path) -> None:
 
 
 def export_long(selection: Selection, out: Path) -> None:
-    """A file a table, with a row a value."""
+    """Write a file for each table, with a row for each value."""
     with export_folder(selection, out) as folder:
         for figures in figures_of(selection):
             write_csv(folder / f"{figures.table.name}.csv", _long_rows(figures), selection.private)
@@ -89,7 +89,7 @@ def _long_rows(figures: Figures) -> Iterator[pa.Table]:
 
 
 def write_csv(path: Path, batches: Iterable[pa.Table], private: bool) -> None:
-    """Unless it is `private`, every row says that it is not."""
+    """Write the batches as one file. Unless they are `private`, every row says that it is not."""
     with path.open("wb") as file:
         file.write(codecs.BOM_UTF8)  # without it, Excel misreads accents
         for number, batch in enumerate(batches if private else map(with_warning, batches)):

@@ -1,28 +1,37 @@
-"""Read lists of the smallest areas, or of a grid's squares or pieces, and match them to a release's ids."""
+"""Read lists of the smallest areas, or of a grid's squares or pieces, and add up a release's tables by district."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse as sp
 
+from tallyveil import sql
 from tallyveil.errors import ConfigError
 from tallyveil.geography.names import AreaNames
 from tallyveil.inputs.codes import read_area_codes, tidy
 from tallyveil.inputs.files import read_batches, read_header
 from tallyveil.inputs.spellings import spelling_keys
-from tallyveil.outputs.layout import ReleaseFolder
+from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
+from tallyveil.outputs.margins import MarginsOfError
+from tallyveil.published.opening import Published
 from tallyveil.readers import fold
+from tallyveil.runtime.arrays import Ints, Sparse
 from tallyveil.runtime.parquet import read_file
+from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.hierarchy import Hierarchy
 
 EXAMPLES = 3
+MOST_DISTRICTS = 20_000
 
 
 @dataclass(frozen=True)
 class Listed:
-    """`rows` has `geoid` and `district`, as written. `level` is what the ids are of, if their heading says."""
+    """A list as it was written. `rows` has `geoid` and `district`, and `level` is what any heading says they are of."""
 
     rows: pa.Table
     level: str | None = None
@@ -30,7 +39,7 @@ class Listed:
 
 @dataclass(frozen=True)
 class DistrictList:
-    """`rows` has `geoid` and `district`, as the release spells them. `leaves` pairs each `geoid` with every `leaf`."""
+    """A list in the release's spelling. `rows` has `geoid` and `district`, and `leaves` each `geoid`'s every `leaf`."""
 
     level: str
     rows: pa.Table
@@ -38,7 +47,7 @@ class DistrictList:
 
 
 def read_list(hierarchy: Hierarchy, path: Path, column: str | None, by: str | None, scratch: Path) -> Listed:
-    """A file of one column of ids needs no header."""
+    """Read the ids in a file, with their districts from the column `by`. A file of one column needs no header."""
     names = [column] if column else [name for name in (hierarchy.code, "geoid", *_levels(hierarchy)) if name]
     levels = {fold(name): hierarchy.smallest for name in (hierarchy.code, hierarchy.levels[-1].column) if name}
     levels |= {fold(level): level for level in _levels(hierarchy)}
@@ -55,8 +64,8 @@ def read_list(hierarchy: Hierarchy, path: Path, column: str | None, by: str | No
         raise ConfigError(f"{path} has no column {' or '.join(dict.fromkeys(names))}. Name the ids' column with --id.")
     ids, districts = [pa.array(first, pa.string())], [pa.array([""] * len(first), pa.string())]
     for batch in read_batches(path, [found, *filter(None, [by])], scratch=scratch):
-        ids.append(_text(batch.table[found]))
-        districts.append(tidy(_text(batch.table[by])) if by else pa.repeat("", len(batch.lines)))
+        ids.append(batch.text(found))
+        districts.append(tidy(batch.text(by)) if by else pa.repeat("", len(batch.lines)))
         if batch.encoding and not all(name.isascii() for name in districts[-1].unique().to_pylist()):
             raise ConfigError(f"{batch.file} is not Unicode, so the names in {by} could be garbled. Save it as UTF-8.")
         if by and (blank := pc.index(districts[-1], "").as_py()) >= 0:
@@ -69,12 +78,15 @@ def read_list(hierarchy: Hierarchy, path: Path, column: str | None, by: str | No
     return Listed(listed, levels.get(fold(found)))
 
 
-def typed_list(ids: Sequence[str]) -> Listed:
+def typed(ids: Sequence[str]) -> Listed:
     return Listed(pa.table({"geoid": pa.array(ids, pa.string()), "district": pa.repeat("", len(ids))}))
 
 
 def matched(hierarchy: Hierarchy, release: ReleaseFolder, listed: Listed) -> DistrictList:
-    """Refuses an unknown or repeated id. Where the list leaves its level open, that is the one that knows most ids."""
+    """Match the ids to the release's, and refuse an unknown or repeated one.
+
+    Where the list leaves its level open, that is the one that knows most ids.
+    """
     if not len(listed.rows):
         raise ConfigError(
             f"No {hierarchy.smallest} is listed. Give their ids as arguments, or a file of them with --file."
@@ -110,7 +122,7 @@ def named(names: AreaNames, members: DistrictList, levels: Sequence[str]) -> dic
 
 
 def _levels(hierarchy: Hierarchy) -> list[str]:
-    """What a list may be of."""
+    """The levels whose areas a list may name."""
     return [*dict.fromkeys([hierarchy.smallest, hierarchy.leaf, *hierarchy.cut_by])]
 
 
@@ -125,9 +137,80 @@ def _spelt(hierarchy: Hierarchy, level: str, written: pa.Array, known: pa.Array)
     return known.take(at)
 
 
-def _text(column: pa.ChunkedArray) -> pa.Array:
-    return column.cast(pa.string()).fill_null("").combine_chunks()
-
-
 def _some(ids: pa.Array) -> str:
     return ", ".join(f'"{text[:40]}"' for text in ids[:EXAMPLES].to_pylist())
+
+
+def count(release: Published, members: DistrictList, tables: list[str], columns: list[str], scratch: Path) -> pa.Table:
+    """A row for each district and line: `district, table, column, label, count, low, high`.
+
+    With no replicates, `low` and `high` are null.
+    """
+    specification, stated = release.manifest.specification, release.manifest.margins_of_error
+    lines = [(table.name, line.column, line.label) for table in specification.tables for line in table.lines]
+    chosen = np.ones(len(lines), bool)
+    for at, (key, names) in enumerate((("table", tables), ("column", columns))):
+        known = dict.fromkeys(line[at] for line in lines)
+        if unknown := [name for name in names if name not in known]:
+            raise unknown_name(key, unknown[0], known)
+        chosen &= [not names or line[at] in names for line in lines]
+    at_level = specification.tables_at(members.level)
+    for table in (table for table in specification.tables if table not in at_level):
+        if table.name in tables or {*table.columns} & {*columns} or not at_level:
+            raise ConfigError(
+                f"The table {table.name} is published only down to {specification.hierarchy.names[table.depth]}, so "
+                f"it cannot be added up over a list. Only tables of each {members.level} can."
+            )
+        chosen &= [line[0] != table.name for line in lines]
+    if not chosen.any():
+        raise ConfigError("No --column is in any --table. Leave out one of the two.")
+    coded = members.rows["district"].combine_chunks().dictionary_encode()
+    districts = len(coded.dictionary)
+    if districts > MOST_DISTRICTS:
+        raise ConfigError(f"The list has {districts:,} districts, and the limit is {MOST_DISTRICTS:,}. Split it.")
+    parts = [path.name for path in release.paths]
+    files = parts if members.level == specification.hierarchy.leaf else [SUMMARY]
+    with sql.connect(scratch) as database:
+        database.register("listed", pa.table({"geoid": members.rows["geoid"], "district": coded.indices}))
+        database.register("leaves", members.leaves)
+        database.execute("CREATE VIEW members AS SELECT leaf AS geoid, district FROM listed JOIN leaves USING (geoid)")
+        blocks: list[Ints] = []
+        for table in specification.tables:
+            if table not in at_level:
+                blocks += [np.zeros(districts, np.int64)] * len(table.lines)
+                continue
+            paths = [release.tables(table.name) / name for name in files]
+            text = sql.query("query_counts", parts=paths, level=members.level, columns=table.columns)
+            blocks += database.execute(text).fetchnumpy().values()
+        published = np.column_stack(blocks)
+        ends = [pa.nulls(districts * int(chosen.sum()), pa.int64())] * 2
+        if stated:
+            margins = MarginsOfError(specification, stated.replicates, stated.missed)
+            units = _units(database, margins, [release.invariants / p for p in parts], districts)
+            replicates = _replicates(database, margins, [release.replicates / p for p in parts], districts)
+            ends = [end[:, chosen].ravel() for end in margins.bounds(published, units, replicates)]
+    district, line = np.repeat(np.arange(districts), chosen.sum()), np.tile(np.flatnonzero(chosen), districts)
+    texts = [pc.take(pa.array(field), line) for field in zip(*lines, strict=True)]
+    values = [coded.dictionary.take(district), *texts, published[:, chosen].ravel(), *ends]
+    return pa.table(values, ["district", "table", "column", "label", "count", "low", "high"])
+
+
+def _units(database: duckdb.DuckDBPyConnection, margins: MarginsOfError, parts: list[Path], districts: int) -> Ints:
+    residence = margins.specification.residence
+    if not residence:
+        return np.ones((districts, 1), np.int64)
+    units = np.zeros((districts, len(residence.codes)), np.int64)
+    for district, code, number in database.execute(sql.query("query_units", parts=parts)).fetchall():
+        units[district, residence.codes.index(code)] = number
+    return units
+
+
+def _replicates(
+    database: duckdb.DuckDBPyConnection, margins: MarginsOfError, parts: list[Path], districts: int
+) -> Sparse:
+    text = sql.query("query_replicates", parts=parts, first_cell=margins.specification.first_cells, cells=margins.cells)
+    district, position, stand_in, estimate = database.execute(text).fetchnumpy().values()
+    where = np.tile(district, 2), np.concatenate([position, position + margins.cells])
+    return sp.csr_array(
+        (np.concatenate([stand_in, estimate]), where), (districts, 2 * margins.replicates * margins.cells)
+    )

@@ -76,7 +76,7 @@ class Figures:
 
     @property
     def measure(self) -> str:
-        """What a value is."""
+        """What a value is, in a word or two: "Count", "Mean" or "Per cent", say."""
         measure = self.table.measure if isinstance(self.table, Derived) else "count"
         return "Per cent" if measure == "share" else measure.capitalize()
 
@@ -115,7 +115,10 @@ class Figures:
         return notes
 
     def blocks(self, assess: bool = True, width: int = 0) -> Iterator[Block]:
-        """Without `assess`, only the values are read. `width` is the size of an area's row, if that is larger."""
+        """Read the table a block of areas at a time, and without `assess` only its values.
+
+        `width` is the size of an area's row, if the caller makes that larger than the table's.
+        """
         selection, table = self.selection, self.table
         size = max(VALUES_PER_BLOCK // max(len(table.lines), width), 1)
         margins = selection.release.manifest.margins_of_error if assess else None
@@ -150,7 +153,7 @@ class Figures:
             yield pa.table([*block.areas.columns, *arrays], [*block.areas.column_names, *names])
 
     def numbers(self, values: Floats) -> pa.Array:
-        """With nulls for NaN, and counts as integers."""
+        """The values as an Arrow array, with nulls for NaN, and counts as integers."""
         return pa.array(values, from_pandas=True).cast(pa.int64() if self.whole else pa.float64())
 
     def _values(self, size: int) -> Iterator[tuple[pa.Table, Floats, Bools, Bools]]:

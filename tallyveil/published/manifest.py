@@ -96,7 +96,7 @@ class StatedMargins(ManifestPart):
 
 
 class Approval(ManifestPart):
-    """The hashes are those that the manifest and the pages had under review, before they told of its outcome."""
+    """A reviewer's approval, with the hashes that the manifest and the pages had before they told of it."""
 
     decision: Literal["approved"] = "approved"
     reviewer: str
@@ -106,7 +106,7 @@ class Approval(ManifestPart):
 
 
 class Manifest(ManifestPart):
-    """The fields are the file's keys, in its order. `docs/output.md` explains them."""
+    """The content of `manifest.json`. The fields are the file's keys, in its order. `docs/output.md` explains them."""
 
     format_version: int
     software: str

@@ -41,7 +41,7 @@ class Published(ReleaseFolder):
             raise ConfigError(f"{path / MANIFEST} is damaged or incomplete. Get a fresh copy of the release.") from None
 
     def folder(self, name: str) -> Path:
-        """Refuses files that are not the ones that passed the gate."""
+        """One of the release's folders, once its files are known to be the ones that passed the gate."""
         folder = self.path / name
         if name not in self._checked:
             listed = {file: digest for file, digest in self.manifest.files.items() if file.startswith(f"{name}/")}
@@ -68,7 +68,7 @@ class Published(ReleaseFolder):
 
 
 def releases_within(folder: Path) -> Iterator[Published]:
-    """Those that lie directly in the folder and can be opened."""
+    """The releases that lie directly in the folder and can be opened."""
     with suppress(OSError):
         for path in sorted(folder.iterdir()):
             with suppress(ConfigError):

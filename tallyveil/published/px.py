@@ -28,7 +28,7 @@ def export_px(selection: Selection, out: Path) -> None:
 
 
 def _flags(cube: DenseTable) -> dict[int, str]:
-    """They are contents, as a note on each cell would make the heading larger than the data."""
+    """The flags' labels. Flags are contents, as a note on each cell would make the heading larger than the data."""
     flags = {UNRELIABLE: "Unreliable"} if cube.figures.assessed else {}
     return flags | ({APPROXIMATE: "Approximate"} if cube.figures.banded else {})
 
@@ -47,7 +47,7 @@ def _write(cube: DenseTable, codes: AreaCodes, path: Path) -> None:
 
 
 def _keywords(cube: DenseTable, codes: AreaCodes) -> Iterator[tuple[str, str]]:
-    """In the order that the format prescribes."""
+    """The heading's keywords and their values, in the order that the format prescribes."""
     figures, selection = cube.figures, cube.figures.selection
     table, manifest, areas = figures.table, selection.release.manifest, selection.areas(figures.table)
     title, period = table.title if selection.private else f"{NOT_PRIVATE}: {table.title}", manifest.period
@@ -88,7 +88,7 @@ def _keywords(cube: DenseTable, codes: AreaCodes) -> Iterator[tuple[str, str]]:
 
 
 def _plain(text: str) -> str:
-    """The format has no escape for a double quote, and some readers take any `DATA=` for the start of the data."""
+    """The text as PX can hold it: it has no escape for a double quote, and readers may start the data at `DATA=`."""
     return one_line(text).replace('"', "'").replace("DATA=", "DATA =") or "-"
 
 

@@ -71,12 +71,12 @@ def export_sdmx(selection: Selection, out: Path, agency: str = AGENCY) -> None:
 
 
 def _code(text: str) -> str:
-    """As an SDMX id: each byte of another character becomes $ and two hex digits, so no two codes become one."""
+    """The text as an SDMX id. Each byte of another character becomes $ and two hex digits, so codes stay distinct."""
     return re.sub(r"^-|[^A-Za-z0-9_-]", lambda found: "".join(f"${byte:02X}" for byte in found[0].encode()), text)
 
 
 def _name(text: str) -> str:
-    """As the id of a component, which is narrower than that of a code."""
+    """The text as the id of a component, which is narrower than that of a code."""
     return re.sub(r"^(?![A-Z])", "X", _code(text).replace("$", "_").upper())
 
 
@@ -85,7 +85,7 @@ def _period(selection: Selection) -> str | None:
 
 
 def _write_data(figures: Figures, flow: str, dimensions: Mapping[str, Dimension], codes: AreaCodes, path: Path) -> None:
-    """Every text in it is an SDMX id, so none can run as a formula."""
+    """Write a table's observations. Every text among them is an SDMX id, so none can run as a formula."""
     selection = figures.selection
     positions = zip(dimensions.items(), selection.layout(figures.table).positions.T, strict=True)
     lines = {name: pa.array(map(_code, dimension.codes)).take(at) for (name, dimension), at in positions}

@@ -24,7 +24,7 @@ KEYS = ["level", "geoid"]
 
 @dataclass(frozen=True)
 class Selection:
-    """`levels` are the levels and kinds of area that are read."""
+    """The tables of a release that are read, and as `levels` the levels and kinds of area."""
 
     release: Published
     tables: tuple[AnyTable, ...]
@@ -35,7 +35,7 @@ class Selection:
     def of(
         cls, release: Published, names: Sequence[str] = (), levels: Sequence[str] = (), areas: AreaNames | None = None
     ) -> "Selection":
-        """With no `names` or `levels`, all of them. `areas` replaces the release's own names of areas."""
+        """Select the named tables and levels, or all if none are. `areas` replaces the release's names of areas."""
         specification = release.manifest.specification
         hierarchy = specification.hierarchy
         known: dict[str, AnyTable] = {table.name: table for table in specification.tables}
@@ -90,7 +90,7 @@ class Selection:
         return [level for level in self.levels if hierarchy.depth_needed(level) <= table.depth]
 
     def areas(self, table: AnyTable) -> pa.Table:
-        """The `level` and `geoid` of each of its rows."""
+        """The `level` and `geoid` of each of the table's rows."""
         source = next(iter(table.sources)) if isinstance(table, Derived) else table
         return pa.concat_tables(self.rows(source, 1_000_000, columns=KEYS, like=table))
 

@@ -68,7 +68,7 @@ def _require_room(selection: Selection) -> None:
 
 
 def _sheet_names(names: Sequence[str]) -> list[str]:
-    """Its own name where Excel allows it. A numbered one starts with a digit, so it is no other table's."""
+    """Each table's own name where Excel allows it, else a numbered one, which starts as no table's name can."""
     return [
         name
         if len(name) <= SHEET_NAME and name.lower() not in ("about", "history")

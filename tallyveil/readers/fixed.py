@@ -22,7 +22,7 @@ EVEN = 0.99
 
 
 class FixedTable:
-    """A line may end early, as many programs drop trailing spaces. The columns beyond its end are blank."""
+    """A file of fixed width. A line may end early, as many programs drop trailing spaces: the rest is then blank."""
 
     def __init__(self, stored: Stored, layout: Layout, encoding: str | None) -> None:
         self._stored, self._spans, self._encoding = stored, list(layout.values()), encoding

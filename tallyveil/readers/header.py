@@ -89,7 +89,7 @@ def resembles(row: Row, records: Sequence[Row]) -> bool:
 
 
 def refuse_records_above(file: str, head: Sequence[Row], lines: Sequence[int], header: int) -> None:
-    """Titles are passed over, so nothing among them may be a record, as when a sort moved the header."""
+    """Refuse a record among the titles, which are passed over. A sort that moved the header leaves some there."""
     for row, line in zip(head[:header], lines, strict=False):
         if resembles(row, head[header + 1 :]):
             raise UnreadableFile(

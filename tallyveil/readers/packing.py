@@ -89,7 +89,7 @@ def _check_size(name: str, unpacked: int, packed: int) -> None:
 
 
 class _Gunzip(io.RawIOBase):
-    """A gzip does not declare its size reliably, so the limits are checked as it is read."""
+    """A gzip's unpacked bytes. It does not declare its size reliably, so the limits are checked as it is read."""
 
     def __init__(self, name: str, packed: IO[bytes]) -> None:
         self._name = name

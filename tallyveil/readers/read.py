@@ -64,8 +64,6 @@ def read_batches(
     `aliases` has, by folded name, the columns that may stand in for absent ones.
     A fault may come after some batches, so use nothing until the last has been read.
     """
-    if batch_rows < 1:
-        raise ValueError("batch_rows must be at least 1")
     first: tuple[str, set[str]] | None = None
     for file, part in _files(source):
         with ExitStack() as cleanup:

@@ -130,7 +130,7 @@ class StatisticalTable:
         return as_text(column, self.file, name)
 
     def _decoded(self, texts: list[str], part: str = "values") -> list[str]:
-        """They are decoded together, as one word alone is too little to settle the encoding."""
+        """Decode the texts together, as one word alone is too little to settle the encoding."""
         if not (self._undeclared and texts):
             return texts
         joined, guessed = decode("\n".join(texts), self._encoding, self.file)
@@ -152,7 +152,7 @@ class StatisticalTable:
                 ) from None
 
     def _check_transport(self) -> None:
-        """The format has no row count, and the library reads a second data set as rows of the first."""
+        """Refuse a file that is cut short, which no row count would show, or whose second data set would be rows."""
         if self._path.stat().st_size % _TRANSPORT_RECORD:
             raise self._cut_short()
         with self._path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

@@ -39,7 +39,7 @@ def parse_toml(text: str, parse_float: Callable[[str], Any] = Decimal) -> dict[s
 
 
 def read_toml(path: Path, parse_float: Callable[[str], Any] = Decimal) -> dict[str, Any]:
-    """TOML is Unicode by definition, so no code page is tried."""
+    """Read a TOML file, or say what is wrong with it. TOML is Unicode by definition, so no code page is tried."""
     try:
         text = read_as(path.read_bytes(), ["utf_8", "utf_16"])
         if text is None:

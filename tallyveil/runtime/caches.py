@@ -20,7 +20,7 @@ def private_cache(name: str) -> str | None:
 
 
 def configure_matplotlib() -> None:
-    """Call this before importing matplotlib, which without a home warns and lists the fonts again on every run."""
+    """Give matplotlib a cache before it is imported. Without a home it warns, and lists the fonts on every run."""
     has_home = os.access(os.path.expanduser("~"), os.W_OK)  # noqa: PTH111 (Path.home fails for a user with no name)
     if not has_home and not os.environ.get("MPLCONFIGDIR") and (folder := private_cache("matplotlib")):
         os.environ["MPLCONFIGDIR"] = folder

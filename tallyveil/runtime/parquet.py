@@ -28,7 +28,7 @@ def read_file(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
 
 
 def read_rows(path: Path, rows: range) -> pa.Table:
-    """Some consecutive rows, touching only their row groups."""
+    """Read some consecutive rows, touching only their row groups."""
     with pq.ParquetFile(path) as file:
         starts = np.cumsum([0, *(file.metadata.row_group(g).num_rows for g in range(file.num_row_groups))])
         groups = np.flatnonzero((starts[1:] > rows.start) & (starts[:-1] < rows.stop))
@@ -37,7 +37,7 @@ def read_rows(path: Path, rows: range) -> pa.Table:
 
 
 def as_matrix(rows: pa.Table) -> Floats:
-    """Columns of numbers, with NaN for null."""
+    """Columns of numbers as one matrix, with NaN for null."""
     return np.column_stack([column.to_numpy() for column in rows.columns]).astype(float)
 
 

@@ -56,14 +56,14 @@ class Workers:
         return list(self.each(label, function, jobs))
 
     def later(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Callable[[], list[Result]]:
-        """For jobs that the next work need not wait for. Calling what this returns waits, and gives their results."""
+        """Start jobs that the next work need not wait for. Calling what this returns waits, and gives their results."""
         return self.all(label, function, jobs).copy
 
     def _run(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
         return map(function, jobs)
 
     def spare(self) -> None:
-        """The work to come is too little to be worth starting processes for, unless the user asked for them."""
+        """Start no processes for the work to come, which is too little for them, unless the user asked for them."""
 
     def close(self) -> None:
         """Release whatever runs the jobs."""
@@ -76,7 +76,7 @@ class Workers:
 
 
 class LocalWorkers(Workers):
-    """A process a core, started when first needed."""
+    """Runs jobs in a process for each core. The processes start when they are first needed."""
 
     def __init__(self, count: int | None = None, progress: Progress | None = None) -> None:
         super().__init__(progress)
@@ -162,7 +162,7 @@ def _alone(function: Callable[[Job], Result], job: Job) -> Result:
 
 @lru_cache(maxsize=1)
 def _thread_pools(modules: int) -> ThreadpoolController:
-    """Finding the loaded libraries is slow, and only an import can add one."""
+    """The loaded libraries' thread pools. Finding them is slow, and only an import, counted in `modules`, adds one."""
     return ThreadpoolController()
 
 

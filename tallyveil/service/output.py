@@ -41,7 +41,7 @@ class Notes:
 
     @classmethod
     def begin(cls, workspace: Workspace, config: Config, run: str) -> "Notes":
-        """The file is made at once, and is named by public facts, so neither its name nor its existence tells."""
+        """Start a run's notes. The file is made at once and named by public facts, so that it tells nothing unread."""
         facts = [config.dataset, config.period, config.document.revision]
         words, digest = slug(" ".join(map(str, facts)))[:50], hashlib.sha256(json.dumps(facts).encode()).hexdigest()
         notes = cls(workspace.folder("notes") / f"{words}-{digest[:8]}.txt")

@@ -38,7 +38,7 @@ def misnamed(folder: Path, template: str) -> dict[str, str]:
 
 
 def _deliveries(folder: Path, template: str) -> Iterator[tuple[str, str]]:
-    """The rest of a file's name is never given: it could show what the records hold."""
+    """Each delivery's period, and any fault. The rest of a name is never given: it could show what the records hold."""
     parts = Path(template).expanduser().parts
     at = next(i for i, part in enumerate(parts) if PERIOD in part)
     is_file, wanted = at == len(parts) - 1, parts[at]

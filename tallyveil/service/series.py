@@ -1,7 +1,8 @@
-"""What a served configuration has released, and what its reviewers decided."""
+"""What a served configuration has released, what its reviewers decided, and one look for its new periods."""
 
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -10,23 +11,24 @@ from typing import Literal
 
 import filelock
 
-from tallyveil.errors import ConfigError
+from tallyveil.errors import ConfigError, TallyveilError
 from tallyveil.outputs.layout import MANIFEST
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.published.opening import Published
 from tallyveil.runtime.atomic import write_json
-from tallyveil.service.forms import LATEST, existing_in, point_latest, releases_in
-from tallyveil.service.periods import changed_since, delivered, doubtful, in_order, misnamed
-from tallyveil.service.settings import Service
+from tallyveil.service.periods import changed_since, delivered, doubtful, in_order, misnamed, not_ready
+from tallyveil.service.settings import LATEST, Service, existing_in, point_latest, releases_in
 from tallyveil.spec.config import Config
 from tallyveil.spec.period import PERIOD
+from tallyveil.spec.schema import ScheduleSection
 
 FORMAT_VERSION = 2
+MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
 class Event:
-    """It is about one release only: that whose manifest has the hash `sha256`. Older events may have none."""
+    """What happened to the release whose manifest has the hash `sha256`. Older events may have no hash."""
 
     outcome: Literal["released", "approved", "rejected"]
     period: str
@@ -47,7 +49,7 @@ class Held:
 
 @dataclass(frozen=True)
 class Series:
-    """The history is kept in the workspace, so a period stays released when its folder is archived."""
+    """A configuration's releases. The workspace keeps their history, so an archived period stays released."""
 
     service: Service
 
@@ -58,12 +60,12 @@ class Series:
 
     @property
     def lock(self) -> filelock.BaseFileLock:
-        """Held while a period is released. A process that holds it may take it again."""
+        """The lock that is held while a period is released. A process that holds it may take it again."""
         return filelock.FileLock(self.service.workspace.folder("locks") / f"{self.path.stem}.lock", is_singleton=True)
 
     @property
     def _writing(self) -> filelock.BaseFileLock:
-        """Held while the history or `latest` changes. A waiting review holds `lock`, and must not keep them stale."""
+        """The lock on the history and `latest`. A waiting review holds `lock`, and must not keep them stale."""
         path = self.service.workspace.folder("locks") / f"{self.path.stem}-history.lock"
         return filelock.FileLock(path, is_singleton=True)
 
@@ -102,7 +104,7 @@ class Series:
                 point_latest(newest)
 
     def newest(self, before: str | None = None) -> Path | None:
-        """Of the recorded releases that are still in the folder: the last one of the last period."""
+        """The last release of the last period, among the recorded ones that are still in the folder."""
         held, found = self._held(), []
         for at, event in enumerate(self._released()):
             if before is not None and in_order(event.period) >= in_order(before):
@@ -146,12 +148,12 @@ class Series:
         return [f"Passed over {name!r}: {reason}." for name, reason in why.items()]
 
     def charges(self) -> list[Charge]:
-        """Those of every period, which may each have a data set of its own."""
+        """The charges of every period, which may each have a data set of its own."""
         accounts = Ledger(self.service.workspace.ledger).accounts()
         return [c for account in accounts for c in account.charges if c.dataset == self._dataset(c.period)]
 
     def require_known(self, config: Config) -> None:
-        """A made-up period could match several periods' files, and have a data set and a limit of its own."""
+        """Refuse a made-up period. It could match several periods' files, and have a data set and limit of its own."""
         charged = [charge.period for charge in self.charges()]
         if self.service.template.needs_period and config.period not in (*self._delivered(), *charged):
             raise ConfigError(f'No input has arrived for the period "{config.period}". Check its spelling.')
@@ -167,13 +169,13 @@ class Series:
         return [period for period in self._delivered() if period not in settled and period != LATEST]
 
     def _doubtful(self) -> dict[str, str]:
-        """A period that has been charged was asked for, or was not in doubt."""
+        """Why each new period may be a stray. One that has been charged was asked for, or was not in doubt."""
         taken = self._settled().keys() | {charge.period for charge in self.charges()}
         new = [period for period in self._new() if period not in taken]
         return doubtful(new, taken - {""}, own_budgets=PERIOD in self.service.dataset)
 
     def _delivered(self) -> list[str]:
-        """Another input that lies beside the persons, such as `2026-units.csv`, is no period."""
+        """The periods that have input. Another input beside the persons, such as `2026-units.csv`, is no period."""
         template = self.service.template
         periods = delivered(self.service.path.parent, template.document.input.persons)
         sources = [str(source) for name, source in template.inputs.sources.items() if name != "persons"]
@@ -209,3 +211,47 @@ def record_by_hand(config: Path, out: Path) -> None:
         series = Series(service)
         if series.path.exists() or {"service", "schedule"} & service.template.document.model_fields_set:
             series.catch_up(out)
+
+
+class Tick:
+    """One look for new periods, and its account of it. All that it says is public: periods' names, and charges."""
+
+    def __init__(self, series: Series) -> None:
+        self.series, self.passed_over = series, series.passed_over()
+        self.settled: list[str] = []
+        self._due, self._charged = series.due(), {charge.key for charge in series.charges()}
+        self._stopped: list[str] = []
+
+    def ready(self) -> Iterator[str]:
+        """The due periods, up to the first that must wait."""
+        service = self.series.service
+        schedule = service.template.document.schedule or ScheduleSection(cron="")
+        for period in self._due:
+            try:
+                reason = not_ready(service.config(period), schedule.quiet_seconds)
+            except TallyveilError as error:  # the configuration was edited since the tick began
+                reason = str(error)
+            if reason:
+                return self.stop(period, f"waits: {reason.rstrip('.')}.")
+            yield period
+
+    def settle(self, period: str, released: bool) -> None:
+        self.settled.append(f"{'Released' if released else 'Rejected'} {period}.")
+
+    def stop(self, period: str, why: str) -> None:
+        later = self._due[self._due.index(period) + 1 :]
+        self._stopped = [f"{period} {why}", *([f"That holds back {', '.join(later)}."] if later else [])]
+
+    def summary(self) -> str:
+        done = " ".join([*(self.settled or ([] if self._stopped else ["There is no new period."])), self._spending()])
+        rest = len(self.passed_over) - MOST_NAMED
+        more = [f"The log names {rest} more."] if rest > 0 else []
+        return "\n".join([done, *self._stopped, *self.passed_over[:MOST_NAMED], *more])
+
+    def _spending(self) -> str:
+        try:
+            new = [charge for charge in self.series.charges() if charge.key not in self._charged]
+        except TallyveilError:
+            return "The ledger cannot say what this run spent."
+        amounts = ", ".join(f"rho {float(charge.rho):.6g} on {charge.period}" for charge in new)
+        return f"This run spent {amounts}." if new else "This run spent nothing."

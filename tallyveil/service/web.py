@@ -17,7 +17,7 @@ from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, R
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.service.reports import ROUTE, shared
+from tallyveil.service.access import ROUTE, shared
 
 NOT_FOUND = "There is no such page."
 # A report shares an origin with the UI, so it is given no scripts and no access to that origin's storage.

@@ -27,7 +27,7 @@ RUNNER = """
 from tallyveil.runtime.prefect_settings import configure_prefect
 from tallyveil.runtime.workspace import Workspace
 configure_prefect(Workspace.open())
-from tallyveil.flows.runner import _private_runner
+from tallyveil.flows.deployments import _private_runner
 print(_private_runner("name")._tmp_dir)
 """
 

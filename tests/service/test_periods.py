@@ -12,11 +12,9 @@ from service.series import deliver, write_register
 from tallyveil.errors import ConfigError
 from tallyveil.privacy.ledger import Charge, Fingerprints, Ledger
 from tallyveil.published.manifest import GateResult, Provenance, describe
-from tallyveil.service.forms import existing_in, new_in
 from tallyveil.service.periods import delivered, not_ready
-from tallyveil.service.series import Event, Series, record_by_hand
-from tallyveil.service.settings import Service
-from tallyveil.service.tick import Tick
+from tallyveil.service.series import Event, Series, Tick, record_by_hand
+from tallyveil.service.settings import Service, existing_in, new_in
 from tallyveil.spec.options import Options
 from tallyveil.steps.run import open_run
 

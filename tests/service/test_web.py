@@ -18,8 +18,7 @@ from tallyveil.cli.connection import join
 from tallyveil.cli.serve import serve
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.service.access import announced, password_file, workspace_password
-from tallyveil.service.reports import share
+from tallyveil.service.access import announced, password_file, share, workspace_password
 from tallyveil.service.web import Front, Retrying
 
 PASSWORD = "correct horse"

@@ -1,8 +1,10 @@
-"""`tallyveil ledger`."""
+"""`tallyveil ledger` and `clean`, which look after the workspace."""
 
 from typing import Annotated
 
 import typer
+from rich.table import Column, Table
+from rich.text import Text
 
 from tallyveil.cli.terminal import console, say, tell
 from tallyveil.errors import ConfigError
@@ -18,9 +20,6 @@ def show(
 ) -> None:
     if context.invoked_subcommand:
         return
-    from rich.table import Column, Table
-    from rich.text import Text
-
     from tallyveil.privacy.accounting import epsilon_of_rho
     from tallyveil.privacy.ledger import Ledger
     from tallyveil.spec.schema import exact
@@ -75,3 +74,18 @@ def limit(
     ledger.set_limit(dataset, amount, reason)
     left = ledger.account(dataset).left
     say(f'The lifetime limit of "{dataset}" is now rho {float(amount):.6g}, with {float(left):.6g} left.')
+
+
+def clean(dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False) -> None:
+    """Remove finished runs' confidential cross-tabs. The ledger and the measurements stay."""
+    from tallyveil.service import cleaning
+
+    workspace, found = Workspace.open(), False
+    for line in cleaning.clean(workspace, dry_run):
+        found = True
+        say(line)
+    if not found:
+        say(f"There are no cross-tabs in {workspace.home}.")
+    for name in ("refusals", "errors"):
+        if any(workspace.home.glob(f"{name}/*")):
+            say(f"The notes in {workspace.home / name} may quote records. Delete them once they are read.")
