@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from programmes import microdata, rehash
+from readers.naming import names
 
 import tallyveil
 from tallyveil.api import as_arrow
@@ -95,7 +96,7 @@ def test_they_and_names_leave_the_measurement_key_alone(isles, tmp_path):
 )
 def test_a_refusal_gives_the_table_to_add(isles, tmp_path, table):
     tables = counts_of(isles[0]) | {"new": table}
-    with pytest.raises(tallyveil.ConfigError, match="Add this under") as refusal:
+    with pytest.raises(tallyveil.ConfigError, match="new_counts = ") as refusal:
         loaded(isles, tmp_path, tables)
     added = tomllib.loads(re.search(r"new_counts = .*", str(refusal.value))[0])
     assert loaded(isles, tmp_path, tables | added).specification.derived[0].depth == 2
@@ -104,14 +105,15 @@ def test_a_refusal_gives_the_table_to_add(isles, tmp_path, table):
 @pytest.mark.parametrize(
     ("table", "cause"),
     [
-        ({"mean": "work"}, "is not a number"),
-        ({"mean": "age", "median": "age"}, "give one of"),
-        ({"share": "sex", "by": ["sex"]}, "in both"),
-        ({"by": ["sex"], "min_base": 5}, "is for a `share`"),
-        ({"mean": "age", "prefix": "ages_"}, "share a name"),
-        ({"median": "aeg"}, "is not known"),
+        ({"mean": "work"}, ["tables.new", "work", "number"]),
+        ({"mean": "age", "median": "age"}, ["tables.new", "share", "mean", "median"]),
+        ({"share": "sex", "by": ["sex"]}, ["tables.new", "sex", "by"]),
+        ({"by": ["sex"], "min_base": 5}, ["tables.new", "min_base"]),
+        ({"mean": "age", "prefix": "ages_"}, ["ages_0001"]),
+        ({"median": "aeg"}, ["aeg", "age"]),
     ],
 )
 def test_refusals(isles, tmp_path, table, cause):
-    with pytest.raises(tallyveil.ConfigError, match=cause):
+    with pytest.raises(tallyveil.ConfigError) as refusal:
         loaded(isles, tmp_path, counts_of(isles[0]) | {"new": table})
+    assert names(refusal.value, *cause), refusal.value

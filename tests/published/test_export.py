@@ -6,6 +6,7 @@ import zipfile
 import fastexcel
 import pandas as pd
 import pytest
+from readers.naming import names
 from registers import AREAS, CONFIG, people, write_register
 
 import tallyveil
@@ -66,7 +67,7 @@ def test_tables_that_stop_at_different_levels(command, tmp_path):
     ]:
         for form, out in ("csv", tmp_path / name), ("xlsx", tmp_path / f"{name}.xlsx"):
             status, printed = command("export", release, "--format", form, *options, "--out", out)
-            assert status == 0 and ("Left out, as they stop at a higher level: P1" in printed) == (name == "low")
+            assert status == 0 and names(printed, "P1") == (name == "low")
         book = fastexcel.read_excel(tmp_path / f"{name}.xlsx")
         assert book.sheet_names[1:] == list(expected)
         assert set(pd.read_csv(tmp_path / name / "column-labels.csv").table) == expected.keys()
@@ -75,9 +76,9 @@ def test_tables_that_stop_at_different_levels(command, tmp_path):
             in_book = book.load_sheet(table, header_row=2).to_pandas()
             assert in_csv.to_dict("list") == in_book.to_dict("list") == rows.to_dict("list")
     status, printed = command("export", release, "--format", "csv", "--table", "P1", "--level", "district")
-    assert status == 2 and "P1 is published only down to county" in printed
+    assert status == 2 and names(printed, "P1", "county")
     status, printed = command("export", release, "--format", "pl")
-    assert status == 2 and "every block, and P1 is published only down to county" in printed
+    assert status == 2 and names(printed, "block", "P1", "county")
 
 
 def test_the_legacy_layout_of_a_programme(tmp_path):
@@ -95,17 +96,17 @@ def test_the_legacy_layout_of_a_programme(tmp_path):
 
 def test_refusals(release, command, tmp_path):
     damaged = shutil.copytree(release, tmp_path / "damaged")
-    next(damaged.glob("tables/persons/part-*")).unlink()
-    for words, message in [
-        ((release, "--format", "pl"), "us-2020-redistricting"),
-        ((release, "--format", "csv", "--level", "distrct"), 'Did you mean "district"?'),
-        ((release, "--format", "csv", "--out", release / "csv"), "inside the release"),
-        ((release, "--format", "csv", "--out", damaged), "exists"),
-        ((damaged, "--format", "xlsx"), "missing or has changed"),
-        ((tmp_path, "--format", "csv"), "manifest"),
+    (lost := next(damaged.glob("tables/persons/part-*"))).unlink()
+    for words, named in [
+        ((release, "--format", "pl"), ["us-2020-redistricting"]),
+        ((release, "--format", "csv", "--level", "distrct"), ["distrct", "district"]),
+        ((release, "--format", "csv", "--out", release / "csv"), [release / "csv", "--out"]),
+        ((release, "--format", "csv", "--out", damaged), [damaged, "--out"]),
+        ((damaged, "--format", "xlsx"), [lost]),
+        ((tmp_path, "--format", "csv"), [tmp_path, "manifest.json"]),
     ]:
         status, printed = command("export", *words)
-        assert status == 2 and message in printed
+        assert status == 2 and names(printed, *named), printed
 
 
 def test_the_legacy_layout_reads_back_unchanged(small_release, command, tmp_path):
@@ -128,12 +129,12 @@ def test_no_reader_takes_a_release_whose_counts_were_edited(small_release, comma
     rows = pd.read_parquet(path)
     rows.assign(P0010001=rows.P0010001 + 1).to_parquet(path, index=False)
     for read in (tallyveil.read_tables, lambda release: export_pl(release, tmp_path / "pl")):
-        with pytest.raises(tallyveil.ConfigError, match="missing or has changed"):
+        with pytest.raises(tallyveil.ConfigError, match=r"tables/P1/part-00000\.parquet"):
             read(copy)
     for words in (
         *(("export", copy, "--format", form) for form in ("pl", "csv", "xlsx")),
         ("query", copy, rows.geoid[0]),
     ):
         status, said = command(*words)
-        assert (status, "has changed" in " ".join(said.split())) == (2, True), words
+        assert status == 2 and names(said, path), words
     assert [path.name for path in tmp_path.iterdir()] == ["copy"]

@@ -15,6 +15,7 @@ from jsonstat_validator import validate_jsonstat
 from lxml import etree
 from pyaxis import pyaxis
 from pyjstat import pyjstat
+from readers.naming import names
 from scipy.stats import t
 
 import tallyveil
@@ -92,7 +93,7 @@ def test_without_replicates_standard_errors_flag_the_counts(gridded, export):
 def test_with_neither_the_export_says_so(gridded, command, tmp_path):
     assert command("reconcile", gridded, "--estimator", "bureau", "--workers", 1, "--out", tmp_path / "bare")[0] == 0
     status, said = command("export", tmp_path / "bare", "--format", "long")
-    assert status == 0 and "Reliability is not assessed in Åreas, some" in said
+    assert status == 0 and names(said, "Åreas", "some", "--replicates")
     assert "not assessed" in (tmp_path / "bare-long/README.txt").read_text()
 
 
@@ -199,4 +200,4 @@ def test_a_workbook_that_is_too_large_is_refused_before_it_is_begun(published, c
     monkeypatch.setattr(workbook, "MOST_CELLS", 500)
     monkeypatch.setattr(workbook, "_write_sheet", lambda *_: pytest.fail("a sheet was begun"))
     status, said = command("export", published, "--format", "xlsx", "--out", tmp_path / "a.xlsx")
-    assert status == 2 and "the limit is 500" in said and not list(tmp_path.iterdir())
+    assert status == 2 and names(said, 500, "--table") and not list(tmp_path.iterdir())

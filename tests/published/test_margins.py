@@ -4,12 +4,14 @@ import csv
 import json
 import shutil
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from censuses import PRISON, Census, block, rows_of
+from readers.naming import names
 
 import tallyveil
 from tallyveil.errors import ConfigError
@@ -39,6 +41,7 @@ def release(tmp_path_factory):
     return made
 
 
+@cache
 def intervals(release, table):
     """By level and id, each line's low, count and high."""
     found = {}
@@ -140,25 +143,25 @@ def test_a_list_may_be_typed_or_have_no_header(release, command, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([], "No block is listed"),
-        (["111", "999"], '"999"'),
-        (["111", "111.0"], "listed twice"),
-        (["111", "--table", "person"], 'Did you mean "persons"'),
-        (["111", "--by", "name"], "Only a file"),
-        (["--file", "nowhere.csv"], "nowhere.csv"),
+        ([], ["block", "--file"]),
+        (["111", "999"], ['"999"', "block"]),
+        (["111", "111.0"], ['"111"', "twice"]),
+        (["111", "--table", "person"], ["person", "persons"]),
+        (["111", "--by", "name"], ["--file", "--by"]),
+        (["--file", "nowhere.csv"], ["nowhere.csv"]),
     ],
 )
 def test_a_bad_query_is_refused(arguments, cause, release, command):
     status, said = command("query", release, *arguments)
     assert status == 2
-    assert cause in said
+    assert names(said, *cause), said
 
 
 def test_a_district_spelt_two_ways_is_refused(release, command, tmp_path):
     (tmp_path / "plan.csv").write_text("geoid,name\n111,North\n112,NORTH\n")
     status, said = command("query", release, "--file", tmp_path / "plan.csv", "--by", "name")
     assert status == 2
-    assert 'both "North" and "NORTH"' in said
+    assert names(said, "North", "NORTH")
 
 
 def test_a_district_is_not_named_in_a_guessed_code_page(release, command, tmp_path):
@@ -198,17 +201,17 @@ def test_another_estimator_keeps_the_measurements_and_may_drop_the_margins(relea
     assert json.loads((other / "manifest.json").read_bytes())["private"] is False
     status, said = command("query", other, "111")
     assert status == 0
-    assert "no intervals" in said
+    assert names(said, "--replicates")
 
 
 @pytest.mark.parametrize(("word", "folder"), [("reconcile", "measurements"), ("query", "replicates")])
 def test_a_changed_release_is_refused(word, folder, release, command, tmp_path):
     copy = shutil.copytree(release, tmp_path / "copy")
-    with min((copy / folder).iterdir()).open("ab") as file:
+    with (changed := min((copy / folder).iterdir())).open("ab") as file:
         file.write(b" ")
     status, said = command(word, copy, *(["111"] if word == "query" else []), "--out", tmp_path / "out")
     assert status == 2
-    assert "has changed" in said
+    assert names(said, changed.name)
     assert not (tmp_path / "out").exists()
 
 
@@ -224,12 +227,12 @@ def drop_a_measurement(document):
 @pytest.mark.parametrize(
     ("change", "status", "cause"),
     [
-        (lambda document: document.update(seed=None), 2, "Removing the seed does not make"),
-        (lambda document: document.pop("estimator"), 2, "damaged or incomplete"),
-        (lambda document: document["specification"].pop("persons"), 2, "damaged or incomplete"),
-        (lambda document: document["partitions"][2].append(99), 2, "do not fit together"),
-        (drop_a_measurement, 2, "do not fit together"),
-        (halve_the_budget, 4, "failed the gate (measurements)"),
+        (lambda document: document.update(seed=None), 2, ["NOT PRIVATE", "--seed"]),
+        (lambda document: document.pop("estimator"), 2, ["manifest.json", "damaged"]),
+        (lambda document: document["specification"].pop("persons"), 2, ["manifest.json", "damaged"]),
+        (lambda document: document["partitions"][2].append(99), 2, ["fit"]),
+        (drop_a_measurement, 2, ["fit"]),
+        (halve_the_budget, 4, ["gate", "measurements"]),
     ],
 )
 def test_an_edited_manifest_is_not_reconciled(change, status, cause, release, command, tmp_path):
@@ -240,11 +243,11 @@ def test_an_edited_manifest_is_not_reconciled(change, status, cause, release, co
     for name in Published.open(release).manifest.files.keys() - document["files"].keys():
         (copy / name).unlink()
     found, said = command("reconcile", copy, "--out", tmp_path / "out", "--replicates", 0, "--workers", 1)
-    assert (found, cause in said) == (status, True), said
+    assert found == status and names(said, *cause), said
     assert not (tmp_path / "out").exists()
 
 
 def test_too_few_replicates_are_refused_before_anything_is_spent(tmp_path, home):
-    with pytest.raises(ConfigError, match="25 is usual"):
+    with pytest.raises(ConfigError, match=r"replicates.*\b5\b"):
         tallyveil.release(CENSUS.write(tmp_path / "input"), tmp_path / "out", replicates=2)
     assert not (home / "ledger.sqlite").exists()

@@ -7,9 +7,11 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 from programmes import rehash
+from readers.naming import names
 from registers import CONFIG, spent, write_register
 
 import tallyveil
+from tallyveil.findings import Note
 from tallyveil.geography.names import AreaNames
 from tallyveil.inputs.names import configured_names, read_names
 from tallyveil.published.opening import Published
@@ -19,39 +21,41 @@ from tallyveil.spec.config import load_config
 def names_from(text, release, tmp_path):
     (tmp_path / "names.csv").write_text(text, encoding="utf-8")
     opened, said = Published.open(release), []
-    names = read_names(tmp_path / "names.csv", opened.manifest.specification.hierarchy, opened, tmp_path, said.append)
-    return [tuple(row.values()) for row in names.rows.to_pylist()], " ".join(finding.text for finding in said)
+    read = read_names(tmp_path / "names.csv", opened.manifest.specification.hierarchy, opened, tmp_path, said.append)
+    return [tuple(row.values()) for row in read.rows.to_pylist()], said
 
 
 @pytest.mark.parametrize(
     ("text", "expected", "note"),
     [
-        ("Region;Town;Town Name\n02;1; New  Town\n9;1;Away\n", [("town", "2/1", "New Town")], "not listed, on 1"),
-        ("region,name\n1,North\n2,South\n", [("region", "1", "North"), ("region", "2", "South")], ""),
-        ("region,ward,ward_name,nation_name\n2,1,W,N\n", [("nation", "all", "N"), ("ward", "2/01", "W")], "1/01"),
-        ("level,geoid,name\nsquare,c,Sea\ntown,c,None\n", [("square", "c", "Sea")], "such as 3"),
-        ("region,region_name,nation_name\n1,,N\n", [("nation", "all", "N")], "region_name of"),
-        ("geoid,name\n1/2,Two\n", [("town", "1/2", "Two")], "no name for 3"),
+        ("Region;Town;Town Name\n02;1; New  Town\n9;1;Away\n", [("town", "2/1", "New Town")], [1, "listed"]),
+        ("region,name\n1,North\n2,South\n", [("region", "1", "North"), ("region", "2", "South")], []),
+        ("region,ward,ward_name,nation_name\n2,1,W,N\n", [("nation", "all", "N"), ("ward", "2/01", "W")], ["1/01"]),
+        ("level,geoid,name\nsquare,c,Sea\ntown,c,None\n", [("square", "c", "Sea")], [3]),
+        ("region,region_name,nation_name\n1,,N\n", [("nation", "all", "N")], ["region_name"]),
+        ("geoid,name\n1/2,Two\n", [("town", "1/2", "Two")], [3, "town"]),
     ],
 )
 def test_forms_of_the_file(gridded, tmp_path, text, expected, note):
     rows, said = names_from(text, gridded, tmp_path)
-    assert rows == expected and note in said and bool(said) == bool(note)
+    assert rows == expected and {finding.kind for finding in said} == ({Note.names_incomplete} if note else set())
+    assert names(" ".join(finding.text for finding in said), *note), said
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("town,town_name\n1,One\n", "does not say which town"),
-        ("region,town,region_name\n1,1,A\n1,2,B\n", "lines 2 and 3: one region has two names"),
-        ("geoid,name\n1,One\n", "line 2: areas of two levels"),
-        ("region,title\n1,A\n", "no column of names"),
-        ("region,name\n7,A\n", "none of the listed areas"),
+        ("town,town_name\n1,One\n", ["town", "region"]),
+        ("region,town,region_name\n1,1,A\n1,2,B\n", [2, 3, "region"]),
+        ("geoid,name\n1,One\n", ["line 2", "level"]),
+        ("region,title\n1,A\n", ["region_name"]),
+        ("region,name\n7,A\n", ["listed"]),
     ],
 )
 def test_refusals(gridded, tmp_path, text, cause):
-    with pytest.raises(tallyveil.ConfigError, match=cause):
+    with pytest.raises(tallyveil.ConfigError) as refusal:
         names_from(text, gridded, tmp_path)
+    assert names(refusal.value, *cause), refusal.value
 
 
 @pytest.mark.parametrize("records", ["persons", "units", "households"])
@@ -62,14 +66,14 @@ def test_a_copy_of_any_file_of_records_is_refused(gridded, tmp_path, records):
     inputs = replace(config.inputs, names=shutil.copyfile(book, tmp_path / "names.xlsx"), **{records: book})
     opened = Published.open(gridded)
     config = replace(config, specification=opened.manifest.specification, inputs=inputs)
-    with pytest.raises(tallyveil.ConfigError, match="confidential file"):
+    with pytest.raises(tallyveil.ConfigError, match="confidential"):
         configured_names(config, opened, tmp_path, print)
 
 
 def test_a_name_that_looks_like_a_workbooks_markup_stays_text(gridded, command, tmp_path):
     name = "<r><t>a</t></r></is></c><c><f>1+1</f></c><c><is><r><t>b</t></r>"
-    (names := tmp_path / "names.csv").write_text(f"region,name\n1,{name}\n", encoding="utf-8")
-    assert command("export", gridded, "--format", "xlsx", "--names", names, "--out", tmp_path / "a.xlsx")[0] == 0
+    (listed := tmp_path / "names.csv").write_text(f"region,name\n1,{name}\n", encoding="utf-8")
+    assert command("export", gridded, "--format", "xlsx", "--names", listed, "--out", tmp_path / "a.xlsx")[0] == 0
     with zipfile.ZipFile(tmp_path / "a.xlsx") as book:
         sheet = book.read("xl/worksheets/sheet2.xml")
     assert b"1+1" in sheet and b"<f>" not in sheet
@@ -78,12 +82,12 @@ def test_a_name_that_looks_like_a_workbooks_markup_stays_text(gridded, command, 
 def test_a_charged_release_gains_names_for_nothing_and_keeps_them(command, home, tmp_path):
     first = tallyveil.release(write_register(tmp_path), tmp_path / "first")
     before, config = spent(home), tmp_path / "release.toml"
-    for name, cause in ("people.csv", "confidential file"), ("names.csv", "Not found"):
+    for name, cause in ("people.csv", "confidential"), ("names.csv", "names.csv"):
         config.write_text(CONFIG.replace("[input]", f'[input]\nnames = "{name}"'), encoding="utf-8")
         with pytest.raises(tallyveil.ConfigError, match=cause):
             tallyveil.release(config, tmp_path / "refused")
     (tmp_path / "names.csv").write_text("district,district_name\n1002,Mesa\n")
-    assert 'Names of areas: district (1), such as "Mesa"' in command("check", config)[1]
+    assert names(command("check", config)[1], "district (1)", "Mesa")
     (tmp_path / "people.csv").unlink()
     named = tallyveil.release(config, tmp_path / "named")
     assert command("reconcile", named, "--out", tmp_path / "again", "--workers", 1)[0] == 0
@@ -96,11 +100,12 @@ def test_the_gate_checks_them(published, command, tmp_path):
     path = shutil.copytree(published, tmp_path / "copy") / "names/areas.parquet"
     rows, schema = pd.read_parquet(path), AreaNames.none().rows.schema
     for damage, cause in [
-        (lambda: rows.replace("t0-001", "t9").to_parquet(path, index=False, schema=schema), "not listed"),
-        (path.unlink, "names/ is missing"),
+        (lambda: rows.replace("t0-001", "t9").to_parquet(path, index=False, schema=schema), "t9"),
+        (path.unlink, "names/"),
     ]:
         damage()
-        assert "has changed" in command("export", tmp_path / "copy", "--format", "csv")[1]
+        status, said = command("export", tmp_path / "copy", "--format", "csv")
+        assert status == 2 and names(said, path)
         rehash(tmp_path / "copy")
         status, said = command("verify", tmp_path / "copy", "--workers", 1)
         assert status == 4 and cause in said
@@ -111,7 +116,7 @@ def test_the_report_names_its_areas(published):
 
 
 def test_query_names_its_areas(published, command, tmp_path):
-    assert "Areas: Ærø, t2-001" in command("query", published, "t2-000", "t2-001")[1]
+    assert "Ærø, t2-001" in command("query", published, "t2-000", "t2-001")[1]
     (tmp_path / "list.csv").write_text("town,region\nt1-000,r1\nt2-000,East\n")
     assert (
         command("query", published, "--file", tmp_path / "list.csv", "--by", "region", "--out", tmp_path / "a")[0] == 0

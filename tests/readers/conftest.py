@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from readers.naming import names
 
 from tallyveil.errors import UnreadableFile
 from tallyveil.readers import read_batches
@@ -36,13 +37,13 @@ def read(tmp_path, scratch):
 
 @pytest.fixture
 def refusal(read):
-    """The text of the refusal, which must not hold the word SECRET or lead to an error that might."""
+    """Expect a refusal that is `naming` some values. It must not hold SECRET, or lead to an error that might."""
 
-    def text(*arguments, **options):
+    def refused(*arguments, naming, **options):
         with pytest.raises(UnreadableFile) as caught:
             read(*arguments, **options)
         assert caught.value.__context__ is None and caught.value.__cause__ is None
         assert "SECRET" not in repr(caught.value)
-        return str(caught.value)
+        assert names(caught.value, *naming), caught.value
 
-    return text
+    return refused

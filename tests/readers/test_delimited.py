@@ -75,36 +75,36 @@ def test_optional_columns(read):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "is empty"),
-        ("\n,,\n \n", "is empty"),
-        ("SECRET,1\nSECRET,2\n", "no column id, name"),
-        ("id,name,ID\n1,SECRET,2\n", "id more than once"),
-        ("id,name\n" + "1,a\n" * 1000 + "2,SECRET,x\n", "line 1002: the row has 3 values"),
-        ("id,name\n1,a\nSECRET", "line 3: the row has 1 values"),
-        ("id,name\n1,a\n2,SECRET,\n3,c\n", "line 3: the row has 3 values"),
-        ("id,name\nrow1,1,SECRET\nrow2,2,b\n", "line 2: the row has 3 values"),
-        ('id,name\n1,"a\nb"\n\n2,b\n3,SECRET,x\n', "line 6: the row has 3 values"),
-        ("id,name\n1,a,\n2,b,SECRET\n3,c\n", "line 3: the row has 3 values where 2"),
-        ('id,name\n1,"' + "SECRET\n" * 200_000 + '"\n', "line 2: a quoted value"),
-        ('id,name\n1,a\n2,"SECRET\n3,b\n', "line 3: a quoted value"),
-        ('id,name\n1,"SECRET"x\n', "line 2: a quoted value"),
-        ('id,name\n1,"SECRET\n2,b\n3,c"\n', "line 2: a quote runs over"),
-        ('id,name,"x\n1,SECRET,2\n', "line 1: a quoted value"),
-        ("1,SECRET\nid,name\n2,b\n", "line 1: this looks like a record"),
-        ("id,name\n1,SECRET\n\ufeffid,name\n2,b\n", "line 3: the header appears again"),
-        ("id,name\n1,SECRET\n\0\0\0", "line 3: there is a zero byte"),
-        ("id,name\n1," + "SECRET" * 200_000, "line 2: the line is longer"),
-        (CLEAN.encode() + "3,SECRETé\n".encode("latin-1"), "line 4: the text is not UTF-8"),
-        ("id,name\n1,Москва\n".encode("cp1251"), "line 2: the text is not UTF-8"),
-        ("id,name\n1,广州\n2,深圳\n3,成都\n".encode("gbk"), "input.encoding"),
-        (b"\xef\xbb\xbfx,id,name\n1,2,SECRET\xe9\n", "line 2: the text is not UTF-8"),
-        (CLEAN.encode("utf-16")[:-1], "cut short"),
-        ("<!DOCTYPE html><p>SECRET", "web page"),
+        ("", ["empty"]),
+        ("\n,,\n \n", ["empty"]),
+        ("SECRET,1\nSECRET,2\n", ["column", "id", "name"]),
+        ("id,name,ID\n1,SECRET,2\n", ["id", 1, 3]),
+        ("id,name\n" + "1,a\n" * 1000 + "2,SECRET,x\n", ["line 1002", 3, 2]),
+        ("id,name\n1,a\nSECRET", ["line 3", 1, 2]),
+        ("id,name\n1,a\n2,SECRET,\n3,c\n", ["line 3", 2]),
+        ("id,name\nrow1,1,SECRET\nrow2,2,b\n", ["line 2", 3]),
+        ('id,name\n1,"a\nb"\n\n2,b\n3,SECRET,x\n', ["line 6", 3, 2]),
+        ("id,name\n1,a,\n2,b,SECRET\n3,c\n", ["line 3", 2]),
+        ('id,name\n1,"' + "SECRET\n" * 200_000 + '"\n', ["line 2", "quote"]),
+        ('id,name\n1,a\n2,"SECRET\n3,b\n', ["line 3", "quote"]),
+        ('id,name\n1,"SECRET"x\n', ["line 2", "quote"]),
+        ('id,name\n1,"SECRET\n2,b\n3,c"\n', ["line 2", "quote", "rows"]),
+        ('id,name,"x\n1,SECRET,2\n', ["line 1", "quote"]),
+        ("1,SECRET\nid,name\n2,b\n", ["line 1", "line 2", "header"]),
+        ("id,name\n1,SECRET\n\ufeffid,name\n2,b\n", ["line 3", "header"]),
+        ("id,name\n1,SECRET\n\0\0\0", ["line 3", "byte"]),
+        ("id,name\n1," + "SECRET" * 200_000, ["line 2", f"{decoding.MAX_LINE:,}"]),
+        (CLEAN.encode() + "3,SECRETé\n".encode("latin-1"), ["line 4", "UTF-8"]),
+        ("id,name\n1,Москва\n".encode("cp1251"), ["line 2", "UTF-8"]),
+        ("id,name\n1,广州\n2,深圳\n3,成都\n".encode("gbk"), ["input.encoding"]),
+        (b"\xef\xbb\xbfx,id,name\n1,2,SECRET\xe9\n", ["line 2", "UTF-8"]),
+        (CLEAN.encode("utf-16")[:-1], ["UTF-16", "damaged"]),
+        ("<!DOCTYPE html><p>SECRET", ["XML"]),
     ],
     ids=lambda value: ascii(value[:24]),
 )
 def test_refusals(refusal, content, cause):
-    assert cause in refusal(content)
+    refusal(content, naming=cause)
 
 
 @pytest.mark.parametrize("encodings", [("utf-8", "latin-1"), ("latin-1", "utf-8")])
@@ -174,7 +174,7 @@ def test_utf8_is_never_taken_for_a_code_page(read, encoding, name):
 
 
 def test_text_that_the_named_encoding_cannot_read(refusal):
-    assert "line 3: the text is not UTF-8, UTF-16 or gbk" in refusal(b"id,name\n1,a\n2,SECRET\xe9\n", encoding="gbk")
+    refusal(b"id,name\n1,a\n2,SECRET\xe9\n", encoding="gbk", naming=["line 3", "gbk"])
 
 
 @pytest.mark.parametrize("name", ["Pää", "Forlì", "Å"])

@@ -31,5 +31,5 @@ def test_toml_in_unicode(tmp_path, saved, text):
 
 def test_toml_in_a_code_page_is_refused(tmp_path):
     (tmp_path / "a.toml").write_bytes('a = "Plzeň"'.encode("cp1250"))
-    with pytest.raises(ConfigError, match="not UTF-8"):
+    with pytest.raises(ConfigError, match="UTF-8"):
         read_toml(tmp_path / "a.toml")

@@ -18,17 +18,17 @@ def test_columns_are_cut_by_characters(read, monkeypatch, saved):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("0011SECRET\n0021SECRET\n003ñSECRE\n", "line 3: letters beyond ASCII"),
-        ("0011SECRET\n0021SEC\n003ñSE\n004ñSECRE\n", "line 3: letters beyond ASCII"),
-        ("0011SECRET\n" * 200 + "0021SEC", "line 201: the line ends within the column name"),
-        ("0011SECRE\n" * 2, "line 1: the line ends within the column name"),
-        ("0011SECRET" * 3, "line 1: the line is as long as several"),
-        ("0011SECRET\n" * 200 + "0011SECRET" * 2, "line 201: the line is as long as several"),
-        ("0011\n0022\n", "no line reaches the column name"),
+        ("0011SECRET\n0021SECRET\n003ñSECRE\n", ["line 3", "ASCII"]),
+        ("0011SECRET\n0021SEC\n003ñSE\n004ñSECRE\n", ["line 3", "ASCII"]),
+        ("0011SECRET\n" * 200 + "0021SEC", ["line 201", "name", "input.layout"]),
+        ("0011SECRE\n" * 2, ["line 1", "name", "input.layout"]),
+        ("0011SECRET" * 3, ["line 1", "records"]),
+        ("0011SECRET\n" * 200 + "0011SECRET" * 2, ["line 201", "records"]),
+        ("0011\n0022\n", ["name", "input.layout"]),
     ],
 )
 def test_a_layout_that_does_not_fit(refusal, content, cause):
-    assert cause in refusal(content, layout=LAYOUT)
+    refusal(content, layout=LAYOUT, naming=cause)
 
 
 def test_letters_after_the_last_column_move_nothing(read):
@@ -41,4 +41,4 @@ def test_a_line_that_is_alone_in_the_last_piece_is_like_any_other(read, monkeypa
 
 
 def test_a_missing_layout_is_named(refusal):
-    assert "input.layout" in refusal("0011SECRET\n0021SECRET\n")
+    refusal("0011SECRET\n0021SECRET\n", naming=["input.layout"])

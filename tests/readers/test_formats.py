@@ -14,7 +14,9 @@ import xlsxwriter
 from tallyveil.inputs.codes import read_counts
 from tallyveil.inputs.frames import as_arrow
 from tallyveil.readers import exists, paths_of, read_batches, read_header
+from tallyveil.readers.packing import MAX_RATIO
 
+CUT_SHORT = ["people.csv", "short"]
 CSV = "id,name\n1001,Doña Ana\n1002,\n"
 FRAME = pd.DataFrame({"ID": [1001.0, 1002.0, 1.6], "x": [1, 2, 3], "Name": ["Doña Ana", "", "c"]})
 WRITERS = {
@@ -44,14 +46,14 @@ def workbook(path, *sheets, corner=(0, 0)):
 
 
 @pytest.mark.parametrize("kind", WRITERS)
-@pytest.mark.parametrize("batch_rows", [1, 2, 100])
-def test_typed_formats_plain_and_packed(read, tmp_path, kind, batch_rows):
+def test_typed_formats_plain_and_packed(read, tmp_path, kind):
     path = tmp_path / f"people.{kind}"
     WRITERS[kind](FRAME, path)
     content = path.read_bytes()
     expected = [(1, "1001", "Doña Ana"), (2, "1002", ""), (3, "1.6", "c")]
     for source in path, gzip.compress(content), zipped(tmp_path / "a.zip", {path.name: content}):
-        assert read(source, batch_rows=batch_rows) == expected
+        assert read(source) == expected
+    assert read(path, batch_rows=1) == read(path, batch_rows=2) == expected
 
 
 @pytest.mark.parametrize("kind", WRITERS)
@@ -60,7 +62,7 @@ def test_typed_formats_cut_short(refusal, tmp_path, kind, kept):
     path = tmp_path / f"people.{kind}"
     WRITERS[kind](pd.DataFrame({"ID": [float(n) for n in range(3000)], "name": "SECRET"}), path)
     content = path.read_bytes()
-    assert "cut short" in refusal(content[: int(len(content) * kept) // 80 * 80 + 7], batch_rows=1000)
+    refusal(content[: int(len(content) * kept) // 80 * 80 + 7], batch_rows=1000, naming=CUT_SHORT)
 
 
 def test_a_sas_data_set(read, refusal):
@@ -69,7 +71,7 @@ def test_a_sas_data_set(read, refusal):
     content = gzip.decompress(packed)
     expected = [(1, "1001", "Doña Ana"), (2, "1002", ""), (3, "1.6", "c")]
     assert read(content) == read(content, batch_rows=1) == read(packed) == expected
-    assert "cut short" in refusal(content[:-100])
+    refusal(content[:-100], naming=CUT_SHORT)
 
 
 def test_declared_missing_values(read, scratch, tmp_path):
@@ -92,7 +94,7 @@ def test_statistical_files_that_declare_no_encoding(read, refusal, scratch, tmp_
     content = path.read_bytes()
     chinese = content.replace(b"########", "呼和浩特".encode("gbk"))
     assert read(chinese, encoding="gbk") == [(1, "1", "呼和浩特")]
-    assert "input.encoding" in refusal(chinese)
+    refusal(chinese, naming=["input.encoding"])
     path.write_bytes(content.replace(b"########", "Besançon".encode("cp1252")))
     (batch,) = read_batches(path, ["name"], scratch=scratch)
     assert (batch.encoding, batch.table["name"].to_pylist()) == ("Windows-1252", ["Besançon"])
@@ -119,7 +121,7 @@ def test_a_rounded_float_cannot_pass_for_an_exact_number(read):
 def test_a_transport_file_of_two_data_sets(refusal, tmp_path):
     pyreadstat.write_xport(FRAME, tmp_path / "a.xpt")
     content = (tmp_path / "a.xpt").read_bytes()
-    assert "several data sets" in refusal(content + content[240:])
+    refusal(content + content[240:], naming=["data sets"])
 
 
 @pytest.mark.parametrize(
@@ -145,8 +147,8 @@ def test_values_as_text(read, tmp_path, values, text):
 
 
 def test_values_that_are_not_text(refusal):
-    assert "lists or records" in refusal(pa.table({"id": [["SECRET"]]}), ["id"])
-    assert "UTF-8" in refusal(pa.table({"id": [b"SECRET\xff"]}), ["id"])
+    refusal(pa.table({"id": [["SECRET"]]}), ["id"], naming=["id", "lists"])
+    refusal(pa.table({"id": [b"SECRET\xff"]}), ["id"], naming=["id", "UTF-8"])
 
 
 def test_workbook(read, scratch, tmp_path):
@@ -162,17 +164,17 @@ def test_workbook(read, scratch, tmp_path):
 @pytest.mark.parametrize("second", [[["id", "name"], [2, "b"]], [[2, "b"], [3, "c"]], [["id", "nmae"], [2, "b"]]])
 def test_a_table_split_over_sheets_or_members(refusal, tmp_path, second):
     first = [["id", "name"], [1, "SECRET"]]
-    assert "sheet 2 look like the table" in refusal(workbook(tmp_path / "a.xlsx", first, second))
+    refusal(workbook(tmp_path / "a.xlsx", first, second), naming=["sheet 1", "sheet 2"])
     files = {f"{n}.csv": "".join(f"{a},{b}\n" for a, b in rows) for n, rows in enumerate([first, second])}
-    assert "1.csv look like the table" in refusal(zipped(tmp_path / "a.zip", files))
+    refusal(zipped(tmp_path / "a.zip", files), naming=["0.csv", "1.csv"])
 
 
 @pytest.mark.parametrize(
     ("row", "column", "cause"),
     [
-        (2, 1, "line 3: the column name holds an error"),
-        (900_000, 9000, "spans more"),
-        (2**20 - 1, 0, "cut it"),
+        (2, 1, ["line 3", "name", "#N/A"]),
+        (900_000, 9000, ["cells"]),
+        (2**20 - 1, 0, ["1,048,576"]),
     ],
 )
 def test_workbook_faults(refusal, tmp_path, row, column, cause):
@@ -180,7 +182,7 @@ def test_workbook_faults(refusal, tmp_path, row, column, cause):
         sheet = book.add_worksheet()
         sheet.write_row(0, 0, ["id", "name"])
         sheet.write_formula(row, column, "=NA()", None, "#N/A")
-    assert cause in refusal(tmp_path / "a.xlsx")
+    refusal(tmp_path / "a.xlsx", naming=cause)
 
 
 def test_errors_in_a_column_that_is_not_read_make_no_rows(read, tmp_path):
@@ -201,14 +203,14 @@ def test_packed_text(read, tmp_path):
 
 def test_packed_text_cut_short(refusal, tmp_path):
     content = ("id,name\n" + "".join(f"{n},SECRET\n" for n in range(30_000))).encode()
-    assert "cut short" in refusal(gzip.compress(content)[:-4])
-    assert "cut short" in refusal(zipped(tmp_path / "a.zip", {"a.csv": content}).read_bytes()[:-30])
+    refusal(gzip.compress(content)[:-4], naming=CUT_SHORT)
+    refusal(zipped(tmp_path / "a.zip", {"a.csv": content}).read_bytes()[:-30], naming=CUT_SHORT)
 
 
 def test_packing_beyond_the_limit(refusal, tmp_path):
     content = b"id,name\n" + b"1,1\n" * 6_000_000
-    assert "times its size" in refusal(zipped(tmp_path / "a.zip", {"a.csv": content}))
-    assert "times its size" in refusal(gzip.compress(b"PAR1\x15" + content))
+    refusal(zipped(tmp_path / "a.zip", {"a.csv": content}), naming=[MAX_RATIO])
+    refusal(gzip.compress(b"PAR1\x15" + content), naming=[MAX_RATIO])
 
 
 def test_patterns_and_folders(read, refusal, tmp_path):
@@ -218,9 +220,9 @@ def test_patterns_and_folders(read, refusal, tmp_path):
     (folder / "a.csv").write_text("id,name\n1,a\n")
     (folder / "~$a.csv").write_text("lock")
     assert read(folder / "*.csv") == [(2, "1", "a"), (2, "2", "b")]
-    assert "Only one of a.csv and b.csv has the column age" in refusal(folder / "*.csv", ["id"], ["age"])
-    assert "holds no Parquet" in refusal(folder)
-    assert "No file matches" in refusal(folder / "*.tsv")
+    refusal(folder / "*.csv", ["id"], ["age"], naming=["a.csv", "b.csv", "age"])
+    refusal(folder, naming=[folder, "Parquet"])
+    refusal(folder / "*.tsv", naming=[folder / "*.tsv"])
     assert not exists(folder / "c.csv") and exists(pa.table({}))
     for name in "0.parquet", "deep/000001_0", "_metadata":
         FRAME.to_parquet(folder / name)

@@ -50,12 +50,12 @@ def test_a_header_of_two_rows(read, sheet):
 
 def test_a_merged_count_is_not_multiplied(refusal, sheet):
     path = sheet([HEADER, ["N", "SECRET", 7], ["N", "Elm"]], "D2:D3")
-    assert "line 3: the column n is merged" in refusal(path, HEADER, counts=["n"])
+    refusal(path, HEADER, counts=["n"], naming=["line 3", "n", "merged"])
 
 
 def test_notes_below_the_table(read, refusal, sheet):
     rows = [HEADER, ["N", "Ash", 1], ["S", "Elm", 2]]
-    assert "line 5: this looks like a note" in refusal(sheet([*rows, [], ["SECRET"], ["more"]]), ["town"])
-    assert "line 4: this looks like a note" in refusal(sheet([*rows, ["SECRET"]], "B4:D4"), HEADER)
+    refusal(sheet([*rows, [], ["SECRET"], ["more"]]), ["town"], naming=["line 5", "note"])
+    refusal(sheet([*rows, ["SECRET"]], "B4:D4"), HEADER, naming=["line 4", "note"])
     for records in [["W"]], [[], ["N"]], [[], [7]]:
         assert len(read(sheet(rows + records), HEADER)) == 3

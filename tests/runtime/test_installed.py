@@ -13,7 +13,7 @@ def test_the_version_is_shown(command):
 
 
 def test_an_unknown_solver_lists_those_that_can_be_used():
-    with pytest.raises(ConfigError, match=r'solver\.name: Pyomo knows no solver "higs"\. .*"highs"') as refusal:
+    with pytest.raises(ConfigError, match=r'solver\.name.*"higs".*"highs"') as refusal:
         require_solver("higs")
     for name in SolverFactory:
         assert (f'"{name}"' in str(refusal.value)) == bool(SolverFactory(name).available())
@@ -21,5 +21,5 @@ def test_an_unknown_solver_lists_those_that_can_be_used():
 
 def test_a_solver_that_is_not_installed_is_told_from_an_unknown_one():
     missing = next(name for name in SolverFactory if not SolverFactory(name).available())
-    with pytest.raises(ConfigError, match=f'no installed and licensed copy of "{missing}".*"highs"'):
+    with pytest.raises(ConfigError, match=f'installed.*"{missing}".*"highs"'):
         require_solver(missing)

@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import httpx
 import psutil
@@ -17,6 +18,7 @@ import psutil
 from tallyveil.privacy.ledger import Ledger
 
 COMMAND = [sys.executable, "-m", "tallyveil"]
+WARM = [sys.executable, "-m", "service.warm"]
 PATIENCE = 400
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 # Making a client takes longer than a request. It keeps no connection, as a test may restart the server.
@@ -74,12 +76,12 @@ class Office:
         """That of Prefect's server."""
         return self.environment.get("PREFECT_API_AUTH_STRING") or (self.home / "password").read_text().strip()
 
-    def start(self, api=None):
-        """`api` is the address of a Prefect server that the service is expected to join."""
+    def start(self, api=None, warm=True):
+        """`api` is the address of a Prefect server that the service is expected to join. `warm.py` explains `warm`."""
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, "serve", self.config, "--port", "0"],
-                env=self.environment,
+                [*(WARM if warm else COMMAND), "serve", self.config, "--port", "0"],
+                env=self.environment | {"PYTHONPATH": str(Path(__file__).parents[1])},
                 cwd=self.home.parent,
                 stdout=log,
                 stderr=log,

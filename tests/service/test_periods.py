@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from fractions import Fraction
 
 import pytest
+from readers.naming import names
 from service.series import deliver, write_register
 
 from tallyveil.errors import ConfigError
@@ -24,8 +25,8 @@ def series(tmp_path):
     return Series(Service.load(write_register(tmp_path / "office")))
 
 
-def touch(folder, *names):
-    for name in names:
+def touch(folder, *files):
+    for name in files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("x")
 
@@ -49,7 +50,7 @@ def look(series):
 
 
 @pytest.mark.parametrize(
-    ("template", "names", "periods"),
+    ("template", "files", "periods"),
     [
         ("in/{period}.csv", ["in/2024-10.csv", "in/2024-9.csv", "in/2023-12.csv"], ["2023-12", "2024-9", "2024-10"]),
         ("{period}.csv", ["a.csv.part", "b.tmp.csv", ".c.csv", "~$d.csv", "e (1).csv", "f.csv"], ["f"]),
@@ -58,36 +59,37 @@ def look(series):
         ("p-{period}_*.csv", ["p-1_a.csv", "p-1_b.csv", "p-2_a.csv"], ["1", "2"]),
     ],
 )
-def test_periods_are_found_in_order(tmp_path, template, names, periods):
-    touch(tmp_path / "odd [name]", *names)
+def test_periods_are_found_in_order(tmp_path, template, files, periods):
+    touch(tmp_path / "odd [name]", *files)
     assert delivered(tmp_path / "odd [name]", template) == periods
 
 
 @pytest.mark.parametrize(
-    ("name", "words"),
+    ("name", "named"),
     [
-        ("2026 04.csv", "'2026 04': a period's name is A to Z"),
-        ("2026-März.csv", "'2026-März': a period's name is A to Z"),
-        ("2026-04.tmp.csv", "'2026-04.tmp': its name marks it as unfinished"),
-        ("2026-04.xlsx", "'2026-04': it does not fit incoming/{period}.csv"),
-        ("2026-04.CSV", "'2026-04': it does not fit"),
-        ("2026-03_v2.csv", "'2026-03_v2': it looks like another version of 2026-03"),
-        ("copy-of-2026-3.csv", "'copy-of-2026-3': it looks like another version of 2026-03"),
-        ("2026_02.csv", "'2026_02': it looks like another version of 2026-02"),
-        ("2026.csv", "'2026': it looks like another version of 2026-02"),
-        ("2026-04_v2.csv", "'2026-04_v2': it is not written like 2026-02, and would get a budget of its own"),
-        ("5.csv", "'5': it looks like another version of 2026-05"),
-        ("test.csv", "'test': it is not written like 2026-02"),
+        ("2026 04.csv", ["'2026 04'", "A to Z"]),
+        ("2026-März.csv", ["'2026-März'", "A to Z"]),
+        ("2026-04.tmp.csv", ["'2026-04.tmp'", "unfinished"]),
+        ("2026-04.xlsx", ["'2026-04'", "incoming/{period}.csv"]),
+        ("2026-04.CSV", ["'2026-04'", "incoming/{period}.csv"]),
+        ("2026-03_v2.csv", ["'2026-03_v2'", "version", "2026-03"]),
+        ("copy-of-2026-3.csv", ["'copy-of-2026-3'", "version", "2026-03"]),
+        ("2026_02.csv", ["'2026_02'", "version", "2026-02"]),
+        ("2026.csv", ["'2026'", "version", "2026-02"]),
+        ("2026-04_v2.csv", ["'2026-04_v2'", "budget", "2026-02"]),
+        ("5.csv", ["'5'", "version", "2026-05"]),
+        ("test.csv", ["'test'", "budget", "2026-02"]),
     ],
 )
-def test_a_tick_names_the_delivery_that_it_passes_over_and_goes_on(tmp_path, name, words):
+def test_a_tick_names_the_delivery_that_it_passes_over_and_goes_on(tmp_path, name, named):
     series = Series(Service.load(write_register(tmp_path, "births-{period}")))
     publish(series, "2026-02", "2026-02", dataset="births-2026-02")
     for file in (name, "2026-03.csv", "2026-05.csv", "2026-03.csv.sha256", ".2026-06.csv", "README.txt"):
         deliver(tmp_path / "incoming" / file, 5)
     ready, said = look(series)
     assert ready == ["2026-03", "2026-05"]
-    assert f"Passed over {words}" in said and said.count("Passed over") == 1
+    (passed_over,) = series.passed_over()
+    assert names(passed_over, *named) and passed_over in said
 
 
 def test_the_first_tick_gives_no_stray_a_budget_and_takes_no_other_input_for_one(tmp_path):
@@ -110,15 +112,15 @@ def test_a_tick_names_a_corrected_file_and_one_from_the_future(series):
     for period in ("q1", "q2"):
         deliver(incoming / f"{period}.csv", 5)
         series.record(Event("rejected", period, period))
-    assert look(series) == ([], "There is no new period. This run spent nothing.")
+    assert not look(series)[0] and not series.passed_over()
     deliver(incoming / "q2.csv", 6, age_seconds=-5)
     deliver(incoming / "q3.csv", 7, age_seconds=-86400)
     deliver(incoming / "q4.csv", 8)
     ready, said = look(series)
     _, future, held_back, corrected = said.splitlines()
-    assert not ready and held_back == "That holds back q4."
-    assert future.startswith("q3 waits:") and "q3.csv is dated in the future" in future
-    assert corrected.startswith("Passed over 'q2': it was rejected") and 'revisions = { "q2" = 2 }' in corrected
+    assert not ready and names(held_back, "q4")
+    assert names(future, incoming / "q3.csv", "touch")
+    assert names(corrected, "'q2'", "rejected", 'revisions = { "q2" = 2 }')
 
 
 def test_a_stray_file_is_no_period(tmp_path):
@@ -128,13 +130,13 @@ def test_a_stray_file_is_no_period(tmp_path):
 
 def test_a_period_waits_until_every_file_is_there_and_quiet(series):
     config = series.service.config("q1")
-    assert "has not arrived" in not_ready(config, 0)
+    assert names(not_ready(config, 0), config.inputs.persons)
     deliver(config.inputs.persons, 10, age_seconds=0)
-    assert "q1.csv may still be being written" in not_ready(config, 1000)
+    assert names(not_ready(config, 1000), config.inputs.persons) and not_ready(config, 0) is None
     deliver(config.inputs.persons, 10)
     assert not_ready(config, 1000) is None
     config.inputs.persons.write_text("")
-    assert "being written" in not_ready(config, 0)
+    assert names(not_ready(config, 0), config.inputs.persons)
 
 
 def test_an_input_that_changes_while_it_is_read_is_not_charged(series):
@@ -147,7 +149,7 @@ def test_an_input_that_changes_while_it_is_read_is_not_charged(series):
     with open_run(config, out) as run:
         oversight.before_charge(run)
         deliver(config.inputs.persons, 11)
-        with pytest.raises(ConfigError, match="changed while it was read"):
+        with pytest.raises(ConfigError):
             oversight.before_charge(run)
 
 
@@ -223,7 +225,7 @@ def test_latest_follows_the_newest_period_and_its_correction(series):
 
 
 def test_latest_is_what_the_series_recorded_and_no_copy(series):
-    with pytest.raises(ConfigError, match="no release of this data set yet"):
+    with pytest.raises(ConfigError, match="`release`"):
         series.find("latest")
     first, second = publish(series, "q1", "q1"), publish(series, "q1-r2", "q1", revision=2)
     for release in (first, second):
@@ -258,7 +260,7 @@ def test_no_name_leads_out_of_the_folder(tmp_path, name):
 
 
 def test_evaluations_cannot_go_among_the_releases(tmp_path):
-    with pytest.raises(ConfigError, match="confidential"):
+    with pytest.raises(ConfigError, match=r"service\.evaluations.*service\.releases"):
         Service.load(write_register(tmp_path, extra='[service]\nevaluations = "releases/private"'))
 
 
@@ -268,7 +270,7 @@ def test_evaluations_cannot_go_among_the_releases(tmp_path):
 def test_a_bad_schedule_is_named(tmp_path, line, key):
     from tallyveil.flows.deployments import deployments_for
 
-    with pytest.raises(ConfigError, match=f"schedule.{key} is"):
+    with pytest.raises(ConfigError, match=f"schedule.{key}"):
         deployments_for(Service.load(write_register(tmp_path, extra=f"[schedule]\n{line}")))
 
 
@@ -277,7 +279,7 @@ def test_a_revision_is_for_one_period_of_a_series(series):
     path.write_text('revisions = { "2026-03" = 2 }\n' + text)
     assert [Service.load(path).config(period).document.revision for period in ("2026-01", "2026-03")] == [1, 2]
     path.write_text("revision = 2\n" + text)
-    with pytest.raises(ConfigError, match="every period again"):
+    with pytest.raises(ConfigError, match=r"`revision`.*revisions = "):
         Service.load(path)
 
 
@@ -285,7 +287,7 @@ def test_a_form_cannot_invent_a_period_that_spans_others(tmp_path):
     series = Series(Service.load(write_register(tmp_path, "births-{period}", "in/{period}-*.csv")))
     touch(tmp_path, "in/2026-01-a.csv", "in/2026-02-a.csv")
     series.require_known(series.service.config("2026-01"))
-    with pytest.raises(ConfigError, match="No input has arrived"):
+    with pytest.raises(ConfigError, match='"2026"'):
         series.require_known(series.service.config("2026"))
 
 

@@ -140,7 +140,7 @@ def test_a_failed_gate_leaves_a_report_of_what_and_where(series):
         release(series[0], "2026", spoil=spoil)
     page, facts = (failure.value.report / "report.html").read_text(), facts_in(failure.value.report)
     assert failure.value.report.is_relative_to(series[0].parent / "workspace")
-    assert page.index("Failed.") < page.index("invariants/totals.parquet is missing") < page.index("Is it safe?")
+    assert page.index("Failed.") < page.index("invariants/totals.parquet") < page.index("Is it safe?")
     assert "Passed." not in page and not (failure.value.report / "quality.html").exists()
     assert facts["omitted"] == ["invariants"]
     assert facts["movement"]

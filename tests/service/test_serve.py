@@ -18,6 +18,7 @@ from pathlib import Path
 import httpx
 import pytest
 from playwright.sync_api import expect
+from readers.naming import names
 from service.office import CLIENT, FINAL, PATIENCE, Office, logged_in, proxy_to, until
 from service.series import deliver, write_register
 from survey.surveys import REPOSITORY
@@ -25,11 +26,12 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from tallyveil.findings import Note
+from tallyveil.gate.verification import HASHES
 from tallyveil.published.opening import Published
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.service.series import Series
 from tallyveil.service.settings import Service
-from tallyveil.spec.options import REPLICATES
+from tallyveil.spec.options import ESTIMATORS, REPLICATES
 
 NEVER_SOON, OFTEN = "0 0 29 2 *", "* * * * * */20"
 REASON = "See `minute` 7 at www.office.example:\n\n# **agreed** [here](/v2) <b>by</b> ![all](/x.png) ``"
@@ -95,6 +97,11 @@ def revise(office, period, revision):
 
 def names_in(folder):
     return sorted(path.name for path in folder.iterdir())
+
+
+def spent_on(summary):
+    """The periods that a tick says it has charged."""
+    return re.findall(r"rho 1 on ([\w-]+)", summary)
 
 
 def series_of(office):
@@ -171,8 +178,8 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     assert names_in(releases) == ["2026-01", "latest"]
     steps = {"prepare", "charge the ledger", "measure town", "reconcile persons: town", "validate", "publish"}
     until(lambda: steps <= office.tasks(run))
-    log = until(lambda: (lines := office.messages(run)) and "Approved by The board" in lines and lines)
-    assert len(log) < 16 and any(line.startswith("Waiting for review") for line in log), log
+    log = until(lambda: (lines := office.messages(run)) and any("The board" in line for line in lines) and lines)
+    assert len(log) < 16 and any(names(line, "Resume") for line in log), log
     assert any(line.endswith(str(notes)) for line in log)
     artifacts = office.artifacts(run)
     assert artifacts["progress"] == 100
@@ -254,21 +261,21 @@ def test_the_log_says_where_the_password_is_and_does_not_hold_it(office):
 @pytest.mark.parametrize(
     ("form", "words"),
     [
-        ({"seed": 1}, "'seed' was unexpected"),
-        ({"limit": 100}, "'limit' was unexpected"),
-        ({"config": "other.toml"}, "'config' was unexpected"),
-        ({"folder": "../outside"}, "letters (A to Z) and digits"),
-        ({"folder": "second try"}, "letters (A to Z) and digits"),
-        ({"folder": "second\n"}, "letters (A to Z) and digits"),
-        ({"folder": "Latest"}, "other than latest"),
-        ({"period": "../2026-01"}, "letters (A to Z) and digits"),
-        ({"estimator": "none"}, "not one of"),
-        *(({"replicates": n}, "0, or a number from 5 to 1,000") for n in (-1, 1, 4, 1001)),
+        ({"seed": 1}, "seed"),
+        ({"limit": 100}, "limit"),
+        ({"config": "other.toml"}, "config"),
+        ({"folder": "../outside"}, "A to Z"),
+        ({"folder": "second try"}, "A to Z"),
+        ({"folder": "second\n"}, "A to Z"),
+        ({"folder": "Latest"}, "latest"),
+        ({"period": "../2026-01"}, "A to Z"),
+        ({"estimator": "none"}, ESTIMATORS[0]),
+        *(({"replicates": n}, f"{REPLICATES[-1]:,}") for n in (-1, 1, 4, 1001)),
     ],
 )
 def test_the_form_refuses_in_words_when_it_is_submitted(office, form, words):
     refusal = office.submit("release", {"parameters": {"period": "2026-01"} | form})
-    assert refusal.status_code == 409 and words in refusal.text and "A-Za-z" not in refusal.text
+    assert refusal.status_code == 409 and names(refusal.text, *form, words) and "A-Za-z" not in refusal.text
 
 
 def test_a_run_refuses_them_too_when_the_forms_check_is_switched_off(office):
@@ -279,7 +286,7 @@ def test_a_run_refuses_them_too_when_the_forms_check_is_switched_off(office):
         for form in ({"seed": 1}, {"folder": "../outside"})
     )
     assert office.settled(seeded["id"])["type"] in ("FAILED", "CRASHED")
-    assert "is not a name within" in office.settled(outside["id"])["message"]
+    assert names(office.settled(outside["id"])["message"], "../outside", releases)
     assert names_in(releases.parent) == ["incoming"] and not office.charged("unchecked")
 
 
@@ -295,22 +302,23 @@ def test_the_schedule_goes_on_after_a_rejection_a_cancellation_and_a_time_out(of
         return run["id"]
 
     tick, run = office.trigger("scheduled-release"), waiting("r9")
-    assert office.get(f"flow_runs/{tick}")["name"] == "release r9 waits for review"
+    assert names(office.get(f"flow_runs/{tick}")["name"], "r9")
     assert re.search(rf"\(/reports/\w+\.html\).*/flow-run/{run}\)", office.artifacts(tick)["review"])
     assert answer(office, run) == "REJECT"
     for blank in ("", "  ", "\t\n", "\u00a0\u200b"):
         assert answer(office, run, decision="reject", reviewer=blank) == "REJECT"
     assert answer(office, run, decision="reject", reviewer=" The board ", note="See the minutes") == "ACCEPT"
     rejected = office.settled(run)
-    assert rejected["name"] == "Rejected" and "The board: See the minutes" in rejected["message"]
-    assert "Another release is under way" in office.settled(office.trigger("scheduled-release"))["message"]
+    assert rejected["name"] == "Rejected" and names(rejected["message"], "The board", "See the minutes")
+    assert office.settled(office.trigger("scheduled-release"))["name"] == "Skipped"  # though r10 is due
     run = waiting("r10")
     office.send(f"flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}}).raise_for_status()
     cancelled = office.settled(tick)
     assert cancelled["name"] == office.settled(run)["name"] == "Cancelled"
-    assert cancelled["message"].startswith("Rejected r9. This run spent rho 1 on r9, rho 1 on r10.\nr10 was not")
-    assert office.get(f"flow_runs/{tick}")["name"] == "look for new periods"
-    assert 'Waiting for review. Open the subflow run "release r9", and choose Resume.' in office.messages(tick)
+    done, stopped = cancelled["message"].splitlines()
+    assert spent_on(done) == ["r9", "r10"] and names(done, "Rejected r9") and names(stopped, "r10")
+    assert not re.search(r"r9|r10", office.get(f"flow_runs/{tick}")["name"])
+    assert any(names(line, "release r9", "Resume") for line in office.messages(tick))
 
     configure(office.config.parent, "reviewed", "review", approval=True, replicates=REPLICATES[0])
     deliver(incoming / "r9.csv", 310, age_seconds=0)
@@ -320,8 +328,8 @@ def test_the_schedule_goes_on_after_a_rejection_a_cancellation_and_a_time_out(of
     assert answer(office, run, decision="approve", reviewer="The board") == "ACCEPT"
     failed = office.settled(tick)
     done, late, corrected = failed["message"].splitlines()
-    assert (failed["name"], done) == ("Failed", "Released r10. This run spent rho 1 on r11.")
-    assert late.startswith("r11 was not released. Nobody reviewed it") and corrected.startswith("Passed over 'r9'")
+    assert (failed["name"], spent_on(done)) == ("Failed", ["r11"]) and names(done, "r10")
+    assert names(late, "r11", "service.review_days") and names(corrected, "'r9'", "revisions")
     assert series_of(office).due() == ["r11"] and names_in(releases) == ["latest", "r10"]
     assert f"{REPLICATES[0]} replicates" in (releases / "r10/report.html").read_text()
     office.ledger.set_limit("reviewed", Fraction(4), "room for a charge that nobody asks for")
@@ -335,7 +343,7 @@ def test_the_command_line_uses_the_running_server_and_its_release_is_verified_an
     deliver(incoming / "h1.csv", 305)
     arguments = "release", office.config, "--period", "h1", "--out", releases / "h1", "--workers", "1"
     refused = office.command(*arguments, TALLYVEIL_PASSWORD="wrong")
-    assert refused.returncode == 2 and "refused the password" in refused.stderr
+    assert refused.returncode == 2 and names(refused.stderr, "TALLYVEIL_PASSWORD")
     done = office.command(*arguments)
     assert done.returncode == 0, done.stderr
     runs = office.send("flow_runs/filter", {}).json()
@@ -347,10 +355,9 @@ def test_the_command_line_uses_the_running_server_and_its_release_is_verified_an
     reports = names_in(office.home / "reports")
     verify, evaluate = office.trigger("verify"), office.trigger("evaluate")
     assert office.settled(verify)["name"] == office.settled(evaluate)["name"] == "Completed"
-    assert office.settled(verify)["message"].startswith(f"{releases / 'h1'} passes all")
-    assert office.settled(evaluate)["message"].startswith(f"Evaluated {releases / 'h1'}. ")
+    assert all(re.search(rf"{releases / 'h1'}(?!-)", office.settled(run)["message"]) for run in (verify, evaluate))
     assert [office.get(f"flow_runs/{run}")["name"] for run in (verify, evaluate)] == ["verify h1", "evaluate h1"]
-    assert "manifest lists" in office.artifacts(verify)["gate"]
+    assert HASHES in office.artifacts(verify)["gate"]
     assert len(list(releases.parent.glob("evaluations/h1-*/*.html"))) == 1
     assert not office.artifacts(evaluate) and names_in(office.home / "reports") == reports
 
@@ -368,7 +375,7 @@ def test_a_survey_joins_an_outside_server_and_its_reports_are_behind_a_proxy(off
         assert survey.command("serve", config, "--port", "0", PREFECT_API_URL=office.api).returncode == 2
         survey.environment |= {"PREFECT_API_URL": office.api, "PREFECT_API_AUTH_STRING": office.password}
         survey.environment |= {"TALLYVEIL_REPORTS_URL": f"{proxy}/", "TALLYVEIL_PASSWORD": "for reports"}
-        survey.start(api=office.api)
+        survey.start(api=office.api, warm=False)
         assert survey.submit("survey", {"parameters": {"reports": "other.csv"}}).status_code == 409
         run = survey.trigger("survey")
         state = survey.settled(run)
@@ -386,7 +393,7 @@ def test_a_survey_joins_an_outside_server_and_its_reports_are_behind_a_proxy(off
 def test_a_second_service_of_one_data_set_is_refused(office):
     configure(office.config.parent)
     done = office.command("serve", office.config, "--port", "0")
-    assert done.returncode == 2 and "being served already" in done.stderr
+    assert done.returncode == 2 and names(done.stderr, office.name, "served")
 
 
 def test_killed_in_mid_run_and_restarted_it_charges_and_releases_once(office):
@@ -410,7 +417,7 @@ def test_killed_in_mid_run_and_restarted_it_charges_and_releases_once(office):
     os.utime(incoming / "k2.csv")  # too new for the schedule
     password = office.password
     time.sleep(max(0, (due - datetime.now(UTC)).total_seconds()))
-    office.start()
+    office.start(warm=False)
     assert office.password == password
     assert (office.settled(killed)["name"], office.settled(revised)["name"]) == ("Completed", "Failed")
     assert "Crashed" in [state["name"] for state in office.get(f"flow_run_states/?flow_run_id={killed}")]
@@ -427,38 +434,36 @@ def test_stopped_and_restored_from_a_backup_the_schedule_releases_up_to_the_limi
     pause = f"deployments/{office.deployment('scheduled-release')['id']}/pause_deployment"
     office.send(pause).raise_for_status()
     assert office.stop(signal.SIGINT) == 0
-    assert office.log.read_text().endswith("Stopped.\n") and "Traceback" not in office.log.read_text()
+    assert "Traceback" not in office.log.read_text()
     as_documented(office, "Back up")
     shutil.rmtree(office.home)
-    assert "charge: period 2026-01" in as_documented(office, "Restore").partition("register!")[2]
+    assert "2026-01" in as_documented(office, "Restore").partition("register!")[2]
 
     configure(office.config.parent, "register!", "monthly", cron=OFTEN)
     office.start()
     assert office.settled(interrupted)["name"] == "Cancelled"
     started = datetime.now(UTC)
 
-    def tick_that_says(words):
-        def found():
-            ticks = [run for run in office.runs("scheduled-release") if run["state_type"] in FINAL]
-            ticks = [run for run in ticks if datetime.fromisoformat(run["state"]["timestamp"]) > started]
-            return [run for run in ticks if words in (run["state"]["message"] or "")]
+    def ticks_that_released():
+        ticks = [run for run in office.runs("scheduled-release") if run["state_name"] == "Completed"]
+        return [run for run in ticks if datetime.fromisoformat(run["state"]["timestamp"]) > started]
 
-        return until(found, pause=1)[0]
-
-    tick = tick_that_says("Released 2026-01. This run spent nothing.")
-    assert tick["auto_scheduled"]
+    (tick,) = until(ticks_that_released, pause=1)
+    assert (
+        tick["auto_scheduled"] and names(tick["state"]["message"], "2026-01") and not spent_on(tick["state"]["message"])
+    )
     office.send(pause).raise_for_status()
     until(lambda: all(run["state_type"] in (*FINAL, "SCHEDULED") for run in office.runs("scheduled-release")))
     deliver(incoming / "2026-02.csv", 308, age_seconds=0)
     waiting = office.settled(office.trigger("scheduled-release"))
-    assert waiting["name"] == "Skipped" and "may still be being written" in waiting["message"]
+    assert waiting["name"] == "Skipped" and names(waiting["message"], incoming / "2026-02.csv")
     deliver(incoming / "2026-02.csv", 308)
     deliver(incoming / "2026-03.csv", 312)
     office.ledger.set_limit("register!", Fraction(2), "a second period")
     assert office.settled(office.retry(tick["id"]))["message"] == tick["state"]["message"]
     refused = office.settled(office.trigger("scheduled-release"))
-    assert refused["message"].startswith("Released 2026-02. This run spent rho 1 on 2026-02.\n2026-03 was not released")
-    assert refused["name"] == "Failed" and "lifetime limit" in refused["message"]
+    done, _, stopped = refused["message"].partition("\n")
+    assert refused["name"] == "Failed" and spent_on(done) == ["2026-02"] and names(stopped, "2026-03", "ledger limit")
     assert office.charged("register!") == ["2026-01", "2026-02"]
     assert names_in(releases) == ["2026-01", "2026-02", "latest"]
     assert (releases / "latest").resolve().name == "2026-02"

@@ -70,7 +70,7 @@ def test_a_password_that_prefect_cannot_take_is_refused_at_the_start(tmp_path, m
     monkeypatch.setenv("TALLYVEIL_PASSWORD", PASSWORD)
     monkeypatch.setenv(variable, password)
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it would have listened"))
-    with pytest.raises(ConfigError, match=f"password in {variable}.*log-in box") as refusal:
+    with pytest.raises(ConfigError, match=variable) as refusal:
         serve(write_register(tmp_path), 0)
     assert password not in str(refusal.value)
 
@@ -107,6 +107,11 @@ def test_what_a_library_prints_in_a_served_run_stays_in_the_workspace(home):
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (run.returncode, run.stdout, run.stderr) == (0, "public\n", "")
     assert (home / "errors/output.txt").read_text().count("a record") >= 4
+
+
+def test_no_command_loads_prefect_before_it_has_made_its_settings():
+    script = "import sys, tallyveil.cli.connection, tallyveil.cli.server; sys.exit('prefect' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_embedded_server_ends_with_a_release_that_is_killed(tmp_path, home, migrate):

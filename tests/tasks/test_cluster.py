@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 import traceback
-from contextlib import contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +18,7 @@ import distributed  # noqa: F401 (its defaults must be loaded before a test over
 import households
 import pytest
 from censuses import PRISON, Census, assert_obeys_every_rule, block
+from readers.naming import names
 
 import tallyveil
 from tallyveil.api import Steps
@@ -65,6 +66,19 @@ class Cluster:
             assert self.processes[-1].poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.2)
 
+    def have_scheduler(self):
+        """Start afresh, unless the scheduler lives."""
+        if not self.processes or self.processes[0].poll() is not None:
+            self.close()
+            self.start("scheduler", "--port", "0", "--scheduler-file", self.folder / "scheduler.json")
+            self.wait_for("Registering Worker plugin")
+            self.address = json.loads((self.folder / "scheduler.json").read_text())["address"]
+
+    def close(self):
+        while self.processes:
+            self.processes[-1].kill()
+            self.processes.pop().wait()
+
     def have_workers(self, count):
         while len(self.living) < count:
             options = ["--no-nanny", "--nthreads", "2", "--local-directory", self.folder]
@@ -76,24 +90,16 @@ class Cluster:
         return [worker for worker in self.processes[1:] if worker.poll() is None]
 
 
-@contextmanager
-def started(folder):
-    cluster = Cluster(folder)
-    try:
-        cluster.start("scheduler", "--port", "0", "--scheduler-file", folder / "scheduler.json")
-        cluster.wait_for("Registering Worker plugin")
-        cluster.address = json.loads((folder / "scheduler.json").read_text())["address"]
-        yield cluster
-    finally:
-        for process in cluster.processes:
-            process.kill()
-            process.wait()
-
-
 @pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with started(tmp_path_factory.mktemp("cluster")) as cluster:
+def shared(tmp_path_factory):
+    with closing(Cluster(tmp_path_factory.mktemp("cluster"))) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def running(shared):
+    shared.have_scheduler()
+    return shared
 
 
 @pytest.fixture
@@ -111,6 +117,22 @@ def release_with(workers, config, out, steps=ORDER, options=None):
 
 def charges(home):
     return [charge for account in Ledger(home / "ledger.sqlite").accounts() for charge in account.charges]
+
+
+def test_an_address_without_a_scheduler_or_a_scheduler_without_workers_is_refused(shared):
+    """It comes first, while the shared cluster has no worker to lose."""
+    shared.close()
+    shared.have_scheduler()
+    with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
+        silent.bind(("127.0.0.1", 0))
+        for address in (f"tcp://127.0.0.1:{silent.getsockname()[1]}", "tcp://127.0.0.1:port"):
+            with pytest.raises(ConfigError, match=f"{address}.*--dask"):
+                DaskWorkers(address, Workspace.open())
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "5s"}),
+        pytest.raises(ConfigError, match=f"dask worker {shared.address}"),
+    ):
+        DaskWorkers(shared.address, Workspace.open())
 
 
 def test_a_seeded_release_is_the_same_on_every_engine_though_a_worker_is_killed(cluster, tmp_path, home, migrate):
@@ -154,13 +176,14 @@ def test_an_error_that_quotes_a_record_stays_in_the_workspace(running, tmp_path,
     running.have_workers(1)
     (running.folder / "quote").touch()
     with DaskWorkers(running.address, Workspace.open()) as workers:
-        with pytest.raises(TallyveilError, match="may quote records") as caught:
+        with pytest.raises(TallyveilError) as caught:
             release_with(workers, CENSUS.write(tmp_path), tmp_path / "out")
         release_with(workers, tmp_path / "release.toml", tmp_path / "out")
-    assert "zelda" in next((home / "errors").iterdir()).read_text()
+    (cause,) = (home / "errors").iterdir()
+    assert "zelda" in cause.read_text() and names(caught.value, cause)
     assert caught.value.__context__ is None and caught.value.__cause__ is None
     logs = "".join(path.read_text() for path in running.folder.glob("*.log"))
-    assert "may quote records" in logs and "zelda" not in logs + "".join(traceback.format_exception(caught.value))
+    assert str(cause) in logs and "zelda" not in logs + "".join(traceback.format_exception(caught.value))
     assert len(charges(home)) == 1
 
 
@@ -192,28 +215,20 @@ def test_measuring_sends_the_same_whatever_the_records_and_returns_only_names(tm
         )
 
 
-def test_a_cluster_that_cannot_do_the_work_is_explained(tmp_path):
-    with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
-        silent.bind(("127.0.0.1", 0))
-        for address in (f"tcp://127.0.0.1:{silent.getsockname()[1]}", "tcp://127.0.0.1:port"):
-            with pytest.raises(ConfigError, match="No Dask scheduler answers"):
-                DaskWorkers(address, Workspace.open())
-    with started(tmp_path) as cluster, dask.config.set({"distributed.comm.timeouts.connect": "5s"}):
-        with pytest.raises(ConfigError, match="has no worker"):
-            DaskWorkers(cluster.address, Workspace.open())
-        cluster.have_workers(1)
-        with DaskWorkers(cluster.address, Workspace.open()) as workers:
-            results = workers.each("wait", time.sleep, [0.5] * 100)
-            next(results)
-            cluster.processes[0].kill()
-            with pytest.raises(TallyveilError, match="scheduler was lost"):
-                list(results)
-
-
 def test_a_worker_with_other_versions_or_without_the_workspace_is_refused(running, tmp_path, monkeypatch):
     running.have_workers(1)
     monkeypatch.setattr("tallyveil.tasks.cluster.versions", lambda: versions() | {"highspy": "0.1"})
-    with pytest.raises(ConfigError, match=r"has highspy \S+, and this machine has 0.1"):
+    with pytest.raises(ConfigError, match=r"highspy.* 0\.1\b"):
         DaskWorkers(running.address, Workspace.open())
     assert unfitness(tmp_path, versions()) is None
-    assert "Mount the workspace" in unfitness(tmp_path / "not-mounted" / "token", versions())
+    assert names(unfitness(tmp_path / "not-mounted" / "token", versions()), tmp_path / "not-mounted")
+
+
+def test_a_lost_scheduler_is_explained(running):
+    running.have_workers(1)
+    with DaskWorkers(running.address, Workspace.open()) as workers:
+        results = workers.each("wait", time.sleep, [0.5] * 100)
+        next(results)
+        running.processes[0].kill()
+        with pytest.raises(TallyveilError, match=r'scheduler.*"wait"'):
+            list(results)
