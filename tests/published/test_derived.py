@@ -109,7 +109,7 @@ def test_a_refusal_gives_the_table_to_add(isles, tmp_path, table):
         ({"mean": "age", "median": "age"}, ["tables.new", "share", "mean", "median"]),
         ({"share": "sex", "by": ["sex"]}, ["tables.new", "sex", "by"]),
         ({"by": ["sex"], "min_base": 5}, ["tables.new", "min_base"]),
-        ({"mean": "age", "prefix": "ages_"}, ["ages_0001"]),
+        ({"mean": "age", "prefix": "ages_"}, ["tables", "prefix"]),
         ({"median": "aeg"}, ["aeg", "age"]),
     ],
 )

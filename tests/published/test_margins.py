@@ -35,9 +35,20 @@ CENSUS = country()
 def release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("margins")
     config = CENSUS.write(folder / "input")
-    made = tallyveil.release(config, folder / "out", seed=1, replicates=15, home=folder / "workspace")
+    return tallyveil.release(config, folder / "out", seed=1, replicates=15, home=folder / "workspace")
+
+
+@pytest.fixture(scope="module")
+def one_state(tmp_path_factory):
+    """A release that is quick to make again, and still has several partitions."""
+    folder, blocks = tmp_path_factory.mktemp("state"), {n: held for n, held in CENSUS.blocks.items() if n[0] == "1"}
+    config = Census(blocks, budget="rho = 1", has_areas=True).write(folder / "input")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tallyveil.geography.tree.FEWEST_AREAS", 24)
+        made = tallyveil.release(config, folder / "out", seed=1, replicates=5, home=folder / "workspace")
     for name in ("input", "workspace"):
         shutil.rmtree(folder / name)
+    assert len(Published.open(made).manifest.partitions[-1]) > 2
     return made
 
 
@@ -171,33 +182,33 @@ def test_a_district_is_not_named_in_a_guessed_code_page(release, command, tmp_pa
     assert command("query", release, "--file", tmp_path / "plan.csv", "--by", "code")[0] == 0
 
 
-def test_a_release_is_reproduced_from_itself(release, command, tmp_path, home):
-    status, said = command("reconcile", release, "--out", tmp_path / "again", "--workers", 1)
+def test_a_release_is_reproduced_from_itself(one_state, command, tmp_path, home):
+    status, said = command("reconcile", one_state, "--out", tmp_path / "again", "--workers", 1)
     assert status == 0, said
-    assert Published.open(tmp_path / "again").manifest.as_json() == Published.open(release).manifest.as_json()
+    assert Published.open(tmp_path / "again").manifest.as_json() == Published.open(one_state).manifest.as_json()
     assert not (home / "ledger.sqlite").exists()
 
 
-def test_intervals_do_not_depend_on_how_many_areas_are_held_at_once(release, command, tmp_path, monkeypatch):
+def test_intervals_do_not_depend_on_how_many_areas_are_held_at_once(one_state, command, tmp_path, monkeypatch):
     monkeypatch.setattr("tallyveil.outputs.intervals._batch", lambda margins: 7)
-    assert command("reconcile", release, "--out", tmp_path / "again", "--workers", 1)[0] == 0
-    files = [path for folder in ("intervals", "replicates") for path in (release / folder).rglob("*.parquet")]
+    assert command("reconcile", one_state, "--out", tmp_path / "again", "--workers", 1)[0] == 0
+    files = [path for folder in ("intervals", "replicates") for path in (one_state / folder).rglob("*.parquet")]
     assert max(pq.read_metadata(path).num_rows for path in files if path.parent.parent.name == "intervals") > 14
-    assert all(pq.read_table(path) == pq.read_table(tmp_path / "again" / path.relative_to(release)) for path in files)
+    assert all(pq.read_table(path) == pq.read_table(tmp_path / "again" / path.relative_to(one_state)) for path in files)
     assert (
-        Published.open(release).manifest.margins_of_error
+        Published.open(one_state).manifest.margins_of_error
         == Published.open(tmp_path / "again").manifest.margins_of_error
     )
 
 
-def test_another_estimator_keeps_the_measurements_and_may_drop_the_margins(release, command, tmp_path):
+def test_another_estimator_keeps_the_measurements_and_may_drop_the_margins(one_state, command, tmp_path):
     other = tmp_path / "bureau"
     assert (
-        command("reconcile", release, "--out", other, "--estimator", "bureau", "--replicates", 0, "--workers", 1)[0]
+        command("reconcile", one_state, "--out", other, "--estimator", "bureau", "--replicates", 0, "--workers", 1)[0]
         == 0
     )
-    assert Published.open(other).manifest.measurements == Published.open(release).manifest.measurements
-    assert rows_of(other / "tables" / "persons") != rows_of(release / "tables" / "persons")
+    assert Published.open(other).manifest.measurements == Published.open(one_state).manifest.measurements
+    assert rows_of(other / "tables" / "persons") != rows_of(one_state / "tables" / "persons")
     assert json.loads((other / "manifest.json").read_bytes())["private"] is False
     status, said = command("query", other, "111")
     assert status == 0
@@ -205,8 +216,8 @@ def test_another_estimator_keeps_the_measurements_and_may_drop_the_margins(relea
 
 
 @pytest.mark.parametrize(("word", "folder"), [("reconcile", "measurements"), ("query", "replicates")])
-def test_a_changed_release_is_refused(word, folder, release, command, tmp_path):
-    copy = shutil.copytree(release, tmp_path / "copy")
+def test_a_changed_release_is_refused(word, folder, one_state, command, tmp_path):
+    copy = shutil.copytree(one_state, tmp_path / "copy")
     with (changed := min((copy / folder).iterdir())).open("ab") as file:
         file.write(b" ")
     status, said = command(word, copy, *(["111"] if word == "query" else []), "--out", tmp_path / "out")
@@ -235,12 +246,12 @@ def drop_a_measurement(document):
         (halve_the_budget, 4, ["gate", "measurements"]),
     ],
 )
-def test_an_edited_manifest_is_not_reconciled(change, status, cause, release, command, tmp_path):
-    copy = shutil.copytree(release, tmp_path / "copy")
+def test_an_edited_manifest_is_not_reconciled(change, status, cause, one_state, command, tmp_path):
+    copy = shutil.copytree(one_state, tmp_path / "copy")
     document = json.loads((copy / "manifest.json").read_bytes())
     change(document)
     (copy / "manifest.json").write_text(json.dumps(document))
-    for name in Published.open(release).manifest.files.keys() - document["files"].keys():
+    for name in Published.open(one_state).manifest.files.keys() - document["files"].keys():
         (copy / name).unlink()
     found, said = command("reconcile", copy, "--out", tmp_path / "out", "--replicates", 0, "--workers", 1)
     assert found == status and names(said, *cause), said
@@ -248,6 +259,6 @@ def test_an_edited_manifest_is_not_reconciled(change, status, cause, release, co
 
 
 def test_too_few_replicates_are_refused_before_anything_is_spent(tmp_path, home):
-    with pytest.raises(ConfigError, match=r"replicates.*\b5\b"):
+    with pytest.raises(ConfigError, match=r"\b5\b.*\b1,000\b"):
         tallyveil.release(CENSUS.write(tmp_path / "input"), tmp_path / "out", replicates=2)
     assert not (home / "ledger.sqlite").exists()

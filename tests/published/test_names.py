@@ -45,10 +45,10 @@ def test_forms_of_the_file(gridded, tmp_path, text, expected, note):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("town,town_name\n1,One\n", ["town", "region"]),
+        ("town,town_name\n1,One\n", ["town", "town_name", "code"]),
         ("region,town,region_name\n1,1,A\n1,2,B\n", [2, 3, "region"]),
         ("geoid,name\n1,One\n", ["line 2", "level"]),
-        ("region,title\n1,A\n", ["region_name"]),
+        ("region,title\n1,A\n", ["town_name", "level", "geoid"]),
         ("region,name\n7,A\n", ["listed"]),
     ],
 )
@@ -100,7 +100,7 @@ def test_the_gate_checks_them(published, command, tmp_path):
     path = shutil.copytree(published, tmp_path / "copy") / "names/areas.parquet"
     rows, schema = pd.read_parquet(path), AreaNames.none().rows.schema
     for damage, cause in [
-        (lambda: rows.replace("t0-001", "t9").to_parquet(path, index=False, schema=schema), "t9"),
+        (lambda: rows.replace("t0-001", "t9").to_parquet(path, index=False, schema=schema), "not listed"),
         (path.unlink, "names/"),
     ]:
         damage()

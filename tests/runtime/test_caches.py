@@ -23,13 +23,6 @@ app(["ledger"], standalone_mode=False)
 import matplotlib
 print(matplotlib.get_cachedir())
 """
-RUNNER = """
-from tallyveil.runtime.prefect_settings import configure_prefect
-from tallyveil.runtime.workspace import Workspace
-configure_prefect(Workspace.open())
-from tallyveil.flows.deployments import _private_runner
-print(_private_runner("name")._tmp_dir)
-"""
 
 
 @pytest.fixture
@@ -65,10 +58,6 @@ def test_a_cache_that_the_user_names_is_used(run_homeless, home, tmp_path):
 
 def test_commands_give_matplotlib_a_folder_in_the_workspace(run_homeless, home):
     assert run_homeless(COMMAND_THEN_CHART) == str(home / "cache" / "matplotlib")
-
-
-def test_the_service_shares_no_folder_with_other_users(run_homeless, home):
-    assert run_homeless(RUNNER).startswith(str(home / "prefect"))
 
 
 def test_a_kernel_is_compiled_again_when_a_function_in_another_file_changes(run_homeless, tmp_path):

@@ -66,7 +66,8 @@ def test_reconciling_lists_its_steps(command, tmp_path):
     made = tallyveil.release(write_register(tmp_path), tmp_path / "made", seed=1)
     brief, verbose = (
         re.findall(
-            r"(?m)^(.*) \([\d.]+ (?:min \d+ )?s\)$", command("reconcile", made, "--out", tmp_path / out, *flag)[1]
+            r"(?m)^(.*) \([\d.]+ (?:min \d+ )?s\)$",
+            command("reconcile", made, "--out", tmp_path / out, "--workers", 1, *flag)[1],
         )
         for out, flag in (("brief", []), ("verbose", ["--verbose"]))
     )

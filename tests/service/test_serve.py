@@ -254,6 +254,10 @@ def test_without_the_password_only_the_log_in_page_and_the_health_checks_answer(
     assert "Traceback" not in office.log.read_text()
 
 
+def test_the_runner_shares_no_folder_with_other_users(office):
+    assert any((office.home / "prefect" / "runner_storage").iterdir())
+
+
 def test_the_log_says_where_the_password_is_and_does_not_hold_it(office):
     assert str(office.home / "password") in office.log.read_text() and office.password not in office.log.read_text()
 

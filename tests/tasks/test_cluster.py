@@ -39,6 +39,13 @@ from tallyveil.synth import synthesize
 from tallyveil.tasks.cluster import DaskWorkers
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+# The command line, with partitions so small that a tiny country has several.
+FINELY_CUT = """
+from tallyveil.cli import main
+from tallyveil.geography import tree
+tree.FEWEST_AREAS = 10
+main()
+"""
 CENSUS = Census(
     {
         "111": block(adults=4, children=2, homes=3, vacant=1),
@@ -135,11 +142,14 @@ def test_an_address_without_a_scheduler_or_a_scheduler_without_workers_is_refuse
         DaskWorkers(shared.address, Workspace.open())
 
 
-def test_a_seeded_release_is_the_same_on_every_engine_though_a_worker_is_killed(cluster, tmp_path, home, migrate):
+def test_a_seeded_release_is_the_same_on_every_engine_though_a_worker_is_killed(
+    cluster, tmp_path, home, migrate, monkeypatch
+):
     migrate(home)
-    config = synthesize(tmp_path / "country", people=12_000).config
+    monkeypatch.setattr(tree, "FEWEST_AREAS", 10)
+    config = synthesize(tmp_path / "country", people=1_500).config
     (cluster.folder / "die-after-persons").touch()
-    command = [sys.executable, "-m", "tallyveil", "release", config, "--seed", "5", "--dask", cluster.address]
+    command = [sys.executable, "-c", FINELY_CUT, "release", config, "--seed", "5", "--dask", cluster.address]
     done = subprocess.run([*command, "--out", tmp_path / "dask"], capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, done.stderr
     assert [worker.poll() for worker in cluster.processes[1:]].count(-signal.SIGKILL) == 1
