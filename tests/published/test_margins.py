@@ -4,12 +4,14 @@ import csv
 import json
 import shutil
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from censuses import PRISON, Census, block, rows_of
+from readers.naming import names
 
 import tallyveil
 from tallyveil.errors import ConfigError
@@ -33,12 +35,24 @@ CENSUS = country()
 def release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("margins")
     config = CENSUS.write(folder / "input")
-    made = tallyveil.release(config, folder / "out", seed=1, replicates=15, home=folder / "workspace")
+    return tallyveil.release(config, folder / "out", seed=1, replicates=15, home=folder / "workspace")
+
+
+@pytest.fixture(scope="module")
+def one_state(tmp_path_factory):
+    """A release that is quick to make again, and still has several partitions."""
+    folder, blocks = tmp_path_factory.mktemp("state"), {n: held for n, held in CENSUS.blocks.items() if n[0] == "1"}
+    config = Census(blocks, budget="rho = 1", has_areas=True).write(folder / "input")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tallyveil.geography.tree.FEWEST_AREAS", 24)
+        made = tallyveil.release(config, folder / "out", seed=1, replicates=5, home=folder / "workspace")
     for name in ("input", "workspace"):
         shutil.rmtree(folder / name)
+    assert len(Published.open(made).manifest.partitions[-1]) > 2
     return made
 
 
+@cache
 def intervals(release, table):
     """By level and id, each line's low, count and high."""
     found = {}
@@ -140,25 +154,25 @@ def test_a_list_may_be_typed_or_have_no_header(release, command, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([], "No block is listed"),
-        (["111", "999"], '"999"'),
-        (["111", "111.0"], "listed twice"),
-        (["111", "--table", "person"], 'Did you mean "persons"'),
-        (["111", "--by", "name"], "Only a file"),
-        (["--file", "nowhere.csv"], "nowhere.csv"),
+        ([], ["block", "--file"]),
+        (["111", "999"], ['"999"', "block"]),
+        (["111", "111.0"], ['"111"', "twice"]),
+        (["111", "--table", "person"], ["person", "persons"]),
+        (["111", "--by", "name"], ["--file", "--by"]),
+        (["--file", "nowhere.csv"], ["nowhere.csv"]),
     ],
 )
 def test_a_bad_query_is_refused(arguments, cause, release, command):
     status, said = command("query", release, *arguments)
     assert status == 2
-    assert cause in said
+    assert names(said, *cause), said
 
 
 def test_a_district_spelt_two_ways_is_refused(release, command, tmp_path):
     (tmp_path / "plan.csv").write_text("geoid,name\n111,North\n112,NORTH\n")
     status, said = command("query", release, "--file", tmp_path / "plan.csv", "--by", "name")
     assert status == 2
-    assert 'both "North" and "NORTH"' in said
+    assert names(said, "North", "NORTH")
 
 
 def test_a_district_is_not_named_in_a_guessed_code_page(release, command, tmp_path):
@@ -168,47 +182,47 @@ def test_a_district_is_not_named_in_a_guessed_code_page(release, command, tmp_pa
     assert command("query", release, "--file", tmp_path / "plan.csv", "--by", "code")[0] == 0
 
 
-def test_a_release_is_reproduced_from_itself(release, command, tmp_path, home):
-    status, said = command("reconcile", release, "--out", tmp_path / "again", "--workers", 1)
+def test_a_release_is_reproduced_from_itself(one_state, command, tmp_path, home):
+    status, said = command("reconcile", one_state, "--out", tmp_path / "again", "--workers", 1)
     assert status == 0, said
-    assert Published.open(tmp_path / "again").manifest.as_json() == Published.open(release).manifest.as_json()
+    assert Published.open(tmp_path / "again").manifest.as_json() == Published.open(one_state).manifest.as_json()
     assert not (home / "ledger.sqlite").exists()
 
 
-def test_intervals_do_not_depend_on_how_many_areas_are_held_at_once(release, command, tmp_path, monkeypatch):
+def test_intervals_do_not_depend_on_how_many_areas_are_held_at_once(one_state, command, tmp_path, monkeypatch):
     monkeypatch.setattr("tallyveil.outputs.intervals._batch", lambda margins: 7)
-    assert command("reconcile", release, "--out", tmp_path / "again", "--workers", 1)[0] == 0
-    files = [path for folder in ("intervals", "replicates") for path in (release / folder).rglob("*.parquet")]
+    assert command("reconcile", one_state, "--out", tmp_path / "again", "--workers", 1)[0] == 0
+    files = [path for folder in ("intervals", "replicates") for path in (one_state / folder).rglob("*.parquet")]
     assert max(pq.read_metadata(path).num_rows for path in files if path.parent.parent.name == "intervals") > 14
-    assert all(pq.read_table(path) == pq.read_table(tmp_path / "again" / path.relative_to(release)) for path in files)
+    assert all(pq.read_table(path) == pq.read_table(tmp_path / "again" / path.relative_to(one_state)) for path in files)
     assert (
-        Published.open(release).manifest.margins_of_error
+        Published.open(one_state).manifest.margins_of_error
         == Published.open(tmp_path / "again").manifest.margins_of_error
     )
 
 
-def test_another_estimator_keeps_the_measurements_and_may_drop_the_margins(release, command, tmp_path):
+def test_another_estimator_keeps_the_measurements_and_may_drop_the_margins(one_state, command, tmp_path):
     other = tmp_path / "bureau"
     assert (
-        command("reconcile", release, "--out", other, "--estimator", "bureau", "--replicates", 0, "--workers", 1)[0]
+        command("reconcile", one_state, "--out", other, "--estimator", "bureau", "--replicates", 0, "--workers", 1)[0]
         == 0
     )
-    assert Published.open(other).manifest.measurements == Published.open(release).manifest.measurements
-    assert rows_of(other / "tables" / "persons") != rows_of(release / "tables" / "persons")
+    assert Published.open(other).manifest.measurements == Published.open(one_state).manifest.measurements
+    assert rows_of(other / "tables" / "persons") != rows_of(one_state / "tables" / "persons")
     assert json.loads((other / "manifest.json").read_bytes())["private"] is False
     status, said = command("query", other, "111")
     assert status == 0
-    assert "no intervals" in said
+    assert names(said, "--replicates")
 
 
 @pytest.mark.parametrize(("word", "folder"), [("reconcile", "measurements"), ("query", "replicates")])
-def test_a_changed_release_is_refused(word, folder, release, command, tmp_path):
-    copy = shutil.copytree(release, tmp_path / "copy")
-    with min((copy / folder).iterdir()).open("ab") as file:
+def test_a_changed_release_is_refused(word, folder, one_state, command, tmp_path):
+    copy = shutil.copytree(one_state, tmp_path / "copy")
+    with (changed := min((copy / folder).iterdir())).open("ab") as file:
         file.write(b" ")
     status, said = command(word, copy, *(["111"] if word == "query" else []), "--out", tmp_path / "out")
     assert status == 2
-    assert "has changed" in said
+    assert names(said, changed.name)
     assert not (tmp_path / "out").exists()
 
 
@@ -224,27 +238,27 @@ def drop_a_measurement(document):
 @pytest.mark.parametrize(
     ("change", "status", "cause"),
     [
-        (lambda document: document.update(seed=None), 2, "Removing the seed does not make"),
-        (lambda document: document.pop("estimator"), 2, "damaged or incomplete"),
-        (lambda document: document["specification"].pop("persons"), 2, "damaged or incomplete"),
-        (lambda document: document["partitions"][2].append(99), 2, "do not fit together"),
-        (drop_a_measurement, 2, "do not fit together"),
-        (halve_the_budget, 4, "failed the gate (measurements)"),
+        (lambda document: document.update(seed=None), 2, ["NOT PRIVATE", "--seed"]),
+        (lambda document: document.pop("estimator"), 2, ["manifest.json", "damaged"]),
+        (lambda document: document["specification"].pop("persons"), 2, ["manifest.json", "damaged"]),
+        (lambda document: document["partitions"][2].append(99), 2, ["fit"]),
+        (drop_a_measurement, 2, ["fit"]),
+        (halve_the_budget, 4, ["gate", "measurements"]),
     ],
 )
-def test_an_edited_manifest_is_not_reconciled(change, status, cause, release, command, tmp_path):
-    copy = shutil.copytree(release, tmp_path / "copy")
+def test_an_edited_manifest_is_not_reconciled(change, status, cause, one_state, command, tmp_path):
+    copy = shutil.copytree(one_state, tmp_path / "copy")
     document = json.loads((copy / "manifest.json").read_bytes())
     change(document)
     (copy / "manifest.json").write_text(json.dumps(document))
-    for name in Published.open(release).manifest.files.keys() - document["files"].keys():
+    for name in Published.open(one_state).manifest.files.keys() - document["files"].keys():
         (copy / name).unlink()
     found, said = command("reconcile", copy, "--out", tmp_path / "out", "--replicates", 0, "--workers", 1)
-    assert (found, cause in said) == (status, True), said
+    assert found == status and names(said, *cause), said
     assert not (tmp_path / "out").exists()
 
 
 def test_too_few_replicates_are_refused_before_anything_is_spent(tmp_path, home):
-    with pytest.raises(ConfigError, match="25 is usual"):
+    with pytest.raises(ConfigError, match=r"\b5\b.*\b1,000\b"):
         tallyveil.release(CENSUS.write(tmp_path / "input"), tmp_path / "out", replicates=2)
     assert not (home / "ledger.sqlite").exists()
