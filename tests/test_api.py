@@ -5,6 +5,7 @@ import tomllib
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from messages import naming
 from registers import AREAS, CONFIG, contents, people, spent, write_register
 
 import tallyveil
@@ -35,7 +36,7 @@ def test_no_step_gets_around_the_gate(tmp_path, home):
         pq.write_table(pq.read_table(path)[1:], path)
         with pytest.raises(tallyveil.GateFailed):
             steps.validate()
-        with pytest.raises(RuntimeError, match="The next step is reconcile"):
+        with pytest.raises(RuntimeError, match=naming("reconcile()", "publish()")):
             steps.publish()
         steps.reconcile()
         steps.validate()
@@ -45,7 +46,7 @@ def test_no_step_gets_around_the_gate(tmp_path, home):
 
 
 def test_wrong_arguments(tmp_path):
-    with pytest.raises(TypeError, match="no setting 'sed'"):
+    with pytest.raises(TypeError, match=naming("sed")):
         tallyveil.release(DOCUMENT, tmp_path / "out", sed=1)
-    with pytest.raises(tallyveil.ConfigError, match="must be a pandas or Arrow table"):
+    with pytest.raises(tallyveil.ConfigError, match=naming("`persons`", "pandas", "[input]")):
         tallyveil.release(DOCUMENT, tmp_path / "out", persons="people.csv")

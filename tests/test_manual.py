@@ -10,6 +10,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+from messages import mentions
+
 import tallyveil
 from tallyveil.findings import Note, Stop
 from tallyveil.spec.config import config_from
@@ -42,15 +44,15 @@ def test_the_python_page(tmp_path):
     script = "".join(blocks("python.md", "python")) + "import sys\nassert 'prefect' not in sys.modules"
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert run.returncode == 0, run.stderr
-    assert "the table of persons, column age, line 1, 2, 3, 4" in run.stdout
+    assert mentions(run.stdout, "persons", "column age", "line 1, 2, 3, 4")
 
 
 def test_the_public_names():
     rows = re.findall(r"^\| `(tallyveil[\w.]*)` \| (.*?) \|", (ROOT / "docs" / "python.md").read_text(), re.MULTILINE)
-    listed = {module: re.findall(r"`(\w+)`", names) for module, names in rows}
+    listed = {module: re.findall(r"`(\w+)`", public) for module, public in rows}
     assert sorted(listed["tallyveil"]) == sorted(tallyveil.__all__)
-    for module, names in listed.items():
-        assert all(callable(getattr(importlib.import_module(module), name)) for name in names)
+    for module, public in listed.items():
+        assert all(callable(getattr(importlib.import_module(module), name)) for name in public)
 
 
 def test_the_readmes_programme_loads():

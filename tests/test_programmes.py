@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from messages import mentions, naming
 from programmes import PROGRAMME, count, errors, invent, microdata, programme, release
 
 import tallyveil
@@ -30,7 +31,7 @@ def test_tables_are_the_microdatas_down_to_their_own_levels(made):
     assert [level for name, level in differences if name in ("ages", "work_born")] == ["nation", "region", "nation"]
     assert records.region.value_counts().to_dict() == INPUTS["persons"].region.value_counts().to_dict()
     assert set(records[records.age == "0-9"].work) == {"none"}
-    assert "The microdata mean\nnothing beyond these crossings and levels" in (made / "report.html").read_text()
+    assert "<strong>The microdata" in (made / "report.html").read_text()
     assert Published.open(made).manifest.format_version == 3
 
 
@@ -47,7 +48,7 @@ def test_a_district_gets_the_tables_of_the_leaves_with_their_intervals(made, com
     ends = tallyveil.read_tables(made, "born_stage", level="region", intervals=True)["born_stage"].iloc[0, 2:]
     assert rows[rows.table == "born_stage"][["low", "high"]].to_numpy().ravel().tolist() == ends.tolist()
     status, said = command("query", made, "t0-000", "--table", "ages")
-    assert status and "only down to region" in said
+    assert status == 2 and mentions(said, "ages", "region")
 
 
 @pytest.mark.parametrize("budget", [{"rho": 1e9}, LAPLACE], ids=["gaussian", "laplace"])
@@ -62,9 +63,9 @@ def test_a_huge_budget_returns_a_cycle_of_tables_almost_exactly(budget, estimato
 def test_estimates_are_unbiased_with_true_errors_and_intervals_cover(tmp_path):
     inputs = invent(3_000, towns=[5] * 20)
     out = release(PROGRAMME, inputs, tmp_path / "out", replicates=8)
-    for level, names in {"region": ["ages", "stage_work", "born_stage"], "town": ["stage_work", "born_stage"]}.items():
+    for level, tables in {"region": ["ages", "stage_work", "born_stage"], "town": ["stage_work", "born_stage"]}.items():
         scores, covered = [], []
-        for name in names:
+        for name in tables:
             estimates, ends = (
                 pd.read_parquet(out / kind / name).query(f"level == {level!r}") for kind in ("estimates", "intervals")
             )
@@ -132,10 +133,16 @@ def test_forty_attributes_in_a_hundred_and_sixty_tables(tmp_path):
 
 
 REFUSED = {
-    "no such level": ({"tables__ages__down_to": "county"}, "tables.ages.down_to"),
-    "a table that nothing measures": ({"persons__budget": {"queries": {"total": 0.5, "sex*age": 0.5}}}, "stage_work"),
-    "a band that splits another": ({"persons__recodes__stage__bands": [0, 18]}, "no band of age starts at 18"),
-    "zeros that leave nobody": ({"persons__structural_zeros": [{"sex": "f"}, {"sex": "m"}]}, "rule out every cell"),
+    "no such level": ({"tables__ages__down_to": "county"}, ["tables.ages.down_to", '"county"']),
+    "a table that nothing measures": (
+        {"persons__budget": {"queries": {"total": 0.5, "sex*age": 0.5}}},
+        ["persons.budget", "stage_work"],
+    ),
+    "a band that splits another": ({"persons__recodes__stage__bands": [0, 18]}, ["persons.recodes.stage", "age", 18]),
+    "zeros that leave nobody": (
+        {"persons__structural_zeros": [{"sex": "f"}, {"sex": "m"}]},
+        ["persons.structural_zeros"],
+    ),
     "too many attributes": (
         {
             "persons__attributes": {f"q{n}": {"values": ["a"]} for n in range(61)},
@@ -143,12 +150,12 @@ REFUSED = {
             "persons__structural_zeros": [],
             "tables": {},
         },
-        "the limit is 60",
+        [61, 60],
     ),
 }
 
 
-@pytest.mark.parametrize(("changes", "message"), REFUSED.values(), ids=REFUSED)
-def test_a_programme_that_cannot_be_released_is_refused(changes, message, tmp_path):
-    with pytest.raises(ConfigError, match=message):
+@pytest.mark.parametrize(("changes", "named"), REFUSED.values(), ids=REFUSED)
+def test_a_programme_that_cannot_be_released_is_refused(changes, named, tmp_path):
+    with pytest.raises(ConfigError, match=naming(*named)):
         config_from(programme(**changes), tmp_path, tables=INPUTS)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 import stat
 import subprocess
@@ -14,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from censuses import ADULT, CHILD, HOUSEHOLD, OCCUPIED, PRISON, Block, Census, block, published, rows_of
+from messages import mentions, naming
 
 import tallyveil
 from tallyveil.errors import ConfigError, InputRefused, TallyveilError
@@ -251,7 +253,7 @@ def test_the_command_keeps_its_figures_from_prefect_and_spends_nothing(made, tmp
     found = json.loads((tmp_path / "out/evaluation.json").read_text())["releases"][0]
     index = str(found["groups"]["persons_by_race_0003"]["dissimilarity"]["block"]["true"])
     stored = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
-    assert b"The evaluation is" in stored and len(index) > 6
+    assert str(tmp_path / "out").encode() in stored and len(index) > 6
     assert index.encode() not in stored + (done.stdout + done.stderr).encode()
     assert not (home / "ledger.sqlite").exists() and not list((home / "scratch").iterdir())
 
@@ -269,27 +271,27 @@ def test_the_result_cannot_go_where_releases_are(made, tmp_path):
     config, release, other = made
     (tmp_path / "link").symlink_to(release / "tables")
     for out in (release / "e", other / "new/e", tmp_path / "link/e", config.parent / "releases/e"):
-        with pytest.raises(ConfigError, match="is for publication"):
+        with pytest.raises(ConfigError, match=naming("confidential", "--out")):
             figures(config, [release], out)
         assert not out.exists()
-    with pytest.raises(ConfigError, match="never overwritten"):
+    with pytest.raises(ConfigError, match=naming(tmp_path, "exists")):
         figures(config, [release], tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "named"),
     [
-        ('dataset = "tiny"', 'dataset = "other"', 'the input is of "other"'),
-        ('dataset = "tiny"', 'dataset = "tiny"\nperiod = "2031"', "period 2031"),
-        ('values = ["01", "02"]', 'values = ["02", "01"]', "other levels or attributes"),
-        ("persons.csv", "gone.csv", "Not found: input.persons"),
-        ('children = { age = "1" }', 'children = { ages = "1" }', 'Did you mean "age"'),
+        ('dataset = "tiny"', 'dataset = "other"', ['"tiny"', '"other"']),
+        ('dataset = "tiny"', 'dataset = "tiny"\nperiod = "2031"', ['"tiny"', 2031]),
+        ('values = ["01", "02"]', 'values = ["02", "01"]', ["with-places", "release.toml", "attributes"]),
+        ("persons.csv", "gone.csv", ["input.persons", "gone.csv"]),
+        ('children = { age = "1" }', 'children = { ages = "1" }', ['"ages"', '"age"']),
     ],
 )
-def test_a_configuration_that_does_not_fit_is_refused(made, tmp_path, old, new, words):
+def test_a_configuration_that_does_not_fit_is_refused(made, tmp_path, old, new, named):
     config = shutil.copytree(made[0].parent, tmp_path / "input") / made[0].name
     config.write_text(config.read_text().replace(old, new))
-    with pytest.raises(ConfigError, match=words):
+    with pytest.raises(ConfigError, match=naming(*named)):
         figures(config, [made[1]], tmp_path / "out")
 
 
@@ -298,15 +300,17 @@ def test_other_input_is_flagged_or_refused_and_so_is_a_damaged_release(made, tmp
     for number, changed in enumerate([block(children=4, homes=1), block(children=3, homes=2)]):
         config = replace(CENSUS, blocks=CENSUS.blocks | {"114": changed}).write(tmp_path / "input")
         assert not figures(config, [release], tmp_path / str(number))[0]["keeps_invariants"]
-        assert "made from other records" in (tmp_path / str(number) / "evaluation.html").read_text()
+        assert re.search(
+            r'"banner bad">[^<]*invariants[^<]*with-places', (tmp_path / str(number) / "evaluation.html").read_text()
+        )
     config = replace(CENSUS, blocks=CENSUS.blocks | {"113": block(adults=1, homes=1)}).write(tmp_path / "input")
     with pytest.raises(InputRefused) as caught:
         figures(config, [release], tmp_path / "out")
-    assert "not on the spine" in caught.value.reasons()
-    with pytest.raises(ConfigError, match="no readable manifest"):
+    assert mentions(caught.value.reasons(), "spine", release)
+    with pytest.raises(ConfigError, match=naming(tmp_path / "input", "manifest")):
         figures(made[0], [tmp_path / "input"], tmp_path / "out")
     (shutil.copytree(release, tmp_path / "copy") / "microdata/persons/part-00000.parquet").write_bytes(b"")
-    with pytest.raises(ConfigError, match="has changed"):
+    with pytest.raises(ConfigError, match=naming("microdata/persons/part-00000.parquet")):
         figures(made[0], [tmp_path / "copy"], tmp_path / "out")
 
 

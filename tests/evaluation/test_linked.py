@@ -1,10 +1,12 @@
 """Tables of households, and of persons by their household, are scored as a plain count scores them."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from messages import naming
 from programmes import PROGRAMME, invent, programme, release
 
 from tallyveil.errors import ConfigError
@@ -118,7 +120,7 @@ def test_a_release_with_households_beside_one_without(releases, tmp_path_factory
     plain, linked = figures(both, LINKED, [releases["plain"], releases["linked"]])
     assert [plain] == figures(one, PROGRAMME, [releases["plain"]])
     page = (both / "out/evaluation.html").read_text()
-    assert "A cell of members" in page and "have different tables" not in page
+    assert re.search(r"<t[hd][^>]*>[^<]*members", page) and '<p class="banner">' not in page
 
     # The configuration may have further attributes, in another order, and none of the release's tables.
     wider = {"farmers": {"members": {"work": "farm"}, "bands": [0, 1]}} | dict(reversed(ATTRIBUTES.items()))
@@ -138,5 +140,5 @@ def test_a_release_with_households_beside_one_without(releases, tmp_path_factory
     ],
 )
 def test_other_households_are_refused(releases, tmp_path, config):
-    with pytest.raises(ConfigError, match="other households"):
+    with pytest.raises(ConfigError, match=naming(releases["linked"], "release.toml", "households")):
         figures(tmp_path, config, [releases["linked"]])

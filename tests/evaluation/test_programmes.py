@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import re
 from statistics import mean
 
 import numpy as np
 import pandas as pd
 import pytest
+from messages import naming
 from registers import AREAS, CONFIG, people, write_register
 
 import tallyveil
@@ -110,14 +112,14 @@ def test_a_cube_and_a_programme_side_by_side_by_a_plain_count(folder, tmp_path, 
     assert cube["levels"]["district"]["cells"] > 0 and cube["zeros"]["zero_cells_filled"]["among"] > 0
     assert programme["levels"]["district"]["cells"] is None and programme["zeros"]["zero_cells_filled"] is None
     assert list(programme["levels"]["district"]["queries"]["persons"]) == ["total", "age*sex"]
-    assert "scored only where it is" in (tmp_path / "out/evaluation.html").read_text()
+    assert re.search(r"<p>[^<]*crossings", (tmp_path / "out/evaluation.html").read_text())
 
 
 def test_coverage_is_counted_where_a_table_is_published(folder, tmp_path):
     (found,) = figures(folder, "programme", ["programme"], tmp_path / "out")
     rows = {(row["level"], row["table"]): row for row in found["intervals"]["coverage"] if not row["leaf_size"]}
     expected = PUBLISHED | {"coast": ["ages"]}
-    assert rows.keys() == {(level, name) for level, names in expected.items() for name in names}
+    assert rows.keys() == {(level, name) for level, tables in expected.items() for name in tables}
     for (level, name), row in rows.items():
         ends = tallyveil.read_tables(folder / "programme", name, level=level, intervals=True)[name].sort_values("geoid")
         low, high = (ends.filter(like=end).to_numpy() for end in ("_low", "_high"))
@@ -132,8 +134,8 @@ def test_an_extension_beside_the_release_that_it_extends(folder, tmp_path):
     made = pd.read_parquet(folder / "extension/microdata/persons")
     true, published = (pd.crosstab(rows.sex, rows.job.astype(int) > 0).to_numpy() for rows in (TRUTH, made))
     assert later["levels"]["nation"]["cell_by_table"]["work"] == near(abs(published - true).mean())
-    assert "have different tables" in (tmp_path / "out/evaluation.html").read_text()
-    with pytest.raises(ConfigError, match="all of its attributes"):
+    assert re.search(r'<p class="banner">[^<]*tables', (tmp_path / "out/evaluation.html").read_text())
+    with pytest.raises(ConfigError, match=naming(folder / "extension", "release.toml", "attributes")):
         figures(folder, "programme", ["extension"], tmp_path / "refused")
 
 

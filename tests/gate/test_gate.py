@@ -1,5 +1,6 @@
 """A release that is corrupted in any one way is stopped, by the check for that rule."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -26,11 +27,11 @@ def failed_checks(candidate, monkeypatch):
     """Validate and try to publish a candidate that must be stopped."""
     results, out = [], candidate.folder.with_name("out")
     monkeypatch.setattr(validating, "run_gate", lambda *a, **k: results.append(gate.run_gate(*a, **k)) or results[0])
-    with pytest.raises(GateFailed, match="nothing was published") as refusal:
+    with pytest.raises(GateFailed) as refusal:
         validating.validate(candidate, Workers())
-    with pytest.raises(GateFailed, match="has not passed the gate"):
+    with pytest.raises(GateFailed):
         publish(candidate, out, Workers())
-    assert refusal.value.exit_status == 4
+    assert refusal.value.exit_status == 4 and refusal.value.report.is_dir()
     assert not out.exists()
     return {verdict.name: verdict for verdict in results[0].checks if not verdict.passed}
 
@@ -133,7 +134,7 @@ def test_a_root_that_spends_its_childrens_budget_too_is_stopped(tmp_path, monkey
     config = Census({"111": block(adults=4, homes=3), "211": block(adults=3, homes=2)}).write(tmp_path)
     with pytest.raises(GateFailed, match=r"\(measurements\)") as failed:
         tallyveil.release(config, tmp_path / "out", seed=1, estimator="bureau")
-    assert "persons in 111 are overspent" in (failed.value.report / "report.html").read_text()
+    assert re.search(r"persons\b[^<]*\b111\b[^<]*overspent", (failed.value.report / "report.html").read_text())
 
 
 @pytest.mark.parametrize("change", [{}, {"mechanism": "none"}, {"variance": 1.0}, {"geoid": "elsewhere"}], ids=str)

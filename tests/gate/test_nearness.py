@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from households import CENSUS, census, invent
+from messages import mentions
 from programmes import release
 
 import tallyveil
@@ -52,7 +53,7 @@ def test_counts_that_a_search_left_far_off_are_stopped_and_reconciling_mends_the
         patch.setattr(nearness, "leeway", lambda specification: np.inf)
         wrong = release(config, inputs, tmp_path / "wrong")
     status, said = command("verify", wrong, "--workers", 1)[:2]
-    assert status and "those counts are wrong. `tallyveil reconcile" in " ".join(said.split())
+    assert status == 4 and mentions(said, "near_measurements", "tallyveil reconcile")
     assert command("reconcile", wrong, "--out", tmp_path / "right", "--workers", 1)[0] == 0
     assert json.loads((tmp_path / "right" / "solving.json").read_bytes())["forced"] == {}
 
@@ -66,7 +67,7 @@ def test_the_errors_of_many_small_areas_may_force_an_extension_and_its_report_sa
     assert crossed[1] + crossed[2] == least > 100
     (forced,) = json.loads((out / "solving.json").read_bytes())["forced"].items()
     assert forced == ("persons by child, pupil", pytest.approx(least / 2, rel=0.5))
-    assert f"persons by child, pupil, by up to {forced[1]}" in (out / "report.html").read_text()
+    assert any(mentions(line, *forced) for line in (out / "report.html").read_text().splitlines())
 
 
 def test_a_search_that_ends_far_off_is_made_again_with_more_sweeps(tmp_path, monkeypatch):

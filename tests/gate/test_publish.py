@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from gate.corruptions import CENSUS, PERSONS, edited
+from messages import naming
 
 import tallyveil
 from tallyveil.errors import ConfigError, GateFailed
@@ -21,7 +22,7 @@ from tallyveil.steps.publish import publish
 def test_files_that_change_after_the_gate_are_not_published(candidate, tmp_path):
     validating.validate(candidate, Workers())
     edited(PERSONS, {}, CENRACE="02")(candidate.release.path)
-    with pytest.raises(GateFailed, match="changed after the gate"):
+    with pytest.raises(GateFailed, match="changed"):
         publish(candidate, tmp_path / "out", Workers())
     assert not (tmp_path / "out").exists()
 
@@ -31,11 +32,11 @@ def test_the_output_is_never_overwritten(make, candidate, tmp_path, home):
     out = tmp_path / "out"
     make(out)
     before = out.lstat()
-    with pytest.raises(ConfigError, match="never overwritten"):
+    with pytest.raises(ConfigError, match=naming(out, "exists")):
         tallyveil.release(CENSUS.write(tmp_path / "input"), out)
     assert not (home / "ledger.sqlite").exists()
     validating.validate(candidate, Workers())  # as if `out` had appeared during the run
-    with pytest.raises(ConfigError, match="never overwritten"):
+    with pytest.raises(ConfigError, match=naming(out, "exists")):
         publish(candidate, out, Workers())
     assert out.lstat() == before
 

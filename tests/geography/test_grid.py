@@ -1,16 +1,17 @@
 """A grid that cuts across the smallest areas."""
 
-import re
 import tomllib
 
 import numpy as np
 import pandas as pd
 import pytest
+from messages import broken_rules, mentions, naming, note
 from registers import checked
 
 import tallyveil
 from tallyveil.bureau import export_pl
 from tallyveil.errors import ConfigError, InputRefused
+from tallyveil.estimate.exact import HEADING
 from tallyveil.spec.config import config_from
 from tallyveil.steps.terms import measurement_key
 
@@ -97,7 +98,9 @@ def test_noisy_squares_and_tracts_are_sums_of_the_same_pieces(noisy):
 
 def test_the_release_is_verified_and_exported(noisy, command, tmp_path):
     assert command("verify", noisy)[0] == 0
-    assert "which pieces exist: every tract and grid" in (noisy / "report.html").read_text(encoding="utf-8")
+    assert any(
+        mentions(line, "pieces", "tract and grid") for line in (noisy / "report.html").read_text("utf-8").splitlines()
+    )
     assert command("export", noisy, "--format", "csv", "--level", "grid", "--out", tmp_path / "csv")[0] == 0
     assert pd.read_csv(next(tmp_path.glob("csv*/sex.csv")))["geoid"].tolist() == ["E1", "E2", "E3", "E4"]
 
@@ -108,7 +111,7 @@ def test_the_release_is_verified_and_exported(noisy, command, tmp_path):
 )
 def test_a_query_lists_tracts_squares_or_pieces(noisy, command, tmp_path, ids, level, tables):
     status, said = command("query", noisy, *ids, "--out", tmp_path / "counts.csv")
-    assert status == 0 and f"read as those of {level}" in said
+    assert status == 0 and any(mentions(line, "ids", level) for line in said.splitlines())
     rows = pd.read_csv(next(tmp_path.glob("counts*.csv")), comment="#")
     spelt = [{"101": "0101", "e2": "E2"}.get(name, name) for name in ids]
     assert rows["count"].tolist() == [n for table in tables for n in counts(noisy, table, level).loc[spelt].sum()]
@@ -124,8 +127,9 @@ def test_a_query_of_one_tract_has_its_published_intervals(noisy, command, tmp_pa
 def test_a_query_does_not_take_a_piece_for_its_whole_tract(noisy, command, tmp_path):
     (tmp_path / "list.csv").write_text("tract,grid\n0101,E1\n")
     status, said = command("query", noisy, "--file", tmp_path / "list.csv")
-    assert status and "a column for each of grid and tract" in said
-    assert "read as those of grid" in command("query", noisy, "--file", tmp_path / "list.csv", "--id", "grid")[1]
+    assert status == 2 and mentions(said, "grid", "tract", "--id")
+    status, said = command("query", noisy, "--file", tmp_path / "list.csv", "--id", "grid")
+    assert status == 0 and any(mentions(line, "ids", "grid") for line in said.splitlines())
 
 
 def test_units_are_exact_in_each_piece_and_an_uncut_tract_is_measured_once(tmp_path):
@@ -157,63 +161,70 @@ def test_the_bureaus_layout_has_whole_blocks(small_country, tmp_path):
 
 def test_check_names_the_pieces_and_splits_nothing(check):
     said = check(budget={"rho": 1})
-    assert "tract (4) > piece (7)" in said and "grid (4), coarse (2)" in said and "which pieces exist" in said
+    assert (
+        "tract (4) > piece (7)" in said
+        and "grid (4), coarse (2)" in said
+        and mentions(said.partition(HEADING)[2], "pieces", "tract", "grid")
+    )
     assert "split by" not in said
-    assert "Other kinds of area: grid (4)\n" in check(area_within={})
-    assert "tract is measured in 5 pieces" in check(split_by=["coarse"], areas=PIECES.assign(coarse=list("WXWWWXX")))
+    assert "grid (4)\n" in check(area_within={})
+    said = check(split_by=["coarse"], areas=PIECES.assign(coarse=list("WXWWWXX")))
+    assert any(mentions(line, "tract", "5 pieces", "split by coarse") for line in said.splitlines())
 
 
 def test_the_codes_of_squares_are_read_like_other_codes(check):
     areas, persons = (rows.assign(grid=rows["grid"].str.replace("E", "00")) for rows in (PIECES, people()))
     assert "grid (4)" in check(persons.assign(grid=persons["grid"].astype(float)), areas)
-    assert "declared width of 3" in check(
-        persons, areas.assign(grid=areas["grid"].astype(int)), area_widths={"grid": 3}
-    )
+    said = check(persons, areas.assign(grid=areas["grid"].astype(int)), area_widths={"grid": 3})
+    assert mentions(note("codes_rewritten", said), "input.areas", "column grid", 3)
     assert "grid (4)" in check(people().assign(grid=lambda rows: " " + rows["grid"].str.lower()))
 
 
 @pytest.mark.parametrize(
-    ("tract", "square", "reason"),
-    [("0101", "E3", "line 7: A record's area and its code in `geography.cut_by`"), ("0101", "", "column grid, line 7")],
+    ("tract", "square", "rule", "place"),
+    [("0101", "E3", "unlisted_piece", "line 7"), ("0101", "", "blank_area", "column grid, line 7")],
 )
-def test_a_record_outside_the_listed_pieces_is_refused(check, tract, square, reason):
+def test_a_record_outside_the_listed_pieces_is_refused(check, tract, square, rule, place):
     persons = people()
     persons.loc[5, ["tract", "grid"]] = tract, square
-    assert reason in check(persons)
+    said = check(persons)
+    assert broken_rules(said) == {rule} and mentions(said, place)
 
 
 def test_a_slash_does_not_move_a_record_to_another_piece(check):
     areas = pd.DataFrame({"region": "N", "tract": ["A", "A/1"], "grid": ["1", "2"]})
-    assert "not together on any row" in check(people()[:1].assign(tract="A", grid="1/2"), areas, area_within={})
+    assert broken_rules(check(people()[:1].assign(tract="A", grid="1/2"), areas, area_within={})) == {"unlisted_piece"}
 
 
 @pytest.mark.parametrize(
-    ("areas", "geography", "reason"),
+    ("areas", "geography", "rule", "named"),
     [
-        (PIECES, {"levels": NAMED["levels"]}, "keep every row, name the column in `geography.cut_by`"),
-        (pd.concat([PIECES, PIECES[:1]]), NAMED, "line 9: .* Keep one row if they are copies"),
-        (PIECES.assign(region=list("1211222")), NAMED, "two parents"),
-        (PIECES.drop(columns="grid"), PREFIXES, "column.* grid"),
+        (PIECES, {"levels": NAMED["levels"]}, "cut_area", "`geography.cut_by`"),
+        (pd.concat([PIECES, PIECES[:1]]), NAMED, "listed_twice", "line 9"),
+        (PIECES.assign(region=list("1211222")), NAMED, "two_parents", "areas.csv"),
+        (PIECES.drop(columns="grid"), PREFIXES, None, "grid"),
     ],
 )
-def test_a_wrong_list_is_refused(check, areas, geography, reason):
-    assert re.match(
-        f"Refused: .*{reason}", check(areas=areas, geography=geography, tables={}, area_kinds=["grid"], area_within={})
-    )
+def test_a_wrong_list_is_refused(check, areas, geography, rule, named):
+    said = check(areas=areas, geography=geography, tables={}, area_kinds=["grid"], area_within={})
+    assert said.startswith("Refused") and {rule} - {None} <= broken_rules(said) and mentions(said, named)
 
 
 @pytest.mark.parametrize(
-    ("keys", "reason"),
+    ("keys", "named"),
     [
-        ({"input": {"persons": "persons.csv", "units": "units.csv"}, "units": {}}, "a row for each piece"),
-        ({"geography": NAMED | {"cut_by": ["Tract"]}}, "is a level"),
-        ({"geography": NAMED | {"levels": [{"name": "piece"}]}}, "another name"),
-        ({"persons": CONFIG["persons"] | {"invariant_total": "grid"}}, "invariant_total"),
-        ({"area_within": {"grid": "region"}}, "one code is one area"),
+        (
+            {"input": {"persons": "persons.csv", "units": "units.csv"}, "units": {}},
+            ["input.areas", "`geography.cut_by`"],
+        ),
+        ({"geography": NAMED | {"cut_by": ["Tract"]}}, ["geography.cut_by", '"Tract"']),
+        ({"geography": NAMED | {"levels": [{"name": "piece"}]}}, ["`cut_by`", '"piece"']),
+        ({"persons": CONFIG["persons"] | {"invariant_total": "grid"}}, ["invariant_total", '"grid"']),
+        ({"area_within": {"grid": "region"}}, ["area_within", "grid", "`geography.cut_by`"]),
     ],
 )
-def test_a_wrong_configuration_is_refused(check, keys, reason):
-    with pytest.raises(ConfigError, match=reason):
+def test_a_wrong_configuration_is_refused(check, keys, named):
+    with pytest.raises(ConfigError, match=naming(*named)):
         check(**keys)
 
 

@@ -2,10 +2,12 @@
 
 import html
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from messages import mentions, naming
 
 import tallyveil
 from tallyveil.errors import BudgetRefused, ConfigError
@@ -33,17 +35,18 @@ def test_check_release_and_the_report_give_one_list(office, command, tmp_path):
             step()
     assert figures == listed(checked) == json.loads((tmp_path / "out" / "report.json").read_text())["published_exactly"]
     assert all(figure in html.unescape((tmp_path / "out" / "report.html").read_text()) for figure in figures)
-    assert any("each town's cases" in figure for figure in figures)
-    assert any(figure.startswith("the population,") and "town (all)" in figure for figure in figures)
+    assert any(mentions(figure, "town", "cases") for figure in figures)
+    assert any(mentions(figure, "population", "town (all)") for figure in figures)
 
 
 def test_an_only_child_of_an_invariant_area_is_exact(office, command):
     figures = listed(command("check", office(SEXES + '\npersons.invariant_total = "region"', persons=PEOPLE))[1])
-    assert figures[-1].endswith("leave one possible count: town (1 of 3)")
+    assert mentions(figures[-1], "population", "town (1 of 3)")
 
 
 def test_loose_bounds_force_nothing(office, command):
-    assert "one possible count" not in command("check", office(UNITS, persons=PEOPLE, units=HOMES))[1]
+    figures = listed(command("check", office(UNITS, persons=PEOPLE, units=HOMES))[1])
+    assert figures and not any(re.search(r"\((all|\d+ of \d+)\)", figure) for figure in figures)
 
 
 FIGURES = "region,town,population,female\nN,Alta,2,50.0\nN,Berg,4,50.0\nS,Cova,2,100.0\n"
@@ -86,7 +89,7 @@ def test_a_kind_that_split_the_spine_cannot_be_dropped_nor_one_added_without_the
     assert refused.value.findings == ("second_charge",)
     config = office(SEXES + '\nsplit_by = ["ward"]\narea_kinds = ["ward", "zone"]', **files)
     (tmp_path / "persons.csv").unlink()
-    with pytest.raises(ConfigError, match="lacks the kind of area zone"):
+    with pytest.raises(ConfigError, match=naming("zone", "froze")):
         tallyveil.release(config, tmp_path / "out")
 
 

@@ -4,6 +4,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from households import CENSUS, WITH_UNITS, census, group, invent, units_of
+from messages import broken_rules, mentions
 
 from tallyveil.errors import InputRefused
 from tallyveil.inputs.cautions import of_records
@@ -66,45 +67,47 @@ def edited(rows, at, **values):
 
 OTHER_TOWN = next(row for row in INPUTS["areas"].to_dict("records") if row["town"] != PERSONS.town[AT])
 BOTH = f"line {FIRST + 2}, {AT + 2}:"
-REFUSED = {
-    "Members of one household": (
-        {"persons": edited(PERSONS, AT, tenure={"owner": "tenant", "tenant": "owner"}[PERSONS.tenure[AT]])},
-        f"persons.csv, column tenure, {BOTH}",
+OTHER_TENURE = {"owner": "tenant", "tenant": "owner"}[PERSONS.tenure[AT]]
+# The rule, the input that breaks it, and the place that the refusal must give.
+REFUSED = [
+    ("members_disagree", {"persons": edited(PERSONS, AT, tenure=OTHER_TENURE)}, f"persons.csv, column tenure, {BOTH}"),
+    ("household_in_two_areas", {"persons": edited(PERSONS, AT, **OTHER_TOWN)}, f"persons.csv, {BOTH}"),
+    (
+        "household_in_two_areas",
+        {"households": edited(HOMES, int(PERSONS.key[AT]), **OTHER_TOWN)},
+        "households.csv, line",
     ),
-    "One household id stands in two": ({"persons": edited(PERSONS, AT, **OTHER_TOWN)}, f"persons.csv, {BOTH}"),
-    "One household id": ({"households": edited(HOMES, int(PERSONS.key[AT]), **OTHER_TOWN)}, "households.csv, line"),
-    "A household in the file of households has no members": (
+    (
+        "household_without_members",
         {"households": pd.concat([HOMES, HOMES[:1].assign(key="99")])},
         "households.csv, line 42:",
     ),
-    "A household is in the file": ({"households": pd.concat([HOMES, HOMES[:1]])}, "households.csv, line 2, 42:"),
-    "A person's household is not": (
-        {"households": HOMES[HOMES.key != PERSONS.key[AT]]},
-        f"persons.csv, line {FIRST + 2}:",
-    ),
-    "A household's id is blank": ({"persons": edited(PERSONS, AT, key="NA")}, f"column key, line {AT + 2}:"),
-    "id is blank": ({"persons": edited(PERSONS, [0, 1, 2], key="#N/A").replace("3", "-")}, "line 2, 3, 4, "),
-    "Neither the file": ({"persons": BARE, "households": HOMES[["key"]]}, '"tenure"'),
-    "A spreadsheet has turned": ({"persons": edited(PERSONS, AT, key="1.23457E+17")}, f"column key, line {AT + 2}:"),
-    "A value is not among": ({"persons": BARE, "households": edited(HOMES, 3, tenure="?")}, "column tenure, line 5:"),
-    "has more members": ({"config": census(households__max_size=2)}, f"persons.csv, line {FIRST + 2}"),
-    "`households.structural_zeros` rules out": (
-        {"persons": edited(PERSONS, AT, key="99", age="child")},
-        f"persons.csv, line {AT + 2}:",
-    ),
-    "another number of households": (
+    ("household_listed_twice", {"households": pd.concat([HOMES, HOMES[:1]])}, "households.csv, line 2, 42:"),
+    ("unlisted_household", {"households": HOMES[HOMES.key != PERSONS.key[AT]]}, f"persons.csv, line {FIRST + 2}:"),
+    ("blank_household", {"persons": edited(PERSONS, AT, key="NA")}, f"column key, line {AT + 2}:"),
+    ("blank_household", {"persons": edited(PERSONS, [0, 1, 2], key="#N/A").replace("3", "-")}, "line 2, 3, 4, "),
+    (None, {"persons": BARE, "households": HOMES[["key"]]}, "households.attributes.tenure.column"),
+    ("rounded_household", {"persons": edited(PERSONS, AT, key="1.23457E+17")}, f"column key, line {AT + 2}:"),
+    ("unknown_code", {"persons": BARE, "households": edited(HOMES, 3, tenure="?")}, "column tenure, line 5:"),
+    ("household_too_large", {"config": census(households__max_size=2)}, f"persons.csv, line {FIRST + 2}"),
+    ("household_zero", {"persons": edited(PERSONS, AT, key="99", age="child")}, f"persons.csv, line {AT + 2}:"),
+    (
+        "households_and_units",
         {"config": census(**WITH_UNITS), "units": units_of(PERSONS).assign(use="occupied")},
         "persons.csv, line 2",
     ),
-}
+]
 
 
-@pytest.mark.parametrize("rule", REFUSED)
-def test_a_contradiction_is_refused_with_its_lines(rule, tmp_path):
-    given, place = REFUSED[rule]
+@pytest.mark.parametrize(("rule", "given", "place"), REFUSED, ids=[str(case[0]) for case in REFUSED])
+def test_a_contradiction_is_refused_with_its_lines(rule, given, place, tmp_path):
     with pytest.raises(InputRefused) as refusal:
         read(tmp_path, **given)
-    assert rule in refusal.value.reasons() and place in refusal.value.reasons()
+    assert {rule} - {None} <= broken_rules(refusal.value.reasons()) and place in refusal.value.reasons()
+
+
+def cites(reasons, households, setting):
+    return any(mentions(line, f"{households} households", setting) for line in reasons.splitlines())
 
 
 def test_a_refusal_names_each_broken_rule_and_counts_its_households_for_the_terminal_alone(tmp_path):
@@ -113,12 +116,12 @@ def test_a_refusal_names_each_broken_rule_and_counts_its_households_for_the_term
         read(tmp_path, census(households__structural_zeros=zeros))
     homes, reasons = group(PERSONS), refusal.value.reasons()
     tenants = len(homes.query("size in ['2', '3'] and tenure == 'tenant'"))
-    assert f'{tenants} households break the zero {{ size = ["2", "3"], tenure = "tenant" }}.' in reasons
-    assert f'{(homes.elderly == "1+").sum()} households break the zero {{ elderly = "1+" }}.' in reasons
-    assert "adults" not in reasons and "break" not in str(refusal.value).partition(str(tmp_path))[0]
+    assert cites(reasons, tenants, '{ size = ["2", "3"], tenure = "tenant" }')
+    assert cites(reasons, (homes.elderly == "1+").sum(), '{ elderly = "1+" }')
+    assert "adults" not in reasons and not mentions(str(refusal.value).partition(str(tmp_path))[0], tenants)
     with pytest.raises(InputRefused) as refusal:
         read(tmp_path, census(households__max_size=3))
-    assert f"{(homes['size'] == '4+').sum()} households break the largest size of 3." in refusal.value.reasons()
+    assert cites(refusal.value.reasons().partition("line")[2].partition(":")[2], (homes["size"] == "4+").sum(), 3)
 
 
 CAUTIONS = {

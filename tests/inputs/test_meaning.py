@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
+from messages import broken_rules, mentions, naming, note
 
 import tallyveil
-from tallyveil.errors import ConfigError, InputRefused
+from tallyveil.errors import ConfigError, InputRefused, RecordsRefused
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.spec.config import load_config
 
@@ -37,12 +38,13 @@ def test_an_id_keeps_its_decimals(office, width):
 def test_padding_is_reported(office, command):
     config = office(BY_CODE, TRACTS, "id\n8001001\n8001002\n44007001\n", persons="id,sex\n8001001,F\n")
     status, said = command("check", config)
-    assert status == 0 and "input.areas, column id: some codes were padded" in said and "08 > 08001" in said
+    assert status == 0 and mentions(note("codes_rewritten", said), "input.areas", "column id") and "08 > 08001" in said
 
 
 def test_padding_invents_no_area(office):
     config = office(BY_CODE, TRACTS, "id\n44007001\n4400702\n4400703\n", persons="id,sex\n44007001,F\n")
-    assert "areas.csv, column id, line 3, 4: An area's code is too short" in reasons(config)
+    said = reasons(config)
+    assert broken_rules(said) == {"short_code"} and mentions(said, "areas.csv", "column id", "line 3, 4")
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_one_rule_for_exponents_in_ids_and_counts(office, command, text, value):
     for persons in (f"id,sex\n{text},F\n", f"id,sex,count\n12000000,F,{text}\n"):
         status, said = command("check", office(BY_CODE, TRACTS, "id\n12000000\n", persons=persons))
         assert status == (0 if value else 2)
-    assert not value or "1 rows stand for 12,000,000 people" in said
+    assert not value or mentions(said, "12,000,000")
 
 
 def test_bands_take_ranges_and_selections_take_ranges_of_bands(office):
@@ -67,7 +69,7 @@ def test_bands_take_ranges_and_selections_take_ranges_of_bands(office):
     assert found.iloc[0].to_dict() == {"Total": 6, "0": 2, "1": 1, "2-14": 1, "15-64": 0, "65+": 2}
     stages = tallyveil.read_tables(config.with_name("out"), level="nation", labels=True)["stages"]
     assert (stages.young.item(), stages.rest.item()) == (4, 2)
-    with pytest.raises(ConfigError, match='"0-9" takes only part of "2-14"'):
+    with pytest.raises(ConfigError, match=naming('"0-9"', '"2-14"')):
         load_config(office(keys.replace("0-14", "0-9"), persons=""))
 
 
@@ -76,7 +78,7 @@ def test_a_range_across_bands_is_refused(office, age):
     config = office(
         "persons.attributes.age = { bands = [0, 1, 15, 65], maximum = 120 }", persons=f"town,age\nAlta,{age}\n"
     )
-    assert "not among the declared" in reasons(config)
+    assert broken_rules(reasons(config)) == {"unknown_code"}
 
 
 TWO = 'persons.attributes.sex.values = ["F", "M", "T"]\npersons.attributes.age.values = ["y", "o", "X"]'
@@ -86,16 +88,18 @@ CELLS = "town,sex,age,count\nAlta,F,y,10\nAlta,M,y,12\nAlta,F,o,7\nAlta,M,o,9\nB
 @pytest.mark.parametrize(
     ("rows", "named"),
     [
-        ("Alta,T,y,22\nAlta,T,o,16\nBerg,T,y,41\n", 'sex, the value "T"'),
-        ("Alta,T,X,38\nBerg,T,X,41\n", 'sex, the value "T"'),
-        ("Alta,T,y,22\nAlta,T,o,16\nAlta,F,X,17\nAlta,M,X,21\n", 'age, the value "X"'),
-        ("Cova,F,y,30\nCova,M,y,33\nCova,F,o,7\nCova,M,o,9\n", "town, an area"),
+        ("Alta,T,y,22\nAlta,T,o,16\nBerg,T,y,41\n", ["column sex", '"T"']),
+        ("Alta,T,X,38\nBerg,T,X,41\n", ["column sex", '"T"']),
+        ("Alta,T,y,22\nAlta,T,o,16\nAlta,F,X,17\nAlta,M,X,21\n", ["column age", '"X"']),
+        ("Cova,F,y,30\nCova,M,y,33\nCova,F,o,7\nCova,M,o,9\n", ["column town"]),
     ],
     ids=["every cell", "the corner", "two margins", "an area"],
 )
 def test_totals_are_found_by_arithmetic(office, rows, named):
     found = reasons(office(TWO, persons=CELLS + rows))
-    assert f"column {named}, line" in found and "look like totals" in found
+    assert broken_rules(found) == {"subtotal_rows"} and any(
+        mentions(line, *named, "line") for line in found.splitlines()
+    )
 
 
 def test_a_sum_in_most_places_stops_and_one_in_few_passes(office, found):
@@ -116,9 +120,8 @@ def test_the_ones_of_a_sparse_table_are_no_totals(office, found):
 
 def test_blank_totals_are_found_beside_real_unknowns(office):
     keys = 'persons.attributes.sex = { values = ["F", "M"], unknown = "U" }'
-    assert "where it is blank" in reasons(
-        office(keys, persons="town,sex,count\nAlta,F,10\nAlta,M,12\nAlta,U,1\nAlta,,23\n")
-    )
+    said = reasons(office(keys, persons="town,sex,count\nAlta,F,10\nAlta,M,12\nAlta,U,1\nAlta,,23\n"))
+    assert broken_rules(said) == {"subtotal_rows"} and mentions(said, "column sex", "blank", "line 5")
 
 
 def test_totals_that_were_measured_only_get_a_note(office):
@@ -133,7 +136,9 @@ def test_a_fingerprint_never_picks_the_reading(office):
     config = office(levels='[{ name = "tract" }]', areas="tract\n4\n5.01\n", persons="tract,sex\n4,F\n")
     tallyveil.release(config, config.with_name("first"))
     office(levels='[{ name = "tract" }]', areas="tract\n4.00\n5.01\n", persons="tract,sex\n4.00,F\n")
-    assert "have changed since" in reasons(config)
+    with pytest.raises(RecordsRefused) as refused:
+        tallyveil.release(config, config.with_name("out"))
+    assert mentions(refused.value.reasons(), "revision = 2")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from messages import broken_rules, mentions, naming
 
 import tallyveil
 from tallyveil.errors import ConfigError, InputRefused
@@ -183,16 +184,17 @@ def test_a_household_takes_no_value_from_another(read):
     assert read(homes(TENURE | {"unknown": "?"}), moved)[2] == sorted(expected)
     with pytest.raises(InputRefused) as refusal:
         read(homes(), moved)
-    assert f"column tenure, line {at + 3}: No member" in refusal.value.reasons()
+    assert broken_rules(refusal.value.reasons()) == {"unstated_by_members"}
+    assert mentions(refusal.value.reasons(), "column tenure", f"line {at + 3}")
 
 
 def test_a_selection_that_leaves_nothing_or_names_no_input(read):
     with pytest.raises(InputRefused) as refusal:
         read(CUBE, TYPED, keep={"persons": {"type": "P"}})
-    assert "leave no row of persons.csv" in refusal.value.reasons()
-    with pytest.raises(ConfigError, match="first name the input"):
+    assert mentions(refusal.value.reasons(), "input.keep", "persons.csv")
+    with pytest.raises(ConfigError, match=naming("input.keep", "persons =")):
         read(CUBE, TYPED, keep={"type": 2})
-    with pytest.raises(ConfigError, match="counted from 1"):
+    with pytest.raises(ConfigError, match=naming("input.layout.persons.town", 1)):
         read(CUBE, TYPED, layout={"persons": {"town": "0-3"}})
 
 

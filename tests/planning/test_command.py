@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from messages import mentions
 from planning.countries import country
 
 from tallyveil.cli import main
@@ -54,29 +55,29 @@ def test_the_page_has_a_chart_for_each_table_and_keeps_text_as_text(plan, tmp_pa
     config.write_text(config.read_text().replace("tiny", "[b]<i>") + '[tables.ages]\nby = ["age"]\ntitle = "<script>"')
     status, said = plan(config, "--epsilon", 1, "--epsilon", 8, "--out", "new/page.html")
     assert status == 0
-    assert 'Plan for "[b]<i>"' in said
-    assert "spends epsilon 2 (rho 0.04" in said
+    assert '"[b]<i>"' in said
+    assert "epsilon 2 (rho 0.04" in said
     page = (tmp_path / "new" / "page.html").read_text()
     assert page.count("<svg") == 2
     assert not any(text in page for text in ("<script>", "<i>", "src=", 'href="http'))
 
 
 @pytest.mark.parametrize(
-    ("words", "fix"),
+    ("words", "named"),
     [
-        (["--out", "units.csv"], "is not a plan"),
-        (["--out", "."], "Name a file"),
-        (["--epsilon", "nan"], "from 0.001"),
-        (["--reserve", "1"], "such as 0.1"),
-        (["--target", "block totals"], "cannot be read"),
+        (["--out", "units.csv"], ["units.csv", "--out"]),
+        (["--out", "."], ["directory", "--out"]),
+        (["--epsilon", "nan"], ["epsilon", "nan", 0.001]),
+        (["--reserve", "1"], ["reserve", 0.001, 0.9]),
+        (["--target", "block totals"], ['"block totals"', "within"]),
     ],
 )
-def test_bad_arguments_are_refused_and_change_no_file(plan, tmp_path, words, fix):
+def test_bad_arguments_are_refused_and_change_no_file(plan, tmp_path, words, named):
     config = country(2, 2).write(tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.glob("*.*")}
     status, said = plan(config, *words)
     assert status == 2
-    assert fix in said
+    assert mentions(said, *named)
     assert {path: path.read_bytes() for path in tmp_path.glob("*.*")} == before
 
 
@@ -87,7 +88,7 @@ def test_a_missing_or_faulty_unit_file_is_refused(plan, tmp_path):
     assert (status, "column GQTYPE_PL" in said) == (2, True)
     units.unlink()
     status, said = plan(config)
-    assert (status, "Not found: input.units" in said) == (2, True)
+    assert (status, mentions(said, "input.units", "units.csv")) == (2, True)
 
 
 @pytest.mark.parametrize("invariant", ["", 'invariant_total = "town"'])
@@ -100,7 +101,7 @@ def test_one_level_and_no_attributes(plan, tmp_path, invariant):
     )
     status, said = plan(config, "--target", "town totals within 5")
     assert status == 0
-    assert ("published exactly, whatever the budget" in said) == bool(invariant)
+    assert mentions(said, "exactly", "whatever") == bool(invariant)
 
 
 def test_rhode_island(plan, shared_data):

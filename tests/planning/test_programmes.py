@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from messages import naming
 from planning.countries import assert_predicts, country, own_spine, pasted, planned
 
 import tallyveil
@@ -125,7 +126,7 @@ def test_targets_are_just_met_for_less_than_in_the_present_shares(tmp_path, budg
     assert plan.proposed.guarantee.rho < 0.6 * plan.proposal.with_present_shares.rho
     outcomes = planned(pasted(config, plan.proposal.configuration), *targets).proposal.outcomes
     assert 0.99 < max(outcome.present / outcome.target.distance for outcome in outcomes) <= 1
-    with pytest.raises(ConfigError, match="published only down to state"):
+    with pytest.raises(ConfigError, match=naming("races", "state")):
         planned(config, "county races within 5")
 
 
@@ -141,7 +142,7 @@ def test_an_extension_predicts_only_what_it_adds(tmp_path, command):
     assert assert_predicts(plan, tallyveil.release(config, tmp_path / "second", seed=1, replicates=0)) == 4
     status, said = command("plan", config, "--out", tmp_path / "plan.html")
     assert (status, "earlier  earlier  earlier" in said) == (0, True)
-    with pytest.raises(ConfigError, match="the earlier release settles"):
+    with pytest.raises(ConfigError, match=naming('"region ages within 5"', "earlier")):
         planned(config, "region ages within 5")
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from messages import naming
 from planning.countries import Errors, country, pasted, planned
 
 import tallyveil
@@ -109,17 +110,17 @@ def test_targets_are_read_as_people_write_them(preset, text, read):
 
 
 @pytest.mark.parametrize(
-    ("text", "fix"),
+    ("text", "named"),
     [
-        ("tracts totals within 5", 'Did you mean "tract"'),
-        ("tract P9 within 5", "Use one of: totals, P1"),
-        ("tract totals within 5%", "a whole number"),
-        ("tract totals within 0.5", "a whole number"),
-        ("tract totals within 0", "Allow 1 or more"),
-        ("tract totals within 5, 100% of the time", "from 50% to 99.99%"),
-        ("", "cannot be read"),
+        ("tracts totals within 5", ['"tracts"', '"tract"']),
+        ("tract P9 within 5", ['"P9"', "totals, P1"]),
+        ("tract totals within 5%", ["whole number"]),
+        ("tract totals within 0.5", ["whole number"]),
+        ("tract totals within 0", ["exact", 1]),
+        ("tract totals within 5, 100% of the time", ["50%", "99.99%"]),
+        ("", ["level", "`totals`"]),
     ],
 )
-def test_a_target_that_cannot_be_used_says_why(preset, text, fix):
-    with pytest.raises(ConfigError, match=fix):
+def test_a_target_that_cannot_be_used_says_why(preset, text, named):
+    with pytest.raises(ConfigError, match=naming(f'"{text}"', *named)):
         read_target(text, preset, preset.hierarchy.names)

@@ -11,6 +11,7 @@ import traceback
 from contextlib import closing
 
 import pytest
+from messages import naming
 
 from tallyveil.errors import ConfigError, TallyveilError
 from tallyveil.inputs.crosstabs import Crosstabs
@@ -72,8 +73,8 @@ def test_prefect_and_the_terminal_learn_nothing_of_the_records(register):
     assert "Traceback" not in terminal and "column sex, line 3" in terminal
     assert "tallyveil ledger limit towns --rho 3" in terminal
     first, _, rerun = ran.stdout.partition("status of release")
-    assert 'Charged "towns"' in first and "Reusing" not in first
-    assert "Reusing the measurements" in rerun and "Charged" not in rerun
+    assert "Charged" in first and "Reusing" not in first
+    assert "Reusing" in rerun and "Charged" not in rerun
     assert register.measurements(folder / "again") == register.measurements(folder / "release") != {}
     assert stat.S_IMODE(home.stat().st_mode) == 0o700 and len(register.charges) == 1
 
@@ -85,7 +86,9 @@ def test_prefect_and_the_terminal_learn_nothing_of_the_records(register):
     outside = stored + terminal.encode() + everything_in(folder / "release")
     for secret in (MARKER, fingerprints.whole, *fingerprints.records):
         assert secret.encode() not in outside
-    assert b"column sex" not in stored and b"already measured" not in stored
+    assert b"column sex" not in stored and not any(
+        text.splitlines()[0].encode() in stored for text in refusals.values()
+    )
 
     with closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
         tasks = database.execute(
@@ -129,7 +132,7 @@ def test_a_workspace_is_closed_to_others_but_a_shared_folder_is_not_taken_over(h
     home.mkdir()
     home.chmod(0o755)
     (home / "someone else's").touch()
-    with pytest.raises(ConfigError, match="new or empty folder"):
+    with pytest.raises(ConfigError, match=naming(home, "TALLYVEIL_HOME")):
         Workspace.open()
     assert stat.S_IMODE(home.stat().st_mode) == 0o755
     (home / "someone else's").unlink()

@@ -197,7 +197,7 @@ def test_a_half_measured_run_that_lost_its_cross_tabs_finishes_from_the_same_inp
     register.measure(levels=2)
     register.persons.unlink()
     shutil.rmtree(register.run_folder / "crosstabs")
-    with pytest.raises(MeasurementsLost, match="no second charge"):
+    with pytest.raises(MeasurementsLost, match="cross-tabs"):
         register.measure()
     register.write_persons()
     register.measure()

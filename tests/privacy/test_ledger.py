@@ -9,6 +9,7 @@ from fractions import Fraction
 
 import pyarrow.parquet as pq
 import pytest
+from messages import mentions, naming
 
 from tallyveil.cli import main
 from tallyveil.errors import BudgetRefused, ConfigError, LedgerDamaged, MeasurementsLost, RecordsRefused, TallyveilError
@@ -34,7 +35,7 @@ def obey(monkeypatch):
 
 
 def test_a_rerun_reuses_the_measurements_and_says_so(register):
-    assert 'Charged "towns" rho 1.5' in register.measure()
+    assert any(mentions(line, "Charged", '"towns"', 1.5) for line in register.measure().splitlines())
     first = register.measurements()
     register.write_persons(register.persons.read_text().splitlines()[:0:-1])
     shutil.rmtree(register.run_folder / "crosstabs")
@@ -73,7 +74,7 @@ def test_the_same_records_under_another_name_get_no_fresh_budget(register):
     with pytest.raises(RecordsRefused) as refused:
         register.measure()
     assert refused.value.exit_status == 3
-    assert 'as the data set "towns"' in refused.value.reasons() and "towns" not in str(refused.value)
+    assert 'dataset = "towns"' in refused.value.reasons() and "towns" not in str(refused.value)
     assert len(register.charges) == 1 and not register.measurements()
 
 
@@ -154,7 +155,7 @@ def test_lost_measurements_are_never_drawn_again_and_can_be_put_back(register, t
     else:
         shutil.rmtree(register.run_folder)
     left = register.measurements()
-    with pytest.raises(MeasurementsLost, match="never drawn again") as refused:
+    with pytest.raises(MeasurementsLost, match=naming(folder, min(first))) as refused:
         register.measure()
     assert refused.value.exit_status == 3 and register.measurements() == left
     shutil.copytree(tmp_path / "backup", folder, dirs_exist_ok=True)
@@ -167,7 +168,7 @@ def test_a_lost_ledger_gives_no_fresh_budget(register, top):
     register.measure()
     register.ledger.path.unlink()
     register.configure(**top)
-    with pytest.raises(MeasurementsLost, match="restored from a backup"):
+    with pytest.raises(MeasurementsLost, match=naming(register.home / "runs", register.ledger.path)):
         register.measure()
     assert not register.charges
 
@@ -178,7 +179,7 @@ def test_a_ledger_restored_from_before_some_commits_does_not_draw_them_again(reg
     register.measure()
     first = register.measurements()
     register.ledger.path.write_bytes(backup)
-    with pytest.raises(MeasurementsLost, match="unknown to the ledger"):
+    with pytest.raises(MeasurementsLost, match=naming("persons-01-00000.parquet")):
         register.measure()
     assert register.measurements() == first
 
@@ -187,10 +188,10 @@ def test_a_damaged_or_newer_ledger_stops_everything(register):
     register.measure(levels=1)
     with closing(sqlite3.connect(register.ledger.path)) as database:
         database.execute("PRAGMA user_version = 99")
-    with pytest.raises(ConfigError, match="newer Tallyveil"):
+    with pytest.raises(ConfigError, match=naming(register.ledger.path, "newer")):
         register.measure()
     register.ledger.path.write_bytes(b"not a database" * 100)
-    with pytest.raises(TallyveilError, match="restore it from a backup"):
+    with pytest.raises(LedgerDamaged, match=naming(register.ledger.path, "backup")):
         register.measure()
     assert len(register.measurements()) == 1
 
@@ -215,7 +216,7 @@ def test_cross_tabs_of_other_records_are_never_measured_under_a_charge(register,
     (other,) = register.home.glob("seeded/*/crosstabs")
     shutil.copytree(other, register.run_folder / "crosstabs", dirs_exist_ok=True)
     register.persons.unlink()
-    with pytest.raises(MeasurementsLost, match="Put the same input back"):
+    with pytest.raises(MeasurementsLost, match="cross-tabs"):
         register.measure()
     register.write_persons()
     register.measure()

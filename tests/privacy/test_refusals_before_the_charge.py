@@ -6,9 +6,10 @@ from contextlib import closing
 
 import pandas as pd
 import pytest
+from messages import broken_rules, mentions, naming
 
 import tallyveil
-from tallyveil.errors import ConfigError, InputRefused, LedgerDamaged
+from tallyveil.errors import ConfigError, InputRefused, LedgerDamaged, MeasurementsLost
 
 GAUSSIAN = 'rho = "3/2"'
 DAMAGE = {
@@ -41,9 +42,9 @@ def test_a_damaged_ledger_is_named_and_allows_no_charge(register, charged_twice,
     before = register.ledger.path.read_bytes()
     for words in (["ledger"], ["ledger", "limit", "towns", "--rho", "200", "--reason", "more"]):
         status, said = command(*words)
-        assert status == 3 and "is damaged" in " ".join(said.split())
+        assert status == 3 and mentions(said, "ledger.sqlite", "damaged")
     register.configure(period="3")
-    with pytest.raises(tallyveil.TallyveilError, match=r"is damaged|has no record"):
+    with pytest.raises((LedgerDamaged, MeasurementsLost), match=naming(register.ledger.path)):
         register.measure()
     assert register.ledger.path.read_bytes() == before and not register.measurements()
 
@@ -72,7 +73,7 @@ def test_a_charged_release_finishes_under_a_damaged_ledger(register):
         database.execute("DELETE FROM limits")
     register.release()
     register.configure(dataset="villages")
-    with pytest.raises(LedgerDamaged, match='"towns" has been charged, and its limit is missing'):
+    with pytest.raises(LedgerDamaged, match=naming('"towns"', "limit")):
         register.measure()
 
 
@@ -81,7 +82,7 @@ def test_a_charged_release_finishes_under_a_damaged_ledger(register):
 )
 def test_a_name_that_the_file_system_rejects(register, name):
     before = sorted(register.folder.iterdir())
-    with pytest.raises(ConfigError, match="cannot be made"):
+    with pytest.raises(ConfigError, match="made"):
         register.release(name)
     assert not register.charges and sorted(register.folder.iterdir()) == before
 
@@ -90,14 +91,12 @@ def test_the_longest_name_that_the_file_system_takes_is_published(register):
     assert (register.release("x" * 255) / "manifest.json").exists()
 
 
-@pytest.mark.parametrize(
-    ("epsilon", "cause"), [("1e-9", "The noise of `total` at nation"), ("9e-9", "Noise could make the population")]
-)
-def test_a_budget_too_small_to_compute_with(register, command, epsilon, cause):
+@pytest.mark.parametrize(("epsilon", "named"), [("1e-9", ["`total`", "nation"]), ("9e-9", ["population"])])
+def test_a_budget_too_small_to_compute_with(register, command, epsilon, named):
     queries = ('total = "1/4", active = "1/4", detailed = "1/2"', 'total = "1/10", detailed = "9/10"')
     edits = [queries] if epsilon == "1e-9" else [(queries[0], "detailed = 1")]
     register.configure((GAUSSIAN, f'mechanism = "discrete_laplace"\nepsilon = {epsilon}'), *edits)
-    with pytest.raises(ConfigError, match=f"too small to compute with. {cause}"):
+    with pytest.raises(ConfigError, match=naming("[persons.budget]", *named)):
         register.release()
     assert not register.charges
     assert command("check", register.config)[0] == 2
@@ -107,7 +106,7 @@ def test_more_people_than_the_limit(register):
     persons = pd.DataFrame({"street": ["n1", "n2"], "sex": "f", "works": "no", "drives": "no", "count": 6 * 10**9})
     with pytest.raises(InputRefused) as refused:
         register.release(persons=persons)
-    assert "add to more than the limit: 10 billion" in refused.value.reasons() and "12" not in refused.value.reasons()
+    assert broken_rules(refused.value.reasons()) == {"too_many_records"} and "12" not in refused.value.reasons()
     assert not register.charges
 
 

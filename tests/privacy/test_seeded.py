@@ -8,6 +8,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from messages import mentions
 from registers import write_register
 
 import tallyveil
@@ -104,7 +105,7 @@ def test_it_does_not_pass_for_private_once_its_manifest_is_tidied(seeded, comman
     (copy / "NOT-PRIVATE.txt").unlink()
     (copy / "manifest.json").write_text(json.dumps(document))
     status, said = command("export", copy, "--format", "csv")
-    assert status == 2 and "is marked NOT PRIVATE" in said
+    assert status == 2 and mentions(said, "NOT PRIVATE", "manifest.json", "seed")
 
 
 @pytest.mark.parametrize("rows", [0, 1000])

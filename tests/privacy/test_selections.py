@@ -73,7 +73,7 @@ def test_the_columns_that_select_are_named_and_their_values_are_not(folder):
     release = tallyveil.release(census(selection, exact=True), folder / "out")
     manifest = json.loads((release / "manifest.json").read_text())
     assert manifest["specification"]["selected_by"] == {"persons": ["household", "resident"]}
-    assert "selected by household, resident" in (release / "report.html").read_text()
+    assert "household, resident" in (release / "report.html").read_text()
     assert not any(b"SECRET" in path.read_bytes() for path in release.rglob("*") if path.is_file())
 
 

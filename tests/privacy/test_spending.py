@@ -1,11 +1,13 @@
 """What stops a charge, and what a release says of the others."""
 
 import json
+import re
 import shutil
 from fractions import Fraction
 
 import numpy as np
 import pytest
+from messages import mentions, naming, note
 
 from tallyveil.errors import BudgetRefused, MeasurementsLost, RecordsRefused, TallyveilError
 from tallyveil.privacy import ledger as ledger_module
@@ -13,6 +15,7 @@ from tallyveil.privacy.accounting import epsilon_of_rho
 from tallyveil.privacy.ledger import Charge, Fingerprints, Headcounts, Ledger
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.config import load_config
+from tallyveil.spec.protection import in_hundred
 from tallyveil.steps.measure import charge
 from tallyveil.steps.prepare import prepare
 from tallyveil.steps.run import open_run
@@ -26,9 +29,9 @@ def heard(register, seed=None):
     told = []
     with open_run(load_config(register.config), register.folder / "unused", seed, tell=told.append) as run:
         prepare(run)
-        names = {finding.kind.name for finding in told} - {"rows_read", "published_exactly"}
+        kinds = {finding.kind.name for finding in told} - {"rows_read", "published_exactly"}
         charge(run, Workers())
-    return names
+    return kinds
 
 
 @pytest.fixture
@@ -52,7 +55,7 @@ def test_next_to_no_protection_gets_a_note_before_the_charge(register, command):
     assert "weak_protection" not in heard(register)
     register.ledger.set_limit("towns", Fraction(100), "a series")
     register.configure(('"3/2"', "4"), period="2")
-    assert "(weak_protection): The protection of this release and the" in command("check", register.config)[1]
+    assert mentions(note("weak_protection", command("check", register.config)[1]), "earlier")
     assert heard(register) == {"weak_protection"}
 
 
@@ -108,10 +111,10 @@ def test_a_name_that_differs_only_by_case_is_refused(register, command, old, new
     heard(register)
     register.correct_a_record()
     register.configure(FEWER_ATTRIBUTES, dataset=new)
-    with pytest.raises(BudgetRefused, match=f'Write "{old}"'):
+    with pytest.raises(BudgetRefused, match=naming(f'"{old}"', f'"{new}"')):
         heard(register)
     status, said = command("ledger", "limit", new, "--rho", 9, "--reason", "more")
-    assert status == 3 and "only by case" in said
+    assert status == 3 and mentions(said, f'"{old}"', f'"{new}"')
     assert command("ledger", "limit", " ", "--rho", 9, "--reason", "more")[0] == 2
     assert [account.dataset for account in register.ledger.accounts()] == [old]
 
@@ -128,7 +131,7 @@ def test_names_that_an_earlier_version_let_in_keep_working(tmp_path, monkeypatch
     for name in ("towns", "Towns"):
         ledger.set_limit(name, Fraction(2), "a second period")
         assert spend(name, "2")
-    with pytest.raises(BudgetRefused, match="only by case"):
+    with pytest.raises(BudgetRefused, match=naming('"TOWNS"', "case")):
         spend("TOWNS", "1")
 
 
@@ -278,13 +281,15 @@ def test_a_release_gives_what_was_spent_in_all_and_reconcile_carries_it(register
         ("2026", 2),
     ]
     page = (release / "report.html").read_text()
-    assert "All releases of this data set so far: <strong>" in page
-    assert f"Measured on <time>{charged.at[:10]}<" in page
-    assert "rho 3.333 in all" in page and "Period 2026, revision 2" in page and "not the only revision" in page
+    in_all = json.loads((release / "report.json").read_text())["protection"]["in_all"]
+    assert f"<strong>{in_hundred(in_all['power'])} ({in_all['word']})</strong>" in page
+    assert f"<time>{charged.at[:10]}<" in page
+    assert mentions(page, "rho 3.333", "2026, revision 2")
+    assert re.search(r'class="banner wary">[^<]*revision[^<]*invariants', page)
     assert manifest["accepted"] == {"changed_invariants": "Revision 1 was <never> published"}
     for name in ("report.html", "quality.html"):
         text = (release / name).read_text()
-        assert "Revision 1 was &lt;never&gt; published" in text and "counted and in which street" in text
+        assert "Revision 1 was &lt;never&gt; published" in text and "which street" in text
     register.configure(EXACT_STREETS, period="2026", revision=2)  # the charge keeps what was accepted for it
     assert json.loads((register.release("rerun") / "manifest.json").read_text())["accepted"] == manifest["accepted"]
 

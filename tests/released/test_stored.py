@@ -11,8 +11,10 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from messages import mentions, naming, note
 
 import tallyveil
+from tallyveil.errors import LedgerDamaged
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.published.opening import Published
 from tallyveil.service.series import Series
@@ -85,7 +87,7 @@ def test_the_ledger_keeps_its_history(office):
 def test_damage_is_seen_in_a_ledger_with_no_seal(office, damage):
     with closing(sqlite3.connect("workspace/ledger.sqlite")) as database, database:
         database.execute(damage)
-    with pytest.raises(tallyveil.TallyveilError, match="is damaged"):
+    with pytest.raises(LedgerDamaged):
         tallyveil.release("register.toml", "releases/2027", period="2027")
 
 
@@ -176,7 +178,7 @@ def test_an_old_charge_finishes_without_the_tables_that_it_does_not_determine(of
         tallyveil.release(by_tenure("halted") | {"revision": 2}, "revised")
     tables = tallyveil.read_tables(tallyveil.release(by_tenure("halted"), "out", say=said.append))
     assert {"housed", "owning", "alone"} & tables.keys() == {"alone"} and ledger.accounts() == before
-    assert any("Left out: housed, owning." in line for line in said)
+    assert mentions(note("tables_left_out", "\n".join(said)), "housed, owning")
 
 
 @SECOND
@@ -186,12 +188,16 @@ def test_a_release_with_a_made_up_table_opens_fails_verification_and_is_mended(o
         tallyveil.release(by_tenure("census"), "old")
     assert command("export", "old", "--format", "csv", "--table", "housed")[0] == 0
     status, said = command("verify", "old", "--workers", 1)
-    assert status == 4 and "(tables_measured: housed is made up" in " ".join(said.split())
+    assert status == 4 and mentions(said, "tables_measured: housed")
     extension = by_tenure("census") | {"extends": "old"}
-    with pytest.raises(tallyveil.ConfigError, match="Run `tallyveil reconcile`"):
+    with pytest.raises(tallyveil.ConfigError, match=naming("extends", "housed", "`tallyveil reconcile`")):
         tallyveil.release(extension, "extended")
     status, said = command("reconcile", "old", "--out", "mended", "--workers", 1)
-    assert status == 0 and "Left out: housed, owning." in said and "housed" not in tallyveil.read_tables("mended")
+    assert (
+        status == 0
+        and mentions(note("tables_left_out", said), "housed, owning")
+        and "housed" not in tallyveil.read_tables("mended")
+    )
     Ledger(Path("workspace/ledger.sqlite")).set_limit("census", Fraction(2), "the table that was left out")
     extension["households"]["max_size"] = 30
     with tallyveil.open_release(extension | {"extends": "mended"}, "extended") as steps:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from households import CENSUS, WITH_UNITS, census
+from messages import naming
 from programmes import programme
 
 from tallyveil.errors import ConfigError
@@ -21,35 +22,44 @@ def attribute(**section):
     return {"households__attributes__other": section}
 
 
+# A change, and what its refusal must name.
 REFUSED = {
-    "no household of 1": {"households__structural_zeros": [{"size": "1"}]},
-    "no household of 1 was": {
-        "households__structural_zeros": [{"elderly": "0"}],
-        "persons__structural_zeros": [{"age": "old", "lives": "home"}],
-    },
-    "no household of 4": WITH_UNITS | {"households__structural_zeros": [{"size": "4+"}]},
-    "Start the first at 0": attribute(members={"sex": "f"}, bands=[1, 2]),
-    "Start the first at 1": attribute(members={}, bands=[2, 3]),
-    "`households.max_size` bounds": attribute(members={}, bands=[1, 2], maximum=9),
-    "so it takes `bands`": attribute(members={}, values=["1"]),
-    "other.members": attribute(members={"tenure": "owner"}, bands=[0, 1]),
-    "an attribute of both": attribute(column="Sex", values=["f", "m"]),
-    "remove size from the persons": {"persons__attributes__size": {"bands": [1, 2]}},
-    "those are published": {"households__id": "TOWN"},
-    "belongs in a manifest": {"households__edition": 2},
-    'Remove `measure = "cells"`': {"persons__measure": "cells"},
-    "`residence.occupied`": WITH_UNITS | {"residence": {"attribute": "lives"}},
-    "Remove `households.outside`": WITH_UNITS | {"households__outside": {"age": "old"}},
-    'persons.budget.queries: "size" is not known': {"persons__budget": {"queries": {"age*size": 1}}},
-    'Did you mean "size"': {"tables__by_size": {"by": ["age", "sise"]}},
+    "nobody may live alone": ({"households__structural_zeros": [{"size": "1"}]}, ["`structural_zeros`", 1]),
+    "nobody who could": (
+        {
+            "households__structural_zeros": [{"elderly": "0"}],
+            "persons__structural_zeros": [{"age": "old", "lives": "home"}],
+        },
+        ["`structural_zeros`", 1],
+    ),
+    "a size that units can force": (
+        WITH_UNITS | {"households__structural_zeros": [{"size": "4+"}]},
+        ["`structural_zeros`", 4, "`max_size`"],
+    ),
+    "no band for no member": (attribute(members={"sex": "f"}, bands=[1, 2]), ["attributes.other", "band", 0]),
+    "no band for one": (attribute(members={}, bands=[2, 3]), ["attributes.other", "band", 1]),
+    "a maximum": (attribute(members={}, bands=[1, 2], maximum=9), ["`maximum`", "`households.max_size`"]),
+    "values for a count": (attribute(members={}, values=["1"]), ["attributes.other", "`bands`", "`values`"]),
+    "members by tenure": (attribute(members={"tenure": "owner"}, bands=[0, 1]), ["other.members", '"tenure"']),
+    "a column of persons": (attribute(column="Sex", values=["f", "m"]), ['"Sex"', "sex", "other", "`column`"]),
+    "a size of persons": ({"persons__attributes__size": {"bands": [1, 2]}}, ['"size"', "persons", "`column`"]),
+    "an area as the id": ({"households__id": "TOWN"}, ["households.id", '"TOWN"']),
+    "an edition": ({"households__edition": 2}, ["`edition`", "manifest"]),
+    "a cube": ({"persons__measure": "cells"}, ['measure = "cells"']),
+    "no occupied units": (WITH_UNITS | {"residence": {"attribute": "lives"}}, ["`residence.occupied`"]),
+    "others outside": (WITH_UNITS | {"households__outside": {"age": "old"}}, ["`households.outside`"]),
+    "a query of persons by size": (
+        {"persons__budget": {"queries": {"age*size": 1}}},
+        ["persons.budget.queries", '"size"'],
+    ),
+    "a slip": ({"tables__by_size": {"by": ["age", "sise"]}}, ["tables.by_size.by", '"sise"', '"size"']),
 }
 
 
-@pytest.mark.parametrize("message", REFUSED)
-def test_it_is_refused(message):
-    with pytest.raises(ConfigError) as refusal:
-        load(**REFUSED[message])
-    assert message in str(refusal.value)
+@pytest.mark.parametrize(("changes", "named"), REFUSED.values(), ids=REFUSED)
+def test_it_is_refused(changes, named):
+    with pytest.raises(ConfigError, match=naming(*named)):
+        load(**changes)
 
 
 def test_a_size_that_a_zero_rules_out_needs_no_household_if_none_can_be_forced():

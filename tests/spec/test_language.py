@@ -7,6 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import pytest
+from messages import naming
 
 from tallyveil.errors import ConfigError
 from tallyveil.spec import schema
@@ -109,46 +110,55 @@ def test_a_total_budget_keeps_the_presets_proportions():
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "named"),
     [
-        ("budget.epsilon = 1", "give `rho` or `epsilon`, not both"),
-        ("persons.budget.rho = 1", "under [budget] or under [persons.budget], not both"),
-        ("budget.delta = 0", "budget.delta must be above 0"),
-        ('budget.mechanism = "discrete_laplace"', "Set `epsilon`"),
-        ("persons.budget.levels = { nation = 0.5, town = 0.5 }", "gives region nothing"),
-        ("persons.budget.levels = { nation = 0.5, region = 0.3, town = 0.3 }", "add to 1.1"),
-        ("persons.budget.queries = { total = 1.5, sex = -0.5 }", "A share is 0, or at least"),
-        ("persons.budget.queries = { sx = 1 }", 'Did you mean "sex"?'),
-        ('persons.budget.queries = { "age*sex" = 0.5, detailed = 0.5 }', "names one query twice"),
-        ('persons.recodes.r = { of = "age", groups = { a = ["0", "1-17"], b = "0" } }', "is in two groups"),
-        ('persons.attributes.age.values = ["1"]', "either `values` or `bands`"),
-        ("persons.attributes.age.bands = [0, 18, 18]", "They must rise"),
-        ('persons.attributes.sex.labels = ["Female"]', "2 values and 1 labels"),
-        ('persons.attributes.sex.labels = ["m", "Male"]', "names two values"),
-        ('persons.attributes.total.values = ["a"]', "reserved"),
-        ('persons.attributes.sex.column = "TOWN"', "read the same column"),
-        ('persons.invariant_total = "regions"', 'Did you mean "region"?'),
-        ('persons.structural_zeros = [{ sex = ["f", "m"] }]', "rule out every cell"),
-        ('persons.structural_zeros = [{ age = "17" }]', '"17" is not known'),
-        ('geography.code = "id"', "give each level its `prefix`"),
-        ('geography.levels = [{ name = "a", prefix = 2 }, { name = "b", prefix = 2 }]', "longer than its parent's"),
-        ('geography.levels = [{ name = "a", prefix = 2 }]', "as `code`"),
-        ('geography.levels = [{ name = "nation" }]', "share a name"),
-        ('input.units = "units.csv"', "no [units] section"),
-        ("units = {}", "input.units is missing"),
-        ("residence.max_per_unit = 9", "no [units] section"),
-        ('tables.t = { by = ["age"], lines = [{}] }', "either `by` or `lines`"),
-        ('tables."a b".by = []', "a name is letters"),
-        ('preset = "us-2020"', "us-2020-redistricting"),
-        ("geography.levels = [" + ", ".join(f'{{ name = "l{n}" }}' for n in range(13)) + "]", "at most 12"),
+        ("budget.epsilon = 1", ["`rho`", "`epsilon`"]),
+        ("persons.budget.rho = 1", ["[budget]", "[persons.budget]"]),
+        ("budget.delta = 0", ["budget.delta", 0, 0.1]),
+        ('budget.mechanism = "discrete_laplace"', ["Laplace", "`epsilon`"]),
+        ("persons.budget.levels = { nation = 0.5, town = 0.5 }", ["persons.budget.levels", "region"]),
+        ("persons.budget.levels = { nation = 0.5, region = 0.3, town = 0.3 }", ["persons.budget.levels", 1.1]),
+        ("persons.budget.queries = { total = 1.5, sex = -0.5 }", ["persons.budget.queries.sex", "-1/2"]),
+        ("persons.budget.queries = { sx = 1 }", ['"sx"', '"sex"']),
+        ('persons.budget.queries = { "age*sex" = 0.5, detailed = 0.5 }', ["persons.budget.queries", "twice"]),
+        (
+            'persons.recodes.r = { of = "age", groups = { a = ["0", "1-17"], b = "0" } }',
+            ["persons.recodes.r", '"0"', "groups"],
+        ),
+        ('persons.attributes.age.values = ["1"]', ["persons.attributes.age", "`values`", "`bands`"]),
+        ("persons.attributes.age.bands = [0, 18, 18]", ["persons.attributes.age", "`bands`", "rise"]),
+        ('persons.attributes.sex.labels = ["Female"]', ["persons.attributes.sex", 2, 1, "labels"]),
+        ('persons.attributes.sex.labels = ["m", "Male"]', ["persons.attributes.sex", '"m"']),
+        ('persons.attributes.total.values = ["a"]', ['"total"', "reserved"]),
+        ('persons.attributes.sex.column = "TOWN"', ["persons", "column", "recode"]),
+        ('persons.invariant_total = "regions"', ["persons.invariant_total", '"regions"', '"region"']),
+        ('persons.structural_zeros = [{ sex = ["f", "m"] }]', ["persons.structural_zeros", "every cell"]),
+        ('persons.structural_zeros = [{ age = "17" }]', ["persons.structural_zeros.age", '"17"', '"1-17"']),
+        ('geography.code = "id"', ["`code`", "`prefix`"]),
+        (
+            'geography.levels = [{ name = "a", prefix = 2 }, { name = "b", prefix = 2 }]',
+            ["geography.levels", "b", "`prefix`"],
+        ),
+        ('geography.levels = [{ name = "a", prefix = 2 }]', ["geography", "`code`"]),
+        ('geography.levels = [{ name = "nation" }]', ["geography", "root", "name"]),
+        ('input.units = "units.csv"', ["input.units", "[units]"]),
+        ("units = {}", ["input.units", "missing"]),
+        ("residence.max_per_unit = 9", ["[residence]", "[units]"]),
+        ('tables.t = { by = ["age"], lines = [{}] }', ["tables.t", "`by`", "`lines`"]),
+        ('tables."a b".by = []', ["tables.a b", "letters"]),
+        ('preset = "us-2020"', ['"us-2020"', "us-2020-redistricting"]),
+        (
+            "geography.levels = [" + ", ".join(f'{{ name = "l{n}" }}' for n in range(13)) + "]",
+            ["geography.levels", 12, 13],
+        ),
         (
             f'[persons]\nmeasure = "cells"\nattributes = {{ a.bands = {[*range(200)]}, b.bands = {[*range(200)]} }}',
-            "the limit is 200,000",
+            ["320,000", "200,000"],
         ),
-        (f'persons.attributes.a.bands = {[*range(700)]}\ntables.t.by = ["a", "age", "sex"]', "over 5,000 lines"),
+        (f'persons.attributes.a.bands = {[*range(700)]}\ntables.t.by = ["a", "age", "sex"]', ["tables.t", "5,000"]),
     ],
-    ids=lambda value: value[:40],
+    ids=lambda value: value[:40] if isinstance(value, str) else "",
 )
-def test_refusals(text, message):
-    with pytest.raises(ConfigError, match=re.escape(message)):
+def test_refusals(text, named):
+    with pytest.raises(ConfigError, match=naming(*named)):
         configured(text)

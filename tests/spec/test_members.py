@@ -5,6 +5,7 @@ from itertools import combinations_with_replacement, product
 
 import numpy as np
 import pytest
+from messages import naming
 from spec.test_one_member import FAMILIES, load
 
 from tallyveil.errors import ConfigError
@@ -95,17 +96,17 @@ def test_nothing_is_added_where_a_difference_of_measured_counts_gives_it():
 
 
 @pytest.mark.parametrize(
-    ("table", "changes", "message"),
+    ("table", "changes", "named"),
     [
-        ({"by": ["job", "tenure"]}, {"households__max_size": None}, "Set `households.max_size`"),
-        ({"by": ["years", "tenure"]}, {"persons__attributes__years": {"bands": list(range(60))}}, "the limit is 60"),
-        ({"by": ["age", "head_age", "partner_job"]}, {"households__max_size": 4000}, "over 200,000 cells"),
-        (ALONE, {"households__budget": {"queries": {"size": 1}}}, r'Give "size_1\*head_age\*job_of_role_head" a share'),
-        (ALONE, {"households__budget": {"queries_at": {"town": {"total": 1}}}}, "gives the table asked at its lowest"),
+        ({"by": ["job", "tenure"]}, {"households__max_size": None}, ["`households.max_size`", "10,000"]),
+        ({"by": ["years", "tenure"]}, {"persons__attributes__years": {"bands": list(range(60))}}, [67, 60]),
+        ({"by": ["age", "head_age", "partner_job"]}, {"households__max_size": 4000}, ["200,000"]),
+        (ALONE, {"households__budget": {"queries": {"size": 1}}}, ['"size_1*head_age*job_of_role_head"']),
+        (ALONE, {"households__budget": {"queries_at": {"town": {"total": 1}}}}, ["households.budget", "`down_to`"]),
     ],
 )
-def test_a_table_that_nothing_would_determine_is_refused(table, changes, message):
-    with pytest.raises(ConfigError, match=message):
+def test_a_table_that_nothing_would_determine_is_refused(table, changes, named):
+    with pytest.raises(ConfigError, match=naming("asked", *named)):
         with_table(table, **changes).require_measurable()
 
 

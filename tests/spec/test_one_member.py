@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from messages import naming
 from programmes import changed, measured
 
 from tallyveil.errors import ConfigError
@@ -62,18 +63,18 @@ def test_its_values_are_the_members_and_one_more():
 
 
 @pytest.mark.parametrize(
-    ("section", "message"),
+    ("section", "named"),
     [
-        ({"member": {"role": "other"}, "of": "job"}, "several such members"),
-        ({"member": {"role": ["head", "partner"]}, "of": "job"}, "several such members"),
-        ({"member": HEAD}, "both `member` and `of`"),
-        ({"member": HEAD, "of": "job", "values": ["a"]}, "both `member` and `of`"),
-        ({"member": HEAD, "of": "size"}, 'other.of: "size" is not known'),
-        ({"member": {"age": "0-14", "grown": "65+"}, "of": "job"}, "matches nobody"),
+        ({"member": {"role": "other"}, "of": "job"}, ["other.member", "`households.structural_zeros`"]),
+        ({"member": {"role": ["head", "partner"]}, "of": "job"}, ["other.member", "`households.structural_zeros`"]),
+        ({"member": HEAD}, ["attributes.other", "`member`", "`of`"]),
+        ({"member": HEAD, "of": "job", "values": ["a"]}, ["attributes.other", "`member`", "`of`"]),
+        ({"member": HEAD, "of": "size"}, ["other.of", '"size"']),
+        ({"member": {"age": "0-14", "grown": "65+"}, "of": "job"}, ["other.member", "nobody"]),
     ],
 )
-def test_it_is_refused(section, message):
-    with pytest.raises(ConfigError, match=message):
+def test_it_is_refused(section, named):
+    with pytest.raises(ConfigError, match=naming(*named)):
         load(households__attributes__other=section)
 
 

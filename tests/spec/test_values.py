@@ -1,11 +1,11 @@
 """What values stand for, and configurations as people type them."""
 
-import re
 import tomllib
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from messages import naming
 
 from tallyveil.errors import ConfigError
 from tallyveil.inputs.codes import UNKNOWN, read_values
@@ -63,45 +63,61 @@ def test_a_range_picks_what_the_values_stand_for(spec, attribute, text, picked):
 
 
 @pytest.mark.parametrize(
-    ("attribute", "more", "cause"),
+    ("attribute", "more", "named"),
     [
-        (DECADES, 'persons.structural_zeros = [{ x = "1-2" }]', 'takes only part of "0-9"'),
-        ('values = [1, 2], labels = ["a", "b"]', 'tables.t = { by = [], where.x = "1-2" }', '"a" of x is not a number'),
-        ('values = ["0-9", "10-19", "20 y más"]', 'tables.t = { by = [], where.x = "10+" }', '"20 y más" of x'),
-        ('values = [0, 1, 9], labels = ["0", "1", "Refused"]', 'tables.t.mean = "x"', 'add "9" to the'),
+        (DECADES, 'persons.structural_zeros = [{ x = "1-2" }]', ['"1-2"', '"0-9"']),
+        (
+            'values = [1, 2], labels = ["a", "b"]',
+            'tables.t = { by = [], where.x = "1-2" }',
+            ["tables.t.x", '"1-2"', '"a"', "`unknown`"],
+        ),
+        ('values = ["0-9", "10-19", "20 y más"]', 'tables.t = { by = [], where.x = "10+" }', ['"10+"', '"20 y más"']),
+        (
+            'values = [0, 1, 9], labels = ["0", "1", "Refused"]',
+            'tables.t.mean = "x"',
+            ["tables.t.mean", '"Refused"', '"9"', "`unknown`"],
+        ),
         (
             "values = [1, 2, 3]",
             'persons.recodes.r = { of = "x", groups = { 0-14 = [1], 15-64 = [2, 3] } }\ntables.t.median = "r"',
-            '"15-64" of r holds other numbers',
+            ['"15-64"', "r", "x", "`numbers`"],
         ),
-        ('values = ["0-4", "5-8", "9"], labels = ["a", "b", "Refused"]', 'tables.t.mean = "x"', '"Refused" of x'),
-        ('values = [1, 2, 99], labels = ["0-4", "5-9", "99"]', 'tables.t.mean = "x"', '"99" of x'),
-        ('values = [1, 2], labels = ["0", "1"]', "tables.t = { by = [], where.x = 1 }", 'x = "1" may be the code'),
+        (
+            'values = ["0-4", "5-8", "9"], labels = ["a", "b", "Refused"]',
+            'tables.t.mean = "x"',
+            ["tables.t.mean", '"Refused"'],
+        ),
+        ('values = [1, 2, 99], labels = ["0-4", "5-9", "99"]', 'tables.t.mean = "x"', ["tables.t.mean", '"99"']),
+        ('values = [1, 2], labels = ["0", "1"]', "tables.t = { by = [], where.x = 1 }", ['x = "1"', '"0"', '"1-1"']),
         (
             "values = [1, 2, 3]",
             'persons.recodes.r = { of = "x", groups = { 0-14 = [1], 15-64 = [2, 3] } }\n'
             'tables.t = { by = [], where.x = "0-14" }',
-            '"15-64" of r holds other numbers',
+            ['"15-64"', "r", "x", "`numbers`"],
         ),
-        ('bands = [0], unknown = "98, 99"', "", '"98, 99" is several'),
-        ('bands = [0], age_on = 2021-03-21, unknown = "01/01/1900"', "", "`date_format`"),
-        ('values = ["F"], labels = { F = "Female" }', "", "order of `values`"),
-        ("bands = [0]", "persons.age = { bands = [0] }", "belongs under [persons.attributes]."),
-        ("values = [1], numbers = { 2 = 5 }", "", '"2" is not known'),
-        ('values = [1], numbers = "labels"', "", 'give "codes"'),
-        ('bands = ["0-14", "16+"]', "", "no gap or overlap"),
-        ("bands = { from = 0, to = 12, step = 5 }", "", "in whole steps"),
-        ("bands = { from = 0, until = 9 }", "", "is written"),
-        ('bands = [0], age_on = "21/03/2021"', "", "year first"),
-        ('bands = [0], age_on = 2021-03-21, date_format = "DD/MM/YY"', "", "all four digits"),
-        ("bands = [0], epsilon = 1", "", "belongs under [persons.budget] or"),
-        ("bands = [0], period = 2021", "", "at the top, above the first"),
-        ("bands = [0]", 'persons.attributes.measure = "tables"', "belongs under [persons]."),
-        ("bands = [0]", "edition = 1", "belongs in a manifest"),
+        ('bands = [0], unknown = "98, 99"', "", ["x.unknown", '"98, 99"', "[98, 99]"]),
+        (
+            'bands = [0], age_on = 2021-03-21, unknown = "01/01/1900"',
+            "",
+            ["x.unknown", '"01/01/1900"', "`date_format`"],
+        ),
+        ('values = ["F"], labels = { F = "Female" }', "", ["x.labels", "`values`"]),
+        ("bands = [0]", "persons.age = { bands = [0] }", ["persons.age", "[persons.attributes]"]),
+        ("values = [1], numbers = { 2 = 5 }", "", ["x.numbers", '"2"']),
+        ('values = [1], numbers = "labels"', "", ["x.numbers", '"codes"']),
+        ('bands = ["0-14", "16+"]', "", ["x.bands", "gap"]),
+        ("bands = { from = 0, to = 12, step = 5 }", "", ["x.bands", "`to`", "steps"]),
+        ("bands = { from = 0, until = 9 }", "", ["x.bands", "from =", "to =", "step ="]),
+        ('bands = [0], age_on = "21/03/2021"', "", ["x.age_on", "2021-03-21"]),
+        ('bands = [0], age_on = 2021-03-21, date_format = "DD/MM/YY"', "", ["x.date_format", "DD/MM/YYYY"]),
+        ("bands = [0], epsilon = 1", "", ["x.epsilon", "[persons.budget]", "[budget]"]),
+        ("bands = [0], period = 2021", "", ["x.period", "top"]),
+        ("bands = [0]", 'persons.attributes.measure = "tables"', ["persons.attributes.measure", "[persons]"]),
+        ("bands = [0]", "edition = 1", ["edition", "manifest"]),
     ],
 )
-def test_refusals(spec, attribute, more, cause):
-    with pytest.raises(ConfigError, match=re.escape(cause)):
+def test_refusals(spec, attribute, more, named):
+    with pytest.raises(ConfigError, match=naming(*named)):
         spec(attribute, more)
 
 
@@ -201,7 +217,7 @@ def test_each_period_has_its_own_reference_date(tmp_path):
     )
     axis = config_from(tomllib.loads(text % "{period}-06-30"), tmp_path).specification.persons.domain.axes["x"]
     assert axis.births.ages("2000-07-01") == (23, 23)
-    with pytest.raises(ConfigError, match="every period the ages of one day"):
+    with pytest.raises(ConfigError, match=naming("x.age_on", "{period}")):
         config_from(tomllib.loads(text % "2024-06-30"), tmp_path)
 
 
@@ -210,7 +226,7 @@ def test_a_code_book_is_written_into_the_specification(spec, tmp_path):
     book = 'values_from = { file = "jobs.csv", code = "isco", label = "title" }'
     stored = spec(book).as_json()["persons"]["attributes"]["x"]
     assert stored == {"values": ["01", "02", "03"], "labels": ["Officers", "Cafés", "03"]}
-    with pytest.raises(ConfigError, match=r"values_from: jobs\.csv has no column"):
+    with pytest.raises(ConfigError, match=naming("x.values_from", "jobs.csv", "column", "code")):
         spec('values_from.file = "jobs.csv"')
 
 
@@ -230,14 +246,14 @@ def test_ordinary_code_books_load(spec, tmp_path, text, labels):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("code,secret\n1,a\n", "none is called label"),
-        ("code,label\nsecret,a\nsecret,b\n", "line 3 repeats"),
-        ("code,label,town\nsecret,a,b\nsecret,a,c\n", "line 3 repeats"),
+        ("code,secret\n1,a\n", "label ="),
+        ("code,label\nsecret,a\nsecret,b\n", "line 3"),
+        ("code,label,town\nsecret,a,b\nsecret,a,c\n", "line 3"),
     ],
 )
 def test_a_code_book_is_refused_without_a_quotation(spec, tmp_path, text, cause):
     (tmp_path / "b.csv").write_text(text, encoding="utf-8")
-    with pytest.raises(ConfigError, match=cause) as refusal:
+    with pytest.raises(ConfigError, match=naming("b.csv", cause)) as refusal:
         spec('values_from = "b.csv"')
     assert "secret" not in str(refusal.value)
 

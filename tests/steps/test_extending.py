@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
+from messages import mentions, naming
 from programmes import PROGRAMME, errors, invent, microdata, programme, release
 
 import tallyveil
@@ -52,7 +53,7 @@ def test_it_keeps_every_count_and_is_charged_for_new_queries_alone(measure, home
     assert [charge.rho for charge in ledger.account("isles").charges] == [1, Fraction(1, 2)]
     measured = pd.read_parquet(later / "measurements")
     assert set(measured["query"]) == {"stage*born", *(["sex*work", "sex*age"] if measure == "tables" else [])}
-    assert "together they spend <strong>rho 1.5</strong>" in (later / "report.html").read_text()
+    assert "<strong>rho 1.5</strong>" in (later / "report.html").read_text()
     facts = json.loads((later / "report.json").read_text())
     assert facts["protection"]["release"]["rho"] == facts["protection"]["in_all"]["rho"] == 1.5
     kinds = {each["table"]: each["errors"]["nation"]["kind"] for each in facts["accuracy"]["tables"]}
@@ -85,54 +86,50 @@ def test_new_crossings_of_old_attributes_are_fitted_and_a_chain_stands_alone(fir
 MOVED = INPUTS | {"persons": INPUTS["persons"].iloc[1:]}
 MORE_AREAS = INPUTS | {"areas": pd.concat([INPUTS["areas"], pd.DataFrame({"region": ["r0"], "town": ["new"]})])}
 REFUSED = {
-    "another data set": ({"dataset": "other"}, INPUTS, "same `dataset`"),
-    "other people": ({}, MOVED, "other invariants"),
-    "other areas": ({}, MORE_AREAS, "other areas"),
+    "another data set": ({"dataset": "other"}, INPUTS, ["`dataset`", '"isles"']),
+    "other people": ({}, MOVED, ["invariants"]),
+    "other areas": ({}, MORE_AREAS, ["other areas"]),
     "a changed attribute": (
         {"persons": {"attributes": ATTRIBUTES | {"sex": {"values": ["m", "f"]}}}},
         INPUTS,
-        "persons: sex",
+        ["persons: sex"],
     ),
-    "a changed table": ({"tables": ADDED | {"ages": {"by": ["age"]}}}, INPUTS, "tables.ages"),
-    "nothing new": ({"tables": {"sexes": {"by": ["sex"], "down_to": "region"}}}, INPUTS, "nothing is left to measure"),
+    "a changed table": ({"tables": ADDED | {"ages": {"by": ["age"]}}}, INPUTS, ["tables.ages"]),
+    "nothing new": ({"tables": {"sexes": {"by": ["sex"], "down_to": "region"}}}, INPUTS, ["persons.budget", "nothing"]),
     "a zero against its records": (
         {"persons": {"attributes": ATTRIBUTES, "structural_zeros": [{"age": "65+", "born": ["here", "near", "far"]}]}},
         INPUTS,
-        "records with .*age 65\\+",
+        ["age 65+", "zeros"],
     ),
 }
 
 
-@pytest.mark.parametrize(("changes", "inputs", "message"), REFUSED.values(), ids=REFUSED)
-def test_what_cannot_keep_the_earlier_counts_is_refused_before_measuring(
-    changes, inputs, message, first, home, tmp_path
-):
-    with pytest.raises(ConfigError, match=message):
+@pytest.mark.parametrize(("changes", "inputs", "named"), REFUSED.values(), ids=REFUSED)
+def test_what_cannot_keep_the_earlier_counts_is_refused_before_measuring(changes, inputs, named, first, home, tmp_path):
+    with pytest.raises(ConfigError, match=naming(*named)):
         release(extension(first, **changes), inputs, tmp_path / "out")
     assert not list(home.rglob("measurements/*"))
 
 
 @pytest.mark.parametrize(("crossed", "above"), [(3, True), (4, False), (5, False)])
 def test_a_crossing_whose_every_margin_is_held_is_refused_where_the_search_has_no_move(crossed, above, home, tmp_path):
-    names, random = list("abcde"[:crossed]), np.random.default_rng(0)
-    inputs = INPUTS | {"persons": INPUTS["persons"].assign(**{name: random.choice(["x", "y"], 600) for name in names})}
-    margins = {f"not_{name}": {"by": [other for other in names if other != name]} for name in names}
-    persons = {"measure": "tables", "attributes": {name: {"values": ["x", "y"]} for name in names}}
-    tables = margins | ({"all": {"by": names, "down_to": "region"}} if above else {})
+    axes, random = list("abcde"[:crossed]), np.random.default_rng(0)
+    inputs = INPUTS | {"persons": INPUTS["persons"].assign(**{name: random.choice(["x", "y"], 600) for name in axes})}
+    margins = {f"not_{name}": {"by": [other for other in axes if other != name]} for name in axes}
+    persons = {"measure": "tables", "attributes": {name: {"values": ["x", "y"]} for name in axes}}
+    tables = margins | ({"all": {"by": axes, "down_to": "region"}} if above else {})
     earlier = release(programme(persons=persons, tables=tables), inputs, tmp_path / "1", home=tmp_path / "home")
-    with pytest.raises(
-        ConfigError, match=f"by {', '.join(names)} cannot be fitted for each {'town' if above else 'nation'}"
-    ):
-        release(extension(earlier, persons={}, tables={"all": {"by": names}}), inputs, tmp_path / "2")
+    with pytest.raises(ConfigError, match=naming(", ".join(axes), "town" if above else "nation")):
+        release(extension(earlier, persons={}, tables={"all": {"by": axes}}), inputs, tmp_path / "2")
     assert not list(home.rglob("measurements/*"))
 
 
 def test_a_seeded_or_an_edited_release_is_not_extended(first, tmp_path):
-    with pytest.raises(ConfigError, match="is marked NOT PRIVATE"):
+    with pytest.raises(ConfigError, match=naming("NOT PRIVATE", "--seed")):
         release(extension(first), INPUTS, tmp_path / "out", seed=None)
     edited = Published.open(shutil.copytree(first, tmp_path / "edited")).path
     microdata(first).iloc[1:].to_parquet(edited / "microdata/persons/part-00000.parquet")
-    with pytest.raises(ConfigError, match="has changed"):
+    with pytest.raises(ConfigError, match=naming("microdata/persons/part-00000.parquet")):
         release(extension(edited), INPUTS, tmp_path / "out")
 
 
@@ -143,7 +140,7 @@ def test_it_needs_the_earlier_charge_itself_in_the_ledger(home, tmp_path):
         steps.prepare()
         steps.measure()
     Ledger(home / "ledger.sqlite").set_limit("isles", Fraction(9), "detail")
-    with pytest.raises(tallyveil.BudgetRefused, match="has no charge for the measurements"):
+    with pytest.raises(tallyveil.BudgetRefused, match=naming(home / "ledger.sqlite", earlier, "TALLYVEIL_HOME")):
         release(extension(earlier, rho=0.5), INPUTS, tmp_path / "2", seed=None)
     assert Ledger(home / "ledger.sqlite").account("isles").spent == 1
 
@@ -156,7 +153,7 @@ def test_changed_records_are_refused_and_a_pure_chain_adds_its_epsilons(home, tm
     for keys in ({}, {"revision": 2}):
         with pytest.raises(tallyveil.InputRefused) as refused:
             release(extension(earlier, **keys), INPUTS | {"persons": changed}, tmp_path / "2", seed=None)
-        assert refused.value.exit_status == 3 and "not those that" in refused.value.reasons()
+        assert refused.value.exit_status == 3 and mentions(refused.value.reasons(), "extends", earlier)
     later = release(extension(earlier, budget=pure), INPUTS | {"persons": people[::-1]}, tmp_path / "2", seed=None)
     manifest = Published.open(later).manifest
     assert (manifest.rho, manifest.epsilon, manifest.delta) == (1, 2, 0)

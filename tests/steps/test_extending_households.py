@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from households import CENSUS, WITH_UNITS, census, errors, group, invent, linked, units_of
+from messages import mentions, naming
 from programmes import measured, microdata, release
 
 import tallyveil
@@ -76,18 +77,18 @@ def test_it_takes_the_households_over_and_measures_only_what_is_new(first):
 
 
 @pytest.mark.parametrize(
-    ("households", "message"),
+    ("households", "key"),
     [
-        ({"id": "car"}, "households.id is not as"),
-        ({"id_repeats": True}, "households.id_repeats is not as"),
-        ({"outside": {"age": "old"}}, "households.outside is not as"),
-        ({"attributes": {"elderly": CENSUS["households"]["attributes"]["adults"]}}, "attributes.elderly is not as"),
-        ({"attributes": {"tenure": {"values": ["tenant", "owner"]}}}, "households: tenure is not as"),
-        ({"max_size": 2}, "have a household of"),
+        ({"id": "car"}, "households.id"),
+        ({"id_repeats": True}, "households.id_repeats"),
+        ({"outside": {"age": "old"}}, "households.outside"),
+        ({"attributes": {"elderly": CENSUS["households"]["attributes"]["adults"]}}, "attributes.elderly"),
+        ({"attributes": {"tenure": {"values": ["tenant", "owner"]}}}, "households: tenure"),
+        ({"max_size": 2}, "`households.max_size`"),
     ],
 )
-def test_other_households_are_refused(households, message, first, tmp_path):
-    with pytest.raises(ConfigError, match=message):
+def test_other_households_are_refused(households, key, first, tmp_path):
+    with pytest.raises(ConfigError, match=naming("extends", key)):
         prepare(first, tmp_path / "out", households=households, tables={"sexes": {"by": ["age", "sex"]}})
 
 
@@ -103,7 +104,7 @@ def test_the_records_must_have_the_same_households(first, tmp_path):
     ):
         with pytest.raises(tallyveil.InputRefused) as refused:
             prepare(first, tmp_path / "out", persons, **CARS)
-        assert "not those that" in refused.value.reasons()
+        assert refused.value.exit_status == 3 and mentions(refused.value.reasons(), "extends", first)
     prepare(first, tmp_path / "out", PERSONS.assign(key="renamed " + PERSONS.key)[::-1], **CARS)
 
 
@@ -133,7 +134,7 @@ def test_households_are_added_to_persons_but_not_to_units(tmp_path):
     assert (persons.budget, households.held) == (None, ())
     assert [query.name for query, _ in households.budget.spending(2, 1)] == ["total", "size*elderly"]
     with_units = release(OF_PERSONS | WITH_UNITS, INPUTS | {"units": units_of(PERSONS)}, tmp_path / "units")
-    with pytest.raises(ConfigError, match="has units and no households"):
+    with pytest.raises(ConfigError, match=naming("extends", with_units, "units", "households")):
         load(extension(with_units, **added))
 
 
@@ -142,7 +143,7 @@ def test_rules_that_the_earlier_counts_cannot_keep_are_refused_and_others_are_ke
     inputs, tables = invent(60, towns=[12, 1, 12], seed=1), {"sizes": CENSUS["tables"]["sizes"]}
     added = {"households": CENSUS["households"], "tables": tables}
     noisy = release(OF_PERSONS | {"budget": {"rho": 0.02}}, inputs, tmp_path / "noisy", home=tmp_path / "home")
-    with pytest.raises(ConfigError, match=r"in \d+ of the smallest areas .* adults is 0"):
+    with pytest.raises(ConfigError, match=naming("extends", "`households.structural_zeros`", "adults", 0)):
         release(extension(noisy, **added), inputs, tmp_path / "out")
     assert not list(home.rglob("measurements/*"))
     exact = release(OF_PERSONS | {"budget": {"rho": 1e6}}, inputs, tmp_path / "exact", home=tmp_path / "home")
@@ -162,7 +163,7 @@ def test_residence_types_that_no_release_measured_in_the_towns_are_fitted_or_ref
     units = pd.concat([units_of(PERSONS), INPUTS["areas"].assign(lives="ward", use="occupied")])
     inputs, exact = INPUTS | {"persons": persons, "units": units}, {"budget": {"rho": 1e6}}
     earlier = release(config, inputs, tmp_path / "first")
-    with pytest.raises(ConfigError, match="no release has measured the table people for each town"):
+    with pytest.raises(ConfigError, match=naming("people", "`persons.budget.queries_at.town`")):
         release(
             extension(earlier, tables={"people": {"by": ["lives"]}, "sexes": {"by": ["sex"]}}), inputs, tmp_path / "out"
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from censuses import PRISON, Census, assert_obeys_every_rule, block
+from messages import mentions
 
 import tallyveil
 from tallyveil.runtime.atomic import sha256
@@ -42,8 +43,8 @@ def test_a_really_full_disk_at_any_step_leaves_a_run_that_resumes_with_one_charg
     assert done.returncode == 0, done.stderr
     record = json.loads(done.stdout)
 
-    for (text, charges), fix in zip(record["refusals"], ("TALLYVEIL_HOME", "another disk"), strict=True):
-        assert "needs about" in text and fix in text and charges == 0
+    for (text, charges), disk, fix in zip(record["refusals"], disks, ("TALLYVEIL_HOME", "disk"), strict=True):
+        assert mentions(text, disk, fix) and charges == 0
     assert min(record["failures"].values()) >= 2 and record["charges"] == 1
     assert any("(little_space)" in message for message in record["said"])
     released = {(path.name, sha256(path)) for path in (tmp_path / "release/measurements").iterdir()}
