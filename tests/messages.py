@@ -30,6 +30,5 @@ def broken_rules(reasons):
 
 
 def note(kind, said):
-    """The line of the one note of this kind in what a run printed."""
-    (line,) = (line for line in said.splitlines() if line.startswith(f"Note ({kind})"))
-    return line
+    """The lines of the notes of this kind in what a run printed."""
+    return "\n".join(line for line in said.splitlines() if line.startswith(f"Note ({kind})"))

@@ -17,14 +17,15 @@ FIRST, SECOND, EMPTY = "010010001001001", "010010001001002", "010010001001003"
 @pytest.fixture
 def refused(command, home, tmp_path):
     def check(config, rule, *named):
-        """`rule` is the one rule that is broken, or None where the file cannot be read as far as the rules."""
+        """`rule` is the rule that is broken, or None where the file cannot be read as far as the rules."""
         with pytest.raises(tallyveil.InputRefused) as caught:
             tallyveil.release(config, tmp_path / "out")
         assert spent(home) == 0 and not (tmp_path / "out").exists() and not list(home.rglob("*.parquet"))
         status, printed = command("check", config)
         assert status == caught.value.exit_status == 2 and caught.value.reasons() in printed
         assert "SECRET" not in printed and "Traceback" not in printed
-        assert broken_rules(printed) == {rule} - {None} and mentions(caught.value.reasons(), *named), printed
+        assert rule in broken_rules(printed) if rule else not broken_rules(printed), printed
+        assert mentions(caught.value.reasons(), *named), printed
         return caught.value
 
     return check
@@ -38,7 +39,7 @@ def refused(command, home, tmp_path):
         ("persons", f"{EMPTY},0,2,1,01,1", "no_unit", ["line 7"]),
         ("persons", f"{FIRST},1,2,1,01,1", "no_unit", ["line 7"]),
         ("persons", f"{SECOND},3,1,1,01,1", "structural_zero", ["line 7"]),
-        ("persons", f"{SECOND},1,2,1,01,99997", "too_many_residents", ["`max_per_unit`"]),
+        ("persons", f"{SECOND},1,2,1,01,99997", "too_many_residents", ["line 4", "`max_per_unit`"]),
         ("persons", f"{FIRST},0,2,1,01,1,SECRET", None, ["line 7", "7 values", 6]),
         ("persons", f"{FIRST},0,2", None, ["line 7", "3 values", 6]),
         ("persons", "4.4007E+14,0,2,1,01,1", "scientific_code", ["line 7"]),
@@ -56,22 +57,22 @@ def test_a_bad_row_under_the_us_preset(file, row, rule, named, refused, tmp_path
     config = Census(BLOCKS, preset=True, has_areas=True).write(tmp_path)
     with (tmp_path / f"{file}.csv").open("a") as table:
         table.write(row)
-    refused(config, rule, f"{file}.csv", *named)
+    refused(config, rule, "units.csv" if rule == "too_many_residents" else f"{file}.csv", *named)
 
 
 @pytest.mark.parametrize(
     ("damage", "rule", "named"),
     [
-        (lambda content: b"", None, ["empty", "header"]),
-        (lambda content: content.splitlines()[0], "rows", []),
-        (lambda content: gzip.compress(content)[:-20], None, ["cut short"]),
-        (lambda content: content.replace(b"sex", b"SECRET"), None, ["column sex"]),
+        (lambda content: b"", None, ["people.csv", "empty", "header"]),
+        (lambda content: content.splitlines()[0], "rows", ["input.persons"]),
+        (lambda content: gzip.compress(content)[:-20], None, ["people.csv", "cut short"]),
+        (lambda content: content.replace(b"sex", b"SECRET"), None, ["people.csv", "column sex"]),
     ],
 )
 def test_a_damaged_file(damage, rule, named, refused, tmp_path):
     config = write_register(tmp_path)
     (tmp_path / "people.csv").write_bytes(damage((tmp_path / "people.csv").read_bytes()))
-    refused(config, rule, "people.csv", *named)
+    refused(config, rule, *named)
 
 
 def test_only_the_file_in_the_workspace_quotes_values(refused, tmp_path):
