@@ -8,6 +8,7 @@ from pathlib import Path
 import filelock
 import pytest
 import shortcuts
+from threadpoolctl import threadpool_limits
 
 import tallyveil
 from tallyveil.cli import main
@@ -23,13 +24,52 @@ from prefect.server.database import provide_database_interface
 asyncio.run(provide_database_interface().create_db())
 """
 
+# These files and folders draw their reports' charts, and let BLAS use every core. They look at reports, have the oddest
+# shapes, or compare their files with those of another process. Elsewhere charts are blank, and BLAS has one thread.
+IN_FULL = ("gate", "published", "runtime", "service", "tasks", "test_extremes.py", "test_households.py")
+# The files that take longest, which start first so that no worker is left alone at the end.
+LONGEST = (
+    "service/test_serve.py",
+    "test_generated.py",
+    "tasks/test_cluster.py",
+    "released/test_program.py",
+    "test_manual.py",
+    "test_households.py",
+    "test_programmes.py",
+    "test_rules.py",
+    "privacy/test_interruptions.py",
+)
+
 gc.set_threshold(COLLECT_EVERY)
 
 
+def within_tests(path):
+    return path.relative_to(Path(__file__).parent)
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        rank = {Path(name): at for at, name in enumerate(LONGEST)}
+        items.sort(key=lambda item: rank.get(within_tests(item.path), len(rank)))
+
+
+@pytest.fixture(scope="session")
+def shared_by_workers(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
 @pytest.fixture(scope="session", autouse=True)
-def with_shortcuts():
+def with_shortcuts(shared_by_workers):
     with pytest.MonkeyPatch.context() as patch:
-        shortcuts.take(patch)
+        shortcuts.take(patch, shared_by_workers)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def in_full_or_not(request):
+    in_full = within_tests(request.path).parts[0] in IN_FULL
+    with shortcuts.charts(drawn=in_full), threadpool_limits(None if in_full else 1):
         yield
 
 
@@ -43,10 +83,9 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def migrate(tmp_path_factory):
+def migrate(tmp_path_factory, shared_by_workers):
     """Give a workspace an empty Prefect database, whose migrations are most of a first server's start."""
-    base = tmp_path_factory.getbasetemp()
-    made = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "migrated"
+    made = shared_by_workers / "migrated"
     with filelock.FileLock(made.with_suffix(".lock")):
         if not made.exists():
             draft = tmp_path_factory.mktemp("prefect")
@@ -88,7 +127,8 @@ def small_country(tmp_path_factory):
 def small_release(small_country, tmp_path_factory):
     """A seeded release of the small country. Copy it before changing anything."""
     folder = tmp_path_factory.mktemp("released")
-    return tallyveil.release(small_country, folder / "release", seed=1, home=folder / "workspace")
+    with shortcuts.charts(drawn=True):
+        return tallyveil.release(small_country, folder / "release", seed=1, home=folder / "workspace")
 
 
 @pytest.fixture(scope="module")

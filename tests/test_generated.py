@@ -6,7 +6,8 @@ from generated import generate, try_case
 from judge import SLACK
 
 # Each feature that shapes the fit is in a case with next to no noise, where the judge is strictest.
-SEEDS = [45, 53, 56, 58, 109, 142, 159, 170, 253, 268, 331, 339, 359, 398]
+# A search takes time for each person, so those of them with households are among the smallest that are drawn.
+SEEDS = [45, 56, 58, 170, 253, 268, 331, 339, 359, 398, 543, 1433, 3348, 3927]
 
 
 @pytest.fixture(scope="module", params=SEEDS)

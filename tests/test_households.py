@@ -56,8 +56,8 @@ def test_replicates_give_an_error_for_persons_by_their_household(made):
 
 
 def test_it_verifies_reconciles_again_and_answers_queries(made, command, tmp_path):
-    assert command("verify", made[0])[0] == 0
-    assert command("reconcile", made[0], "--replicates", 5, "--out", tmp_path / "again")[0] == 0
+    assert command("verify", made[0], "--workers", 1)[0] == 0
+    assert command("reconcile", made[0], "--replicates", 5, "--out", tmp_path / "again", "--workers", 1)[0] == 0
     assert Published.open(tmp_path / "again").manifest.files == Published.open(made[0]).manifest.files
     assert command("query", made[0], "t0-000", "t0-001", "t0-002", "--out", tmp_path / "r0.csv")[0] == 0
     for name, rows in pd.read_csv(tmp_path / "r0.csv").groupby("table"):

@@ -36,8 +36,8 @@ def test_tables_are_the_microdatas_down_to_their_own_levels(made):
 
 
 def test_it_verifies_and_is_reconciled_again_to_the_same_files(made, command, tmp_path):
-    assert command("verify", made)[0] == 0
-    assert command("reconcile", made, "--replicates", 5, "--out", tmp_path / "again")[0] == 0
+    assert command("verify", made, "--workers", 1)[0] == 0
+    assert command("reconcile", made, "--replicates", 5, "--out", tmp_path / "again", "--workers", 1)[0] == 0
     assert Published.open(tmp_path / "again").manifest.files == Published.open(made).manifest.files
 
 

@@ -98,6 +98,7 @@ def near(value):
     return pytest.approx(value, abs=1e-5)
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_every_figure_is_that_of_a_plain_count(made, tmp_path):
     config, *releases = made
     for release, found in zip(releases, figures(config, releases, tmp_path / "out"), strict=True):
@@ -160,6 +161,7 @@ def test_every_figure_is_that_of_a_plain_count(made, tmp_path):
         }
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_a_programme_with_units(made, tmp_path):
     config = CENSUS.write(tmp_path)
     config.write_text(made[0].read_text().replace("[persons]", '[persons]\nmeasure = "tables"'))
@@ -211,6 +213,7 @@ def test_coverage_counts_the_cells_that_are_not_zero_by_level_and_size(made, tmp
     assert f"{rows['block', None]['coverage']:.1%}" in (tmp_path / "out/evaluation.html").read_text()
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_a_release_in_many_parts_with_no_unit_file(tmp_path, monkeypatch):
     """The first part has no place, the last has nobody, and the middle town lies in two."""
     (tmp_path / "areas.csv").write_text(
@@ -295,6 +298,7 @@ def test_a_configuration_that_does_not_fit_is_refused(made, tmp_path, old, new, 
         figures(config, [made[1]], tmp_path / "out")
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_other_input_is_flagged_or_refused_and_so_is_a_damaged_release(made, tmp_path):
     release = made[1]
     for number, changed in enumerate([block(children=4, homes=1), block(children=3, homes=2)]):
@@ -314,6 +318,7 @@ def test_other_input_is_flagged_or_refused_and_so_is_a_damaged_release(made, tmp
         figures(made[0], [tmp_path / "copy"], tmp_path / "out")
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_a_series_is_compared_with_the_input_of_the_releases_period(tmp_path):
     config = CENSUS.write(tmp_path)
     (tmp_path / "persons.csv").rename(tmp_path / "2030.csv")

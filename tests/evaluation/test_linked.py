@@ -14,6 +14,8 @@ from tallyveil.evaluation.comparison import evaluate
 from tallyveil.runtime.workers import Workers
 from tallyveil.runtime.workspace import Workspace
 
+pytestmark = pytest.mark.usefixtures("no_charts")
+
 VALUES = {"size": [1, 2, 3], "old": [0, 1], "tenure": ["own", "rent"], "sex": ["f", "m"]}
 TABLES = {
     "sizes": {"universe": "households", "by": ["size", "tenure"]},
@@ -55,12 +57,6 @@ def write(folder, config):
     config = config | {"input": {name: f"{name}.csv" for name in names}}
     (folder / "release.toml").write_text("".join(f"{key} = {inline(value)}\n" for key, value in config.items()))
     return folder / "release.toml"
-
-
-@pytest.fixture(autouse=True)
-def no_charts(monkeypatch):
-    """They take most of an evaluation's time."""
-    monkeypatch.setattr("tallyveil.evaluation.page._chart", lambda *_: "")
 
 
 def figures(folder, config, releases):

@@ -115,6 +115,7 @@ def test_a_cube_and_a_programme_side_by_side_by_a_plain_count(folder, tmp_path, 
     assert re.search(r"<p>[^<]*crossings", (tmp_path / "out/evaluation.html").read_text())
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_coverage_is_counted_where_a_table_is_published(folder, tmp_path):
     (found,) = figures(folder, "programme", ["programme"], tmp_path / "out")
     rows = {(row["level"], row["table"]): row for row in found["intervals"]["coverage"] if not row["leaf_size"]}
@@ -139,6 +140,7 @@ def test_an_extension_beside_the_release_that_it_extends(folder, tmp_path):
         figures(folder, "programme", ["extension"], tmp_path / "refused")
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_children_are_not_counted_where_no_table_tells_them_apart(folder, tmp_path):
     (tmp_path / "other-input").mkdir()
     write_register(

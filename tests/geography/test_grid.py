@@ -97,7 +97,7 @@ def test_noisy_squares_and_tracts_are_sums_of_the_same_pieces(noisy):
 
 
 def test_the_release_is_verified_and_exported(noisy, command, tmp_path):
-    assert command("verify", noisy)[0] == 0
+    assert command("verify", noisy, "--workers", 1)[0] == 0
     assert any(
         mentions(line, "pieces", "tract and grid") for line in (noisy / "report.html").read_text("utf-8").splitlines()
     )

@@ -1,4 +1,4 @@
-"""Files as people save them give, byte for byte, the seeded release of a clean file."""
+"""Files as people save them give, byte for byte, the seeded measurements and the geography of a clean file."""
 
 import gzip
 import re
@@ -9,7 +9,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 from censuses import Census, block
-from registers import AREAS, CONFIG, contents, counted, people, write_register
+from registers import AREAS, CONFIG, counted, people, write_register
 
 import tallyveil
 
@@ -66,13 +66,21 @@ PERSON_FILE = {
 }
 
 
-def released(config):
-    return contents(tallyveil.release(config, config.parent / "out", seed=1, home=config.parent / "workspace"))
+def measured(config):
+    """Every table that the steps after `measure` are given, which is all that they know of the input."""
+    home = config.parent / "workspace"
+    with tallyveil.open_release(config, config.parent / "out", seed=1, home=home) as steps:
+        steps.prepare()
+        steps.measure()
+    (run,) = (folder.parent for folder in home.glob("seeded/*/measurements"))
+    folders = [sorted((run / name).rglob("*.parquet")) for name in ("measurements", "geography")]
+    assert all(folders)
+    return {path.relative_to(run): path.read_bytes() for paths in folders for path in paths}
 
 
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
-    return released(write_register(tmp_path_factory.mktemp("clean")))
+    return measured(write_register(tmp_path_factory.mktemp("clean")))
 
 
 @pytest.mark.parametrize("form", BOTH_FILES)
@@ -82,26 +90,26 @@ def test_a_form_of_both_files(form, clean, tmp_path):
     BOTH_FILES[form](AREAS, tmp_path / "areas.csv")
     if re.search("1252|Latin", form):  # Doña Ana is published as it is read
         with pytest.raises(tallyveil.InputRefused) as refused:
-            released(config)
+            measured(config)
         assert refused.value.findings == ("guessed_encoding",)
         config.write_text(config.read_text(encoding="utf-8").replace("[input]", '[input]\nencoding = "cp1252"'))
-    assert released(config) == clean
+    assert measured(config) == clean
 
 
 @pytest.mark.parametrize("form", PERSON_FILE)
 def test_a_form_of_the_records(form, clean, tmp_path):
-    assert released(write_register(tmp_path, PERSON_FILE[form](people()))) == clean
+    assert measured(write_register(tmp_path, PERSON_FILE[form](people()))) == clean
 
 
 def test_a_pattern_of_counted_files(clean, tmp_path):
     config = write_register(tmp_path, config=CONFIG.replace('"people.csv"', '"part-*"\ncount = "n"'))
     counted(people()[:50], "n").to_parquet(tmp_path / "part-1")
     text("cp1252", sep=";")(counted(people()[50:], "N"), tmp_path / "part-2")
-    assert released(config) == clean
+    assert measured(config) == clean
 
 
-def test_one_record_less_is_another_release(clean, tmp_path):
-    assert released(write_register(tmp_path, people()[1:])) != clean
+def test_one_record_less_gives_other_measurements(clean, tmp_path):
+    assert measured(write_register(tmp_path, people()[1:])) != clean
 
 
 def in_parts(frame):
@@ -116,9 +124,9 @@ def test_forms_of_a_geoid(tmp_path):
         "prefixed": lambda frame: frame.assign(GEOID="7500000US" + frame.GEOID),
         "a number": lambda frame: frame.astype(float),
     }
-    clean = released(census.write(tmp_path / "clean"))
+    clean = measured(census.write(tmp_path / "clean"))
     for name, change in forms.items():
         config = census.write(tmp_path / name)
         for path in config.parent.glob("*.csv"):
             text(float_format="%.1f")(change(pd.read_csv(path, dtype=str)), path)
-        assert released(config) == clean, name
+        assert measured(config) == clean, name

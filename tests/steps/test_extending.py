@@ -79,7 +79,8 @@ def test_new_crossings_of_old_attributes_are_fitted_and_a_chain_stands_alone(fir
     assert widths["sex_born"] > 3 > widths["stage_work"]
     for folder in (earlier, second):
         shutil.rmtree(folder)
-    assert command("verify", third)[0] == command("reconcile", third, "--out", tmp_path / "again")[0] == 0
+    assert command("verify", third, "--workers", 1)[0] == 0
+    assert command("reconcile", third, "--out", tmp_path / "again", "--workers", 1)[0] == 0
     assert microdata(tmp_path / "again").equals(microdata(third))
 
 
@@ -95,7 +96,11 @@ REFUSED = {
         ["persons: sex"],
     ),
     "a changed table": ({"tables": ADDED | {"ages": {"by": ["age"]}}}, INPUTS, ["tables.ages"]),
-    "nothing new": ({"tables": {"sexes": {"by": ["sex"], "down_to": "region"}}}, INPUTS, ["persons.budget", "nothing"]),
+    "nothing new": (
+        {"tables": {"sexes": {"by": ["sex"], "down_to": "region"}}},
+        INPUTS,
+        ["extends", "nothing", "measure"],
+    ),
     "a zero against its records": (
         {"persons": {"attributes": ATTRIBUTES, "structural_zeros": [{"age": "65+", "born": ["here", "near", "far"]}]}},
         INPUTS,
