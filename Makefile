@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := expectations flows sql tasks
+# For `make quick`: a file or two for each layer, with no server or browser.
+QUICK := gate/test_nearness gate/test_households gate/test_programmes test_api spec/test_language spec/test_values \
+	privacy/test_accounting privacy/test_sampler privacy/test_ledger readers/test_formats inputs/test_households \
+	gate/test_publish published/test_export survey/test_estimator survey/test_perturb_file
 
-.PHONY: install demo test lint types
+.PHONY: install demo test quick lint types
 
 install: .venv/installed
 
@@ -21,7 +25,10 @@ demo: install
 # The tests start hundreds of processes, so the source is compiled once. A third worker runs while others wait on servers.
 test: install
 	$(BIN)/python -m compileall -q tallyveil $(FOLDERS)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3
+
+quick: install
+	$(BIN)/pytest --numprocesses 2 $(QUICK:%=tests/%.py)
 
 lint: install types
 	$(BIN)/ruff check .

@@ -80,7 +80,7 @@ def test_new_crossings_of_old_attributes_are_fitted_and_a_chain_stands_alone(fir
     for folder in (earlier, second):
         shutil.rmtree(folder)
     assert command("verify", third, "--workers", 1)[0] == 0
-    assert command("reconcile", third, "--out", tmp_path / "again", "--workers", 1)[0] == 0
+    assert command("reconcile", third, "--out", tmp_path / "again", "--replicates", 0, "--workers", 1)[0] == 0
     assert microdata(tmp_path / "again").equals(microdata(third))
 
 
