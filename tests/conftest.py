@@ -38,6 +38,7 @@ LONGEST = (
     "test_programmes.py",
     "test_rules.py",
     "privacy/test_interruptions.py",
+    "test_extremes.py",
 )
 
 gc.set_threshold(COLLECT_EVERY)

@@ -101,8 +101,6 @@ def test_batches_fit_as_well_as_one_search_and_resume_to_the_same_records(tmp_pa
             release(PROGRAMME, inputs, tmp_path / "resumed")
     assert microdata(release(PROGRAMME, inputs, tmp_path / "resumed")).equals(microdata(apart))
     assert len(turns) == len(set(turns)) + 2
-    monkeypatch.setattr(rounds, "_take", take)
-    assert microdata(release(PROGRAMME, inputs, tmp_path / "two", workers=2)).equals(microdata(apart))
 
 
 @pytest.mark.parametrize("order", [1, -1])

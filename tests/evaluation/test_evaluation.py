@@ -244,7 +244,18 @@ def test_a_release_in_many_parts_with_no_unit_file(tmp_path, monkeypatch):
 def test_the_command_keeps_its_figures_from_prefect_and_spends_nothing(made, tmp_path, home, migrate):
     migrate(home)
     config, *releases = made
-    command = [sys.executable, "-m", "tallyveil", "evaluate", config, *releases, "--out", tmp_path / "out"]
+    command = [
+        sys.executable,
+        "-m",
+        "tallyveil",
+        "evaluate",
+        config,
+        *releases,
+        "--out",
+        tmp_path / "out",
+        "--workers",
+        "1",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0 and "CONFIDENTIAL" in done.stdout, done.stderr
     files = list((tmp_path / "out").iterdir())

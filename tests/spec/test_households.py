@@ -46,7 +46,10 @@ REFUSED = {
     "an area as the id": ({"households__id": "TOWN"}, ["households.id", '"TOWN"']),
     "an edition": ({"households__edition": 2}, ["`edition`", "manifest"]),
     "a cube": ({"persons__measure": "cells"}, ['measure = "cells"']),
-    "no occupied units": (WITH_UNITS | {"residence": {"attribute": "lives"}}, ["`residence.occupied`"]),
+    "no occupied units": (
+        WITH_UNITS | {"residence": {"attribute": "lives"}},
+        ["`residence.occupied`", "occupied units"],
+    ),
     "others outside": (WITH_UNITS | {"households__outside": {"age": "old"}}, ["`households.outside`"]),
     "a query of persons by size": (
         {"persons__budget": {"queries": {"age*size": 1}}},
