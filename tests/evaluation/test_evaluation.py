@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 import stat
 import subprocess
@@ -14,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from censuses import ADULT, CHILD, HOUSEHOLD, OCCUPIED, PRISON, Block, Census, block, published, rows_of
+from messages import mentions, naming
 
 import tallyveil
 from tallyveil.errors import ConfigError, InputRefused, TallyveilError
@@ -96,6 +98,7 @@ def near(value):
     return pytest.approx(value, abs=1e-5)
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_every_figure_is_that_of_a_plain_count(made, tmp_path):
     config, *releases = made
     for release, found in zip(releases, figures(config, releases, tmp_path / "out"), strict=True):
@@ -158,6 +161,7 @@ def test_every_figure_is_that_of_a_plain_count(made, tmp_path):
         }
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_a_programme_with_units(made, tmp_path):
     config = CENSUS.write(tmp_path)
     config.write_text(made[0].read_text().replace("[persons]", '[persons]\nmeasure = "tables"'))
@@ -209,6 +213,7 @@ def test_coverage_counts_the_cells_that_are_not_zero_by_level_and_size(made, tmp
     assert f"{rows['block', None]['coverage']:.1%}" in (tmp_path / "out/evaluation.html").read_text()
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_a_release_in_many_parts_with_no_unit_file(tmp_path, monkeypatch):
     """The first part has no place, the last has nobody, and the middle town lies in two."""
     (tmp_path / "areas.csv").write_text(
@@ -239,7 +244,18 @@ def test_a_release_in_many_parts_with_no_unit_file(tmp_path, monkeypatch):
 def test_the_command_keeps_its_figures_from_prefect_and_spends_nothing(made, tmp_path, home, migrate):
     migrate(home)
     config, *releases = made
-    command = [sys.executable, "-m", "tallyveil", "evaluate", config, *releases, "--out", tmp_path / "out"]
+    command = [
+        sys.executable,
+        "-m",
+        "tallyveil",
+        "evaluate",
+        config,
+        *releases,
+        "--out",
+        tmp_path / "out",
+        "--workers",
+        "1",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0 and "CONFIDENTIAL" in done.stdout, done.stderr
     files = list((tmp_path / "out").iterdir())
@@ -251,7 +267,7 @@ def test_the_command_keeps_its_figures_from_prefect_and_spends_nothing(made, tmp
     found = json.loads((tmp_path / "out/evaluation.json").read_text())["releases"][0]
     index = str(found["groups"]["persons_by_race_0003"]["dissimilarity"]["block"]["true"])
     stored = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
-    assert b"The evaluation is" in stored and len(index) > 6
+    assert str(tmp_path / "out").encode() in stored and len(index) > 6
     assert index.encode() not in stored + (done.stdout + done.stderr).encode()
     assert not (home / "ledger.sqlite").exists() and not list((home / "scratch").iterdir())
 
@@ -269,47 +285,51 @@ def test_the_result_cannot_go_where_releases_are(made, tmp_path):
     config, release, other = made
     (tmp_path / "link").symlink_to(release / "tables")
     for out in (release / "e", other / "new/e", tmp_path / "link/e", config.parent / "releases/e"):
-        with pytest.raises(ConfigError, match="is for publication"):
+        with pytest.raises(ConfigError, match=naming("confidential", "--out")):
             figures(config, [release], out)
         assert not out.exists()
-    with pytest.raises(ConfigError, match="never overwritten"):
+    with pytest.raises(ConfigError, match=naming(tmp_path, "exists")):
         figures(config, [release], tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "named"),
     [
-        ('dataset = "tiny"', 'dataset = "other"', 'the input is of "other"'),
-        ('dataset = "tiny"', 'dataset = "tiny"\nperiod = "2031"', "period 2031"),
-        ('values = ["01", "02"]', 'values = ["02", "01"]', "other levels or attributes"),
-        ("persons.csv", "gone.csv", "Not found: input.persons"),
-        ('children = { age = "1" }', 'children = { ages = "1" }', 'Did you mean "age"'),
+        ('dataset = "tiny"', 'dataset = "other"', ['"tiny"', '"other"']),
+        ('dataset = "tiny"', 'dataset = "tiny"\nperiod = "2031"', ['"tiny"', 2031]),
+        ('values = ["01", "02"]', 'values = ["02", "01"]', ["with-places", "release.toml", "attributes"]),
+        ("persons.csv", "gone.csv", ["input.persons", "gone.csv"]),
+        ('children = { age = "1" }', 'children = { ages = "1" }', ['"ages"', '"age"']),
     ],
 )
-def test_a_configuration_that_does_not_fit_is_refused(made, tmp_path, old, new, words):
+def test_a_configuration_that_does_not_fit_is_refused(made, tmp_path, old, new, named):
     config = shutil.copytree(made[0].parent, tmp_path / "input") / made[0].name
     config.write_text(config.read_text().replace(old, new))
-    with pytest.raises(ConfigError, match=words):
+    with pytest.raises(ConfigError, match=naming(*named)):
         figures(config, [made[1]], tmp_path / "out")
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_other_input_is_flagged_or_refused_and_so_is_a_damaged_release(made, tmp_path):
     release = made[1]
     for number, changed in enumerate([block(children=4, homes=1), block(children=3, homes=2)]):
         config = replace(CENSUS, blocks=CENSUS.blocks | {"114": changed}).write(tmp_path / "input")
         assert not figures(config, [release], tmp_path / str(number))[0]["keeps_invariants"]
-        assert "made from other records" in (tmp_path / str(number) / "evaluation.html").read_text()
+        assert re.search(
+            r'"banner bad">[^<]*invariants[^<]*with-places', (tmp_path / str(number) / "evaluation.html").read_text()
+        )
     config = replace(CENSUS, blocks=CENSUS.blocks | {"113": block(adults=1, homes=1)}).write(tmp_path / "input")
     with pytest.raises(InputRefused) as caught:
         figures(config, [release], tmp_path / "out")
-    assert "not on the spine" in caught.value.reasons()
-    with pytest.raises(ConfigError, match="no readable manifest"):
+    assert mentions(caught.value.reasons(), "spine", release)
+    with pytest.raises(ConfigError, match=naming(tmp_path / "input", "manifest")):
         figures(made[0], [tmp_path / "input"], tmp_path / "out")
     (shutil.copytree(release, tmp_path / "copy") / "microdata/persons/part-00000.parquet").write_bytes(b"")
-    with pytest.raises(ConfigError, match="has changed"):
+    with pytest.raises(ConfigError, match=naming("microdata/persons/part-00000.parquet")):
         figures(made[0], [tmp_path / "copy"], tmp_path / "out")
 
 
+@pytest.mark.usefixtures("no_charts")
 def test_a_series_is_compared_with_the_input_of_the_releases_period(tmp_path):
     config = CENSUS.write(tmp_path)
     (tmp_path / "persons.csv").rename(tmp_path / "2030.csv")

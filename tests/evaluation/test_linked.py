@@ -1,16 +1,20 @@
 """Tables of households, and of persons by their household, are scored as a plain count scores them."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from messages import naming
 from programmes import PROGRAMME, invent, programme, release
 
 from tallyveil.errors import ConfigError
 from tallyveil.evaluation.comparison import evaluate
 from tallyveil.runtime.workers import Workers
 from tallyveil.runtime.workspace import Workspace
+
+pytestmark = pytest.mark.usefixtures("no_charts")
 
 VALUES = {"size": [1, 2, 3], "old": [0, 1], "tenure": ["own", "rent"], "sex": ["f", "m"]}
 TABLES = {
@@ -53,12 +57,6 @@ def write(folder, config):
     config = config | {"input": {name: f"{name}.csv" for name in names}}
     (folder / "release.toml").write_text("".join(f"{key} = {inline(value)}\n" for key, value in config.items()))
     return folder / "release.toml"
-
-
-@pytest.fixture(autouse=True)
-def no_charts(monkeypatch):
-    """They take most of an evaluation's time."""
-    monkeypatch.setattr("tallyveil.evaluation.page._chart", lambda *_: "")
 
 
 def figures(folder, config, releases):
@@ -118,7 +116,7 @@ def test_a_release_with_households_beside_one_without(releases, tmp_path_factory
     plain, linked = figures(both, LINKED, [releases["plain"], releases["linked"]])
     assert [plain] == figures(one, PROGRAMME, [releases["plain"]])
     page = (both / "out/evaluation.html").read_text()
-    assert "A cell of members" in page and "have different tables" not in page
+    assert re.search(r"<t[hd][^>]*>[^<]*members", page) and '<p class="banner">' not in page
 
     # The configuration may have further attributes, in another order, and none of the release's tables.
     wider = {"farmers": {"members": {"work": "farm"}, "bands": [0, 1]}} | dict(reversed(ATTRIBUTES.items()))
@@ -138,5 +136,5 @@ def test_a_release_with_households_beside_one_without(releases, tmp_path_factory
     ],
 )
 def test_other_households_are_refused(releases, tmp_path, config):
-    with pytest.raises(ConfigError, match="other households"):
+    with pytest.raises(ConfigError, match=naming(releases["linked"], "release.toml", "households")):
         figures(tmp_path, config, [releases["linked"]])
