@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := expectations flows sql tasks
 # For `make quick`: a file or two for each layer, with no server or browser.
-QUICK := gate/test_nearness gate/test_households gate/test_programmes test_api spec/test_language spec/test_values \
+QUICK := gate/test_nearness gate/test_households gate/test_programmes test_engines test_api spec/test_language spec/test_values \
 	privacy/test_accounting privacy/test_sampler privacy/test_ledger readers/test_formats inputs/test_households \
 	gate/test_publish published/test_export survey/test_estimator survey/test_perturb_file
 

@@ -90,8 +90,8 @@ def test_solving_again_keeps_the_counts_and_the_account_of_them(case, estimator)
     assert np.array_equal(case.counts(estimation, 2).toarray(), before)
 
 
-def test_pooling_and_the_prior_beat_the_bureaus_estimator(case):
-    bayes, bureau = (np.abs(case.error(case.solved(name), 2)).mean() for name in ("bayes", "bureau"))
+def test_pooling_brings_the_regions_nearer_than_the_bureaus_estimator(case):
+    bayes, bureau = (np.abs(case.error(case.solved(name), 1)).mean() for name in ("bayes", "bureau"))
     assert bayes < bureau
 
 

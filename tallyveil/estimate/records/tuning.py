@@ -41,7 +41,7 @@ CHANGE_ON_MOVING, REDRAW_OWN, TOGETHER = 0.5, 0.25, 0.25
 # The own values that are tried for a household in a zero. More take longer, and lose fewer moves.
 REPAIRS = 12
 # Once rules are hard, a sweep adds so many moves for each member of a broken household, up to so many a person.
-MENDING, MOST_MENDING = 400, 10
+MENDING, MOST_MENDING = 400, 10.0
 # Up to so many persons, greedy sweeps add exchanges that keep the leaves' tables. A higher limit costs time.
 FEW_RECORDS = 10_000
 
