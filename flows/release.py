@@ -5,6 +5,7 @@ from pathlib import Path
 
 from prefect import flow
 
+from tallyveil.engines import is_small
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.config import Config, load_config
 from tallyveil.spec.options import Options
@@ -57,7 +58,7 @@ class _Tasks:
 
     def prepare(self) -> None:
         prepare(self.run)
-        if self.run.is_small:
+        if is_small(self.run.config.specification, self.run.tree.cuts, self.run.options):
             self.workers.spare()
 
     def measure(self) -> None:

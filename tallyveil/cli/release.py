@@ -85,6 +85,7 @@ def reconcile(
 ) -> None:
     """Make a new release from a published one's measurements and invariants alone. It costs no privacy."""
     from tallyveil.cli.compiling import compiling
+    from tallyveil.engines import is_small
     from tallyveil.outputs.layout import REPORT
     from tallyveil.outputs.seeded import WARNING
     from tallyveil.published.opening import Published
@@ -104,6 +105,8 @@ def reconcile(
         LocalWorkers(workers, screen.progress) as pool,
     ):
         compiled(screen.progress)
+        if is_small(candidate.specification, candidate.tree.cuts, options):
+            pool.spare()
         run_in_order(PublicSteps(lambda: candidate, out.absolute(), pool), PUBLIC, screen.step)
     for finding in tables_left_out(published.manifest.specification):
         say(str(finding))

@@ -4,8 +4,10 @@ from tallyveil.engines.cube import BureauCubeEngine, CubeEngine
 from tallyveil.engines.protocol import Engine
 from tallyveil.engines.records import BureauRecordsEngine, RecordsEngine
 from tallyveil.spec.options import Options
+from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
+FEW_LEAVES, FEW_COUNTS = 2_000, 4_000_000
 # By the way of measuring, and then by the estimator.
 ENGINES: dict[str, dict[str, Engine]] = {
     "cells": {"bayes": CubeEngine(), "bureau": BureauCubeEngine()},
@@ -15,3 +17,10 @@ ENGINES: dict[str, dict[str, Engine]] = {
 
 def engine_of(universe: Universe, estimator: str = Options.estimator) -> Engine:
     return ENGINES[universe.cells.measure][estimator]
+
+
+def is_small(specification: Specification, cuts: list[list[int]], options: Options) -> bool:
+    """Whether a release with these partitions would take one process less time than it takes to start others."""
+    persons, leaves = specification.persons, cuts[-1][-1]
+    slow = engine_of(persons).visits_every_record or options.replicates or options.solver != "auto"
+    return not slow and leaves <= FEW_LEAVES and leaves * persons.width <= FEW_COUNTS

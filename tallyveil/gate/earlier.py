@@ -15,7 +15,7 @@ from tallyveil.published.records import read_records
 from tallyveil.runtime.arrays import Ints
 from tallyveil.runtime.atomic import sha256
 from tallyveil.runtime.parquet import read_file
-from tallyveil.spec.cells import Records
+from tallyveil.spec.cells import Cells, Records
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
 
@@ -60,6 +60,7 @@ def store_records(release: ReleaseFolder, estimation: Estimation) -> None:
             continue
         parts = [
             _sorted(
+                universe.cells,
                 read_part(release, specification, universe, part, estimation.folder),
                 positions(read_file(part, [leaf])[leaf], ids),
             )
@@ -81,7 +82,8 @@ def read_part(
     return replace(records[np.repeat(np.arange(len(records.area)), records.counts)], count=None) if ids else records
 
 
-def _sorted(records: Records, leaves: Ints) -> Records:
-    """DuckDB gives them in no set order, and the search must repeat itself. A household's members come together."""
+def _sorted(cells: Cells, records: Records, leaves: Ints) -> Records:
+    """The records by leaf, in a set order so that the search repeats: a cube's by cell, and households together."""
     homes = [] if records.home is None else [records.home]
-    return records[np.lexsort([*records.values.T, *homes, records.area])].renumbered(leaves)
+    cell = cells.marginals[0].cell_of(cells.domain, records.values)
+    return records[np.lexsort([*records.values.T, *homes, cell, records.area])].renumbered(leaves)

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import filelock
 
-from tallyveil.engines import engine_of
 from tallyveil.errors import ConfigError, DiskFull, LedgerDamaged
 from tallyveil.findings import Tell
 from tallyveil.geography.public import PublicFolder
@@ -30,7 +29,6 @@ from tallyveil.steps.candidate import Candidate
 from tallyveil.steps.terms import as_charged, as_new, digest
 
 FORMAT_VERSION = 1
-FEW_LEAVES, FEW_COUNTS = 2_000, 4_000_000
 Say = Callable[[str], None]
 
 
@@ -99,14 +97,6 @@ class Run:
     @property
     def measurements(self) -> Path:
         return self.folder / "measurements"
-
-    @property
-    def is_small(self) -> bool:
-        """Whether the work would take one process less time than it takes to start others."""
-        specification, leaves = self.config.specification, self.tree.cuts[-1][-1]
-        slow = engine_of(specification.persons).visits_every_record
-        quick = not (slow or self.options.replicates) and self.options.solver == "auto"
-        return quick and leaves <= FEW_LEAVES and leaves * specification.persons.width <= FEW_COUNTS
 
     def planned(self, tree: Tree) -> set[str]:
         return planned_files(self.config.specification, tree)

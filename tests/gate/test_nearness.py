@@ -10,9 +10,9 @@ from messages import mentions
 from programmes import release
 
 import tallyveil
+from tallyveil.engines import records
 from tallyveil.errors import GateFailed
 from tallyveil.estimate.records import rounds, search, tuning
-from tallyveil.gate import nearness
 
 VALUES = {"values": ["no", "yes"]}
 
@@ -50,7 +50,7 @@ def test_counts_that_a_search_left_far_off_are_stopped_and_reconciling_mends_the
         if universe == "households":
             with pytest.raises(GateFailed, match="near_measurements"):
                 release(config, inputs, tmp_path / "wrong")
-        patch.setattr(nearness, "leeway", lambda specification: np.inf)
+        patch.setattr(records, "leeway", lambda specification: np.inf)
         wrong = release(config, inputs, tmp_path / "wrong")
     status, said = command("verify", wrong, "--workers", 1)[:2]
     assert status == 4 and mentions(said, "near_measurements", "tallyveil reconcile")

@@ -11,6 +11,7 @@ import pytest
 from registers import write_register
 
 import tallyveil
+from tallyveil import engines
 from tallyveil.cli import compiling as compiling_module
 from tallyveil.cli.server import ONE_COMMAND
 from tallyveil.engines import engine_of
@@ -102,11 +103,11 @@ def test_compiling_is_announced_only_when_there_is_any(cached, tmp_path, monkeyp
     ("options", "few", "small"), [(Options(), 5, True), (Options(), 4, False), (Options(replicates=5), 5, False)]
 )
 def test_a_release_is_small_by_its_leaves_and_options(options, few, small, tmp_path, monkeypatch):
-    monkeypatch.setattr(run_module, "FEW_LEAVES", few)
+    monkeypatch.setattr(engines, "FEW_LEAVES", few)
     config = load_config(write_register(tmp_path))
     with run_module.open_run(config, tmp_path / "out", options=options) as run:
         prepare(run)
-        assert run.is_small == small
+        assert engines.is_small(run.config.specification, run.tree.cuts, run.options) == small
 
 
 @pytest.mark.parametrize(("asked", "elsewhere"), [(None, False), (2, True)])

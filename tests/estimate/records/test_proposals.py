@@ -7,8 +7,10 @@ import pytest
 from households import CENSUS, WITH_UNITS, census, invent, units_of
 from programmes import measured
 
+from tallyveil.engines import engine_of
+from tallyveil.estimate.prior.shares import posteriors
 from tallyveil.estimate.records.annealing import CoolingStage, seeded_rng
-from tallyveil.estimate.records.batch import LeafBatch, searched
+from tallyveil.estimate.records.batch import LeafBatch
 from tallyveil.estimate.records.search import RecordSearch
 from tallyveil.estimate.records.start import first_people, grouped
 from tallyveil.estimate.targets import write_targets
@@ -31,8 +33,9 @@ def test_sweeps_keep_their_counts_and_bounds_true_and_cold_ones_only_gain(change
     inputs |= {"persons": persons} | ({"units": units_of(persons)} if "units" in changes else {})
     with measured(census(**changes), inputs, tmp_path) as run:
         estimation = run.candidate().estimation
-    for universe in searched(estimation.specification):
-        write_targets(estimation, universe, Workers())
+    for universe in estimation.specification.people:
+        engine_of(universe).pool(estimation, universe, Workers())
+        write_targets(estimation, universe, posteriors, Workers())
     batch, objectives = LeafBatch(estimation, tuple(estimation.tree.partitions(2))), []
     search = RecordSearch(batch, grouped(batch, first_people(batch, random), random), {})
     for stage in (

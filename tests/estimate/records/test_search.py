@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 from programmes import LEVELS, invent, measured, programme
 
+from tallyveil.engines import engine_of
+from tallyveil.estimate.prior.shares import posteriors
 from tallyveil.estimate.records import tuning
 from tallyveil.estimate.records.annealing import cooling_schedule, seeded_rng
-from tallyveil.estimate.records.audit import RecordProblem, audit, counts_in, possible_gain
+from tallyveil.estimate.records.audit import audit, counts_in
 from tallyveil.estimate.records.batch import LeafBatch
+from tallyveil.estimate.records.model import RecordProblem, possible_gain
 from tallyveil.estimate.records.search import RecordSearch
 from tallyveil.estimate.records.start import first_people
 from tallyveil.estimate.targets import write_targets
@@ -25,7 +28,8 @@ def searched(number, folder):
     config = programme(tables=tables, budget={"rho": float(random.choice([0.3, 3, 300]))})
     with measured(config, invent(150, (2, 1), number), folder) as run:
         estimation, persons = run.candidate().estimation, run.config.specification.persons
-    write_targets(estimation, persons, Workers())
+    engine_of(persons).pool(estimation, persons, Workers())
+    write_targets(estimation, persons, posteriors, Workers())
     batch = LeafBatch(estimation, tuple(estimation.tree.partitions(2)))
     search, stages = RecordSearch(batch, first_people(batch, random), {}), cooling_schedule(tuning.MOST_SWEEPS, 24)
     search.anneal(stages + stages[-1:] * 5, seeded_rng(number))
