@@ -63,7 +63,8 @@ def shared_by_workers(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def with_shortcuts(shared_by_workers):
     with pytest.MonkeyPatch.context() as patch:
-        shortcuts.take(patch, shared_by_workers)
+        shortcuts.take(patch)
+        shortcuts.compile_in_turn(patch, shared_by_workers)
         yield
 
 

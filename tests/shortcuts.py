@@ -75,8 +75,11 @@ def charts(drawn):
         yield
 
 
-def take(patch, shared):
+def compile_in_turn(patch, shared):
     """`shared` is a folder that all the workers of a run have."""
     patch.setattr(Dispatcher, "compile", compiled_in_turn(Dispatcher.compile, shared))
+
+
+def take(patch):
     patch.setattr(suite, "_validate", remembered_verdicts(suite._validate))
     patch.setattr(os, "fsync", os.fstat)  # only a power cut could tell, and a closed file still fails

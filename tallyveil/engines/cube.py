@@ -63,6 +63,10 @@ class CubeEngine:
     error_model: type[ErrorModel] = CubeModel
 
     def pool(self, estimation: Estimation, universe: Universe, workers: Workers) -> None:
+        """Pass each level's estimates and initial tables up to its parents, and fit those jointly if `ties.py` must.
+
+        A `held` universe is skipped, as its counts are an earlier release's.
+        """
         if universe.held:
             return
         levels = estimation.jobs(universe.name)

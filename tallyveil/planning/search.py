@@ -109,7 +109,10 @@ class CubeSearch(BudgetSearch):
     """
 
     def with_best_shares(self) -> Budget | None:
-        """The least budget in the best shares that any start leads to. None if those leave a target unmeasured."""
+        """Optimise the shares on a small outline, which is a sample of the spine's areas, and then find the amount.
+
+        With several targets they are optimised again, with each excess scaled to what it is on the full outline.
+        """
         small = self._model(Outline(self.outline.spine, SMALL_OUTLINE), self._budget(np.ones(self._open.sum())))
         even = np.ones(len(self.targets))
         amounts = min((self._optimise(small, start, even) for start in self._starts(small)), key=np.sum)
@@ -126,7 +129,11 @@ class CubeSearch(BudgetSearch):
 
     @cached_property
     def _queries(self) -> list[Query]:
-        """The query that gets the reserve, then the total and each target's own marginal."""
+        """The query that gets the reserve, then the total and each target's own marginal.
+
+        The reserve goes to `detailed` if the present budget measures it at any level. Otherwise it goes to a small
+        marginal from which every table and target can be summed.
+        """
         universe = self.universe
         cells, total = (resolve_query("queries", name, universe.domain) for name in ("detailed", "total"))
         if all(query != cells for shares in self.present.query_shares for query, _ in shares):

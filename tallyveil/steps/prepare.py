@@ -117,8 +117,8 @@ def _admit(run: Run, fingerprints: Fingerprints) -> None:
 def require_obedient(run: Run) -> None:
     """Refuse a run whose input is gone, if its configuration asks for other than what it froze."""
     document, frozen = run.config.document, PublicFolder(run.geography).kinds(run.config.specification.hierarchy)
-    terms = next(read_terms(run.config, run.key, run.workspace), None)  # a charge with none must finish all the same
-    if terms and _how_read(terms.specification) != _how_read(document):
+    ways = [_how_read(terms.specification) for terms in read_terms(run.config, run.key, run.ledger, run.folder)]
+    if ways and _how_read(document) not in ways:  # a charge with no terms must finish all the same
         raise ConfigError(
             "The input is not there, and this release was measured with another `age_on` or selection of rows. "
             "Nothing was published. Restore the configuration."

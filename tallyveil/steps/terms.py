@@ -65,9 +65,8 @@ def as_charged(config: Config, workspace: Workspace) -> tuple[Config, str] | Non
         if stored.get(key) == "" and key not in copied:
             kept = _without_terms(config, key, runs / key)
         else:
-            kept = next(
-                filter(None, (_under(terms, config, key) for terms in read_terms(config, key, workspace))), None
-            )
+            filled = (_under(terms, config, key) for terms in read_terms(config, key, ledger, runs / key))
+            kept = next(filter(None, filled), None)
         if kept:
             return kept, key
     if ledger.is_charged(key := measurement_key(config)):  # all its terms are lost, and it leaves no shares open
@@ -76,14 +75,14 @@ def as_charged(config: Config, workspace: Workspace) -> tuple[Config, str] | Non
     return None
 
 
-def read_terms(config: Config, key: str, workspace: Workspace) -> Iterator[Terms]:
+def read_terms(config: Config, key: str, ledger: Ledger, folder: Path) -> Iterator[Terms]:
     """A charge's terms in the ledger, and then their copy in its run's folder, as far as they can be read."""
     document = config.document
-    stored = Ledger(workspace.ledger).terms(document.dataset, document.period, document.revision)
+    stored = ledger.terms(document.dataset, document.period, document.revision)
     with suppress(ValidationError):
         yield Terms.model_validate_json(stored.get(key, ""))
     with suppress(ValidationError, OSError):
-        yield Terms.model_validate_json((workspace.home / "runs" / key / terms_name(config)).read_bytes())
+        yield Terms.model_validate_json((folder / terms_name(config)).read_bytes())
 
 
 def require_same_areas(stated: Config, key: str, checked: CheckedInput) -> None:
@@ -171,7 +170,7 @@ def _without_terms(config: Config, key: str, folder: Path) -> Config | None:
 def measurement_key(config: Config, split: list[str] | bool | None = None) -> str:
     """Names a set of measurements, by public facts alone. `split` stands in for the configuration's `split_by`.
 
-    Charges that have no terms are known by it alone, so the recipe must keep giving theirs.
+    Every charge is known by it, so the recipe must keep giving every stored key.
     """
     specification, document = config.specification, config.document
     hierarchy, split = specification.hierarchy, document.split_by if split is None else split

@@ -96,18 +96,19 @@ def test_the_records_are_no_code_book(folder):
         config_from(census(attributes={"born": {"values_from": {"file": "copy.csv", "code": "born"}}}), folder)
 
 
-def test_with_its_input_gone_a_charge_keeps_its_reference_date(folder):
+@pytest.mark.parametrize("seed", [None, 1])
+def test_with_its_input_gone_a_charge_keeps_its_reference_date(folder, seed):
     def on(day):
         age = {"column": "born", "age_on": day, "bands": [0, 65], "maximum": 120}
         return census(attributes={"age": age}, period="2021")
 
-    with tallyveil.open_release(on("{period}-12-31"), folder / "halted") as steps:
+    with tallyveil.open_release(on("{period}-12-31"), folder / "halted", seed=seed) as steps:
         steps.prepare()
         steps.measure()
     (folder / "p.csv").unlink()
     with pytest.raises(ConfigError, match="age_on"):
-        tallyveil.release(on("2031-12-31"), folder / "later")
-    assert (tallyveil.release(on("2021-12-31"), folder / "same") / "manifest.json").exists()
+        tallyveil.release(on("2031-12-31"), folder / "later", seed=seed)
+    assert (tallyveil.release(on("2021-12-31"), folder / "same", seed=seed) / "manifest.json").exists()
 
 
 def test_with_its_input_gone_and_its_terms_damaged_a_charge_finishes(folder, home):

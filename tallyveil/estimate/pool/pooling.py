@@ -143,6 +143,10 @@ class Pooling(TreePooling):
         """For some areas, the projection onto the directions that nothing below them has measured.
 
         They are S's eigenvectors with eigenvalues over the number of leaves times the geometric mean of `_variances`.
+
+        Per leaf, a measured direction has a variance near the first of `_variances` or below, and an unmeasured one
+        near the second, so their geometric mean parts them. The result is areas by components by size by size. It is
+        the identity where nothing below is measured.
         """
         leaves = np.diff(self.tree.descendants(partition.depth, partition.areas, len(self.tree.cuts) - 1))[areas]
         between = (np.sqrt(np.prod(self._variances)) * leaves)[:, None, None, None]

@@ -121,6 +121,10 @@ def calibrate(families: Sequence[tuple[Siblings, CountPrior]], tolerance: FillTo
 
     For each of FILL_PENALTIES, `filled` is the expected number of true zeros that get somebody, and `moved` the
     medians' absolute change. `plain` is that number under `_plain_fit`.
+
+    The result is the larger of two interpolated penalties. At one, `filled` falls to `plain` + allowance x `zeros`,
+    the expected number of true zeros. At the other, `moved` rises to cheap x `errors`, the sum of the posterior
+    standard deviations. The first is negated because `setting_at` needs a rising figure.
     """
     filled, moved, plain, zeros, errors = np.zeros(len(FILL_PENALTIES)), np.zeros(len(FILL_PENALTIES)), 0.0, 0.0, 0.0
     for siblings, prior in families:

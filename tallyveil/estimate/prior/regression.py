@@ -278,6 +278,10 @@ def _slopes(
 
     Only open cells with an open sibling count. By the softmax, a log mean's slope in the score's coefficients is its
     features less `typical`, their mean over the siblings weighted by the prior means.
+
+    `scores` has the log likelihood, then its slopes in the logs of the mean, the shape and tail - 1, and in the log
+    odds of `empty`. A shape or odds at its limit has no slope. Both depend on log mean and its positive part
+    (features 1 and 2), so `by_mean` adds those paths by the chain rule.
     """
     n, m, count = features.shape
     score, shape, empty, tail = stage

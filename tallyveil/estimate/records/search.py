@@ -243,6 +243,11 @@ class RecordSearch:
 
         `spare` and `room`, as leaves by residence types, are how many persons may leave and enter. Where an earlier
         release has the occupied units, each of those keeps from one person to the `most`.
+
+        `kind` is the residence type that can be vacant, and `units` each leaf's occupied ones. Persons stay within
+        their area at the depth `fixed`, which is the batch's if counts are held, and else the invariant totals'.
+        Once `grouped`, the households are added, and `classes` is narrowed in place to the changes that no household
+        can see.
         """
         batch, persons, limits = self.batch, self.specification.persons, self.batch.limits()
         kinds = people.leaf * persons.types + (people.values[:, 0] if persons.types > 1 else 0)

@@ -72,6 +72,9 @@ def look_up(listed: Ints, signature: int, leaf: int, rng: Rng) -> int:
     """A random person who has this signature, or -1. They are of the `leaf`, if it is not -1 and has any such.
 
     `listed` is a `directory`: rows of a key and a person, in order of key.
+
+    A key is a signature with its LEAF_BITS replaced by the person's leaf, so persons of one signature are adjacent.
+    The first pass searches the leaf's key, and the second every leaf's.
     """
     key = signature & ~LEAF_BITS
     for anywhere in range(leaf < 0, 2):

@@ -192,6 +192,10 @@ def count_homes(state: SearchState, trial: Trial, first: int) -> int:
     """Enter the changes to the counts of the touched households from number `first` on. Returns their signature.
 
     `was` and `now` say whether one had and has members. If so, i = 0 takes out its old copy, and i = 1 adds it anew.
+
+    `row` is the household as it now is, and `copy` the row that saved it before the move. The last column of `tally`
+    counts its members. A marginal in which its cell is unchanged gets no entry. The 2 is the salt that parts
+    households' signatures from persons'.
     """
     homes, side, signature = state.homes, state.households, 0
     for k in range(first, trial.length[TOUCHED]):

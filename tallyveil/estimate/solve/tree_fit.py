@@ -36,7 +36,12 @@ class Level:
 
 
 def fit_tree(levels: list[Level], start: Floats, is_open: Bools) -> list[Floats]:
-    """The fitted tables of each level, as areas by cells, the root first. `start` and `is_open` are leaves by cells."""
+    """The fitted tables of each level, as areas by cells, the root first. `start` and `is_open` are leaves by cells.
+
+    `price` is each row's Lagrange multiplier, and `missed` its signed distance from [low, high]. `of_cells` and
+    `of_rows` are the steps before `balance` scales them. A cell that is not open has a step of 0, so it keeps its
+    start. Step k, from 0, is drawn back to the round's first point with the weight 1 / (k + 2).
+    """
     low, high, variance = (_joined([getattr(level, name) for level in levels]) for name in ("low", "high", "variance"))
     of_cells = is_open / np.maximum(_transposed_sums(levels, np.isfinite(variance) * 1.0), 1)
     of_rows = 1 / np.maximum(_sums(levels, is_open.astype(float)), 1)
