@@ -69,7 +69,7 @@ def as_charged(config: Config, workspace: Workspace) -> tuple[Config, str] | Non
             kept = next(filter(None, filled), None)
         if kept:
             return kept, key
-    if ledger.is_charged(key := measurement_key(config)):  # all its terms are lost, and it leaves no shares open
+    if ledger.is_charged(key := measurement_key(config)):  # its terms are lost, and no list of areas decided them
         config.require_measurable()
         return config, key
     return None
