@@ -70,9 +70,9 @@ class CubeEngine:
         if universe.held:
             return
         levels = estimation.jobs(universe.name)
-        for level, jobs in reversed(list(zip(estimation.specification.hierarchy.names, levels, strict=True))[1:]):
+        for jobs in reversed(levels[1:]):
             missing = [job for job in jobs if not self._has_passed_up(job) or _needs_initial_tables(job)]
-            workers.all(f"pool {universe.name}: {level}", self._pool_partition, missing)
+            workers.all(f"pool {universe.name}: {jobs[0].level}", self._pool_partition, missing)
         ties.fit_jointly(levels)
 
     def solve(
@@ -85,13 +85,13 @@ class CubeEngine:
                 counts = estimation.earlier.solution.read(universe.name, job.partition.depth, job.partition.areas)
                 estimation.solution.write(universe.name, job.partition, counts)
             return Solving()
-        for level, jobs in zip(estimation.specification.hierarchy.names, levels, strict=True):
+        for jobs in levels:
             if jobs[0].at_leaves and universe.kind.has_prior:
                 model = self._prior(estimation, workers)
             missing = [job for job in jobs if not (_record_path(job).exists() and _solution_path(job).exists())]
             solve = partial(self._solve_partition, model, alongside)
-            unaudited = list(filter(None, workers.all(f"reconcile {universe.name}: {level}", solve, missing)))
-            auditing.append(workers.later(f"audit {universe.name}: {level}", _audit_one, unaudited))
+            unaudited = list(filter(None, workers.all(f"reconcile {universe.name}: {jobs[0].level}", solve, missing)))
+            auditing.append(workers.later(f"audit {universe.name}: {jobs[0].level}", _audit_one, unaudited))
         for finish in auditing:
             finish()
         records = [json.loads(_record_path(job).read_bytes()) for job in chain(*levels)]

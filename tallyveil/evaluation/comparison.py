@@ -13,7 +13,7 @@ from tallyveil.evaluation.scores import ScoreJob, Sums, score
 from tallyveil.evaluation.subjects import Evaluated, open_subjects
 from tallyveil.inputs.reading import read_input
 from tallyveil.readers import fold
-from tallyveil.runtime.atomic import new_folder, write_json
+from tallyveil.runtime.atomic import private_folder, write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import Config
@@ -51,13 +51,10 @@ def evaluate(config: Path, releases: Sequence[Path], out: Path, workspace: Works
                 for subject, pairing in zip(subjects, pairings, strict=True)
             ],
         }
-        with new_folder(out) as folder:
-            folder.chmod(0o700)
+        with private_folder(out) as folder:
             (folder / NOTICE).write_text(WARNING + "\n", encoding="utf-8")
             write_json(folder / FIGURES, evaluation)
             (folder / PAGE).write_text(evaluation_page(evaluation), encoding="utf-8")
-            for path in folder.iterdir():
-                path.chmod(0o600)
 
 
 def _children(config: Config) -> Box | None:

@@ -83,12 +83,13 @@ def _errors(specification: Specification, pairs: Pairs, sums: Sums) -> None:
     errors = {name: pairs.published[name] - true for name, true in pairs.true.items()}
     persons, level = specification.persons, pairs.level
     total, cells = persons.headcounts(errors["persons"]).astype(float), math.nan
-    if "detailed" in queries_at(specification, persons, level):
+    queries = {universe.name: queries_at(specification, universe, level) for universe in specification.universes}
+    if "detailed" in queries["persons"]:
         pooled = indicator(np.arange(persons.width) % persons.cells_per_type, persons.cells_per_type)
         cells = abs(errors["persons"] @ pooled).sum()
     sums.add(("level", level), [len(total), np.abs(total).sum(), total.sum(), total @ total, cells])
     for universe in specification.universes:
-        for name, answers in queries_at(specification, universe, level).items():
+        for name, answers in queries[universe.name].items():
             sums.add(("query", level, universe.name, name), [abs(errors[universe.name] @ answers).sum()])
     for table in specification.tables_at(level):
         error, inner = errors[table.universe], inner_lines(table)

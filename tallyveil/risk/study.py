@@ -18,7 +18,7 @@ from tallyveil.risk.methods import Comparison, compare_methods
 from tallyveil.risk.page import risk_page
 from tallyveil.risk.rivals import LARGEST_CHANGE, VARIANCE
 from tallyveil.risk.territory import Territory, read_territory
-from tallyveil.runtime.atomic import new_folder, write_json
+from tallyveil.runtime.atomic import private_folder, write_json
 from tallyveil.runtime.workers import Progress
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.config import Config
@@ -61,13 +61,10 @@ class Study:
                 territory = read_territory(checked, self.release, workspace, scratch, random)
             findings = compare_methods(specification, territory, self.question, self.swap_share, random, progress)
             figures = self._figures(territory, findings)
-            with new_folder(self.out) as folder:
-                folder.chmod(0o700)
+            with private_folder(self.out) as folder:
                 write_json(folder / FIGURES, figures)
                 for name, text in {PAGE: risk_page(figures), NOTICE: WARNING + "\n"}.items():
                     (folder / name).write_text(text, encoding="utf-8")
-                for path in folder.iterdir():
-                    path.chmod(0o600)
 
     def _figures(self, territory: Territory, findings: Comparison) -> dict[str, Any]:
         """The study's figures, as `risk.json` holds them. `docs/risk.md` defines each."""

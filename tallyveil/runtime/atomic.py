@@ -92,6 +92,16 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+@contextmanager
+def private_folder(path: Path) -> Iterator[Path]:
+    """A `new_folder` for confidential files. Only its owner can open it, or the files that are put in it."""
+    with new_folder(path) as folder:
+        folder.chmod(0o700)
+        yield folder
+        for file in folder.iterdir():
+            file.chmod(0o600)
+
+
 def move_folder(source: Path, path: Path) -> None:
     """Make `source` appear as `path`, whole, even on another file system."""
     path.absolute().parent.mkdir(parents=True, exist_ok=True)
