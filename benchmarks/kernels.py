@@ -51,7 +51,7 @@ def compare(job: PartitionJob) -> tuple[Counter[str], float]:
         if (problem := split.problem) is None:
             continue
         if model and (siblings := siblings_of(job.estimation.specification, split, evidence)):
-            problem = model.with_posterior(problem, siblings)
+            problem = model.with_posterior(problem, siblings)[0]
         problem = replace(problem, family=replace(problem.family, descendants=None))
         if not warm:  # load the compiled code
             fitted = fit_kernel.fit(problem.family, None).x

@@ -149,7 +149,9 @@ def read_tables(
     if intervals and flags:
         raise ConfigError("`intervals` and `flags` each take the place of the values. Ask for one at a time.")
     if intervals and not selection.has_intervals:
-        raise ConfigError(f"{release} has no intervals. `tallyveil reconcile --replicates 25` adds them.")
+        raise ConfigError(
+            f"{release} has no intervals. `tallyveil reconcile{selection.release.to_add_intervals}` adds them."
+        )
     frames, ends = {}, ("_low", "_high") if intervals else ("",)
     for figures in figures_of(replace(selection, names=AreaNames.none())):
         table = figures.table

@@ -78,7 +78,7 @@ def export(
     if form != "pl" and (bare := [figures.table.name for figures in figures_of(selection) if not figures.assessed]):
         say(
             f"Reliability is not assessed in {', '.join(bare)}, for want of intervals or standard errors. "
-            f"To add intervals: tallyveil reconcile {release} --replicates 25 --out NEW"
+            f"To add intervals: tallyveil reconcile {release}{published.to_add_intervals} --out NEW"
         )
     say(f"Wrote {out}")
     if not published.private:

@@ -74,8 +74,9 @@ def query(
         if not column:
             say("Lines with a count of 0 are not shown. --column or --out gives them.")
     if margins:
-        say(f"Low and high bound a {margins.confidence:.0%} interval, from {margins.replicates} replicates.")
+        say(margins.note)
     else:
-        say(f"This release has no intervals. To add them: tallyveil reconcile {release} --replicates 25 --out NEW")
+        command = f"tallyveil reconcile {release}{published.to_add_intervals} --out NEW"
+        say(f"This release has no intervals. To add them: {command}")
     if not private:
         say(WARNING)

@@ -17,14 +17,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tallyveil.engines.protocol import ENTRY_BYTES, Alongside, LevelSize, Solving
+from tallyveil.engines.protocol import ENTRY_BYTES, Alongside, Inference, LevelSize, Solving, Trust, cell_terms
 from tallyveil.estimate import rehearsals, ties
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.nearness import strayed, too_far_off
 from tallyveil.estimate.pool.covariance import basis_of
-from tallyveil.estimate.pool.passes import TableEstimates
 from tallyveil.estimate.prior import spread
+from tallyveil.estimate.prior.cells import believe, keep_leaves
 from tallyveil.estimate.prior.model import LeafModel, learn_model, siblings_of
 from tallyveil.estimate.solution import Solution
 from tallyveil.estimate.solve import round_kernel
@@ -33,7 +33,8 @@ from tallyveil.estimate.solve.solver import LARGEST_FOR_PYOMO, FamilySolver, Pro
 from tallyveil.estimate.splits import assemble, splits
 from tallyveil.forecast.cube import CubeModel
 from tallyveil.forecast.model import ErrorModel
-from tallyveil.runtime.arrays import Bools, Floats, Ints
+from tallyveil.forecast.tables import totals_of
+from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.cells import Records
@@ -45,6 +46,8 @@ from tallyveil.spec.universe import Universe
 AUDIT_EVERY = 8
 # The bytes in the tables and microdata for each count that is not zero, as measured on compressed files.
 PUBLISHED_BYTES = 8
+# The fit knows little that the posterior does not, and it keeps the spread at a cost in error.
+TRUST = Trust(0.25, 0.6)
 
 
 class Unaudited(NamedTuple):
@@ -103,8 +106,12 @@ class CubeEngine:
             {"prior": model.as_json()} if model else {},
         )
 
-    def estimates(self, job: PartitionJob) -> Iterator[TableEstimates]:
-        return job.pooling.estimates(job.partition, job.measured())
+    def infer(self, job: PartitionJob) -> Inference:
+        return _infer(
+            job,
+            job.measured(),
+            job.estimation.solution.read(job.universe_name, job.partition.depth, job.partition.areas),
+        )
 
     def records(self, solution: Solution, universe: Universe, leaves: range) -> Records:
         return universe.cube.records(solution.read(universe.name, len(solution.tree.cuts) - 1, leaves))
@@ -161,8 +168,6 @@ class CubeEngine:
     ) -> Unaudited | None:
         """Solve and store a partition's families. If one is to be audited, that and the partition's record are left."""
         estimation, partition, measured = job.estimation, job.partition, job.measured()
-        if alongside and job.pooling.has_parents_final(partition):
-            alongside(job, job.pooling.estimates(partition, measured))
         specification, published = estimation.specification, estimation.original is None
         name = specification.document.solver.name
         solver = FamilySolver(
@@ -172,13 +177,15 @@ class CubeEngine:
         evidence = self.targets(job, measured)
         solved: dict[int, tuple[Ints, Ints]] = {}
         candidates: list[Problem] = []
+        beliefs = []
         for split in splits(job, evidence, ties.initial_tables(job, evidence)):
             problem = split.problem
             if problem is None:
                 solved[split.children.start] = split.cells, split.parent[None, :].repeat(len(split.units), axis=0)
                 continue
             if model and (siblings := siblings_of(specification, split, evidence)):
-                problem = model.with_posterior(problem, siblings)
+                problem, belief = model.with_posterior(problem, siblings)
+                beliefs.append((split, belief))
             counts = solver.solve(problem)
             solved[split.children.start] = split.cells, counts
             if audited:
@@ -187,7 +194,11 @@ class CubeEngine:
         whole = assemble(job, list(solved.values()))
         refits = {family.children.start: (family.cells, family.nearer) for family in strayed(job, measured, whole)}
         whole = assemble(job, list((solved | refits).values())) if refits else whole
+        if model and published:
+            keep_leaves(job, beliefs)
         estimation.solution.write(job.universe_name, partition, whole)
+        if alongside:
+            alongside(job, partial(_infer, job, measured, whole))
         unaudited = Unaudited(job, {"families": solver.outcomes, "refitted": len(refits)}, candidates)
         if candidates:
             return unaudited
@@ -208,6 +219,25 @@ class BureauCubeEngine(CubeEngine):
 
     def _prior(self, estimation: Estimation, workers: Workers) -> LeafModel | None:
         return None
+
+
+def _infer(job: PartitionJob, measured: Evidence, counts: Sparse) -> Inference:
+    """A total is pooled, except a modelled leaf's: that has its own posterior, or its cells' and coarser queries'."""
+    final = job.pooling.final(job.partition, measured)
+    noise, everyone = final.cell_variances(), totals_of(job.estimation.specification, job.universe)
+    belief = believe(job, counts, final.row_of, final.cells, noise)
+    terms = cell_terms(belief.mean, belief.variance, noise)
+
+    def sums(table: Table) -> Floats:
+        return np.stack([final.lines(term, table) for term in terms])
+
+    _, (estimate,), variances, which = final.estimates(everyone)
+    total = np.stack([np.maximum(estimate, 0), variances[which, 0]])
+    if belief.total is not None:
+        mean, variance, of_cells, _ = sums(everyone)[:, 0]
+        kept = 1 / (1 + variance * np.maximum(1 / (total[1] + 1e-9) - 1 / (of_cells + 1e-9), 0))
+        total = np.where(np.isnan(belief.total), [estimate + kept * (mean - estimate), kept * variance], belief.total)
+    return Inference(final.estimates, sums, total, TRUST)
 
 
 def _draw(model: LeafModel, drawing: tuple[PartitionJob, int, Solution]) -> None:

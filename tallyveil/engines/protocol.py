@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.pool.passes import TableEstimates
 from tallyveil.estimate.rehearsals import Rehearsals
@@ -17,8 +19,6 @@ from tallyveil.spec.options import Options
 from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
 
-# Takes a partition's `Engine.estimates` while it is solved, so that its measurements are decoded once for both.
-Alongside = Callable[[PartitionJob, Iterator[TableEstimates]], None]
 # The bytes in the workspace of a count that is not zero.
 ENTRY_BYTES = 16
 
@@ -32,6 +32,38 @@ class Solving:
     audit: Sequence[dict[str, Any]] = ()
     audits_unfinished: Sequence[dict[str, Any]] = ()
     further: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Trust(NamedTuple):
+    """How much a published count knows that its cells' posterior does not. `margins/lines.py` says how it was chosen.
+
+    The mean moves the share `toward` of the way to the count. The share `apart` of their squared distance is variance.
+    """
+
+    toward: float
+    apart: float
+
+
+class Inference(NamedTuple):
+    """What every measurement says of a partition's true counts.
+
+    `estimates` gives a table's unbiased ones. `sums` adds up each of the `cell_terms`, as lines by areas.
+    `total` has two rows: the posterior mean and variance of each area's total.
+    """
+
+    estimates: Callable[[Table], TableEstimates]
+    sums: Callable[[Table], Floats]
+    total: Floats
+    trust: Trust
+
+
+def cell_terms(mean: Floats, variance: Floats, noise: Floats) -> list[Floats]:
+    """Cells' posterior means and variances, their estimates' variances, and how much of each mean could be noise."""
+    return [mean, variance, noise, np.minimum(mean, np.sqrt(variance))]
+
+
+# Is offered a partition's `Engine.infer` as soon as it is solved, so that its measurements are decoded once for both.
+Alongside = Callable[[PartitionJob, Callable[[], Inference]], None]
 
 
 class LevelSize(NamedTuple):
@@ -50,7 +82,7 @@ class Engine(Protocol):
     Every method that writes keeps what an interrupted run has finished.
     """
 
-    # Whether it pools, which `estimates` needs.
+    # Whether it pools, which `infer` needs.
     gives_unbiased_estimates: bool
     # Whether a universe keeps within the published counts of the one that it is `bounded_by`.
     keeps_universes_consistent: bool
@@ -69,8 +101,8 @@ class Engine(Protocol):
         They must have been pooled.
         """
 
-    def estimates(self, job: PartitionJob) -> Iterator[TableEstimates]:
-        """The partition's unbiased estimates of each table. Those of the level above must have been asked for."""
+    def infer(self, job: PartitionJob) -> Inference:
+        """A solved partition's estimates and posterior. Those of the level above must have been asked for."""
 
     def records(self, solution: Solution, universe: Universe, leaves: range) -> Records:
         """The solved records of some consecutive leaves, whose areas are in order, and numbered from 0."""

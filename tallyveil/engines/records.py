@@ -7,19 +7,19 @@ marginals lie nearest to those (`estimate/records`).
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from tallyveil.engines.protocol import Alongside, LevelSize, Solving
+from tallyveil.engines.protocol import Alongside, Inference, LevelSize, Solving, Trust, cell_terms
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.nearness import excesses, leeway, name_of
-from tallyveil.estimate.pool.passes import TableEstimates
 from tallyveil.estimate.prior.shares import PooledAreas, posteriors
 from tallyveil.estimate.records import gibbs
 from tallyveil.estimate.records.rounds import fit_records
 from tallyveil.estimate.rehearsals import Rehearsals
 from tallyveil.estimate.solution import Solution
-from tallyveil.estimate.targets import write_targets
+from tallyveil.estimate.targets import read_targets, write_targets
 from tallyveil.forecast.model import ErrorModel
 from tallyveil.forecast.programme import ProgrammeModel
 from tallyveil.runtime.arrays import Bools, Floats, Ints
@@ -31,6 +31,8 @@ from tallyveil.spec.universe import Universe
 
 # Bytes as measured: a cell's target, weight and pooled estimate; a published value; and one in the search's two copies.
 TARGET_BYTES, VALUE_BYTES, RECORD_BYTES = 20, 0.6, 4
+# The search fits every table and level at once, and comes nearer to the truth than any one target does.
+TRUST = Trust(0.9, 0.36)
 
 
 class RecordsEngine:
@@ -50,8 +52,24 @@ class RecordsEngine:
         sized = sum((write_targets(estimation, each, self._targets, workers) for each in universes), Counter[str]())
         return Solving(sized, further=fit_records(estimation, workers))
 
-    def estimates(self, job: PartitionJob) -> Iterator[TableEstimates]:
-        return job.marginal_pooling.estimates(job.partition, job.measured_marginals())
+    def infer(self, job: PartitionJob) -> Inference:
+        """The posterior is the search's targets and weights. Only households have one for their total."""
+        pooling, depth = job.marginal_pooling, job.partition.depth
+        final = pooling.final(job.partition, job.measured_marginals())
+        cells, noise = (
+            pooling.cells(final, depth),
+            pooling.decomposition.cell_variances(final.matrices, depth)[final.which],
+        )
+        mean, weights = read_targets(job.estimation, job.universe, depth, job.partition.areas)
+        terms = np.stack(cell_terms(mean, np.maximum(1 / weights.astype(float) - 1, 0), noise))
+
+        def sums(table: Table) -> Floats:
+            span = table.marginal.span
+            return np.stack([(term[:, span] @ table.matrix[span]).T for term in terms])
+
+        pooled = np.stack([np.maximum(cells[:, 0], 0), noise[:, 0]])
+        total = terms[:2, :, 0] if job.universe.kind.made_of_persons else pooled
+        return Inference(partial(pooling.estimates, final, cells), sums, total, TRUST)
 
     def records(self, solution: Solution, universe: Universe, leaves: range) -> Records:
         return solution.read_records(universe, leaves)

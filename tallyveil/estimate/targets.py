@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.pool.marginals import noise_range
 from tallyveil.estimate.pool.passes import LEAST_VARIANCE, Families
+from tallyveil.estimate.prior.binomial import Learnt
 from tallyveil.estimate.prior.shares import PooledAreas
 from tallyveil.estimate.solve.family import Family
 from tallyveil.estimate.solve.limits import UNBOUNDED, Limits
@@ -104,32 +105,32 @@ def _write_partition(estimator: Estimator, job: PartitionJob) -> None:
             if of_parents is not None:
                 members = read_sizes(estimation, universe, depth - 1, parents)[family]
                 expected = sizes * np.maximum(of_parents[:, 0], 1) / np.maximum(members, 1)
-        shapes = _borrowed_shapes(job)
+        priors = _borrowed_priors(job)
         inputs = PooledAreas(
             programme.measured(depth),
             measured,
             finest_variance(estimation.specification),
             estimates,
-            pooled / (REPLICATE_PRECISION if shapes else 1),
+            pooled / (REPLICATE_PRECISION if priors else 1),
             sizes,
             of_parents,
             present.astype(np.int64) @ programme.open_to[:width].T > 0,
             expected,
-            shapes,
+            priors,
         )
         targets, variances = estimator(inputs)
-        write_json(_path(estimation, universe, partition).with_suffix(".shapes"), inputs.shapes)
+        write_json(_path(estimation, universe, partition).with_suffix(".priors"), inputs.priors)
     assert sizes is not None
     weights = (1 / (variances + 1)).astype(np.float32)
     write_json(_path(estimation, universe, partition).with_suffix(".json"), outcomes)
     save_rows(_path(estimation, universe, partition), partition.areas.start, sizes, targets, weights)
 
 
-def _borrowed_shapes(job: PartitionJob) -> list[float]:
-    """The shapes that the release learnt. A replicate's truth is smoother, and its own would understate the errors."""
+def _borrowed_priors(job: PartitionJob) -> list[Learnt]:
+    """The priors that the release learnt. A replicate's truth is smoother, and its own would understate the errors."""
     original = replace(job.estimation, folder=job.estimation.original or job.estimation.folder)
-    path = _path(original, job.universe, job.partition).with_suffix(".shapes")
-    return list(json.loads(path.read_bytes())) if path.exists() else []
+    path = _path(original, job.universe, job.partition).with_suffix(".priors")
+    return [Learnt(*stored) for stored in json.loads(path.read_bytes())] if path.exists() else []
 
 
 def _known_sizes(job: PartitionJob) -> Ints | None:

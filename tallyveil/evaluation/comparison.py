@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from importlib.metadata import version
+from operator import itemgetter
 from pathlib import Path
 
 import scipy.sparse as sp
 
+from tallyveil.evaluation.coverage import interval_figures, score_lists
 from tallyveil.evaluation.figures import figures_of
 from tallyveil.evaluation.page import evaluation_page
 from tallyveil.evaluation.pairing import Pairing
-from tallyveil.evaluation.scores import ScoreJob, Sums, score
+from tallyveil.evaluation.scores import ScoreJob, score
 from tallyveil.evaluation.subjects import Evaluated, open_subjects
+from tallyveil.evaluation.sums import Row, Sums
 from tallyveil.inputs.reading import read_input
 from tallyveil.readers import fold
 from tallyveil.runtime.atomic import private_folder, write_json
@@ -36,8 +39,12 @@ def evaluate(config: Path, releases: Sequence[Path], out: Path, workspace: Works
             release.microdata(universe.name)
         for table in release.manifest.specification.tables:
             release.intervals(table.name)
+            release.subtotals(table.name)
     with workspace.confidential(), workspace.scratch() as scratch:
         pairings = _place_truth(loaded, subjects, workspace, scratch)
+        scored = [
+            _score(subject, pairing, children, workers) for subject, pairing in zip(subjects, pairings, strict=True)
+        ]
         evaluation = {
             "format_version": FORMAT_VERSION,
             "confidential": True,
@@ -47,9 +54,10 @@ def evaluate(config: Path, releases: Sequence[Path], out: Path, workspace: Works
             "period": loaded.period,
             "leaf": loaded.specification.hierarchy.leaf,
             "releases": [
-                figures_of(subject, pairing.levels, _score(subject.name, pairing, children, workers))
-                for subject, pairing in zip(subjects, pairings, strict=True)
+                figures_of(subject, pairing.levels, sums)
+                for subject, pairing, sums in zip(subjects, pairings, scored, strict=True)
             ],
+            "pooled_intervals": _pooled(subjects, scored),
         }
         with private_folder(out) as folder:
             (folder / NOTICE).write_text(WARNING + "\n", encoding="utf-8")
@@ -78,8 +86,8 @@ def _place_truth(config: Config, subjects: list[Evaluated], workspace: Workspace
     return pairings
 
 
-def _score(name: str, pairing: Pairing, children: Box | None, workers: Workers) -> Sums:
-    parts, leaf = range(len(pairing.release.paths)), pairing.specification.hierarchy.leaf
+def _score(subject: Evaluated, pairing: Pairing, children: Box | None, workers: Workers) -> Sums:
+    name, parts, leaf = subject.name, range(len(pairing.release.paths)), pairing.specification.hierarchy.leaf
     totals = sp.csr_array(sum(workers.each(f"{name}: pair with the input", pairing.pair_part, parts)))
     jobs = [
         ScoreJob(pairing, level, part, totals[[number]], children)
@@ -87,6 +95,26 @@ def _score(name: str, pairing: Pairing, children: Box | None, workers: Workers) 
         for part in (parts if level == leaf else [None])
     ]
     sums = Sums()
-    for part_sums in workers.each(f"{name}: score", score, jobs):
+    for _, part_sums in sorted(
+        workers.each(f"{name}: score", _numbered_score, list(enumerate(jobs))), key=itemgetter(0)
+    ):
         sums.merge(part_sums)
+    sums.merge(score_lists(subject.release, pairing))
     return sums
+
+
+def _numbered_score(job: tuple[int, ScoreJob]) -> tuple[int, Sums]:
+    """Jobs finish in any order, and the figures keep that of the levels."""
+    return job[0], score(job[1])
+
+
+def _pooled(subjects: list[Evaluated], scored: list[Sums]) -> Row | None:
+    """The intervals' figures over all the releases, if those are several draws of one method."""
+    manifests, sums = [subject.release.manifest for subject in subjects], Sums()
+    if len(manifests) < 2 or any(
+        (each.document, each.options) != (manifests[0].document, manifests[0].options) for each in manifests
+    ):
+        return None
+    for each in scored:
+        sums.merge(each)
+    return interval_figures(manifests, sums)

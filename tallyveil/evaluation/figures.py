@@ -3,23 +3,18 @@
 import math
 from collections.abc import Iterator
 from statistics import fmean
-from typing import Any
 
-import numpy as np
-
+from tallyveil.evaluation.coverage import interval_figures
 from tallyveil.evaluation.scope import queries_at
-from tallyveil.evaluation.scores import SIZES, STANDINGS, ZEROS, ZEROS_IN_TABLES, Sums, least_error_in
+from tallyveil.evaluation.scores import STANDINGS, ZEROS, ZEROS_IN_TABLES
 from tallyveil.evaluation.subjects import Evaluated
+from tallyveil.evaluation.sums import SIZES, Row, Sums, number, size_label
 from tallyveil.spec.specification import Specification
-
-Row = dict[str, Any]
-DIGITS = 6
 
 
 def figures_of(subject: Evaluated, levels: list[str], sums: Sums) -> Row:
     manifest, specification = subject.release.manifest, subject.release.manifest.specification
     levels = [level for level in levels if ("level", level) in sums.arrays]
-    confidence = manifest.margins_of_error and manifest.margins_of_error.confidence
     impossible = sorted({str(key[1]) for key in sums.arrays if key[0] == "impossible"})
     return {
         "name": subject.name,
@@ -40,13 +35,8 @@ def figures_of(subject: Evaluated, levels: list[str], sums: Sums) -> Row:
             rule: {side: int(sums.arrays["impossible", rule, side][0]) for side in ("true", "published")}
             for rule in impossible
         },
-        "intervals": confidence
-        and {"confidence": confidence, "coverage": list(_coverage(specification, levels, confidence, sums))},
+        "intervals": interval_figures([manifest], sums),
     }
-
-
-def size_label(size: int) -> str:
-    return f"{SIZES[size]:,} to {SIZES[size + 1] - 1:,}" if size + 1 < len(SIZES) else f"{SIZES[size]:,} and more"
 
 
 def _keeps_invariants(specification: Specification, sums: Sums) -> bool:
@@ -62,25 +52,25 @@ def _level(specification: Specification, level: str, sums: Sums) -> Row:
     by_universe = {u.name: [tables[t][1] for t in tables if t.universe == u.name] for u in specification.counted}
     return {
         "areas": int(areas),
-        "total": _number(absolute / areas),
-        "total_bias": _number(signed / areas),
-        "total_root_mean_square": _number(math.sqrt(squared / areas)),
-        "cells": _number(cells / areas),
+        "total": number(absolute / areas),
+        "total_bias": number(signed / areas),
+        "total_root_mean_square": number(math.sqrt(squared / areas)),
+        "cells": number(cells / areas),
         "queries": {
             u.name: {
-                name: _number(sums.arrays["query", level, u.name, name][0] / areas)
+                name: number(sums.arrays["query", level, u.name, name][0] / areas)
                 for name in queries_at(specification, u, level)
             }
             for u in specification.universes
         },
-        "tables": {table.name: _number(of_lines) for table, (of_lines, _) in tables.items()},
-        "cell_by_table": {table.name: _number(of_a_cell) for table, (_, of_a_cell) in tables.items()},
-        "table_cell": {name: _number(fmean(errors)) if errors else None for name, errors in by_universe.items()},
+        "tables": {table.name: number(of_lines) for table, (of_lines, _) in tables.items()},
+        "cell_by_table": {table.name: number(of_a_cell) for table, (_, of_a_cell) in tables.items()},
+        "table_cell": {name: number(fmean(errors)) if errors else None for name, errors in by_universe.items()},
     }
 
 
 def _share(among: float, count: float) -> Row:
-    return {"among": int(among), "count": int(count), "share": _number(count / among) if among else None}
+    return {"among": int(among), "count": int(count), "share": number(count / among) if among else None}
 
 
 def _leaf_sizes(sums: Sums) -> Iterator[tuple[str, Row]]:
@@ -88,7 +78,7 @@ def _leaf_sizes(sums: Sums) -> Iterator[tuple[str, Row]]:
         leaves, signed, squared, absolute = sums.arrays["size", size]
         variance = max(squared - signed**2 / leaves, 0) / (leaves - 1) if leaves > 1 else math.nan
         row = {"bias": signed / leaves, "standard_error": math.sqrt(variance / leaves), "error": absolute / leaves}
-        yield size_label(size), {"from": SIZES[size], "leaves": int(leaves)} | {k: _number(v) for k, v in row.items()}
+        yield size_label(size), {"from": SIZES[size], "leaves": int(leaves)} | {k: number(v) for k, v in row.items()}
 
 
 def _groups(specification: Specification, levels: list[str], sums: Sums) -> Iterator[tuple[str, Row]]:
@@ -104,34 +94,13 @@ def _groups(specification: Specification, levels: list[str], sums: Sums) -> Iter
                 leaves, true, error = sums.arrays["group", table.name, standing][:, at]
                 means = {"true_mean": true, "bias": error}
                 row[standing] = {"leaves": int(leaves)} | {
-                    name: _number(value / leaves) if leaves else None for name, value in means.items()
+                    name: number(value / leaves) if leaves else None for name, value in means.items()
                 }
             row["dissimilarity"] = {
                 level: {
-                    side: _number(sums.arrays["dissimilarity", level, table.name, side][at])
+                    side: number(sums.arrays["dissimilarity", level, table.name, side][at])
                     for side in ("true", "published")
                 }
                 for level in published
             }
             yield line.column, row
-
-
-def _coverage(specification: Specification, levels: list[str], confidence: float, sums: Sums) -> Iterator[Row]:
-    classes: list[str | int] = ["all", *range(len(SIZES))]
-    for key in ((level, t.name, size) for t in specification.tables for level in levels for size in classes):
-        if ("coverage", *key) in sums.arrays:
-            (level, table, size), (cells, covered, width) = key, sums.arrays["coverage", *key]
-            quantile = np.searchsorted(np.cumsum(sums.arrays["errors", *key]), round(confidence * cells, DIGITS))
-            yield {
-                "table": table,
-                "level": level,
-                "leaf_size": size_label(size) if isinstance(size, int) else None,
-                "cells": int(cells),
-                "coverage": _number(covered / cells),
-                "width": _number(width / cells),
-                "needed_width": 2 * least_error_in(int(quantile)),
-            }
-
-
-def _number(value: float) -> float | None:
-    return None if math.isnan(value) else round(float(value), DIGITS) + 0.0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from tallyveil.evaluation.figures import Row
+from tallyveil.evaluation.sums import Row
 from tallyveil.report.charts import figure, svg
 from tallyveil.report.page import render
 

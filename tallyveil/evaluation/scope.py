@@ -46,11 +46,8 @@ def _answers(universe: Universe, names: tuple[str, ...]) -> Sparse:
 
 @lru_cache(maxsize=512)
 def inner_lines(table: Table) -> Sparse:
-    """Cells by the table's own cells, which are its lines that hold no smaller line."""
-    sizes: Ints = table.matrix.sum(axis=0)
-    shared = (table.matrix.T @ table.matrix).tocoo()
-    subtotals = shared.row[(shared.data == sizes[shared.col]) & (shared.data < sizes[shared.row])]
-    return table.matrix[:, np.setdiff1d(np.flatnonzero(sizes), subtotals)]
+    """The universe's cells by the table's own cells."""
+    return table.matrix[:, table.inner_lines]
 
 
 def cells_within(marginals: list[Marginal], box: Box) -> Ints | None:

@@ -1,48 +1,25 @@
-"""Sums over areas, from which every figure follows. They add up across batches, so no step needs a whole level."""
+"""Score a batch of areas: the sums from which its errors, zeros, groups and impossible areas follow."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import ArrayLike
 
+from tallyveil.evaluation.coverage import score_intervals
 from tallyveil.evaluation.pairing import Pairing, Pairs
 from tallyveil.evaluation.scope import cells_within, inner_lines, marginals_at, queries_at, tables_at
-from tallyveil.gate.counts import positions
-from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
+from tallyveil.evaluation.sums import SIZES, Sums
+from tallyveil.outputs.layout import SUMMARY
 from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse, indicator
-from tallyveil.runtime.parquet import read_file, read_rows
 from tallyveil.spec.domain import Box, meet
 from tallyveil.spec.specification import Specification
 
-# Each class of leaves starts at this true population.
-SIZES = (0, 10, 50, 200, 1_000, 10_000)
 # A group's standing in a leaf, by its true share: over a half; over nothing, up to a tenth; nothing.
 STANDINGS = ("majority", "small_minority", "absent")
 ZEROS = ("empty_leaves_filled", "zero_cells_filled", "inhabited_leaves_emptied", "other_cells_emptied")
 ZEROS_IN_TABLES = ("zero_table_cells_filled", "other_table_cells_emptied")
-EXACT_ERRORS = 4096
-Key = tuple[str | int, ...]
-
-
-@dataclass
-class Sums:
-    arrays: dict[Key, Floats] = field(default_factory=dict)
-
-    def add(self, key: Key, values: ArrayLike) -> None:
-        """Histograms grow to the longer of the two."""
-        short, long = sorted([np.array(values, float), self.arrays.get(key, np.zeros(0))], key=len)
-        if len(short):
-            long[: len(short)] += short
-        self.arrays[key] = long
-
-    def merge(self, other: "Sums") -> None:
-        for key, values in other.arrays.items():
-            self.add(key, values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +44,7 @@ def score(job: ScoreJob) -> Sums:
         _errors(specification, pairs, sums)
         _segregation(specification, pairs, pairing.split(job.totals), sums)
         if job.level in pairing.release.groupings:
-            _coverage(specification, pairs, size, pairing.release, name, sums)
+            score_intervals(specification, pairs, size, pairing.release, name, sums)
         if size is not None:
             _sizes(persons.headcounts(pairs.published["persons"] - pairs.true["persons"]), size, sums)
             _zeros(specification, pairs, sums)
@@ -188,48 +165,3 @@ def _invariant_units(specification: Specification, pairs: Pairs, sums: Sums) -> 
     if units := specification.units:
         moved = (pairs.published["units"] - pairs.true["units"]) @ indicator(units.type_of_cell, units.types)
         sums.add(("units_moved",), [abs(moved).sum()])
-
-
-def _coverage(
-    specification: Specification, pairs: Pairs, size: Ints | None, release: ReleaseFolder, name: str, sums: Sums
-) -> None:
-    """Over the cells whose true count is not zero: how many, how many are covered, their widths, and their errors."""
-    for table in (table for table in specification.tables_at(pairs.level) if release.intervals(table.name).is_dir()):
-        rows = _interval_rows(release.intervals(table.name) / name, pairs)
-        true = (pairs.true[table.universe] @ table.matrix).tocsc()
-        if not true.nnz:
-            continue
-        low, high = np.empty((2, true.nnz))
-        for line, column in enumerate(table.columns):
-            entries = slice(*true.indptr[line : line + 2])
-            low[entries], high[entries] = (
-                rows[f"{column}_{end}"].to_numpy()[true.indices[entries]] for end in ("low", "high")
-            )
-        line_of = np.repeat(np.arange(len(table.lines)), np.diff(true.indptr))
-        error = np.abs((pairs.published[table.universe] @ table.matrix)[true.indices, line_of] - true.data)
-        covered = (low <= true.data) & (true.data <= high)
-        classes: dict[str | int, Bools] = {"all": np.ones(true.nnz, bool)}
-        if size is not None:
-            classes |= {size_class: size[true.indices] == size_class for size_class in range(len(SIZES))}
-        for which, chosen in classes.items():
-            if chosen.any():
-                key = pairs.level, table.name, which
-                sums.add(("coverage", *key), [chosen.sum(), covered[chosen].sum(), (high - low)[chosen].sum()])
-                sums.add(("errors", *key), np.bincount(error_bin(error[chosen])))
-
-
-def error_bin(error: Ints) -> Ints:
-    """Small errors have a bin each. Beyond EXACT_ERRORS bins widen, so that wide noise makes no long histogram."""
-    wide = EXACT_ERRORS * (1 + np.log(np.maximum(error, EXACT_ERRORS) / EXACT_ERRORS))
-    return np.where(error < EXACT_ERRORS, error, wide.astype(np.int64))
-
-
-def least_error_in(number: int) -> int:
-    return number if number < EXACT_ERRORS else math.ceil(EXACT_ERRORS * math.exp(number / EXACT_ERRORS - 1))
-
-
-def _interval_rows(path: Path, pairs: Pairs) -> pa.Table:
-    keys = read_file(path, ["level", "geoid"])
-    of_level = np.flatnonzero(positions(keys["level"], pa.array([pairs.level])) == 0)
-    at = of_level[positions(pairs.ids, keys["geoid"].take(of_level).combine_chunks())]
-    return read_rows(path, range(at.min(), at.max() + 1)).take(at - at.min())

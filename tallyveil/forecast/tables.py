@@ -3,6 +3,7 @@
 from functools import lru_cache, reduce
 from itertools import product
 
+from tallyveil.spec.cells import Marginal
 from tallyveil.spec.dimensions import distinct
 from tallyveil.spec.domain import Box, meet
 from tallyveil.spec.members import Source
@@ -38,14 +39,19 @@ def implied_tables(specification: Specification) -> tuple[Table, ...]:
         depths |= {source: max(table.depth, depths.get(source, 0)) for source in sources}
     tables, taken = [], [table.name for table in tables_of(specification)]
     for (name, marginal), depth in depths.items():
-        cells = specification.universe(name).cells
+        universe = specification.universe(name)
         published = any(table.marginal is marginal and table.depth >= depth for table in specification.tables)
-        if marginal.axes and marginal in cells.marginals and not published:
+        if marginal.axes and marginal in universe.cells.marginals and not published:
             taken += distinct([marginal.name], taken)
-            values = product(*([axis.box([at]) for at in range(len(axis.values))] for axis in marginal.axes))
-            lines = tuple(("", reduce(meet, boxes)) for boxes in values)
-            tables.append(Definition(taken[-1], taken[-1], name, depth, "", lines, ()).placed(cells, marginal))
+            tables.append(cells_table(taken[-1], universe, marginal, depth))
     return tuple(tables)
+
+
+def cells_table(name: str, universe: Universe, marginal: Marginal, depth: int) -> Table:
+    """A table with a line for each cell of a marginal."""
+    values = product(*([axis.box([at]) for at in range(len(axis.values))] for axis in marginal.axes))
+    lines = tuple(("", reduce(meet, boxes, {})) for boxes in values)
+    return Definition(name, name, universe.name, depth, "", lines, ()).placed(universe.cells, marginal)
 
 
 def planned_tables(specification: Specification) -> tuple[Table, ...]:

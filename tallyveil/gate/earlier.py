@@ -27,7 +27,7 @@ def carried_files(manifest: Manifest) -> dict[str, str]:
     return {
         name: digest
         for name, digest in manifest.files.items()
-        if name.split("/")[0] in ("areas", "tables", "microdata")
+        if name.split("/")[0] in ("areas", "tables", "microdata", "errors")
     }
 
 

@@ -1,24 +1,25 @@
-"""Count the breaches of the rules on `estimates` and `intervals`, which only some releases have."""
+"""Count the breaches of the rules on `estimates` and on margins of error, which older releases may lack."""
 
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tallyveil import sql
 from tallyveil.gate.counts import EXAMPLES, Breaches
-from tallyveil.geography.public import VALUES_PER_PART
+from tallyveil.geography.tree import Partition
+from tallyveil.margins.subjects import subject_of, subjects_of
 from tallyveil.outputs.layout import ReleaseFolder, derived_in, tables_in
-from tallyveil.runtime.arrays import Bools
-from tallyveil.runtime.parquet import as_matrix, read_file, read_rows
+from tallyveil.runtime.parquet import as_matrix, read_file
 from tallyveil.spec.derived import Derived
 from tallyveil.spec.specification import Specification
 
 KEYS = ["level", "geoid"]
 # The specification, the release, and the name that one file has in every table's folder.
 FileJob = tuple[Specification, ReleaseFolder, str]
+# The same two, a universe's name, and a partition of the spine.
+ErrorsJob = tuple[Specification, ReleaseFolder, str, Partition]
 
 
 def estimate_names(release: ReleaseFolder) -> list[str]:
@@ -57,22 +58,38 @@ def inspect_estimated_areas(job: tuple[Specification, ReleaseFolder, Path]) -> B
     return breaches
 
 
+def inspect_errors(job: ErrorsJob) -> Breaches:
+    specification, release, universe, partition = job
+    breaches, place = Breaches(), f"errors/{universe}/{partition.file_name}"
+    rows, width = read_file(release.path / place), subjects_of(specification, universe).width(partition.depth)
+    lists = [rows[name].combine_chunks() for name in ("bias", "variance")]
+    sound = len(rows) == len(partition.areas) and all(
+        (each.value_lengths().to_numpy() == width).all() for each in lists
+    )
+    bias, variance = (each.flatten().to_numpy(zero_copy_only=False) for each in lists)
+    sound = sound and np.isfinite(bias).all() and np.isfinite(variance).all() and (variance >= 0).all()
+    breaches.add("intervals", not sound, [f"{place} lacks some count's error"])
+    return breaches
+
+
 def inspect_intervals(job: FileJob) -> Breaches:
     specification, release, name = job
     breaches = Breaches()
     for table in tables_in(specification, "intervals", name):
-        paths = [release.tables(table.name) / name, release.intervals(table.name) / name]
-        place, step = f"intervals/{table.name}/{name}", max(VALUES_PER_PART // len(table.lines), 1)
-        if not read_file(paths[0], KEYS).equals(read_file(paths[1], KEYS)):
-            breaches.add("intervals", 1, [f"{place} lists other areas than its table"])
-            continue
-        count = pq.read_metadata(paths[0]).num_rows
-        for start in range(0, count, step):
-            counts, ends = (read_rows(path, range(start, min(start + step, count))) for path in paths)
-            broken = np.zeros(len(counts), bool)
-            for column in table.columns:
-                broken |= ~_encloses(ends[f"{column}_low"], counts[column], ends[f"{column}_high"])
-            breaches.flag("intervals", broken, place, counts["geoid"])
+        rows, folders = read_file(release.tables(table.name) / name), [release.intervals(table.name)]
+        folders += filter(Path.exists, [release.subtotals(table.name)])
+        for folder in folders:
+            ends, place = read_file(folder / name), release.name_of(folder / name)
+            if not ends.select(KEYS).equals(rows.select(KEYS)):
+                breaches.add("intervals", 1, [f"{place} lists other areas than its table"])
+                continue
+            counts, bounds = ([column.to_numpy() for column in each.columns[2:]] for each in (rows, ends))
+            if folder != folders[0]:
+                counts = list(subject_of(specification, table).subtotalling @ np.array(counts))
+            broken = np.full(len(rows), any(bound.dtype.kind != "i" for bound in bounds))  # a null makes floats
+            for count, low, high in zip(counts, bounds[::2], bounds[1::2], strict=True):
+                broken |= (low < 0) | (low > count) | (count > high)
+            breaches.flag("intervals", broken, place, rows["geoid"])
     for derived in derived_in(specification, name):
         breaches.merge(_inspect_derived(derived, job))
     return breaches
@@ -101,10 +118,3 @@ def _inspect_derived(table: Derived, job: FileJob) -> Breaches:
     sound = ((low <= values) & (values <= high)) | (np.isnan(low) & np.isnan(high))
     breaches.flag("intervals", ~sound.all(axis=1), place, ends["geoid"])
     return breaches
-
-
-def _encloses(*columns: pa.ChunkedArray) -> Bools:
-    low, count, high = (column.to_numpy() for column in columns)
-    whole = low.dtype.kind == high.dtype.kind == "i"  # a null makes a column of floats
-    enclosed: Bools = whole & (low >= 0) & (low <= count) & (count <= high)
-    return enclosed

@@ -22,8 +22,10 @@ from tallyveil.gate.counts import (
 )
 from tallyveil.gate.earlier import inspect_earlier
 from tallyveil.gate.estimates_and_intervals import (
+    ErrorsJob,
     FileJob,
     estimate_names,
+    inspect_errors,
     inspect_estimated_areas,
     inspect_estimates,
     inspect_intervals,
@@ -34,6 +36,7 @@ from tallyveil.gate.spending import inspect_noise, inspect_spending
 from tallyveil.gate.summary import inspect_summary
 from tallyveil.geography.names import SCHEMA
 from tallyveil.geography.public import NAMES, NAMES_FILE, TOTALS
+from tallyveil.margins.files import COLUMNS, assessed
 from tallyveil.outputs.layout import (
     EARLIER,
     MANIFEST,
@@ -41,10 +44,11 @@ from tallyveil.outputs.layout import (
     SOLVING,
     SUMMARY,
     ReleaseFolder,
-    derived_in,
+    interval_files,
     tables_in,
 )
 from tallyveil.outputs.microdata import id_columns, record_axes
+from tallyveil.outputs.replicates import REPLICATES
 from tallyveil.outputs.seeded import NOTICE
 from tallyveil.published.manifest import GateResult, IdleRule, Verdict
 from tallyveil.runtime.atomic import sha256
@@ -76,7 +80,7 @@ def run_gate(
     jobs = [(specification, release.measurements / name, digest, spent) for name, digest in measurements.items()]
     for found in workers.each("check measurements", _inspect_measurements, jobs):
         breaches.merge(found)
-    breaches.merge(_guarded(_inspect_files, (specification, release, tuple(measurements)), "the files"))
+    breaches.merge(_guarded(_inspect_files, (specification, release, tuple(measurements), cuts), "the files"))
     breaches.merge(_guarded(_inspect_audit, release, SOLVING))
     extension, idle = bool(specification.earlier), idle_rules(specification, release)
     inspected = not breaches.counts["files"]
@@ -92,6 +96,12 @@ def run_gate(
                 ("check intervals", inspect_intervals, sorted({p.name for p in release.path.glob("intervals/*/*")})),
             )
         ]
+        stored = [
+            (specification, release, u.name, p)
+            for u in specification.counted
+            for p in assessed(specification, u.name, cuts)
+        ]
+        of_files.append(workers.later("check errors", _inspect_errors, stored if release.errors.exists() else []))
         if not breaches.counts["spine"]:
             breaches.merge(_guarded(inspect_spending, (specification, release, spent), "measurements"))
         breaches.merge(_guarded(inspect_summary, (specification, release, scratch), f"tables/*/{SUMMARY}"))
@@ -158,6 +168,10 @@ def _inspect_file(inspect: Callable[[FileJob], Breaches], job: FileJob) -> Breac
     return _guarded(inspect, job, job[2])
 
 
+def _inspect_errors(job: ErrorsJob) -> Breaches:
+    return _guarded(inspect_errors, job, f"errors/{job[2]}")
+
+
 def _inspect_measurements(job: tuple[Specification, Path, str, Path]) -> Breaches:
     specification, path, digest, spent = job
     breaches, place = Breaches(), f"measurements/{path.name}"
@@ -181,7 +195,7 @@ def _inspect_audit(release: ReleaseFolder) -> Breaches:
 
 
 def _wanted_files(
-    specification: Specification, release: ReleaseFolder, measurements: tuple[str, ...]
+    specification: Specification, release: ReleaseFolder, measurements: tuple[str, ...], cuts: list[list[int]]
 ) -> dict[str, list[str]]:
     """Every Parquet file that the release should have, with its columns."""
     hierarchy = specification.hierarchy
@@ -200,23 +214,28 @@ def _wanted_files(
         columns = [*hierarchy.columns, *(str(axis.column) for axis in record_axes(universe))]
         folders[f"microdata/{universe.name}"] = (parts, [*columns, *id_columns(specification, universe)])
     by_table = {"tables": ([*parts, SUMMARY], [""]), "estimates": (estimate_names(release), ["", "_se"])}
-    if release.folder("intervals").exists() or release.replicates.exists():
-        by_table["intervals"] = ([*parts, SUMMARY], ["_low", "_high"])
-        folders["replicates"] = (parts, ["geoid", "universe", "cell", "replicate", "stand_in", "estimate"])
-        for derived in specification.derived:
-            ends = [column + ending for column in derived.columns for ending in ("_low", "_high")]
-            theirs = [name for name in (*parts, SUMMARY) if derived in derived_in(specification, name)]
-            folders[f"intervals/{derived.name}"] = (theirs, ["level", "geoid", *ends])
-    if NAMES in json.loads((release.path / SOLVING).read_bytes())["folders"]:
+    promised = json.loads((release.path / SOLVING).read_bytes())["folders"]
+    intervals = {}
+    for name in (*parts, SUMMARY) if "intervals" in promised else ():
+        files = interval_files(specification, name, "subtotals" in promised).items()
+        intervals |= {f"{folder}/{name}": ["level", "geoid", *columns] for folder, (columns, _) in files}
+    if "replicates" in promised:
+        folders["replicates"] = (parts, REPLICATES.names)
+    for universe in specification.counted if "errors" in promised else ():
+        folders[f"errors/{universe.name}"] = (
+            [each.file_name for each in assessed(specification, universe.name, cuts)],
+            list(COLUMNS),
+        )
+    if NAMES in promised:
         folders[NAMES] = ([NAMES_FILE], SCHEMA.names)
     for (folder, (names, endings)), table in product(by_table.items(), specification.tables):
         columns = [column + ending for column in table.columns for ending in endings]
         theirs = [name for name in names if table in tables_in(specification, folder, name)]
         folders[f"{folder}/{table.name}"] = (theirs, ["level", "geoid", *columns])
-    return {f"{folder}/{name}": columns for folder, (names, columns) in folders.items() for name in names}
+    return intervals | {f"{folder}/{name}": columns for folder, (names, columns) in folders.items() for name in names}
 
 
-def _inspect_files(job: tuple[Specification, ReleaseFolder, tuple[str, ...]]) -> Breaches:
+def _inspect_files(job: tuple[Specification, ReleaseFolder, tuple[str, ...], list[list[int]]]) -> Breaches:
     release, wanted = job[1], _wanted_files(*job)
     paths = [path for path in release.path.rglob("*") if path.is_symlink() or not path.is_dir()]
     present = {release.name_of(path) for path in paths} - {*OTHER_FILES}

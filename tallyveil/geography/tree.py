@@ -35,6 +35,17 @@ class Partition:
     number: int
     areas: range
 
+    @property
+    def file_name(self) -> str:
+        """The name of its file in a release's `estimates` and `errors`."""
+        return f"level-{self.depth:02}-{self.number:05}.parquet"
+
+
+def partitions_of(cuts: list[list[int]], depth: int, wanted: range) -> list[Partition]:
+    """The partitions of a level that hold any of the wanted areas."""
+    spans = enumerate(pairwise(cuts[depth]))
+    return [Partition(depth, n, range(a, b)) for n, (a, b) in spans if a < wanted.stop and b > wanted.start]
+
 
 @dataclass(frozen=True)
 class Tree:
@@ -62,9 +73,7 @@ class Tree:
         return self.cuts[depth][-1]
 
     def partitions(self, depth: int, overlapping: range | None = None) -> list[Partition]:
-        wanted = range(self.size(depth)) if overlapping is None else overlapping
-        spans = enumerate(pairwise(self.cuts[depth]))
-        return [Partition(depth, n, range(a, b)) for n, (a, b) in spans if a < wanted.stop and b > wanted.start]
+        return partitions_of(self.cuts, depth, range(self.size(depth)) if overlapping is None else overlapping)
 
     def id_file(self, depth: int) -> Path:
         """The level's areas, with the columns `area`, `id` and `parent`."""
@@ -75,6 +84,14 @@ class Tree:
 
     def parents(self, depth: int, areas: range) -> Ints:
         return self._array("parent", depth)[areas.start : areas.stop].astype(np.int64)
+
+    def parents_of(self, depth: int, areas: Ints) -> Ints:
+        return self._array("parent", depth)[areas].astype(np.int64)
+
+    def children_of(self, depth: int, areas: Ints) -> Ints:
+        """How many children each of some areas has."""
+        starts = self._array("first-child", depth)
+        return starts[areas + 1] - starts[areas]
 
     def families(self, partition: Partition) -> tuple[range, Ints]:
         """The partition's parents, and where each one's children start within it (and the last ones end)."""

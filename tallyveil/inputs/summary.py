@@ -12,7 +12,7 @@ from tallyveil.inputs.reading import CheckedInput
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.households import Linkage
 from tallyveil.spec.members import described
-from tallyveil.spec.protection import FALSE_POSITIVES, in_hundred, strength_of, unprotected
+from tallyveil.spec.protection import best_guess, strength_of, unprotected
 from tallyveil.spec.specification import Specification
 
 LAST_SIZE = 10
@@ -88,7 +88,4 @@ def _specification(specification: Specification) -> Iterator[str]:
     guarantee = specification.guarantee
     yield f"Budget: rho {float(guarantee.rho):.4g}, epsilon {guarantee.epsilon:.4g}, delta {float(guarantee.delta):g}"
     strength = strength_of(specification)
-    yield (
-        f"Protection: {strength.word}. A test for one person's record that raises {FALSE_POSITIVES * 100:g} false "
-        f"alarm in 100 can succeed {in_hundred(strength.power)} times in 100. {unprotected(specification)}"
-    )
+    yield f"Protection: {strength.word}. {best_guess(strength.guess)} {unprotected(specification)}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tallyveil.geography.public import PublicFolder
+from tallyveil.margins.subjects import subject_of
 from tallyveil.spec.derived import Derived
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
@@ -44,13 +45,32 @@ class ReleaseFolder(PublicFolder):
     def intervals(self, table: str) -> Path:
         return self.folder(f"intervals/{table}")
 
+    def subtotals(self, table: str) -> Path:
+        return self.folder(f"subtotals/{table}")
+
+    @property
+    def errors(self) -> Path:
+        return self.folder("errors")
+
     def name_of(self, path: Path) -> str:
         """A file's name in the manifest and in messages."""
         return path.relative_to(self.path).as_posix()
 
 
-def estimates_name(depth: int, number: int) -> str:
-    return f"level-{depth:02}-{number:05}.parquet"
+def interval_files(
+    specification: Specification, name: str, subtotals: bool = True
+) -> dict[str, tuple[list[str], bool]]:
+    """The folders of intervals that have a file of this name, with their columns, and whether those are of counts."""
+    tables = tables_in(specification, "intervals", name)
+    lines = {f"intervals/{table.name}": (table.columns, True) for table in tables}
+    for table in tables if subtotals else ():
+        if columns := subject_of(specification, table).subtotal_columns:
+            lines[f"subtotals/{table.name}"] = (columns, True)
+    lines |= {f"intervals/{table.name}": (table.columns, False) for table in derived_in(specification, name)}
+    return {
+        folder: ([f"{column}_{end}" for column in columns for end in ("low", "high")], whole)
+        for folder, (columns, whole) in lines.items()
+    }
 
 
 def derived_in(specification: Specification, name: str) -> tuple[Derived, ...]:

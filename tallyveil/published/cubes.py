@@ -10,11 +10,13 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from tallyveil.margins.subjects import subject_of
 from tallyveil.published.figures import UNASSESSED, Block, Figures
 from tallyveil.published.tables import Selection
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.parquet import read_file
 from tallyveil.spec.dimensions import Dimension, Layout, distinct
+from tallyveil.spec.tables import Table
 
 AREA, PERIOD, MEASURE = "area", "period", "measure"
 
@@ -80,7 +82,7 @@ class DenseTable:
     @property
     def notes(self) -> list[str]:
         notes = [*self.figures.selection.notes, *self.figures.notes]
-        if self.figures.whole and len(self.dimensions) > 1:
+        if self.figures.whole and len(self.dimensions) > 1 and not self.figures.has_subtotals:
             notes.append("Subtotals are sums of the published counts. They have no interval, and are not assessed.")
         return notes
 
@@ -88,6 +90,10 @@ class DenseTable:
         """Blocks of areas by combinations. A combination that is not a line is a subtotal, or cannot occur."""
         shape = self.layout.shape
         size, lines = math.prod(shape), np.ravel_multi_index(tuple(self.layout.positions.T), shape)
+        table, unknown = self.figures.table, np.nan
+        if isinstance(table, Table) and self.figures.has_subtotals:  # all that is left cannot occur, or has no value
+            subject = subject_of(self.figures.selection.release.manifest.specification, table)
+            lines, unknown = np.concatenate([lines, subject.places]), 0.0
 
         def spread(values: Floats | Ints, rest: float) -> Floats:
             crossed = np.full((len(values), size), rest)
@@ -102,8 +108,10 @@ class DenseTable:
                         along = np.moveaxis(values.reshape(len(values), *shape), axis, 0)
                         along[0] = along[1:].sum(axis=0) if dimension.adds_up else np.nan
                 values[:, lines] = block.values
-            low, high, error = (spread(known, np.nan) for known in (block.low, block.high, block.error))
-            yield Block(block.areas, values, low, high, error, spread(block.flags, UNASSESSED).astype(np.int64))
+            low, high, error = (spread(known, unknown) + 0 * values for known in (block.low, block.high, block.error))
+            flags = spread(block.flags, -1)
+            flags = np.where(flags < 0, UNASSESSED * np.isnan(error), flags)
+            yield Block(block.areas, values, low, high, error, flags.astype(np.int64))
 
 
 def as_text(values: Floats, missing: str) -> list[str]:

@@ -1,6 +1,6 @@
 """Read lists of the smallest areas, or of a grid's squares or pieces, and add up a release's tables by district."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,17 +13,24 @@ import scipy.sparse as sp
 from tallyveil import sql
 from tallyveil.errors import ConfigError
 from tallyveil.geography.names import AreaNames
+from tallyveil.geography.public import FOLDERS
+from tallyveil.geography.tree import build_tree
 from tallyveil.inputs.codes import read_area_codes, tidy
 from tallyveil.inputs.files import read_batches, read_header
 from tallyveil.inputs.spellings import spelling_keys
+from tallyveil.margins.files import ErrorFiles
+from tallyveil.margins.replicated import replicated
+from tallyveil.margins.sources import Posterior, capacity_of
+from tallyveil.margins.subjects import subjects_of
+from tallyveil.margins.sums import Areas
 from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
-from tallyveil.outputs.margins import MarginsOfError
 from tallyveil.published.opening import Published
 from tallyveil.readers import fold
 from tallyveil.runtime.arrays import Ints, Sparse
 from tallyveil.runtime.parquet import read_file
 from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.hierarchy import Hierarchy
+from tallyveil.spec.tables import Table
 
 EXAMPLES = 3
 MOST_DISTRICTS = 20_000
@@ -144,7 +151,7 @@ def _some(ids: pa.Array) -> str:
 def count(release: Published, members: DistrictList, tables: list[str], columns: list[str], scratch: Path) -> pa.Table:
     """A row for each district and line: `district, table, column, label, count, low, high`.
 
-    With no replicates, `low` and `high` are null.
+    In a release with no margins of error, `low` and `high` are null.
     """
     specification, stated = release.manifest.specification, release.manifest.margins_of_error
     lines = [(table.name, line.column, line.label) for table in specification.tables for line in table.lines]
@@ -174,43 +181,68 @@ def count(release: Published, members: DistrictList, tables: list[str], columns:
         database.register("listed", pa.table({"geoid": members.rows["geoid"], "district": coded.indices}))
         database.register("leaves", members.leaves)
         database.execute("CREATE VIEW members AS SELECT leaf AS geoid, district FROM listed JOIN leaves USING (geoid)")
-        blocks: list[Ints] = []
-        for table in specification.tables:
-            if table not in at_level:
-                blocks += [np.zeros(districts, np.int64)] * len(table.lines)
-                continue
+        counts = {table: np.zeros((districts, len(table.lines)), np.int64) for table in specification.tables}
+        for table in at_level:
             paths = [release.tables(table.name) / name for name in files]
             text = sql.query("query_counts", parts=paths, level=members.level, columns=table.columns)
-            blocks += database.execute(text).fetchnumpy().values()
-        published = np.column_stack(blocks)
-        ends = [pa.nulls(districts * int(chosen.sum()), pa.int64())] * 2
+            counts[table] = np.column_stack([*database.execute(text).fetchnumpy().values()])
+        published, ends = np.hstack([*counts.values()]), [pa.nulls(districts * int(chosen.sum()), pa.int64())] * 2
         if stated:
-            margins = MarginsOfError(specification, stated.replicates, stated.missed)
-            units = _units(database, margins, [release.invariants / p for p in parts], districts)
-            replicates = _replicates(database, margins, [release.replicates / p for p in parts], districts)
-            ends = [end[:, chosen].ravel() for end in margins.bounds(published, units, replicates)]
+            bounds = dict(
+                _bounds(release, database, {table: counts[table] for table in at_level}, members.level, scratch)
+            )
+            both = np.concatenate([bounds.get(table, np.stack([own, own])) for table, own in counts.items()], axis=2)
+            ends = [end[:, chosen].ravel() for end in both]
     district, line = np.repeat(np.arange(districts), chosen.sum()), np.tile(np.flatnonzero(chosen), districts)
     texts = [pc.take(pa.array(field), line) for field in zip(*lines, strict=True)]
     values = [coded.dictionary.take(district), *texts, published[:, chosen].ravel(), *ends]
     return pa.table(values, ["district", "table", "column", "label", "count", "low", "high"])
 
 
-def _units(database: duckdb.DuckDBPyConnection, margins: MarginsOfError, parts: list[Path], districts: int) -> Ints:
-    residence = margins.specification.residence
-    if not residence:
-        return np.ones((districts, 1), np.int64)
-    units = np.zeros((districts, len(residence.codes)), np.int64)
-    for district, code, number in database.execute(sql.query("query_units", parts=parts)).fetchall():
-        units[district, residence.codes.index(code)] = number
-    return units
-
-
-def _replicates(
-    database: duckdb.DuckDBPyConnection, margins: MarginsOfError, parts: list[Path], districts: int
-) -> Sparse:
-    text = sql.query("query_replicates", parts=parts, first_cell=margins.specification.first_cells, cells=margins.cells)
-    district, position, stand_in, estimate = database.execute(text).fetchnumpy().values()
-    where = np.tile(district, 2), np.concatenate([position, position + margins.cells])
-    return sp.csr_array(
-        (np.concatenate([stand_in, estimate]), where), (districts, 2 * margins.replicates * margins.cells)
+def _bounds(
+    release: Published, database: duckdb.DuckDBPyConnection, counts: dict[Table, Ints], level: str, scratch: Path
+) -> Iterator[tuple[Table, Ints]]:
+    """Each table's low and high ends, from its districts' `counts`. The database has the view `members`."""
+    specification, stated, cuts = (
+        release.manifest.specification,
+        release.manifest.margins_of_error,
+        release.manifest.partitions,
     )
+    assert stated
+    for name in FOLDERS:  # for their hashes
+        release.folder(name)
+    tree, hierarchy = build_tree(database, specification, release.path, scratch / "tree", cuts), specification.hierarchy
+    listed = database.execute(
+        f"SELECT area, district FROM members JOIN {sql.parquet(tree.id_file(hierarchy.leaf_depth))} ON id = geoid"
+    )
+    leaves, groups = (column.astype(np.int64) for column in listed.fetchnumpy().values())
+    areas = Areas.of_leaves(tree, hierarchy.depth_needed(level), leaves, groups, len(next(iter(counts.values()))))
+    cells = _replicates(database, release, stated.replicates, areas.count) if stated.from_replicates else []
+    for universe in dict.fromkeys(table.universe for table in counts):
+        subjects = subjects_of(specification, universe)
+        own = {table: subjects.named[table.name].lines for table in counts if table.universe == universe}
+        published = np.zeros((areas.count, subjects.width(areas.depth)), np.int64)
+        for table, lines in own.items():
+            published[:, lines] = counts[table]
+        if cells:
+            span = slice(first := specification.first_cells[universe], first + specification.universe(universe).width)
+            each = (subjects.counts(of_side[:, span], areas.depth) for of_side in cells)
+            capacity = capacity_of(tree, subjects, areas)
+            ends = replicated(published, zip(each, each, strict=True), stated.missed[universe], capacity)[1]
+        else:
+            ends = Posterior(ErrorFiles(release.errors, cuts)).margins(tree, subjects, areas, published).ends
+        yield from ((table, np.stack([ends.low[:, lines], ends.high[:, lines]])) for table, lines in own.items())
+
+
+def _replicates(database: duckdb.DuckDBPyConnection, release: Published, count: int, districts: int) -> list[Sparse]:
+    """Each replicate's stand-in and then its estimate, as districts by the cells of all the universes."""
+    specification = release.manifest.specification
+    cells, parts = (
+        sum(universe.width for universe in specification.counted),
+        [release.replicates / p.name for p in release.paths],
+    )
+    text = sql.query("query_replicates", parts=parts, first_cell=specification.first_cells, cells=cells)
+    district, position, stand_in, estimate = database.execute(text).fetchnumpy().values()
+    where = np.tile(district, 2), np.concatenate([position, position + cells])
+    wide = sp.csc_array((np.concatenate([stand_in, estimate]), where), (districts, 2 * count * cells))
+    return [wide[:, at : at + cells].tocsr() for at in range(0, wide.shape[1], cells)]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from tallyveil.outputs.margins import standard_errors_in
+from tallyveil.margins.subjects import subject_of
 from tallyveil.published.tables import KEYS, AnyTable, Selection
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.runtime.parquet import as_matrix
@@ -60,6 +60,11 @@ class Figures:
     def has_estimates(self) -> bool:
         release = self.selection.release
         return any(name.startswith(f"estimates/{self.table.name}/") for name in release.manifest.files)
+
+    @cached_property
+    def has_subtotals(self) -> bool:
+        """Whether the release has intervals for the subtotals that a cross of its dimensions adds."""
+        return any(name.startswith(f"subtotals/{self.table.name}/") for name in self.selection.release.manifest.files)
 
     @property
     def assessed(self) -> bool:
@@ -117,19 +122,21 @@ class Figures:
     def blocks(self, assess: bool = True, width: int = 0) -> Iterator[Block]:
         """Read the table a block of areas at a time, and without `assess` only its values.
 
-        `width` is the size of an area's row, if the caller makes that larger than the table's.
+        `width` is the size of an area's row, if the caller crosses the table. Any subtotals that have intervals then
+        follow its lines.
         """
         selection, table = self.selection, self.table
         size = max(VALUES_PER_BLOCK // max(len(table.lines), width), 1)
         margins = selection.release.manifest.margins_of_error if assess else None
         share = float(selection.release.manifest.specification.quality.unreliable_above)
-        ends = selection.rows(table, size, intervals=True) if margins else iter(())
-        for areas, values, approximate, unbounded in self._values(size):
+        folders = ["intervals", "subtotals"][: 2 if width and self.has_subtotals else 1] if margins else []
+        ends = zip(*(selection.rows(table, size, folder=folder) for folder in folders), strict=True)
+        for areas, values, approximate, unbounded in self._values(size, "subtotals" in folders):
             low = high = error = np.full(values.shape, np.nan)
             if margins:
-                low, high = _matrix(next(ends)).reshape(*values.shape, 2).transpose(2, 0, 1)
+                low, high = np.hstack([*map(_matrix, next(ends))]).reshape(*values.shape, 2).transpose(2, 0, 1)
                 # An interval is cut short at zero and at what an area can hold, so its longer arm is its half-width.
-                error = np.maximum(high - values, values - low) / standard_errors_in(margins.replicates)
+                error = np.maximum(high - values, values - low) / margins.standard_errors
             elif assess and self.has_estimates:
                 error = self._standard_errors(areas)
             blank = np.isnan(values)
@@ -156,12 +163,15 @@ class Figures:
         """The values as an Arrow array, with nulls for NaN, and counts as integers."""
         return pa.array(values, from_pandas=True).cast(pa.int64() if self.whole else pa.float64())
 
-    def _values(self, size: int) -> Iterator[tuple[pa.Table, Floats, Bools, Bools]]:
+    def _values(self, size: int, subtotals: bool) -> Iterator[tuple[pa.Table, Floats, Bools, Bools]]:
         table = self.table
         if isinstance(table, Table):
             for rows in self.selection.rows(table, size):
-                neither = np.zeros((len(rows), len(table.lines)), bool)
-                yield rows.select(KEYS), _matrix(rows), neither, neither
+                counts = _matrix(rows)
+                if subtotals:
+                    subject = subject_of(self.selection.release.manifest.specification, table)
+                    counts = np.hstack([counts, counts @ subject.subtotalling.T])
+                yield rows.select(KEYS), counts, *np.zeros((2, *counts.shape), bool)
             return
         for read in zip(*(self.selection.rows(source, size, like=table) for source in table.sources), strict=True):
             terms = [_matrix(rows) @ weights for rows, weights in zip(read, table.sources.values(), strict=True)]

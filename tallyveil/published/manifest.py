@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
+from tallyveil.margins.ends import Z
+from tallyveil.margins.replicated import standard_errors_in
 from tallyveil.outputs.layout import MANIFEST
 from tallyveil.outputs.seeded import NOT_PRIVATE
 from tallyveil.published.lifetime import Lifetime
@@ -78,21 +80,44 @@ class GateResult(ManifestPart):
         return [check.name for check in self.checks if not check.passed]
 
 
-class ReplicatedError(ManifestPart):
-    """The mean absolute error of a table's counts in the replicates. A `table` of None is the universe's total."""
+class StatedError(ManifestPart):
+    """A table's expected errors in the `areas` of a level. A `table` of None is the universe's total.
+
+    `error` is the mean absolute one of its cells, and `margin` the mean half-width of those that are not zero.
+    """
 
     level: str
     universe: str
     table: str | None
-    error: Size
+    areas: int | None = None
+    error: Size | None
+    margin: Size | None = None
 
 
 class StatedMargins(ManifestPart):
+    """`replicated` has the replicates' errors where they are only a check. `levels` sums up the margins."""
+
+    source: Literal["posterior", "replicates"] = "replicates"
     replicates: int
     confidence: Size
     missed: dict[str, Size]
     levels: list[dict[str, Any]] = []
-    errors: list[ReplicatedError] = []
+    errors: list[StatedError] = []
+    replicated: list[StatedError] = []
+
+    @property
+    def from_replicates(self) -> bool:
+        return self.source == "replicates"
+
+    @property
+    def standard_errors(self) -> float:
+        """How many of them an interval reaches to each side."""
+        return standard_errors_in(self.replicates) if self.from_replicates else Z
+
+    @property
+    def note(self) -> str:
+        origin = f", from {self.replicates} replicates" * self.from_replicates
+        return f"Low and high bound a {self.confidence:.0%} interval{origin}."
 
 
 class Approval(ManifestPart):
@@ -141,7 +166,7 @@ class Manifest(ManifestPart):
         rising = all(cuts[:1] == [0] and all(a < b for a, b in pairwise(cuts)) for cuts in self.partitions)
         if not rising or len(self.partitions) != len(self.specification.hierarchy.names):
             raise ValueError("partitions")
-        if margins and not universes <= margins.missed.keys():
+        if margins and margins.from_replicates and not universes <= margins.missed.keys():
             raise ValueError("margins_of_error")
         return self
 

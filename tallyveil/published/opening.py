@@ -56,6 +56,11 @@ class Published(ReleaseFolder):
         return self.manifest.provenance.private
 
     @property
+    def to_add_intervals(self) -> str:
+        """The option that `tallyveil reconcile` needs to give it intervals, if any."""
+        return " --replicates 25" * (self.manifest.estimator == "bureau")
+
+    @property
     def digest(self) -> str:
         """The manifest's SHA-256, which vouches for every other file."""
         return sha256(self.path / MANIFEST)

@@ -68,9 +68,7 @@ class Selection:
             f"Made by Tallyveil. The counts hold random noise ({budget}), so small ones can be far from the truth.",
         ]
         if margins := manifest.margins_of_error:
-            notes.append(
-                f"Low and high bound a {margins.confidence:.0%} interval, from {margins.replicates} replicates."
-            )
+            notes.append(margins.note)
         return notes
 
     @property
@@ -99,7 +97,7 @@ class Selection:
         table: AnyTable,
         size: int,
         columns: list[str] | None = None,
-        intervals: bool = False,
+        folder: str = "tables",
         like: AnyTable | None = None,
     ) -> Iterator[pa.Table]:
         """The stored rows of the areas that `like` has, `size` at a time: the larger areas, then the leaves.
@@ -107,9 +105,9 @@ class Selection:
         Where there are none, as for a kind of area that no leaf is in, there is one empty batch.
         """
         levels, leaf = self.levels_of(like or table), self.release.manifest.specification.hierarchy.leaf
-        folder = self.release.intervals(table.name) if intervals else self.release.tables(table.name)
+        files = self.release.folder(f"{folder}/{table.name}")
         held, given = None, False
-        for path in [folder / SUMMARY, *(sorted(folder.glob("part-*.parquet")) if leaf in levels else ())]:
+        for path in [files / SUMMARY, *(sorted(files.glob("part-*.parquet")) if leaf in levels else ())]:
             with pq.ParquetFile(path) as file:
                 held = file.schema_arrow.empty_table().select(columns or file.schema.names) if held is None else held
                 for batch in file.iter_batches(size, columns=columns):

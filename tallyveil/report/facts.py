@@ -20,7 +20,7 @@ from tallyveil.geography.tree import Tree
 from tallyveil.outputs.layout import ReleaseFolder
 from tallyveil.privacy.accounting import Mechanism, guarantee_of
 from tallyveil.published.manifest import Manifest
-from tallyveil.report.accuracy import ExpectedErrors
+from tallyveil.report.accuracy import accuracy_of
 from tallyveil.report.change import change_since
 from tallyveil.report.movement import movements, worked_family
 from tallyveil.runtime.workspace import is_disk_full
@@ -34,8 +34,8 @@ FROM_MANIFEST = (
     *("software", "dataset", "period", "revision", "private", "mechanism", "rho", "epsilon", "delta"),
     *("estimator", "solver", "gate", "solving", "margins_of_error", "spent_in_all", "measured_on", "review"),
 )
-# Sections whose failure is no fault of the release: another release's files, and a forecast beyond floating point.
-DISPENSABLE = {"change": (ConfigError, OSError, ValueError), "accuracy": (ArithmeticError, MemoryError, ValueError)}
+# The section whose failure may be the fault of another release's files.
+DISPENSABLE = {"change": (ConfigError, OSError, ValueError)}
 HOUSEHOLD_SIZES = (2, 4, 6)
 # Each with its rho, or its pure epsilon. `docs/privacy.md` gives the sources.
 KNOWN = {
@@ -47,11 +47,10 @@ KNOWN = {
 
 @dataclass(frozen=True)
 class Described:
-    """What a report describes: the staged files, the counts behind them, their errors, and any period before."""
+    """What a report describes: the staged files, the counts behind them, and any period before."""
 
     release: ReleaseFolder
     solution: Solution
-    errors: Callable[[], ExpectedErrors]
     previous: Path | None = None
 
 
@@ -65,7 +64,7 @@ def facts_of(manifest: Manifest, subject: Described, cores: int = 1) -> dict[str
         {"name": name, "finding": Stop[name].value if name in Stop.__members__ else name, "reason": reason}
         for name, reason in manifest.accepted.items()
     ]
-    facts["protection"] = protection_of(manifest)
+    facts |= {"protection": protection_of(manifest), "accuracy": accuracy_of(manifest)}
     if specification.persons.cells.measure == "tables":
         facts["programme"] = _programme(specification)
     if specification.households:
@@ -78,7 +77,6 @@ def facts_of(manifest: Manifest, subject: Described, cores: int = 1) -> dict[str
         return asdict(found) if found else None
 
     sections: dict[str, Callable[[], object]] = {
-        "accuracy": lambda: subject.errors().as_json(),
         "published_exactly": lambda: published_exactly(specification, solution.tree, subject.release.groupings),
         "invariants": lambda: _invariants(specification, solution.tree, subject.release),
         "movement": lambda: [asdict(row) for row in movements(specification, solution, measurements)],
@@ -193,15 +191,20 @@ def _invariants(specification: Specification, tree: Tree, release: ReleaseFolder
 
 
 def protection_of(manifest: Manifest) -> dict[str, Any]:
+    """`verdict` is that of one person in all that the data set has spent. The `households` are judged likewise."""
     specification, lifetime = manifest.specification, manifest.provenance.lifetime
-    sizes = HOUSEHOLD_SIZES if specification.households else ()
+    spent = lifetime.rho if lifetime else Fraction(0)
     known = {name: guarantee_of(way, Fraction(amount), BudgetSection().delta) for name, (way, amount) in KNOWN.items()}
+    revisions = {each.revision for each in lifetime.charges if each.period == manifest.period} if lifetime else set()
+    verdict = asdict(strength_of(specification, spent=spent))
     return {
         "false_positives": FALSE_POSITIVES,
         "words": WORDS,
         "unprotected": unprotected(specification),
+        "verdict": verdict,
         "release": asdict(strength_of(specification)),
-        "in_all": asdict(strength_of(specification, spent=lifetime.rho)) if lifetime else None,
-        "households": [{"size": size, **asdict(strength_of(specification, size))} for size in sizes],
+        "in_all": verdict if lifetime else None,
+        "households": [{"size": size, **asdict(strength_of(specification, size, spent))} for size in HOUSEHOLD_SIZES],
+        "other_revisions": sorted(revisions - {manifest.revision}),
         "known": [{"name": name, **asdict(Strength.of(guarantee))} for name, guarantee in known.items()],
     }

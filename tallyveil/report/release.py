@@ -11,9 +11,10 @@ from tallyveil.outputs.layout import FACTS, NOTE, REPORT
 from tallyveil.report.charts import figure, svg
 from tallyveil.report.page import render
 from tallyveil.runtime.atomic import write_json
-from tallyveil.spec.protection import in_hundred
+from tallyveil.spec.protection import best_guess, in_hundred
 
 LABEL_LENGTH = 28
+WORDING = {"in_hundred": in_hundred, "best_guess": best_guess}
 
 
 def write_report(facts: dict[str, Any], folder: Path) -> None:
@@ -26,13 +27,11 @@ def write_report(facts: dict[str, Any], folder: Path) -> None:
 
 def report_page(facts: dict[str, Any]) -> str:
     """The page says nothing that is not in `facts`."""
-    return render(
-        "release.html", **facts, in_hundred=in_hundred, budget_chart=_budget_chart, family_chart=_family_chart
-    )
+    return render("release.html", **facts, **WORDING, budget_chart=_budget_chart, family_chart=_family_chart)
 
 
 def note_page(facts: dict[str, Any]) -> str:
-    return render("quality.html", **facts, in_hundred=in_hundred)
+    return render("quality.html", **facts, **WORDING)
 
 
 def _budget_chart(budget: list[dict[str, Any]]) -> Markup:

@@ -62,18 +62,20 @@ class Count:
     households: Box
 
 
+def count_of(linkage: Linkage, line: Box) -> Count:
+    """A line's selections of persons and of households, each under its own universe's names."""
+    theirs = members_domain(linkage.persons, linkage.households).attributes[len(linkage.persons.attributes) :]
+    names = {axis.name: own.name for axis, own in zip(theirs, linkage.households.attributes, strict=True)}
+    return Count(
+        {name: line[name] for name in line if name not in names}, {names[n]: line[n] for n in line if n in names}
+    )
+
+
 def counts_of(linkage: Linkage, lines: Iterable[Box]) -> list[Count]:
     """What a table with these lines needs. A line that is the sum of others needs nothing more."""
-    domain = members_domain(linkage.persons, linkage.households)
-    theirs = domain.attributes[len(linkage.persons.attributes) :]
-    names = {axis.name: own.name for axis, own in zip(theirs, linkage.households.attributes, strict=True)}
     boxes = list({key_of(box): box for box in lines}.values())
-    tiling = Tiling(boxes, domain)
-    return [
-        Count({name: box[name] for name in box if name not in names}, {names[n]: box[n] for n in box if n in names})
-        for box in boxes
-        if tiling.lines(box, smaller=True) is None
-    ]
+    tiling = Tiling(boxes, members_domain(linkage.persons, linkage.households))
+    return [count_of(linkage, box) for box in boxes if tiling.lines(box, smaller=True) is None]
 
 
 @dataclass(frozen=True, eq=False)

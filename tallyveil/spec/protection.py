@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from tallyveil.findings import Finding, Note
 from tallyveil.privacy.accounting import Guarantee, Mechanism, guarantee_of
-from tallyveil.privacy.power import most_power
+from tallyveil.privacy.power import most_power, most_right
 from tallyveil.spec.schema import BudgetSection
 from tallyveil.spec.specification import Specification
 
@@ -18,19 +18,23 @@ WORDS = {"strong": 0.1, "moderate": 0.75, "weak": 0.999, NEXT_TO_NONE: 1.0}
 
 @dataclass(frozen=True)
 class Strength:
-    """`power` is the most true positives that any test can have at `FALSE_POSITIVES`."""
+    """`power` is the most true positives that any test can have at `FALSE_POSITIVES`, and gives the `word`.
+
+    `guess` is the best chance of telling which of two equally likely records is a person's.
+    """
 
     rho: float
     epsilon: float
     delta: float
     power: float
+    guess: float
     word: str
 
     @classmethod
     def of(cls, guarantee: Guarantee) -> "Strength":
         power = most_power(guarantee, FALSE_POSITIVES)
         word = next(word for word, most in WORDS.items() if power <= most)
-        return cls(float(guarantee.rho), guarantee.epsilon, float(guarantee.delta), power, word)
+        return cls(float(guarantee.rho), guarantee.epsilon, float(guarantee.delta), power, most_right(guarantee), word)
 
 
 def delta_for_totals(specification: Specification) -> Fraction:
@@ -48,6 +52,14 @@ def strength_of(specification: Specification, persons: int = 1, spent: Fraction 
 def in_hundred(power: float) -> str:
     """Rounded up, so that it stays a bound."""
     return f"up to {math.ceil(power * 100)}" if power <= 0.99 else f"up to {math.ceil(power * 1000) / 10:g}"
+
+
+def best_guess(guess: float) -> str:
+    """A strength's `guess`, in words that need no training."""
+    return (
+        "Suppose that someone knows everyone else's answers, and must guess which of two sets of answers is yours. By "
+        f"luck alone they would be right 50 times in 100. With what is published, {in_hundred(guess)} times."
+    )
 
 
 def unprotected(specification: Specification) -> str:

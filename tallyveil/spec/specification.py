@@ -1,5 +1,6 @@
 """The resolved specification: checked once, here, and trusted everywhere else."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -43,6 +44,8 @@ from tallyveil.spec.tables import Table, default_tables, define_tables
 from tallyveil.spec.templates import Templates
 from tallyveil.spec.universe import MEMBERS, UNITS, Universe
 
+# The total at every depth, which is measured unless it is exact.
+TOTAL = Marginal((), depth=sys.maxsize)
 SELECTIONS = {"where", "share", "structural_zeros", "members", "member", "outside", "occupied"}
 
 
@@ -93,21 +96,25 @@ class Specification:
     @cached_property
     def sources(self) -> dict[Table, tuple[Source, ...]]:
         """For each table of persons by their household: the measured or held marginals that determine it, if any do."""
-        sources, total = {}, Marginal((), depth=self.hierarchy.leaf_depth)  # which is measured, unless it is exact
+        sources = {}
         for table in self.tables_of(self.members) if self.members else ():
-            marginals = {
-                universe.name: [
-                    m
-                    for m in (*universe.cells.marginals, *universe.kept, total)
-                    if m.depth >= table.depth and m not in universe.locked
-                ]
-                for universe in self.universes
-            }
-            known, lines = Known(self.templates.composition, marginals), (line.box for line in table.lines)
+            known, lines = self.known_at(table.depth), (line.box for line in table.lines)
             found = [known.sources(count) for count in counts_of(self.templates.linkage, lines)]
             if None not in found:
                 sources[table] = tuple(dict.fromkeys(source for each in found for source in each or ()))
         return sources
+
+    def known_at(self, depth: int) -> Known:
+        """What follows for persons by their household from all that is measured or held at this depth."""
+        marginals = {
+            universe.name: [
+                m
+                for m in (*universe.cells.marginals, *universe.kept, TOTAL)
+                if m.depth >= depth and m not in universe.locked
+            ]
+            for universe in self.universes
+        }
+        return Known(self.templates.composition, marginals)
 
     @property
     def tables_by_guessed_types(self) -> list[Table]:

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from tallyveil.errors import ConfigError
-from tallyveil.runtime.arrays import Bools, Floats
+from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.ranges import closed, is_several
 
@@ -93,18 +93,18 @@ class Mean(Bands):
 class Median(Bands):
     def of(self, sums: Floats) -> Outcome:
         """The mean of the two middle records, with a band's records spread evenly over it."""
+        base = sums.sum(axis=-1)
+        (one, band), (other, next_band) = (self.of_rank(sums, way((base + 1) / 2) - 0.5) for way in (np.floor, np.ceil))
+        approximate = ~self.exact[band] | ~self.exact[next_band]
+        return Outcome((one + other) / 2, base, approximate, self.open_ended[band] | self.open_ended[next_band])
+
+    def of_rank(self, sums: Floats, rank: Floats) -> tuple[Floats, Ints]:
+        """The value that has so many records below it, and its band."""
         through = sums.cumsum(axis=-1)
-        base = through[..., -1]
-        values, (approximate, unbounded) = np.zeros(base.shape), np.zeros((2, *base.shape), bool)
-        for rank in np.floor((base + 1) / 2), np.ceil((base + 1) / 2):
-            band = (through >= rank[..., None]).argmax(axis=-1)
-            held, upto = (np.take_along_axis(array, band[..., None], -1)[..., 0] for array in (sums, through))
-            first, last = self.first[band], self.last[band]
-            way = _over(rank - (upto - held) - 0.5, held)
-            values += np.clip(first - 0.5 + way * (last - first + 1), first, last) / 2
-            approximate |= ~self.exact[band]
-            unbounded |= self.open_ended[band]
-        return Outcome(values, base, approximate, unbounded)
+        band = (through >= rank[..., None]).argmax(axis=-1)
+        held, upto = (np.take_along_axis(array, band[..., None], -1)[..., 0] for array in (sums, through))
+        first, last = self.first[band], self.last[band]
+        return np.clip(first - 0.5 + _over(rank - (upto - held), held) * (last - first + 1), first, last), band
 
 
 def _over(top: Floats, bottom: Floats) -> Floats:

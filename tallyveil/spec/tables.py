@@ -55,6 +55,13 @@ class Table:
         shape = (self.cell_count, len(self.lines))
         return sp.csc_array((np.ones(len(cells), np.int64), cells, starts), shape=shape).tocsr()
 
+    @cached_property
+    def inner_lines(self) -> Ints:
+        """The table's own cells: the lines that hold no smaller line."""
+        sizes, shared = self.matrix.sum(axis=0), (self.matrix.T @ self.matrix).tocoo()
+        subtotals = shared.row[(shared.data == sizes[shared.col]) & (shared.data < sizes[shared.row])]
+        return np.setdiff1d(np.flatnonzero(sizes), subtotals)
+
     def counts_alike(self, other: "Table") -> bool:
         """Whether the two have the same name, columns and labels, for the same records."""
         lines = [[(line.column, line.label, line.box) for line in table.lines] for table in (self, other)]

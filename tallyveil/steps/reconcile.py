@@ -1,20 +1,24 @@
 """Step 3: turn the measurements into consistent whole counts, and stage them as a release's files."""
 
 import shutil
-from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tallyveil.engines import engine_of
-from tallyveil.engines.replicates import run_replicates
+from tallyveil.engines.replicates import missed_size, run_replicates
 from tallyveil.engines.topdown import estimate
 from tallyveil.gate.earlier import store_records
 from tallyveil.geography.public import FOLDERS, NAMES, PublicFolder
-from tallyveil.outputs.estimates import write_estimates, write_partition
-from tallyveil.outputs.intervals import write_intervals
-from tallyveil.outputs.layout import EARLIER, SOLVING
+from tallyveil.margins.ends import CONFIDENCE
+from tallyveil.margins.files import ErrorFiles
+from tallyveil.margins.sources import Posterior, Reruns, Source
+from tallyveil.outputs.estimates import Assessor
+from tallyveil.outputs.intervals import IntervalsWriter, mean_margins
+from tallyveil.outputs.layout import EARLIER, SOLVING, SUMMARY, ReleaseFolder, interval_files
+from tallyveil.outputs.replicates import write_replicates
 from tallyveil.outputs.seeded import mark_files
 from tallyveil.outputs.tables import write_counts
+from tallyveil.published.opening import Published
 from tallyveil.runtime.atomic import atomic_file, write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.steps.candidate import Candidate
@@ -33,27 +37,57 @@ def reconcile(candidate: Candidate, workers: Workers) -> None:
         if not copy.exists():
             carry_over(open_earlier(specification, candidate.earlier), copy)
         store_records(open_earlier(specification, copy), estimation.earlier)
-    engine = engine_of(specification.persons, candidate.options.estimator)
-    unbiased = engine.gives_unbiased_estimates and bool(specification.estimated_tables())
-    folders = ["estimates"] * unbiased + ["intervals", "replicates"] * bool(candidate.options.replicates)
-    folders += [NAMES] * PublicFolder(candidate.geography).names.exists()
-    alongside = partial(write_partition, release) if unbiased else None
-    write_json(release.path / SOLVING, estimate(estimation, workers, alongside) | {"folders": folders})
-    if unbiased:
-        write_estimates(estimation, release, workers)
+    assessor, replicates = _assessor(candidate), bool(candidate.options.replicates)
+    folders = ["estimates"] * bool(assessor and specification.estimated_tables()) + ["errors"] * bool(assessor)
+    if assessor or replicates:
+        folders += sorted({folder.partition("/")[0] for folder in interval_files(specification, SUMMARY)})
+    folders += ["replicates"] * replicates + [NAMES] * PublicFolder(candidate.geography).names.exists()
+    solving = estimate(estimation, workers, assessor.alongside if assessor else None)
+    write_json(release.path / SOLVING, solving | {"folders": folders})
+    if assessor:
+        assessor.finish(estimation, workers)
     sources = [path for name in (*FOLDERS, NAMES) for path in sorted((candidate.geography / name).glob("*.parquet"))]
     sources += [candidate.measurements / name for name in candidate.committed]
     copies = [(path, release.folder(path.parent.name) / path.name) for path in sources]
     missing = [copy for copy in copies if not copy[1].exists()]
     workers.all("copy public files", _copy, _in_groups(missing))
     write_counts(specification, estimation.solution, release, candidate.folder, workers)
-    margins = None
-    if candidate.options.replicates:
-        margins = write_intervals(run_replicates(estimation, workers), release, candidate.folder, workers)
+    margins = _write_margins(candidate, assessor, workers)
     if not candidate.provenance.private:  # measurements are marked when they are drawn, as their hashes are then final
         files = [path for path in release.path.rglob("*.parquet") if not {release.measurements, copy} & {*path.parents}]
         workers.all("mark files as not private", mark_files, _in_groups(files))
     write_json(candidate.folder / MARGINS, margins)
+
+
+def _assessor(candidate: Candidate) -> Assessor | None:
+    """What writes the estimates and errors, unless the estimator has none."""
+    release, earlier = candidate.release, None
+    if not engine_of(candidate.specification.persons, candidate.options.estimator).gives_unbiased_estimates:
+        return None
+    if candidate.earlier and (carried := ReleaseFolder(release.path / EARLIER)).errors.exists():
+        earlier = ErrorFiles(carried.errors, Published.open(carried.path).manifest.partitions)
+    return Assessor(release, ErrorFiles(release.errors, candidate.tree.cuts), earlier)
+
+
+def _write_margins(candidate: Candidate, assessor: Assessor | None, workers: Workers) -> dict[str, Any] | None:
+    """Write the intervals and any replicates. Returns what the manifest says of them."""
+    sources: list[Source] = [Posterior(assessor.errors)] if assessor else []
+    missed = {}
+    if candidate.options.replicates:
+        replicates = run_replicates(candidate.estimation, workers)
+        write_replicates(replicates, candidate.release, workers)
+        missed = {each.name: missed_size(replicates, each.name) for each in candidate.specification.counted}
+        sources.append(Reruns(replicates, missed))
+    if not sources:
+        return None
+    errors, *checks = IntervalsWriter(candidate.estimation, candidate.release, sources).write(workers)
+    method = {"source": "posterior" if assessor else "replicates", "replicates": candidate.options.replicates}
+    figures = {
+        "levels": mean_margins(candidate.specification, errors),
+        "errors": errors,
+        "replicated": checks[0] if checks else [],
+    }
+    return method | {"confidence": CONFIDENCE, "missed": missed} | figures
 
 
 def _in_groups(files: list[Item]) -> list[list[Item]]:

@@ -11,7 +11,7 @@ and its children the estimates m_i. Areas of one *class* have the same V.
 Source: the information filter, as in Anderson and Moore, "Optimal Filtering" (1979).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +32,7 @@ from tallyveil.geography.tree import Partition, Tree
 from tallyveil.measure.files import file_name, measuring, read_answers
 from tallyveil.runtime.arrays import Bools, Floats, Ints, Sparse, load_rows, save_rows
 from tallyveil.spec.specification import Specification
+from tallyveil.spec.tables import Table
 from tallyveil.spec.universe import Universe
 
 # No measurement is weighed as more precise than the coarsest by more than this factor. A larger one would be truer
@@ -141,13 +142,10 @@ class MarginalPooling(TreePooling):
             final.matrices[0][:, 0, :] = final.matrices[0][:, :, 0] = 0
         return final
 
-    def estimates(self, partition: Partition, measured: Measured) -> Iterator[TableEstimates]:
-        """The level's tables, from every measurement."""
-        final = self.final(partition, measured)
-        cells = self.cells(final, partition.depth)
-        for table in self.specification.estimated_tables(partition.depth, self.universe):
-            span, variances = table.marginal.span, self.decomposition.line_variances(final.matrices, table)
-            yield TableEstimates(table, (cells[:, span] @ table.matrix[span]).T, variances, final.which)
+    def estimates(self, final: Pooled, cells: Floats, table: Table) -> TableEstimates:
+        """A table's estimates, from the `final` ones and their `cells`."""
+        span, variances = table.marginal.span, self.decomposition.line_variances(final.matrices, table)
+        return TableEstimates(table, (cells[:, span] @ table.matrix[span]).T, variances, final.which)
 
     def write(self, partition: Partition, final: Pooled) -> None:
         if partition.depth < self.universe.programme.depth:

@@ -9,7 +9,6 @@ cells x, with the inverse variances W. `row_of[area, type]` is the row that hold
 Source: Bierman, "Factorization Methods for Discrete Sequential Estimation" (1977).
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,9 +20,10 @@ from tallyveil.estimate.evidence import Evidence, cell_rows, weights_at
 from tallyveil.estimate.pool.covariance import DIFFUSE, Basis, basis_of
 from tallyveil.estimate.pool.passes import Families, TableEstimates, TreePooling, distinct, given_parent, summed
 from tallyveil.geography.tree import Partition
-from tallyveil.runtime.arrays import Floats, Indices, Ints, sum_rows
+from tallyveil.runtime.arrays import Floats, Indices, Ints, Sparse, sum_rows
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.compiled import compiled
+from tallyveil.spec.tables import Table
 
 # The update is repeated until its error is under VISIBLE people, as the estimates are published in hundredths.
 VISIBLE, MOST_RECENTRINGS = 2e-3, 10
@@ -49,6 +49,40 @@ class Estimates:
     weights: Floats
 
 
+@dataclass(frozen=True, eq=False)
+class FinalCube:
+    """A partition's final estimates, in rows like `Evidence.cells`. Area i has `covariances[which[i]]`."""
+
+    basis: Basis
+    row_of: Ints
+    cells: Floats
+    covariances: Floats
+    which: Ints
+
+    def estimates(self, table: Table) -> TableEstimates:
+        return TableEstimates(
+            table, self.lines(self.cells, table), self.basis.line_variances(self._flat, table), self.which
+        )
+
+    def lines(self, cells: Floats, table: Table) -> Floats:
+        """Lines by areas, from any values in the rows of `self.cells`."""
+        starts, lines = (array.astype(np.uint32) for array in (table.matrix.indptr, table.matrix.indices))
+        return _lines(cells, self.row_of, starts, lines, len(table.lines))
+
+    def cell_variances(self) -> Floats:
+        """By symmetry, a cell has the mean variance of its position's rotated coordinates."""
+        basis, (area, kind) = self.basis, np.nonzero(self.row_of >= 0)
+        weights = np.bincount(basis.component, minlength=basis.shape[0]) / len(basis.component)
+        by_position = np.maximum(np.einsum("kcjj,c->kj", self.covariances, weights), 0)
+        position = np.argsort(basis.cell_at.ravel())[: self.cells.shape[1]] // len(basis.component)
+        of_rows: Floats = by_position.reshape(len(by_position), self.row_of.shape[1], -1)[self.which[area], kind]
+        return of_rows.take(position, axis=1)
+
+    @cached_property
+    def _flat(self) -> Sparse:
+        return sp.csr_array(self.covariances.reshape(len(self.covariances), -1))
+
+
 class Pooling(TreePooling):
     """A cube's pooling. It stores the `sums` by parent and, above the leaves, the `subtree` and `final` estimates."""
 
@@ -63,23 +97,12 @@ class Pooling(TreePooling):
             self._write("subtree", partition, partition.areas.start, pooled)
         self._write("sums", partition, first, self._sum_by_parent(partition, pooled))
 
-    def has_parents_final(self, partition: Partition) -> bool:
-        above = self.tree.partitions(partition.depth - 1, self.tree.families(partition)[0]) if partition.depth else []
-        return all(self.path("final", parents).exists() for parents in above)
-
-    def estimates(self, partition: Partition, measured: Evidence) -> Iterator[TableEstimates]:
-        """The level's tables, from every measurement. It stores what the level below needs for its own."""
-        if not (tables := self.specification.estimated_tables(partition.depth, self.universe)):
-            return
+    def final(self, partition: Partition, measured: Evidence) -> FinalCube:
+        """The estimates from every measurement. It stores what the level below needs, as the level above must have."""
         final = self._downward(partition, self.upward(partition, measured))
         if partition.depth < self.specification.hierarchy.leaf_depth:
             self._write("final", partition, partition.areas.start, final)
-        cells = self.basis.unrotate(final.mean)
-        covariances = sp.csr_array(final.covariances.reshape(len(final.covariances), -1))
-        for table in tables:
-            starts, lines = (array.astype(np.uint32) for array in (table.matrix.indptr, table.matrix.indices))
-            values = _lines(cells, final.row_of, starts, lines, len(table.lines))
-            yield TableEstimates(table, values, self.basis.line_variances(covariances, table), final.which)
+        return FinalCube(self.basis, final.row_of, self.basis.unrotate(final.mean), final.covariances, final.which)
 
     def upward(self, partition: Partition, evidence: Evidence) -> Estimates:
         """Each area's estimate m and covariance V from its own subtree. The level below must have been summed.

@@ -13,7 +13,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from tallyveil.estimate.prior.regression import Coefficients, Siblings, learn
 from tallyveil.estimate.solve.solver import Problem
 from tallyveil.estimate.splits import FamilySplit, splits
 from tallyveil.privacy.accounting import Mechanism
-from tallyveil.runtime.arrays import Bools, Floats, Ints
+from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Each, Workers, threads
 from tallyveil.spec.specification import Specification
@@ -81,6 +81,14 @@ class Prior:
         return replace(self, fill_penalty=empties.calibrate(priors, tolerance))
 
 
+class LeafBelief(NamedTuple):
+    """A family's posterior means and variances, as leaves by cells. `total` has those of the totals, or NaN."""
+
+    mean: Floats
+    variance: Floats
+    total: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class LeafModel:
     """The priors of the leaves' cells and totals, and the strength of the push that keeps their spread.
@@ -107,18 +115,30 @@ class LeafModel:
         return self.cells.as_json() | {"totals": totals, "homes": homes, "sized": self.sized, "strength": self.strength}
 
     def summary(self, siblings: Siblings) -> Posterior:
-        siblings, empty = _sized(_inhabited(siblings, self.homes), self.totals, self.sized)
-        summary = self.cells.summary(siblings)
-        if empty is None:
-            return summary
-        held = empties.emptied(summary, empty)
-        return empties.refilled(held, summary, siblings.parent) if self.sized else held
+        return self._posteriors(siblings)[0]
 
-    def with_posterior(self, problem: Problem, siblings: Siblings) -> Problem:
+    def with_posterior(self, problem: Problem, siblings: Siblings) -> tuple[Problem, LeafBelief]:
         """The problem with the posterior in place of the cells' measurements. Measured sums stay as they are."""
-        summary = self.summary(siblings)
+        summary, belief = self._posteriors(siblings)
         target = spread.push(summary, siblings.parent, siblings.kinds, self.strength)
-        return _retargeted(problem, target, summary.variance)
+        return _retargeted(problem, target, summary.variance), belief
+
+    def _posteriors(self, siblings: Siblings) -> tuple[Posterior, LeafBelief]:
+        """The posterior for the fit, which holds probable zeros firmly, and the one that lets them be wrong."""
+        inhabited, homes = _inhabited(siblings, self.homes)
+        sized, totals = _sized(inhabited, self.totals, self.sized)
+        summary = self.cells.summary(sized)
+        mean, variance = summary.mean, summary.variance
+        if homes and siblings.homes:
+            kinds = siblings.homes.cells
+            vacated = (siblings.observed.variance > 0) & (inhabited.observed.variance == 0)
+            shares = kinds * siblings.parent / (kinds @ siblings.parent)[:, None]
+            mean, variance = mean + vacated * (homes.mean @ shares), variance + vacated * (homes.variance @ shares)
+        if totals is None:
+            return summary, LeafBelief(mean, variance, np.full((2, len(mean)), np.nan))
+        held = empties.emptied(summary, totals.median == 0)
+        held = empties.refilled(held, summary, siblings.parent) if self.sized else held
+        return held, LeafBelief(mean, variance, np.hstack([totals.mean, totals.variance]).T)
 
     def drawn(self, problem: Problem, siblings: Siblings, random: np.random.Generator) -> Problem:
         """The problem whose answer is a draw from the posterior, mended to keep every rule."""
@@ -176,7 +196,7 @@ def model_of(families: list[Siblings], each: Each = map) -> LeafModel:
     totals, sized = None, False
     residents = [siblings.homes.residents for siblings in families if siblings.homes]
     homes = Prior(*learn(_some(residents), each)) if residents else None
-    families = [_inhabited(siblings, homes) for siblings in families]
+    families = [_inhabited(siblings, homes)[0] for siblings in families]
     if families[0].totals is not None:
         whole = _some([empties.totals_of(siblings) for siblings in families])
         totals = Prior(*learn(whole, each)).penalised(whole, empties.FOR_TOTALS)
@@ -194,24 +214,25 @@ def _some(families: list[Siblings]) -> list[Siblings]:
     return families[:: math.ceil(sum(siblings.units.size for siblings in families) / LEARNING_COUNTS)]
 
 
-def _inhabited(siblings: Siblings, homes: Prior | None) -> Siblings:
-    """The leaves with each type of home closed where it is probably vacant."""
+def _inhabited(siblings: Siblings, homes: Prior | None) -> tuple[Siblings, Posterior | None]:
+    """The leaves with each type of home closed where it is probably vacant, and its residents' posterior."""
     if not (homes and siblings.homes):
-        return siblings
-    return empties.vacated(siblings, homes.summary(siblings.homes.residents).zero > VACANT)
+        return siblings, None
+    summary = homes.summary(siblings.homes.residents)
+    return empties.vacated(siblings, summary.zero > VACANT), summary
 
 
-def _sized(siblings: Siblings, totals: Prior | None, sized: bool) -> tuple[Siblings, Bools | None]:
-    """The leaves with sizes from the posterior of their totals, and a mask of those that are to be empty.
+def _sized(siblings: Siblings, totals: Prior | None, sized: bool) -> tuple[Siblings, Posterior | None]:
+    """The leaves with sizes from the posterior of their totals, and that posterior.
 
-    `totals` is the totals' prior. Without it nothing changes, and there is no mask. Unless they are `sized` by their
-    totals, a leaf's size is only its chance of being inhabited.
+    `totals` is the totals' prior. Without it nothing changes. Unless they are `sized` by their totals, a leaf's size is
+    only its chance of being inhabited.
     """
     if totals is None:
         return siblings, None
     summary = totals.summary(empties.totals_of(siblings))
     units = np.repeat((summary.mean if sized else 1 - summary.zero) + LEAST_SIZE, len(siblings.parent), 1)
-    return replace(siblings, units=units, totals=siblings.totals if sized else None), summary.median == 0
+    return replace(siblings, units=units, totals=siblings.totals if sized else None), summary
 
 
 def _sample(job: tuple[PartitionJob, int]) -> tuple[int, list[Siblings]]:

@@ -1,35 +1,24 @@
-"""A programme's empirical Bayes prior: each cell is negative binomial, around what its parent's shares give.
+"""A programme's prior: what each cell is expected to hold, before its own estimate is seen.
 
-    count ~ negative binomial with the mean m = the area's size x the parent's share, and the variance m + m^2 / r
-    pooled estimate ~ normal with the mean count, and the pooled variance
-
-The shape r is learnt for each marginal and partition, by maximum marginal likelihood. A small part of the prior is far
-wider, so that it cannot hold a precise measurement back.
-
-In the code, m is `expected` and r is `shape`.
-
-Source: parametric empirical Bayes, as in Morris (1983).
+An area's cell is expected to hold its size times the parent's share, perhaps adjusted to the area's own margins. The
+root has no parent. Its axes are taken as independent, perhaps adjusted to the neighbouring bands of an axis such as
+age. `binomial.py` picks among such forecasts for each marginal and partition, and gives the posterior.
 """
 
 import itertools
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
 from tallyveil.estimate.pool.marginals import Measured
+from tallyveil.estimate.prior import binomial
 from tallyveil.runtime.arrays import Bools, Floats, Ints
-from tallyveil.runtime.compiled import compiled
 from tallyveil.spec.cells import Marginal
 
-# The shapes r that are tried, the cells that they are tried on, and the sweeps of raking. Each trades time for fit.
-SHAPES, CELLS_LEARNT_FROM, RAKINGS = 4.0 ** np.arange(-1.5, 6.5, 0.5), 2_000, 3
-# The wide part's weight and shape. More weight believes an unusual count sooner, and unusual noise too.
-WIDE_SHARE, WIDE_SHAPE = 0.002, 0.2
-# Counts within WINDOW standard deviations of the estimate are summed over. Past MOST_TERMS, a quicker normal law does.
-WINDOW, MOST_TERMS = 5.0, 160
+RAKINGS = 3  # sweeps; more would take longer, and fit the margins more closely
+REACHES = (1, 3, 8)  # how many bands to each side a cell of the root may borrow from; each is one more forecast to try
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +27,7 @@ class PooledAreas:
 
     `estimates` and `variances` are the pooled ones. `parents` has the targets of each area's parent, and `possible` the
     cells that no rule makes zero. Where the totals are not the `sizes`, and are left to the search, `expected` has
-    their prior means. `shapes` has each prior's r in the order of use. Any that it lacks are learnt, and added to it.
+    their prior means. `priors` has each prior in the order of use. Any that it lacks are learnt, and added to it.
     """
 
     marginals: Sequence[Marginal]
@@ -50,53 +39,77 @@ class PooledAreas:
     parents: Floats | None
     possible: Bools
     expected: Floats | None
-    shapes: list[float]
+    priors: list[binomial.Learnt]
 
 
 def posteriors(pooled: PooledAreas) -> tuple[Floats, Floats]:
     """Each cell's posterior mean and variance, as areas by the level's cells. Cell 0 is the total.
 
-    An area differs from its parent more in its margins than in how its axes go together. So the prior is raked to the
-    margins of a first posterior, and applied again.
+    An area differs from its parent more in its margins than in how its axes go together. So a first posterior gives
+    the margins, and the forecast is moved none, half or all of the way to them.
     """
     means, variances = np.empty((2, *pooled.estimates.shape))
     turns = itertools.count()
 
-    def posterior(estimates: Floats, variances: Floats, expected: Floats) -> tuple[Floats, Floats]:
-        cells = [np.ravel(array) for array in (estimates, np.maximum(variances, 1e-2), expected)]
-        if (turn := next(turns)) == len(pooled.shapes):
-            pooled.shapes.append(_likeliest_shape(*cells))
-        mean, variance, _ = _posteriors(cells[0], cells[1], cells[2], pooled.shapes[turn])
-        return mean.reshape(estimates.shape), variance.reshape(estimates.shape)
+    def posterior(cells: slice, *forecasts: Floats) -> tuple[Floats, Floats]:
+        seen = pooled.estimates[:, cells], pooled.variances[:, cells], forecasts
+        if (turn := next(turns)) == len(pooled.priors):
+            pooled.priors.append(binomial.learn(*seen))
+        return binomial.posterior(*seen, pooled.priors[turn])
 
     totals, marginals = pooled.sizes.astype(float), pooled.marginals
     if pooled.expected is not None:
-        means[:, 0], variances[:, 0] = posterior(pooled.estimates[:, 0], pooled.variances[:, 0], pooled.expected)
+        means[:, :1], variances[:, :1] = posterior(slice(1), pooled.expected[:, None])
         totals, marginals = means[:, 0], marginals[1:]
     for marginal in marginals:
-        cells = marginal.span
-        estimates, noise = pooled.estimates[:, cells], pooled.variances[:, cells]
-        shares = _independent(estimates, marginal) if pooled.parents is None else pooled.parents[:, cells]
+        cells, others = marginal.span, list[Floats]()
+        estimates = pooled.estimates[:, cells]
+        shares = independent(estimates, marginal) if pooled.parents is None else pooled.parents[:, cells]
         shares = np.maximum(shares, 1e-3) * pooled.possible[:, cells]
         expected = shares * (totals / np.maximum(shares.sum(axis=1), 1e-300))[:, None]
-        if len(marginal.axes) > 1 and pooled.parents is not None:
-            expected = _raked(expected, posterior(estimates, noise, expected)[0], marginal)
-        means[:, cells], variances[:, cells] = posterior(estimates, noise, expected)
+        if len(marginal.axes) > 1 and pooled.parents is None:
+            others += _from_neighbours(expected, estimates, pooled.variances[:, cells], marginal)
+        elif len(marginal.axes) > 1:
+            raked = _raked(expected, posterior(cells, expected)[0], marginal)
+            others += [np.sqrt(expected * raked), raked]
+        means[:, cells], variances[:, cells] = posterior(cells, expected, *others)
     return means, variances
 
 
+def _from_neighbours(expected: Floats, estimates: Floats, variances: Floats, marginal: Marginal) -> Iterator[Floats]:
+    """Forecasts that scale each cell by how its neighbours along an axis compare with what was expected.
+
+    So the retired at each young age are expected to be few, and are not inflated by their noise. Neighbours weigh less
+    with distance. Their sum A, with the standard error S, is kept positive as (A + sqrt(A^2 + S^2 / 4)) / 2.
+    """
+    tables = [(cells * (expected > 0)).reshape(marginal.shape) for cells in (estimates, variances, expected)]
+    for (at, axis), reach in itertools.product(enumerate(marginal.axes), REACHES):
+        if len(axis.values) > 4 * reach:
+            weights = np.concatenate([np.arange(1.0, reach + 1), [0], np.arange(reach, 0, -1)])
+            found, noise, foreseen = (
+                np.apply_along_axis(np.convolve, at, table, weights**power, "same").reshape(expected.shape)
+                for table, power in zip(tables, (1, 2, 1), strict=True)
+            )
+            ratio = (found + np.sqrt(found**2 + noise / 4) + 1e-9) / 2
+            yield expected * np.divide(ratio, foreseen, out=np.ones_like(ratio), where=foreseen > 0)
+
+
 def _raked(cells: Floats, towards: Floats, marginal: Marginal) -> Floats:
-    """Scale each area's cells, an axis at a time, to the one-way margins of `towards`."""
+    """Scale each area's cells, an axis at a time, to the one-way margins of `towards`.
+
+    Then each cell's own part in those margins is taken out again, or its noise would be believed twice.
+    """
     table, wanted = cells.reshape(-1, *marginal.shape), towards.reshape(-1, *marginal.shape)
     axes = range(1, table.ndim)
     others = [tuple(other for other in axes if other != axis) for axis in axes]
     margins = [wanted.sum(axis=summed, keepdims=True) + 1e-9 for summed in others]
     for summed, margin in list(zip(others, margins, strict=True)) * RAKINGS:
         table = table * (margin / (table.sum(axis=summed, keepdims=True) + 1e-9))
-    return table.reshape(cells.shape)
+    without_own = [(margin - wanted + 1) / np.maximum(margin - table + 1, 1) for margin in margins]
+    return reduce(np.multiply, without_own, table).reshape(cells.shape)
 
 
-def _independent(estimates: Floats, marginal: Marginal) -> Floats:
+def independent(estimates: Floats, marginal: Marginal) -> Floats:
     """The prior shares of the root, which has no parent: its axes taken as independent, or a single axis as even."""
     if len(marginal.axes) < 2:
         return np.ones_like(estimates)
@@ -104,79 +117,3 @@ def _independent(estimates: Floats, marginal: Marginal) -> Floats:
     margins = [np.maximum(table.sum(axis=tuple(b for b in axes if b != a)), 1) for a in axes]
     shares: Floats = reduce(np.multiply.outer, [margin / margin.sum() for margin in margins]) * margins[0].sum()
     return shares.reshape(1, -1)
-
-
-def _likeliest_shape(estimates: Floats, variances: Floats, expected: Floats) -> float:
-    """The r among SHAPES under which a sample of the cells' pooled estimates is likeliest."""
-    some = np.random.default_rng(0).choice(len(estimates), min(len(estimates), CELLS_LEARNT_FROM), replace=False)
-    return float(max(SHAPES, key=lambda shape: _posteriors(estimates[some], variances[some], expected[some], shape)[2]))
-
-
-@compiled
-def _posteriors(estimates: Floats, variances: Floats, expected: Floats, shape: float) -> tuple[Floats, Floats, float]:
-    """Each cell's posterior mean and variance, and the log marginal likelihood of all the estimates."""
-    means, spreads, likelihood = np.zeros(len(estimates)), np.zeros(len(estimates)), 0.0
-    for i in range(len(estimates)):
-        if expected[i] <= 0:
-            continue
-        if 2 * WINDOW * math.sqrt(variances[i]) > MOST_TERMS or estimates[i] > 1e6:
-            means[i], spreads[i], evidence = _by_normal(estimates[i], variances[i], expected[i], shape)
-        else:
-            means[i], spreads[i], evidence = _by_sum(estimates[i], variances[i], expected[i], shape)
-        likelihood += math.log(evidence)
-    return means, spreads, likelihood
-
-
-@compiled
-def _mass(count: int, mean: float, shape: float) -> float:
-    """The negative binomial's probability of a count."""
-    log = -shape * math.log1p(mean / shape)
-    if count:
-        ways = math.lgamma(count + shape) - math.lgamma(shape) - math.lgamma(count + 1)
-        log += ways - count * math.log1p(shape / mean)
-    return math.exp(log)
-
-
-@compiled
-def _by_sum(estimate: float, variance: float, expected: float, shape: float) -> tuple[float, float, float]:
-    """One cell's posterior mean, variance and likelihood: sums of prior(k) exp(-(k - estimate)^2 / (2 variance)).
-
-    The prior is `near` + `wide` + `anywhere`, and the exponential is `fit`. Each follows from its value for k - 1.
-    """
-    radius, estimate = WINDOW * math.sqrt(variance), max(estimate, -WINDOW * math.sqrt(variance))
-    first, wide_mean = max(int(estimate - radius + 0.5), 0), max(expected, 1.0)
-    near = (1 - WIDE_SHARE) * _mass(first, expected, shape)
-    # The last term keeps any count possible, however far out.
-    wide, anywhere = WIDE_SHARE * _mass(first, wide_mean, WIDE_SHAPE), WIDE_SHARE**2 / (1 + max(estimate, 0)) ** 2
-    odds, wide_odds = expected / (expected + shape), wide_mean / (wide_mean + WIDE_SHAPE)
-    fit = math.exp(-((first - estimate) ** 2) / (2 * variance))
-    step, bend = math.exp((estimate - first - 0.5) / variance), math.exp(-1 / variance)
-    total = moment = square = 0.0
-    for k in range(max(int(estimate + radius + 0.5), first) - first + 1):
-        weight, count = (near + wide + anywhere) * fit, first + k
-        total, moment, square = total + weight, moment + weight * k, square + weight * k * k
-        near *= odds * (count + shape) / (count + 1)
-        wide *= wide_odds * (count + WIDE_SHAPE) / (count + 1)
-        fit, step = fit * step, step * bend
-    return first + moment / total, max(square / total - (moment / total) ** 2, 0.0), total
-
-
-@compiled
-def _by_normal(estimate: float, variance: float, expected: float, shape: float) -> tuple[float, float, float]:
-    """One cell's posterior mean, variance and likelihood, for wide noise or a huge count.
-
-    The prior is taken as a mixture of normals around `expected`. `parts` has each one's weight and variance.
-    """
-    total = moment = square = 0.0
-    parts = (
-        (1 - WIDE_SHARE, expected + expected**2 / shape),
-        (WIDE_SHARE, max(expected, 1.0) ** 2 / WIDE_SHAPE),
-        (WIDE_SHARE**2, max(estimate - expected, 1.0) ** 2 if estimate > 0 else expected**2),
-    )
-    for share, spread in parts:
-        gain = spread / (spread + variance)
-        distance = min((estimate - expected) ** 2 / (2 * (spread + variance)), 600)
-        weight = share * math.sqrt(1 - gain + 1e-30) * math.exp(-distance)
-        shift = max(expected + gain * (estimate - expected), 0.0) - expected
-        total, moment, square = total + weight, moment + weight * shift, square + weight * (shift**2 + gain * variance)
-    return expected + moment / total, max(square / total - (moment / total) ** 2, 0.0), total

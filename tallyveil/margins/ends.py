@@ -1,0 +1,95 @@
+"""From what is known of a count's error to its 90% interval, and to its expected absolute error.
+
+The truth t has a mean m and a variance v. Most small counts are zero, and an interval of 0 to 0 would be right for most
+of them and wrong for every group that exists. So the interval is that of t given t > 0. The chance of t > 0 is that of
+a binomial or negative binomial with the same two moments,
+
+    P = 1 - (v / m)^(m^2 / (m - v)),
+
+and given t > 0 the mean is m / P and the second moment (v + m^2) / P. The interval reaches Z standard deviations to
+each side of that mean. It reaches down to 0 unless P is at least 0.95, and it always holds the published count.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.runtime.compiled import compiled, inner
+
+CONFIDENCE, Z = 0.9, 1.645
+# An end is rounded inward unless a whole number lies this near beyond it. Rounding to the nearest would widen small
+# counts' intervals until they held 97%.
+SLACK = 0.12
+# Given t > 0, the ratio v / m is about how many people come together. It is held under this plus 2 standard deviations.
+LARGEST_CLUMP = 6.0
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """Published counts less the truth, as areas by lines: its mean and variance. Exact counts have zeros."""
+
+    bias: NDArray[Any]
+    variance: NDArray[Any]
+
+    def __getitem__(self, where: Any) -> "Errors":
+        return Errors(self.bias[where], self.variance[where])
+
+
+@dataclass(frozen=True, eq=False)
+class Ends:
+    """Areas by lines: the intervals, and the expected absolute errors."""
+
+    low: NDArray[Any]
+    high: NDArray[Any]
+    error: Floats
+
+    def __getitem__(self, where: Any) -> "Ends":
+        return Ends(self.low[where], self.high[where], self.error[where])
+
+
+def ends_of(published: Ints, errors: Errors, capacity: Ints | None = None) -> Ends:
+    """No interval reaches past a count's `capacity`."""
+    flat = (np.ascontiguousarray(array, float).ravel() for array in (published, errors.bias, errors.variance))
+    low, high, error = _ends(*flat).reshape(3, *published.shape)
+    if capacity is not None:
+        high = np.maximum(np.minimum(high, capacity), published)
+    return Ends(low.astype(np.int64), high.astype(np.int64), error)
+
+
+@compiled
+def _ends(published: Floats, bias: Floats, variance: Floats) -> Floats:
+    found = np.empty((3, len(published)))
+    for i in range(len(published)):
+        mean = max(published[i] - bias[i], 0.0)
+        low, high = _interval(mean, variance[i]) if variance[i] > 0 else (np.rint(mean), np.rint(mean))
+        found[0, i], found[1, i] = min(low, published[i]), max(high, published[i])
+        found[2, i] = _mean_distance(published[i] - mean, variance[i]) if published[i] else mean
+    return found
+
+
+@inner
+def _interval(mean: float, variance: float) -> tuple[float, float]:
+    mean, inhabited = max(mean, variance / (LARGEST_CLUMP + 2 * math.sqrt(variance))), 1.0
+    variance = max(variance, mean * (1 - mean))  # the least that a whole number can have
+    if mean * mean < 25 * variance:
+        excess = variance / mean - 1
+        inhabited = -math.expm1(-mean * (math.log1p(excess) / excess if abs(excess) > 1e-9 else 1.0))
+    centre = mean / inhabited
+    reach = Z * math.sqrt(max(variance / inhabited - centre**2 * (1 - inhabited), 0.0)) + SLACK
+    low = max(np.ceil(centre - reach), 0.0) if inhabited >= (1 + CONFIDENCE) / 2 else 0.0
+    return min(low, np.rint(centre)), max(np.floor(centre + reach), np.rint(centre))
+
+
+@inner
+def _mean_distance(bias: float, variance: float) -> float:
+    """The mean of a folded normal. A whole number's distance from 0 is at most its square, which limits it."""
+    if variance <= 0:
+        return abs(bias)
+    ratio = bias / math.sqrt(2 * variance)
+    return min(
+        math.sqrt(2 * variance / math.pi) * math.exp(-ratio * ratio) + bias * math.erf(ratio), variance + bias**2
+    )

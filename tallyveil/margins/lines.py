@@ -1,0 +1,104 @@
+"""A line's error, from the posteriors of its cells, its unbiased estimate, and the area's total.
+
+The line's cells have posteriors whose means add to M and whose variances to V. Their estimates' variances add to N.
+
+1. The cells of a marginal add to the area's total, which has the mean m and the variance t. With f as the line's part
+   of the marginal's V, the line's M gains f times what the marginal lacks of m, and V becomes V (1 - f) + f^2 t.
+   N changes likewise.
+2. The line's own unbiased estimate u has the variance s. Coarser queries can make that less than N, and what they add
+   is a further measurement: 1 / V gains 1 / s - 1 / N, and M moves toward u.
+3. A learnt prior is surer than it should be. V grows, the more the larger the prior's part, 1 - V / s, has been.
+4. The published count p has drawn on every table at once. The mean moves toward it, and p - M adds to V.
+
+The constants of steps 3 and 4 were fitted to the coverage, width and error of ten real data sets, each at two budgets.
+`docs/accuracy.md` has the results of other draws.
+"""
+
+import numpy as np
+
+from tallyveil.engines.protocol import Inference
+from tallyveil.estimate.pool.marginals import noise_range
+from tallyveil.estimate.pool.passes import TableEstimates
+from tallyveil.margins.ends import Errors
+from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.runtime.compiled import compiled, inner
+from tallyveil.spec.specification import Specification
+from tallyveil.spec.universe import Universe
+
+# Step 3 adds DOUBT x V, and an error of the prior itself: SHAPE_ERROR x M^2, or at most NOISE_ERROR x s.
+DOUBT, SHAPE_ERROR, NOISE_ERROR = 0.29, 0.04, 0.026
+# It also adds the errors that near-empty cells share, since none can be negative: this is their correlation.
+TOGETHER = 0.074
+# Discrete noise with a smaller variance is other than zero less than once in a billion counts.
+EXACT = 0.02
+# A count that is not exact has at least this mean and variance, so that its interval is not 0 to 0.
+LEAST_MEAN, LEAST_VARIANCE = 1e-3, 2e-3
+
+
+def is_noiseless(specification: Specification, universe: Universe) -> bool:
+    """Whether every query is as good as exact. The pooled variances of such a universe are only a floor."""
+    return noise_range(specification, universe)[1] < EXACT
+
+
+def line_errors(
+    inference: Inference, estimates: TableEstimates, published: Ints, total: Floats | None, noiseless: bool
+) -> Errors:
+    """`published` is areas by lines, of which the last is everyone. Any `total` takes the place of the inference's."""
+    total, variances = inference.total if total is None else total, estimates.variances * (not noiseless)
+    arrays = inference.sums(estimates.table), estimates.values, variances, published, total
+    sums, values, variances, counts, total = (np.ascontiguousarray(array, float) for array in arrays)
+    return Errors(*_errors(sums, values, variances, estimates.which, counts, total, *inference.trust))
+
+
+@compiled
+def _errors(
+    sums: Floats,
+    estimates: Floats,
+    noise: Floats,
+    which: Ints,
+    published: Floats,
+    total: Floats,
+    toward: float,
+    apart: float,
+) -> Floats:
+    """The bias and the variance, as areas by lines. The arguments are those of `Inference` and `TableEstimates`."""
+    found = np.empty((2, published.shape[0], published.shape[1]), np.float32)
+    for area in range(published.shape[0]):
+        all_mean, all_variance, all_noise = sums[0, -1, area], sums[1, -1, area], sums[2, -1, area] + 1e-9
+        for line in range(published.shape[1]):
+            count, estimate, own = published[area, line], estimates[line, area], noise[which[area], line]
+            mean, variance, of_cells = np.rint(estimate), 0.0, sums[2, line, area]
+            if own >= EXACT:
+                mean, variance, doubtful = sums[0, line, area], sums[1, line, area], sums[3, line, area]
+                part = min((variance + 1e-6 * of_cells) / (all_variance + 1e-6 * all_noise), 1.0)
+                shared = TOGETHER * max(doubtful**2 - variance, 0.0) * (1 - part)
+                mean = max(mean + part * (total[0, area] - all_mean), (1 - part) * mean / 4)
+                variance = _given_total(variance, part, total[1, area])
+                of_cells = _given_total(of_cells, min(of_cells / all_noise, 1.0), noise[which[area], -1])
+                mean, variance = _given_estimate(mean, variance, of_cells, estimate, own)
+                misjudged = DOUBT * variance + _least(SHAPE_ERROR * mean**2, NOISE_ERROR * own)
+                variance += max(1 - variance / own, 0.0) * misjudged + _least(shared, own)
+                mean, variance = max(mean, LEAST_MEAN), max(variance, LEAST_VARIANCE)
+            bias = count - mean
+            if count > 0 or own < EXACT:
+                bias, variance = (1 - toward) * bias, variance + apart * bias**2
+            found[0, area, line], found[1, area, line] = bias, variance
+    return found
+
+
+@inner
+def _given_total(variance: float, part: float, of_total: float) -> float:
+    return variance * (1 - part) + part**2 * of_total + 1e-12
+
+
+@inner
+def _given_estimate(mean: float, variance: float, of_cells: float, estimate: float, own: float) -> tuple[float, float]:
+    """Step 2. Where `own` is more than `of_cells`, step 1 has counted the total twice, and the variance grows back."""
+    combined = 1 / max(1 / variance + 1 / own - 1 / of_cells, 1 / max(variance, own))
+    return max(mean + max(1 - combined / variance, 0.0) * (estimate - mean), 0.0), combined
+
+
+@inner
+def _least(one: float, other: float) -> float:
+    """A smooth minimum: the variance that two independent estimates leave."""
+    return one * other / (one + other + 1e-12)

@@ -1,0 +1,151 @@
+"""The lines of a universe that get a margin of error, laid end to end."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, reduce
+from itertools import accumulate, product
+
+import numpy as np
+import scipy.sparse as sp
+
+from tallyveil.forecast.tables import cells_table, totals_of
+from tallyveil.runtime.arrays import Ints, Sparse
+from tallyveil.spec.cells import Marginal
+from tallyveil.spec.dimensions import Layout, distinct, groups_in, layout_of
+from tallyveil.spec.domain import is_empty, meet
+from tallyveil.spec.specification import Specification
+from tallyveil.spec.tables import MAX_LINES, Line, Table
+
+# A table whose cross, with its subtotals, is larger than this has no margins for the subtotals.
+LARGEST_CROSS = 4 * MAX_LINES
+# More than any count, yet small enough to add up over every leaf.
+UNBOUNDED = 1 << 36
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A table, and as `extended` its lines, then its subtotals, and last a line of all the universe's records.
+
+    `places` has each subtotal's place in the cross of the table's dimensions. `start` is where its lines begin.
+    """
+
+    table: Table
+    extended: Table
+    places: Ints
+    start: int
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + len(self.extended.lines))
+
+    @property
+    def lines(self) -> slice:
+        return slice(self.start, self.start + len(self.table.lines))
+
+    @property
+    def subtotals(self) -> slice:
+        return slice(self.lines.stop, self.span.stop - 1)
+
+    @property
+    def subtotal_columns(self) -> list[str]:
+        return self.extended.columns[len(self.table.lines) : -1]
+
+    @cached_property
+    def subtotalling(self) -> Sparse:
+        """Subtotals by the table's lines: 1 where the line is one of the cells that it adds up."""
+        overlap = self.extended.matrix[:, len(self.table.lines) : -1].T @ self.table.matrix
+        is_cell = np.isin(np.arange(len(self.table.lines)), self.table.inner_lines)
+        return ((overlap > 0) @ sp.diags_array(is_cell, dtype=np.int64)).tocsr()
+
+
+@dataclass(frozen=True, eq=False)
+class Subjects:
+    """One universe's subjects in falling depth, so that a level has the first ones. The very first is the total.
+
+    Besides the published tables, each marginal that determines a table of persons by their household is `of_marginal`.
+    """
+
+    specification: Specification
+    universe: str
+    all: tuple[Subject, ...]
+    of_marginal: dict[Marginal, str]
+
+    @cached_property
+    def named(self) -> dict[str, Subject]:
+        return {subject.table.name: subject for subject in self.all}
+
+    def at(self, depth: int) -> list[Subject]:
+        return [subject for subject in self.all if subject.table.depth >= depth]
+
+    def width(self, depth: int) -> int:
+        return sum(len(subject.extended.lines) for subject in self.at(depth))
+
+    def counts(self, cells: Sparse, depth: int) -> Ints:
+        """Areas by the level's lines, from areas by cells."""
+        counts: Ints = (cells @ self._matrix[:, : self.width(depth)]).toarray()
+        return counts
+
+    def capacity(self, units: Ints, depth: int) -> Ints:
+        """The most that each of the level's lines can be, in areas with these units by residence type."""
+        residence, universe = self.specification.residence, self.specification.universe(self.universe)
+        most = residence.most if residence else UNBOUNDED
+        held = units if universe.counts_by_type_are_invariant else np.minimum(units.astype(float) * most, UNBOUNDED)
+        if universe.types < held.shape[1]:  # households and their members have no type of their own
+            held = np.minimum(held.sum(axis=1, keepdims=True), UNBOUNDED)
+        capacity: Ints = (held @ (self.open_cells[:, : self.width(depth)] > 0).astype(float)).astype(np.int64)
+        return capacity
+
+    @cached_property
+    def open_cells(self) -> Ints:
+        """Residence types by lines: how many of the line's cells a record of the type can count in."""
+        cells: Ints = (self.specification.universe(self.universe).cells.open_to.T @ self._matrix).toarray()
+        return cells
+
+    @cached_property
+    def _matrix(self) -> Sparse:
+        return sp.hstack([subject.extended.matrix for subject in self.all], format="csr")
+
+
+@lru_cache(maxsize=32)
+def subjects_of(specification: Specification, name: str) -> Subjects:
+    universe, depths = specification.universe(name), dict[Marginal, int]()
+    for table, sources in specification.sources.items():
+        depths |= {marginal: max(table.depth, depths.get(marginal, 0)) for of, marginal in sources if of == name}
+    tables = [(table, *_subtotals(specification, table)) for table in specification.tables_of(universe)]
+    deepest = max([*depths.values(), *(table.depth for table, *_ in tables)], default=-1)
+    total = replace(totals_of(specification, universe), depth=deepest)
+    of_marginal = {marginal: f"cells of {marginal.name}" for marginal in depths if marginal in universe.cells.marginals}
+    hidden = [cells_table(name, universe, marginal, depths[marginal]) for marginal, name in of_marginal.items()]
+    tables = [(total, [], []), *tables, *((table, [], []) for table in hidden)]
+    tables.sort(key=lambda entry: -entry[0].depth)
+    starts = accumulate((len(table.lines) + len(lines) + 1 for table, lines, _ in tables), initial=0)
+    subjects = []
+    for (table, lines, places), start in zip(tables, starts, strict=False):
+        extended = replace(table, lines=(*table.lines, *lines, Line("", "", {}, table.marginal.cells({}))))
+        subjects.append(Subject(table, extended, np.array(places, np.int64), start))
+    return Subjects(specification, name, tuple(subjects), of_marginal)
+
+
+def subject_of(specification: Specification, table: Table) -> Subject:
+    return subjects_of(specification, table.universe).named[table.name]
+
+
+def _subtotals(specification: Specification, table: Table) -> tuple[list[Line], list[int]]:
+    """The sums over some dimensions that exports add to a table, and their places in its cross."""
+    domain = specification.universe(table.universe).domain
+    layout: Layout = layout_of(table, specification.document.tables[table.name], domain)
+    if len(layout.dimensions) < 2 or math.prod(layout.shape) > LARGEST_CROSS:
+        return [], []
+    whole, taken, found = table.lines[0].box, {*map(tuple, layout.positions.tolist())}, []
+    boxes = [
+        [{}, *(axis.box([group]) for group in groups_in(axis, whole) if group >= 0)]
+        for axis in (domain.axes[dimension.name] for dimension in layout.dimensions)
+    ]
+    for place, position in enumerate(product(*map(range, layout.shape))):
+        chosen = list(zip(layout.dimensions, boxes, position, strict=True))
+        if position not in taken and all(at or dimension.adds_up for dimension, _, at in chosen):
+            box = reduce(meet, (of_axis[at] for _, of_axis, at in chosen), whole)
+            found += [] if is_empty(box) else [(place, ",".join(each.codes[at] for each, _, at in chosen), box)]
+    columns = distinct(name for _, name, _ in found)
+    lines = [Line(column, "", box, table.marginal.cells(box)) for column, (*_, box) in zip(columns, found, strict=True)]
+    return lines, [place for place, *_ in found]
