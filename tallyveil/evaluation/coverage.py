@@ -46,8 +46,9 @@ def score_intervals(
         scored = np.stack([each[area, line] for each in (true, published, ends[:, ::2], ends[:, 1::2])])
         own, is_cell = line < lines, np.isin(line, table.inner_lines)
         _add(sums, ("coverage", pairs.level, table.name, "all"), scored[:, own])
-        for size_class in range(len(SIZES)) if size is not None else ():
-            _add(sums, ("coverage", pairs.level, table.name, size_class), scored[:, own & (size[area] == size_class)])
+        classes = np.full(len(area), -1) if size is None else size[area]
+        for size_class in range(len(SIZES)):
+            _add(sums, ("coverage", pairs.level, table.name, size_class), scored[:, own & (classes == size_class)])
         _add(sums, ("covered", "level", table.universe, pairs.level), scored[:, is_cell])
         _add(sums, ("covered", "subtotals", table.universe, "all levels"), scored[:, ~is_cell])
         for at in range(len(COUNTS)):

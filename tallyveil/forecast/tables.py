@@ -49,8 +49,9 @@ def implied_tables(specification: Specification) -> tuple[Table, ...]:
 
 def cells_table(name: str, universe: Universe, marginal: Marginal, depth: int) -> Table:
     """A table with a line for each cell of a marginal."""
+    everyone: Box = {}
     values = product(*([axis.box([at]) for at in range(len(axis.values))] for axis in marginal.axes))
-    lines = tuple(("", reduce(meet, boxes, {})) for boxes in values)
+    lines = tuple(("", reduce(meet, boxes, everyone)) for boxes in values)
     return Definition(name, name, universe.name, depth, "", lines, ()).placed(universe.cells, marginal)
 
 

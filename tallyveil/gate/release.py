@@ -215,7 +215,7 @@ def _wanted_files(
         folders[f"microdata/{universe.name}"] = (parts, [*columns, *id_columns(specification, universe)])
     by_table = {"tables": ([*parts, SUMMARY], [""]), "estimates": (estimate_names(release), ["", "_se"])}
     promised = json.loads((release.path / SOLVING).read_bytes())["folders"]
-    intervals = {}
+    intervals: dict[str, list[str]] = {}
     for name in (*parts, SUMMARY) if "intervals" in promised else ():
         files = interval_files(specification, name, "subtotals" in promised).items()
         intervals |= {f"{folder}/{name}": ["level", "geoid", *columns] for folder, (columns, _) in files}

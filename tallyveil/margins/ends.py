@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.runtime.arrays import Floats, Ints, Singles
 from tallyveil.runtime.compiled import compiled, inner
 
 CONFIDENCE, Z = 0.9, 1.645
@@ -51,24 +51,31 @@ class Ends:
         return Ends(self.low[where], self.high[where], self.error[where])
 
 
-def ends_of(published: Ints, errors: Errors, capacity: Ints | None = None) -> Ends:
+def ends_of(published: NDArray[Any], errors: Errors, capacity: Ints | None = None) -> Ends:
     """No interval reaches past a count's `capacity`."""
-    flat = (np.ascontiguousarray(array, float).ravel() for array in (published, errors.bias, errors.variance))
-    low, high, error = _ends(*flat).reshape(3, *published.shape)
+    counts = np.ascontiguousarray(published, np.int64).ravel()
+    bias, variance = (np.ascontiguousarray(array, np.float32).ravel() for array in (errors.bias, errors.variance))
+    low, high, error = _ends(counts, bias, variance)
+    low, high = low.reshape(published.shape), high.reshape(published.shape)
     if capacity is not None:
-        high = np.maximum(np.minimum(high, capacity), published)
-    return Ends(low.astype(np.int64), high.astype(np.int64), error)
+        np.maximum(np.minimum(high, capacity, out=high), published, out=high)
+    return Ends(low, high, error.reshape(published.shape))
 
 
 @compiled
-def _ends(published: Floats, bias: Floats, variance: Floats) -> Floats:
-    found = np.empty((3, len(published)))
+def _ends(published: Ints, bias: Singles, variance: Singles) -> tuple[Ints, Ints, Floats]:
+    """In a sparse table most counts are like the one before, and its interval is not worked out again."""
+    low, high, error = np.empty_like(published), np.empty_like(published), np.empty(len(published))
+    last_mean = last_variance = least = most = 0.0
     for i in range(len(published)):
-        mean = max(published[i] - bias[i], 0.0)
-        low, high = _interval(mean, variance[i]) if variance[i] > 0 else (np.rint(mean), np.rint(mean))
-        found[0, i], found[1, i] = min(low, published[i]), max(high, published[i])
-        found[2, i] = _mean_distance(published[i] - mean, variance[i]) if published[i] else mean
-    return found
+        count, spread = published[i], float(variance[i])
+        mean = max(count - float(bias[i]), 0.0)
+        if mean != last_mean or spread != last_variance:
+            least, most = _interval(mean, spread) if spread > 0 else (np.rint(mean), np.rint(mean))
+            last_mean, last_variance = mean, spread
+        low[i], high[i] = min(int(least), count), max(int(most), count)
+        error[i] = _mean_distance(count - mean, spread) if count else mean
+    return low, high, error
 
 
 @inner

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tallyveil.geography.tree import Partition, partitions_of
 from tallyveil.margins.ends import Errors
 from tallyveil.margins.subjects import subjects_of
+from tallyveil.runtime.arrays import Singles
 from tallyveil.runtime.parquet import read_file, write_file
 from tallyveil.spec.specification import Specification
 
@@ -32,7 +33,12 @@ class ErrorFiles:
     def write(self, universe: str, partition: Partition, ids: pa.Array, errors: Errors) -> None:
         starts = np.arange(len(ids) + 1, dtype=np.int32) * errors.bias.shape[1]
         lists = [pa.ListArray.from_arrays(starts, _rounded(array).ravel()) for array in (errors.bias, errors.variance)]
-        write_file(pa.table([ids, *lists], COLUMNS), self.path(universe, partition), write_statistics=False)
+        write_file(
+            pa.table([ids, *lists], COLUMNS),
+            self.path(universe, partition),
+            write_statistics=False,
+            use_dictionary=False,
+        )
 
     def read(self, universe: str, depth: int, areas: range) -> Errors:
         partitions = partitions_of(self.cuts, depth, areas)
@@ -47,6 +53,6 @@ def assessed(specification: Specification, universe: str, cuts: list[list[int]])
     return [partition for depth in depths for partition in partitions_of(cuts, depth, range(cuts[depth][-1]))]
 
 
-def _rounded(values: NDArray[Any]) -> NDArray[np.float32]:
+def _rounded(values: NDArray[Any]) -> Singles:
     bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
     return ((bits + np.uint32(1 << DROPPED - 1)) >> DROPPED << DROPPED).view(np.float32)

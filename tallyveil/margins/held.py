@@ -1,7 +1,7 @@
-"""The errors of counts that an extension repeats, where the earlier release does not carry them.
+"""The errors of counts that an extension repeats. They are the earlier release's own, wherever it has stored them.
 
-Only the earlier budgets are then known, and no measurement. A line's noise s is that of every earlier query that gives
-it, pooled over the area's own level and those below. A count p is taken to have been expected within a variance of
+Otherwise only the earlier budgets are known. A line's noise s is that of every earlier query that gives it, pooled over
+the area's own level and those below. A count p is taken to have been expected within a variance of
 CLUMPING (p + 1/2) + (VARIATION p)^2, and the two are combined as independent estimates.
 """
 
@@ -12,8 +12,10 @@ import numpy as np
 from tallyveil.geography.tree import Tree
 from tallyveil.margins.ends import Errors
 from tallyveil.margins.lines import EXACT
+from tallyveil.margins.subjects import Subject, subjects_of
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.spec.cells import Marginal
+from tallyveil.spec.domain import key_of
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
 
@@ -21,6 +23,18 @@ from tallyveil.spec.tables import Table
 CLUMPING, VARIATION = 1.5, 0.25
 # The mean of a count that is published as 0, over its variance.
 MISSED = 0.3
+
+
+@lru_cache(maxsize=256)
+def repeated_lines(specification: Specification, subject: Subject, depth: int) -> Ints:
+    """Two rows: the subject's lines that the earlier release has errors for at this depth, and their places there."""
+    earlier, name = specification.earlier, subject.table.universe
+    before = subjects_of(earlier, name).at(depth) if earlier and any(u.name == name for u in earlier.counted) else []
+    places = {
+        key_of(line.box): at for each in reversed(before) for at, line in enumerate(each.extended.lines, each.start)
+    }
+    keys = enumerate(key_of(line.box) for line in subject.extended.lines)
+    return np.array([(at, places[key]) for at, key in keys if key in places], np.int64).T
 
 
 def held_errors(specification: Specification, tree: Tree, table: Table, depth: int, counts: Floats | Ints) -> Errors:

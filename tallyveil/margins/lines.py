@@ -7,12 +7,17 @@ The line's cells have posteriors whose means add to M and whose variances to V. 
    N changes likewise.
 2. The line's own unbiased estimate u has the variance s. Coarser queries can make that less than N, and what they add
    is a further measurement: 1 / V gains 1 / s - 1 / N, and M moves toward u.
-3. A learnt prior is surer than it should be. V grows, the more the larger the prior's part, 1 - V / s, has been.
-4. The published count p has drawn on every table at once. The mean moves toward it, and p - M adds to V.
+3. A learnt prior is surer than it should be. V grows, the more the larger the prior's part, g = 1 - V / s, has been.
+4. Areas may differ in a line more than its cells' priors allow, as they do in the share of the old. Then (u - M)^2
+   is on average more than s - V. The excess is taken as a multiple of (g M)^2, which is fitted over the partition's
+   areas. Whatever step 3 has not allowed for is a further uncertainty, of which u takes away a part.
+5. The published count p has drawn on every table at once. The mean moves toward it, and p - M adds to V.
 
-The constants of steps 3 and 4 were fitted to the coverage, width and error of ten real data sets, each at two budgets.
+The constants of steps 3 and 5 were fitted to the coverage, width and error of ten real data sets, each at two budgets.
 `docs/accuracy.md` has the results of other draws.
 """
+
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,7 +25,7 @@ from tallyveil.engines.protocol import Inference
 from tallyveil.estimate.pool.marginals import noise_range
 from tallyveil.estimate.pool.passes import TableEstimates
 from tallyveil.margins.ends import Errors
-from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.runtime.arrays import Floats, Ints, Singles
 from tallyveil.runtime.compiled import compiled, inner
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
@@ -29,12 +34,15 @@ from tallyveil.spec.universe import Universe
 DOUBT, SHAPE_ERROR, NOISE_ERROR = 0.29, 0.04, 0.026
 # It also adds the errors that near-empty cells share, since none can be negative: this is their correlation.
 TOGETHER = 0.074
+# Step 4 weighs areas as is best for a relative error of TYPICAL, and believes an excess beyond so many standard errors.
+TYPICAL, BY_CHANCE = 0.15, 0.5
 # Discrete noise with a smaller variance is other than zero less than once in a billion counts.
 EXACT = 0.02
 # A count that is not exact has at least this mean and variance, so that its interval is not 0 to 0.
 LEAST_MEAN, LEAST_VARIANCE = 1e-3, 2e-3
 
 
+@lru_cache(maxsize=32)
 def is_noiseless(specification: Specification, universe: Universe) -> bool:
     """Whether every query is as good as exact. The pooled variances of such a universe are only a floor."""
     return noise_range(specification, universe)[1] < EXACT
@@ -47,39 +55,71 @@ def line_errors(
     total, variances = inference.total if total is None else total, estimates.variances * (not noiseless)
     arrays = inference.sums(estimates.table), estimates.values, variances, published, total
     sums, values, variances, counts, total = (np.ascontiguousarray(array, float) for array in arrays)
-    return Errors(*_errors(sums, values, variances, estimates.which, counts, total, *inference.trust))
+    first, excess = _steps_1_to_3(sums, values, variances, estimates.which, counts, total)
+    multiples = np.maximum(excess[0] - BY_CHANCE * np.sqrt(2 * excess[1]), 0) / np.maximum(excess[2], 1e-300)
+    return Errors(*_steps_4_and_5(first, multiples, values, variances, estimates.which, counts, *inference.trust))
 
 
 @compiled
-def _errors(
-    sums: Floats,
+def _steps_1_to_3(
+    sums: Floats, estimates: Floats, noise: Floats, which: Ints, published: Floats, total: Floats
+) -> tuple[Singles, Floats]:
+    """The arguments are those of `Inference` and `TableEstimates`.
+
+    Returns p - M, V, and what step 3 adds to V, as areas by lines. And for each line, three weighted sums over the
+    areas: of step 4's excess, of half its variance, and of (g M)^2.
+    """
+    found, excess = np.zeros((3, published.shape[0], published.shape[1]), np.float32), np.zeros((3, published.shape[1]))
+    for area in range(published.shape[0]):
+        all_mean, all_variance, all_noise = sums[0, -1, area], sums[1, -1, area], sums[2, -1, area] + 1e-9
+        for line in range(published.shape[1]):
+            estimate, own = estimates[line, area], noise[which[area], line]
+            if own < EXACT:
+                found[0, area, line] = published[area, line] - np.rint(estimate)
+                continue
+            mean, variance, of_cells = sums[0, line, area], sums[1, line, area], sums[2, line, area]
+            part = min((variance + 1e-6 * of_cells) / (all_variance + 1e-6 * all_noise), 1.0)
+            shared = TOGETHER * max(sums[3, line, area] ** 2 - variance, 0.0) * (1 - part)
+            mean = max(mean + part * (total[0, area] - all_mean), (1 - part) * mean / 4)
+            variance = _given_total(variance, part, total[1, area])
+            of_cells = _given_total(of_cells, min(of_cells / all_noise, 1.0), noise[which[area], -1])
+            mean, variance = _given_estimate(mean, variance, of_cells, estimate, own)
+            unexplained = max(own - variance, 0.0)
+            misjudged = DOUBT * variance + _least(SHAPE_ERROR * mean**2, NOISE_ERROR * own)
+            found[0, area, line], found[1, area, line] = published[area, line] - max(mean, LEAST_MEAN), variance
+            found[2, area, line] = unexplained / own * misjudged + _least(shared, own)
+            scale = (mean * unexplained / own) ** 2
+            weight = scale / (own + TYPICAL**2 * scale) ** 2
+            excess[0, line] += weight * ((estimate - mean) ** 2 - unexplained)
+            excess[1, line] += (weight * unexplained) ** 2
+            excess[2, line] += weight * scale
+    return found, excess
+
+
+@compiled
+def _steps_4_and_5(
+    first: Singles,
+    multiples: Floats,
     estimates: Floats,
     noise: Floats,
     which: Ints,
     published: Floats,
-    total: Floats,
     toward: float,
     apart: float,
-) -> Floats:
-    """The bias and the variance, as areas by lines. The arguments are those of `Inference` and `TableEstimates`."""
+) -> Singles:
+    """The bias and the variance, as areas by lines, from the `first` results and each line's multiple of (g M)^2."""
     found = np.empty((2, published.shape[0], published.shape[1]), np.float32)
     for area in range(published.shape[0]):
-        all_mean, all_variance, all_noise = sums[0, -1, area], sums[1, -1, area], sums[2, -1, area] + 1e-9
         for line in range(published.shape[1]):
-            count, estimate, own = published[area, line], estimates[line, area], noise[which[area], line]
-            mean, variance, of_cells = np.rint(estimate), 0.0, sums[2, line, area]
-            if own >= EXACT:
-                mean, variance, doubtful = sums[0, line, area], sums[1, line, area], sums[3, line, area]
-                part = min((variance + 1e-6 * of_cells) / (all_variance + 1e-6 * all_noise), 1.0)
-                shared = TOGETHER * max(doubtful**2 - variance, 0.0) * (1 - part)
-                mean = max(mean + part * (total[0, area] - all_mean), (1 - part) * mean / 4)
-                variance = _given_total(variance, part, total[1, area])
-                of_cells = _given_total(of_cells, min(of_cells / all_noise, 1.0), noise[which[area], -1])
-                mean, variance = _given_estimate(mean, variance, of_cells, estimate, own)
-                misjudged = DOUBT * variance + _least(SHAPE_ERROR * mean**2, NOISE_ERROR * own)
-                variance += max(1 - variance / own, 0.0) * misjudged + _least(shared, own)
-                mean, variance = max(mean, LEAST_MEAN), max(variance, LEAST_VARIANCE)
-            bias = count - mean
+            count, own = published[area, line], noise[which[area], line]
+            bias, variance, added = float(first[0, area, line]), float(first[1, area, line]), first[2, area, line]
+            if multiples[line] and variance < own and own >= EXACT:
+                mean, unexplained = count - bias, own - variance
+                more = max(multiples[line] * (mean * unexplained / own) ** 2 - added, 0.0)
+                gain = more / (more + unexplained)
+                bias = count - max(mean + gain * (estimates[line, area] - mean), mean / 4)
+                variance += gain * unexplained
+            variance = max(variance + added, LEAST_VARIANCE * (own >= EXACT))
             if count > 0 or own < EXACT:
                 bias, variance = (1 - toward) * bias, variance + apart * bias**2
             found[0, area, line], found[1, area, line] = bias, variance

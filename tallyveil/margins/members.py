@@ -40,7 +40,8 @@ def weights_of(estimation: Estimation, workers: Workers) -> dict[str, list[Weigh
     counted = workers.all("weigh members", _count, estimation.jobs(MEMBERS.name)[-1])
     everyone = max(sum(members for members, _ in counted), 1)
     for at, (subject, source) in enumerate(_pairs(specification)):
-        records, members = (sum(pairs[at][side] for _, pairs in counted) for side in (0, 1))
+        records = np.sum([pairs[at][0] for _, pairs in counted], axis=0)
+        members: Sparse = sum(pairs[at][1] for _, pairs in counted)
         lines = members @ subject.extended.matrix[subject.table.marginal.span]
         per_record = _needed(
             specification, subject, source, sp.diags_array(1 / np.maximum(records, 1)) @ lines, records
@@ -81,7 +82,7 @@ def _pairs(specification: Specification) -> Iterator[tuple[Subject, Source]]:
 
 
 def _count(job: PartitionJob) -> tuple[int, list[tuple[Ints, Sparse]]]:
-    """Some leaves' members; and for each pair, the source's records by cell, and their members by both's cells."""
+    """Some leaves' members; and for each pair, the source's records by cell, and their members by both cells."""
     specification, read = (
         job.estimation.specification,
         partial(job.estimation.solution.read_records, leaves=job.partition.areas),

@@ -8,7 +8,7 @@ Each statistic is a function of a few parts, which make up its base. Its error i
     a median          the error of the number below it gives two ranks, and their values are the ends (Woodruff 1952)
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,8 +16,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from tallyveil.margins.ends import Ends, Errors, Z, ends_of
-from tallyveil.margins.subjects import Subject, subject_of
-from tallyveil.margins.sums import LEAST_KEPT, coupling, sum_of_lines
+from tallyveil.margins.subjects import Subject, nested_groups, subject_of
+from tallyveil.margins.sums import coupling, join, sum_of_lines
 from tallyveil.runtime.arrays import Floats, Ints, Sparse
 from tallyveil.spec.derived import DECIMALS, Derived
 from tallyveil.spec.specification import Specification
@@ -25,38 +25,63 @@ from tallyveil.spec.statistics import Mean, Median, Ratio
 
 # The mean absolute value of a normal error, over its standard deviation.
 MEAN_OVER_STANDARD = 0.798
+# The part of a weighted sum's squared bias that counts. Biases of many bands add up, where the counts' errors cancel.
+BIAS_KEPT = 0.3
+# The middles of six equally likely parts of the normal distribution.
+SEXTILES = (-1.38, -0.67, -0.21, 0.21, 0.67, 1.38)
 
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """Areas by lines by parts: the parts' posterior means and variances. The last part is the base of the others."""
+    """Areas by lines by parts: the parts' published counts, and their errors.
 
-    mean: Floats
-    variance: Floats
+    `groups` has each of their `nested_groups`, with the groups' variances. The last has only the `base`.
+    """
 
-    def error_of(self, weights: Floats) -> Floats:
-        """The variance of a weighted sum of the parts."""
-        variance, base = self.variance[..., :-1], self.variance[..., -1]
-        k, terms = coupling(base, variance.sum(axis=-1), (variance**2).sum(axis=-1)), weights * variance
-        independent = (weights * terms).sum(axis=-1)
-        return np.maximum(
-            independent + k * (terms.sum(axis=-1) ** 2 - (terms**2).sum(axis=-1)), LEAST_KEPT * independent
-        )
+    counts: Floats
+    errors: Errors
+    groups: Sequence[tuple[Ints, Floats]]
+    base: Floats
+
+    def deviation_of(self, weights: Floats) -> Floats:
+        """The root mean square error of a weighted sum of the parts."""
+        bias = (weights * self.errors.bias).sum(axis=-1)
+        deviation: Floats = np.sqrt(self.variance_of(weights) + BIAS_KEPT * bias**2)
+        return deviation
+
+    def variance_of(self, weights: Floats) -> Floats:
+        """The weighted parts are joined into pieces of ever larger groups."""
+        variance, finer = self.errors.variance, np.arange(self.counts.shape[-1])
+        own, shared = weights**2 * variance, weights * variance
+        for groups, whole in self.groups:
+            into = np.eye(groups[-1] + 1)[groups[np.unique(finer, return_index=True)[1]]]
+            total, terms = variance @ into, (own @ into, shared @ into, shared**2 @ into, shared * variance @ into)
+            own, shared = join(coupling(whole, total, variance**2 @ into), total, *terms)
+            variance, finer = whole, groups
+        joined: Floats = own[..., 0]
+        return joined
 
 
 def statistic_ends(specification: Specification, table: Derived, counts: Callable[[str], tuple[Ints, Errors]]) -> Ends:
     """`counts` gives a universe's published lines and their errors. A value that is blank has NaN."""
-    sums = means = variances = np.zeros(1)
-    for source, weights in table.sources.items():
+    terms, found, statistic, nested = [], [], table.statistic, nested_groups(specification, table)
+    for source, of_lines in table.sources.items():
         subject, (published, errors) = subject_of(specification, source), counts(source.universe)
-        of_parts = _weights(table, subject)
-        summed = sum_of_lines(errors[:, subject.span], source.inner_lines, of_parts)
-        means, variances = means + published[:, subject.span] @ of_parts - summed.bias, variances + summed.variance
-        sums = sums + published[:, subject.lines] @ weights
-    values, statistic = table.published(sums).values, table.statistic
-    parts = Parts(*(np.maximum(each, 0).reshape(*values.shape, -1) for each in (means, variances)))
+        weights = _weights(specification, table, subject)
+        summed = sum_of_lines(errors[:, subject.span], source.inner_lines, weights)
+        terms.append(published[:, subject.lines] @ of_lines)
+        found.append([published[:, subject.span] @ weights, summed.bias, summed.variance])
+    values, count = table.published(np.sum(terms, axis=0)).values, len(table.parts) // len(table.lines)
+    sums, bias, variance = np.sum(found, axis=0).reshape(3, *values.shape, -1)
+    own, *groups = np.split(variance, np.cumsum([count, *(each[-1] + 1 for each in nested)])[:-1], axis=-1)
+    parts = Parts(
+        sums[..., :count],
+        Errors(bias[..., :count], own),
+        list(zip(nested, groups, strict=True)),
+        np.maximum(sums[..., -1], 1),
+    )
     if isinstance(statistic, Median):
-        low, high, error = _of_median(statistic, parts)
+        low, high, error = _of_median(statistic, parts, values)
     elif isinstance(statistic, Mean):
         low, high, error = _of_mean((statistic.first + statistic.last) / 2, parts, values)
     else:
@@ -68,62 +93,52 @@ def statistic_ends(specification: Specification, table: Derived, counts: Callabl
 
 def _of_share(parts: Parts, values: Floats) -> tuple[Floats, Floats, Floats]:
     """The smaller of the two parts is the count. As the base varies too, the ends reach half a record further."""
-    base, is_first = np.maximum(parts.mean[..., :2].sum(axis=-1), 1), np.nan_to_num(values) <= 50
-    share = parts.mean[..., 0] / base
-    variance = parts.error_of(np.stack([1 - share, -share], axis=-1))
-    shown = np.nan_to_num(np.minimum(values, 100 - values)) / 100 * base
-    mean = np.where(is_first, parts.mean[..., 0], parts.mean[..., 1])
-    ends = ends_of(shown.round(), Errors(shown.round() - mean, variance))
-    low, high = 100 * (ends.low - 0.5) / base, 100 * (ends.high + 0.5) / base
-    return (
-        np.where(is_first, low, 100 - high),
-        np.where(is_first, high, 100 - low),
-        100 * ends.error * (variance > 0) / base,
-    )
+    share, is_first = parts.counts[..., 0] / parts.base, parts.counts[..., 0] <= parts.counts[..., 1]
+    weights = np.stack([1 - share, -share], axis=-1)
+    bias, variance = (weights * parts.errors.bias).sum(axis=-1), parts.variance_of(weights)
+    ends = ends_of(parts.counts.min(axis=-1), Errors(np.where(is_first, bias, -bias), variance))
+    low, high = 100 * (ends.low - 0.5) / parts.base, 100 * (ends.high + 0.5) / parts.base
+    return np.where(is_first, low, 100 - high), np.where(is_first, high, 100 - low), 100 * ends.error / parts.base
 
 
 def _of_ratio(parts: Parts, values: Floats) -> tuple[Floats, Floats, Floats]:
     """Members over households, whose errors are taken as independent."""
-    base = np.maximum(parts.mean[..., 2], 1)
-    ratio = parts.mean[..., 0] / base
-    return _normal(ratio, np.sqrt(parts.variance[..., 0] + ratio**2 * parts.variance[..., 2]) / base, values)
+    variance = parts.errors.variance[..., 0] + values**2 * parts.groups[-1][1][..., 0]
+    return _normal(values, np.sqrt(variance) / parts.base)
 
 
 def _of_mean(middles: Floats, parts: Parts, values: Floats) -> tuple[Floats, Floats, Floats]:
-    base = np.maximum(parts.mean[..., :-1].sum(axis=-1), 1e-9)
-    mean = parts.mean[..., :-1] @ middles / base
-    return _normal(mean, np.sqrt(parts.error_of(middles - mean[..., None])) / base, values)
+    return _normal(values, parts.deviation_of(middles - values[..., None]) / parts.base)
 
 
-def _of_median(median: Median, parts: Parts) -> tuple[Floats, Floats, Floats]:
-    counts = parts.mean[..., :-1]
-    through, middle = counts.cumsum(axis=-1), counts.sum(axis=-1) / 2
-    below = np.clip(
-        (middle[..., None] - through + counts) / np.maximum(counts, 1e-9), 0, 1
-    )  # each band's part below it
-    deviation = np.sqrt(parts.error_of(below - 0.5))
-    ranks = (np.clip(middle + way * (Z * deviation + 0.5), middle / 100, 1.99 * middle) for way in (-1, 1))
-    low, high = (median.of_rank(counts, rank)[0] for rank in ranks)
-    return low, high, (deviation > 0) * np.maximum(MEAN_OVER_STANDARD * (high - low) / (2 * Z), 1e-9)
+def _of_median(median: Median, parts: Parts, values: Floats) -> tuple[Floats, Floats, Floats]:
+    counts, middle = parts.counts, parts.base / 2
+    below = (middle[..., None] - counts.cumsum(axis=-1) + counts) / np.maximum(counts, 1e-9)
+    deviation = parts.deviation_of(np.clip(below, 0, 1) - 0.5)  # each band's part below the median, less a half
+
+    def at(shift: Floats) -> Floats:
+        return median.of_rank(counts, np.clip(middle + shift, middle / 100, 1.99 * middle))[0]
+
+    error = np.mean([abs(at(point * deviation) - values) for point in SEXTILES], axis=0)
+    return at(-Z * deviation - 0.5), at(Z * deviation + 0.5), (deviation > 0) * np.maximum(error, 1e-9)
 
 
-def _normal(mean: Floats, deviation: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
-    error = MEAN_OVER_STANDARD * np.hypot(deviation, values - mean) * (deviation > 0)
-    return mean - Z * deviation, mean + Z * deviation, error
+def _normal(values: Floats, deviation: Floats) -> tuple[Floats, Floats, Floats]:
+    return values - Z * deviation, values + Z * deviation, MEAN_OVER_STANDARD * deviation
 
 
 @lru_cache(maxsize=256)
-def _weights(table: Derived, subject: Subject) -> Sparse:
-    """A source's extended lines by the `Parts` of each of the table's lines.
+def _weights(specification: Specification, table: Derived, subject: Subject) -> Sparse:
+    """A source's extended lines by the `Parts` of each of the table's lines, each followed by their groups.
 
     A part is one line if some line has just its cells, as that knows its error best. Otherwise it is a sum of the
-    table's own cells.
+    table's own cells. A ratio's a and b become the parts a and b - a.
     """
-    source, lines = subject.table, len(table.lines)
-    count = table.sources[source].shape[1] // lines
-    # A ratio's two parts, a and b, become a, b - a and b. Bands are followed by their sum.
-    each = [[1, -1, 0], [0, 1, 1]] if isinstance(table.statistic, Ratio) else np.c_[np.eye(count), np.ones(count)]
-    given = (table.sources[source] @ sp.kron(sp.eye_array(lines), each)).tocsc()
+    source, count = subject.table, len(table.parts) // len(table.lines)
+    nested = nested_groups(specification, table)
+    each = np.hstack([np.eye(count), *(np.eye(groups[-1] + 1)[groups] for groups in nested)])
+    each = [[1, -1], [0, 1]] @ each if isinstance(table.statistic, Ratio) else each
+    given = (table.sources[source] @ sp.kron(sp.eye_array(len(table.lines)), each)).tocsc()
     cells, inner = (source.matrix @ given).tocsc(), source.inner_lines
     cells.eliminate_zeros()
     cells.sort_indices()

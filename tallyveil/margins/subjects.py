@@ -1,9 +1,10 @@
 """The lines of a universe that get a margin of error, laid end to end."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
-from itertools import accumulate, product
+from itertools import pairwise, product
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,20 +12,24 @@ import scipy.sparse as sp
 from tallyveil.forecast.tables import cells_table, totals_of
 from tallyveil.runtime.arrays import Ints, Sparse
 from tallyveil.spec.cells import Marginal
+from tallyveil.spec.derived import Derived
 from tallyveil.spec.dimensions import Layout, distinct, groups_in, layout_of
-from tallyveil.spec.domain import is_empty, meet
+from tallyveil.spec.domain import Box, is_empty, key_of, meet
 from tallyveil.spec.specification import Specification
+from tallyveil.spec.statistics import Bands
 from tallyveil.spec.tables import MAX_LINES, Line, Table
 
 # A table whose cross, with its subtotals, is larger than this has no margins for the subtotals.
 LARGEST_CROSS = 4 * MAX_LINES
+# Neighbouring bands err together. So a mean's or median's bands are also assessed in groups, after so many halvings.
+HALVINGS = (1, 2, 4)
 # More than any count, yet small enough to add up over every leaf.
 UNBOUNDED = 1 << 36
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A table, and as `extended` its lines, then its subtotals, and last a line of all the universe's records.
+    """A table, and as `extended` its lines, its subtotals, what its statistics need, and last a line of all records.
 
     `places` has each subtotal's place in the cross of the table's dimensions. `start` is where its lines begin.
     """
@@ -44,16 +49,16 @@ class Subject:
 
     @property
     def subtotals(self) -> slice:
-        return slice(self.lines.stop, self.span.stop - 1)
+        return slice(self.lines.stop, self.lines.stop + len(self.places))
 
     @property
     def subtotal_columns(self) -> list[str]:
-        return self.extended.columns[len(self.table.lines) : -1]
+        return self.extended.columns[len(self.table.lines) :][: len(self.places)]
 
     @cached_property
     def subtotalling(self) -> Sparse:
         """Subtotals by the table's lines: 1 where the line is one of the cells that it adds up."""
-        overlap = self.extended.matrix[:, len(self.table.lines) : -1].T @ self.table.matrix
+        overlap = self.extended.matrix[:, len(self.table.lines) :][:, : len(self.places)].T @ self.table.matrix
         is_cell = np.isin(np.arange(len(self.table.lines)), self.table.inner_lines)
         return ((overlap > 0) @ sp.diags_array(is_cell, dtype=np.int64)).tocsr()
 
@@ -118,16 +123,88 @@ def subjects_of(specification: Specification, name: str) -> Subjects:
     hidden = [cells_table(name, universe, marginal, depths[marginal]) for marginal, name in of_marginal.items()]
     tables = [(total, [], []), *tables, *((table, [], []) for table in hidden)]
     tables.sort(key=lambda entry: -entry[0].depth)
-    starts = accumulate((len(table.lines) + len(lines) + 1 for table, lines, _ in tables), initial=0)
-    subjects = []
-    for (table, lines, places), start in zip(tables, starts, strict=False):
-        extended = replace(table, lines=(*table.lines, *lines, Line("", "", {}, table.marginal.cells({}))))
-        subjects.append(Subject(table, extended, np.array(places, np.int64), start))
+    subjects: list[Subject] = []
+    for table, subtotals, places in tables:
+        lines = [*table.lines, *subtotals]
+        needed = {
+            key_of(box): box
+            for each in specification.derived
+            if table in each.sources
+            for box in _needed(specification, each, table)
+        }
+        taken = {key_of(line.box) for line in lines}
+        boxes = [
+            *(
+                box
+                for key, box in needed.items()
+                if key not in taken and not is_empty(box) and table.marginal.tells(box)
+            ),
+            {},
+        ]
+        extended = replace(table, lines=(*lines, *(Line("", "", box, table.marginal.cells(box)) for box in boxes)))
+        subjects.append(Subject(table, extended, np.array(places, np.int64), subjects[-1].span.stop if subjects else 0))
     return Subjects(specification, name, tuple(subjects), of_marginal)
 
 
 def subject_of(specification: Specification, table: Table) -> Subject:
     return subjects_of(specification, table.universe).named[table.name]
+
+
+@lru_cache(maxsize=256)
+def nested_groups(specification: Specification, derived: Derived) -> list[Ints]:
+    """The group of each of a line's parts, in some nested groupings of neighbours. The last has them all in one.
+
+    A group of bands is halved where most recodes have a boundary near its middle, as the sides are measured best there.
+    """
+    count = len(derived.parts) // len(derived.lines)
+    found, boundaries = [np.zeros(count, np.int64)], np.zeros(count)
+    if not isinstance(derived.statistic, Bands):
+        return found
+    boxes = [box for ((_, box, _),) in derived.parts[:count]]
+    for recode in specification.universe(derived.universe).domain.recodes:
+        groups = [recode.group[min(box.get(recode.attribute) or [0])] for box in boxes]
+        boundaries[1:] += np.diff(groups) != 0
+    cuts = [0, count]
+    for halving in range(1, HALVINGS[-1] + 1):
+        for first, stop in [(first, stop) for first, stop in pairwise(sorted(cuts)) if stop - first > 1]:
+            near = range(first + (stop - first + 3) // 4, stop - (stop - first + 3) // 4 + 1)
+            cuts.append(max((boundaries[at], -abs(2 * at - first - stop), at) for at in near)[2])
+        if halving in HALVINGS and len(cuts) <= count:
+            found.insert(0, np.searchsorted(sorted(cuts), np.arange(count), side="right") - 1)
+    return found
+
+
+def _needed(specification: Specification, derived: Derived, source: Table) -> Iterator[Box]:
+    """The sums of a source's cells that a statistic needs the errors of: its parts, and groups of those."""
+    count = len(derived.parts) // len(derived.lines)
+    for first in range(0, len(derived.parts), count):
+        boxes = [
+            box for part in derived.parts[first : first + count] for name, box, _ in part if name == source.universe
+        ]
+        yield from boxes
+        if isinstance(derived.statistic, Bands):
+            for groups in nested_groups(specification, derived):
+                yield from (
+                    _hull([boxes[at] for at in np.flatnonzero(groups == each)]) for each in range(groups[-1] + 1)
+                )
+        elif derived.measure == "share":
+            chosen, base = boxes
+            for name in (names := [name for name in chosen if chosen[name] != base.get(name)])[: len(names) == 1]:
+                every = (
+                    frozenset(range(len(source.marginal.by_attribute[name].group)))
+                    if name in source.marginal.by_attribute
+                    else chosen[name]
+                )
+                yield {**base, name: base.get(name, every) - chosen[name]}
+
+
+def _hull(boxes: list[Box]) -> Box:
+    """The least box that holds them all."""
+    return {
+        name: frozenset[int]().union(*(box[name] for box in boxes))
+        for name in boxes[0]
+        if all(name in box for box in boxes)
+    }
 
 
 def _subtotals(specification: Specification, table: Table) -> tuple[list[Line], list[int]]:

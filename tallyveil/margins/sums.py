@@ -9,9 +9,12 @@ The parts are a table's lines, or the areas of a family. Any set of areas is add
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from tallyveil.geography.tree import Partition, Tree
@@ -44,12 +47,16 @@ class Areas:
 
     def total(self, tree: Tree, read: Callable[[Partition], Sparse]) -> Sparse:
         """Each area's sum of the rows that `read` gives for a partition of the spine. They may be dense or sparse."""
-        sums = 0
+        sums = []
         for partition, here in _by_partition(tree, self.depth, self.nodes) or [
             (tree.partitions(self.depth)[0], slice(0))
         ]:
-            sums += sum_rows(read(partition)[self.nodes[here] - partition.areas.start], self.groups[here], self.count)
-        return sums
+            where = self.groups[here], self.nodes[here] - partition.areas.start
+            sums.append(
+                sp.csr_array((np.ones(len(where[0]), np.int64), where), (self.count, len(partition.areas)))
+                @ read(partition)
+            )
+        return reduce(add, sums)
 
 
 def coupling(whole: NDArray[Any], total: NDArray[Any], squares: NDArray[Any]) -> Floats:
@@ -57,6 +64,17 @@ def coupling(whole: NDArray[Any], total: NDArray[Any], squares: NDArray[Any]) ->
     pairs = total**2 - squares
     k: Floats = np.divide(whole - total, pairs, out=np.zeros(pairs.shape), where=pairs > 1e-6 * total**2)
     return k
+
+
+def join(
+    k: Floats, total: Floats, own: Floats, shared: Floats, squares: Floats, weighted: Floats
+) -> tuple[Floats, Floats]:
+    """The variance of a sum of pieces of the parts, and its covariance with the whole. `total` is the sum of all V.
+
+    A piece has the covariance x with its own part. The last four are sums over the pieces: of their variances, of x, of
+    x^2, and of x V.
+    """
+    return np.maximum(own + k * (shared**2 - squares), LEAST_KEPT * own), shared + k * (total * shared - weighted)
 
 
 def sum_of_lines(errors: Errors, parts: Ints, weights: Sparse) -> Errors:
@@ -128,10 +146,9 @@ def _join(starts: Ints, children: Errors, parents: Errors, places: Ints, pieces:
     )
     with_own = pieces[2].astype(float)
     terms = pieces[0], pieces[1], with_own, with_own**2, with_own * variance[places]
-    bias, independent, shared, shared_squares, weighted = (sum_rows(term, into, len(family)) for term in terms)
-    k, part = coupling(parents.variance[family], total, squares), shared / np.maximum(total, 1e-30)
-    joined = np.maximum(independent + k * (shared**2 - shared_squares), LEAST_KEPT * independent)
-    return np.stack([bias + part * (parents.bias[family] - biases), joined, shared + k * (total * shared - weighted)])
+    bias, *sums = (sum_rows(term, into, len(family)) for term in terms)
+    bias += sums[1] / np.maximum(total, 1e-30) * (parents.bias[family] - biases)
+    return np.stack([bias, *join(coupling(parents.variance[family], total, squares), total, *sums)])
 
 
 def _by_partition(tree: Tree, depth: int, nodes: Ints) -> list[tuple[Partition, slice]]:

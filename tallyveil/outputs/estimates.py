@@ -14,10 +14,10 @@ from tallyveil.estimate.pool.passes import TableEstimates
 from tallyveil.forecast.tables import is_held
 from tallyveil.margins.ends import Errors
 from tallyveil.margins.files import ErrorFiles
-from tallyveil.margins.held import held_errors
+from tallyveil.margins.held import held_errors, repeated_lines
 from tallyveil.margins.lines import is_noiseless, line_errors
 from tallyveil.margins.members import Weights, members_errors, weights_of
-from tallyveil.margins.subjects import Subject, subjects_of
+from tallyveil.margins.subjects import subjects_of
 from tallyveil.outputs.layout import ReleaseFolder
 from tallyveil.runtime.parquet import write_file
 from tallyveil.runtime.workers import Workers
@@ -72,33 +72,25 @@ class Assessor:
             estimates = inference().estimates(subject.extended) if table.marginal.depth >= table.depth else None
             if estimates and table in specification.tables:
                 _write_estimates(self.release, job, ids, table, estimates)
-            if before := self._earlier_subject(job, subject):
-                errors = carried(name)[:, before.span]
-            elif name == MEMBERS.name:
+            if name == MEMBERS.name:
                 errors = members_errors(job, subject, self.weights[table.name], published, stored)
             elif not estimates or is_held(specification, table, job.level):
                 errors = held_errors(specification, tree, subject.extended, depth, published)
             else:
                 noiseless = is_noiseless(specification, job.universe)
                 errors = line_errors(inference(), estimates, published, total, noiseless)
-            if not subject.start and job.universe.held:
-                total = np.stack([published[:, 0] - errors.bias[:, 0], errors.variance[:, 0]])
             found[:, :, subject.span] = errors.bias, errors.variance
+            if self.earlier and (same := repeated_lines(specification, subject, depth)).size:
+                before = carried(name)[:, same[1]]
+                found[:, :, subject.start + same[0]] = before.bias, before.variance
+            if not subject.start and job.universe.held:
+                total = np.stack([published[:, 0] - found[0, :, 0], found[1, :, 0]])
         found *= subjects.capacity(tree.units(depth, areas), depth) > 0
         parents, starts = tree.families(job.partition)
         if depth and len(only := np.flatnonzero(np.diff(starts) == 1)):  # an only child has its parent's counts
-            same = self.errors.read(name, depth - 1, parents)[only, : found.shape[2]]
-            found[:, starts[only]] = same.bias, same.variance
+            above = self.errors.read(name, depth - 1, parents)[only, : found.shape[2]]
+            found[:, starts[only]] = above.bias, above.variance
         self.errors.write(name, job.partition, ids, Errors(*found))
-
-    def _earlier_subject(self, job: PartitionJob, subject: Subject) -> Subject | None:
-        """The same lines among the earlier release's errors, if they reach this level."""
-        earlier = job.estimation.specification.earlier
-        if not (self.earlier and earlier and any(each.name == job.universe_name for each in earlier.counted)):
-            return None
-        boxes = [line.box for line in subject.extended.lines]
-        candidates = subjects_of(earlier, job.universe_name).at(job.partition.depth)
-        return next((each for each in candidates if [line.box for line in each.extended.lines] == boxes), None)
 
 
 def _read(files: ErrorFiles | None, job: PartitionJob, universe: str) -> Errors:

@@ -101,8 +101,8 @@ class IntervalsWriter:
         with ExitStack() as stack:
             writers = {}
             for folder, (columns, whole) in interval_files(self.estimation.specification, name).items():
-                ends = [pa.field(column, pa.int64() if whole else pa.float64(), not whole) for column in columns]
-                schema = pa.schema([("level", pa.string()), ("geoid", pa.string()), *ends])
+                fields = [pa.field(column, pa.int64() if whole else pa.float64(), not whole) for column in columns]
+                schema = pa.schema([("level", pa.string()), ("geoid", pa.string()), *fields])
                 path = stack.enter_context(atomic_file(self.release.path / folder / name))
                 writers[folder] = stack.enter_context(_writer(path, schema))
             for batch in batches:

@@ -171,7 +171,8 @@ class Figures:
                 if subtotals:
                     subject = subject_of(self.selection.release.manifest.specification, table)
                     counts = np.hstack([counts, counts @ subject.subtotalling.T])
-                yield rows.select(KEYS), counts, *np.zeros((2, *counts.shape), bool)
+                neither = np.zeros(counts.shape, bool)
+                yield rows.select(KEYS), counts, neither, neither
             return
         for read in zip(*(self.selection.rows(source, size, like=table) for source in table.sources), strict=True):
             terms = [_matrix(rows) @ weights for rows, weights in zip(read, table.sources.values(), strict=True)]

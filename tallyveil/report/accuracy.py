@@ -5,6 +5,7 @@ from typing import Any
 
 from tallyveil.published.manifest import Manifest, StatedError
 from tallyveil.spec.derived import Derived
+from tallyveil.spec.tables import Table
 
 
 def accuracy_of(manifest: Manifest) -> dict[str, Any] | None:
@@ -13,8 +14,11 @@ def accuracy_of(manifest: Manifest) -> dict[str, Any] | None:
     if not margins:
         return None
     totals = [u for u in specification.universes if not u.counts_by_type_are_invariant]
-    rows = [(None, f"All {universe.name}", universe.name, "count") for universe in totals]
-    tables = {table.name: table for table in (*specification.tables, *specification.derived)}
+    rows: list[tuple[str | None, str, str, str]] = [
+        (None, f"All {universe.name}", universe.name, "count") for universe in totals
+    ]
+    every: list[Table | Derived] = [*specification.tables, *specification.derived]
+    tables = {table.name: table for table in every}
     for table in map(tables.__getitem__, specification.document.tables):
         rows.append((table.name, table.title, table.universe, table.measure if isinstance(table, Derived) else "count"))
     levels = _by_size(specification.hierarchy.names, {each.level: each.areas or 0 for each in margins.errors})

@@ -12,6 +12,7 @@ from tallyveil.runtime.atomic import atomic_file
 
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
+Singles: TypeAlias = NDArray[np.float32]
 Bools: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.uint32]  # unsigned, so that a kernel need not allow for counting from the end
 Sparse: TypeAlias = Any  # a scipy.sparse.csr_array; scipy ships no types

@@ -35,7 +35,7 @@ class DerivedLine:
 
 @dataclass(frozen=True, eq=False)
 class Derived:
-    """`sources` has, for each table of counts that it needs, that table's lines by the parts of its own lines."""
+    """`sources` has, for each table of counts that it needs, that table's lines by the `parts` of its own lines."""
 
     name: str
     title: str
@@ -45,6 +45,7 @@ class Derived:
     layout: Layout
     measure: str
     statistic: Statistic
+    parts: Sequence[Part]
     sources: Mapping[Table, Sparse]
     min_base: int
 
@@ -160,6 +161,7 @@ def _derive(name: str, section: TableSection, counted: Counted, min_base: int) -
                 layout or listed_layout(columns, [TOTAL_LABEL]),
                 measure,
                 statistic,
+                needed,
                 sources,
                 section.min_base or min_base,
             )
