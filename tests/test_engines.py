@@ -99,7 +99,7 @@ def test_estimates_are_unbiased_and_have_the_variances_that_are_stated_and_forec
     engine, spine = engine_of(case.persons), spine_of(case.tree, PublicFolder(case.geography), ())
     (forecast,) = forecasts(case.specification, outline_of(case.specification, spine), [case.table], ["town"])
     for jobs in case.solved().jobs("persons"):  # each level needs the one above
-        found = [each for job in jobs for each in engine.estimates(job) if each.table is case.table]
+        found = [engine.infer(job).estimates(case.table) for job in jobs]
     values = np.vstack([each.values.T for each in found])
     variances = np.vstack([each.variances[each.which] for each in found])
     scores = (values[:, 1:] - case.truth(2)) / np.sqrt(variances[:, 1:])

@@ -9,7 +9,7 @@ Each statistic is a function of a few parts, which make up its base. Its error i
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -44,9 +44,14 @@ class Parts:
     base: Floats
 
     def deviation_of(self, weights: Floats) -> Floats:
-        """The root mean square error of a weighted sum of the parts."""
+        """The root mean square error of a weighted sum of the parts.
+
+        Where neighbours err together, so do the groups: an old area has fewer children as well. The groups cannot show
+        that, so what they add to the variance counts twice.
+        """
+        nested, flat = self.variance_of(weights), replace(self, groups=self.groups[-1:]).variance_of(weights)
         bias = (weights * self.errors.bias).sum(axis=-1)
-        deviation: Floats = np.sqrt(self.variance_of(weights) + BIAS_KEPT * bias**2)
+        deviation: Floats = np.sqrt(nested + np.maximum(nested - flat, 0) + BIAS_KEPT * bias**2)
         return deviation
 
     def variance_of(self, weights: Floats) -> Floats:

@@ -143,7 +143,8 @@ def test_only_a_level_that_can_be_misled_needs_a_joint_fit(changes, always, with
 
 def test_a_family_that_its_prior_leads_astray_is_fitted_to_its_measurements(tmp_path, monkeypatch):
     def astray(model, problem, siblings):
-        return leaves._retargeted(problem, np.zeros(siblings.units.shape), np.zeros(siblings.units.shape))
+        nobody = np.zeros(siblings.units.shape)
+        return leaves._retargeted(problem, nobody, nobody), model._posteriors(siblings)[1]
 
     monkeypatch.setattr(leaves.LeafModel, "with_posterior", astray)
     folder = release(tmp_path, ["total", "detailed"])
