@@ -51,7 +51,6 @@ class Method:
     name: str
     config: Path
     estimator: str = "bayes"
-    replicates: int = 0
 
 
 @dataclass(frozen=True)
@@ -92,10 +91,6 @@ def no_units(folder: Path) -> list[Method]:
     return [Method("bureau", config, "bureau"), Method("default", config)]
 
 
-def margins(folder: Path) -> list[Method]:
-    return [Method("25 replicates", country_of(folder, 100_000) / "release.toml", replicates=25)]
-
-
 def programme(folder: Path) -> list[Method]:
     default = persons_alone(census_of(folder, 40_000))
     # A configuration that is only loaded gives each query an equal share at each level.
@@ -106,13 +101,12 @@ def programme(folder: Path) -> list[Method]:
 
 
 def households(folder: Path) -> list[Method]:
-    return [Method("6 replicates", census_of(folder, 40_000), replicates=6)]
+    return [Method("default", census_of(folder, 40_000))]
 
 
 STUDIES = {
     "preset": Study(preset, figures.of_preset, 5),
     "no-units": Study(no_units, figures.of_leaves, 5),
-    "margins": Study(margins, figures.of_margins, 3),
     "programme": Study(programme, figures.of_programme, 5),
     "households": Study(households, figures.of_households, 2),
 }
@@ -122,7 +116,7 @@ def score(job: tuple[Study, Method, int]) -> dict[str, object]:
     study, method, seed = job
     with tempfile.TemporaryDirectory(dir=method.config.parent.parent) as scratch:
         home, out, start = Path(scratch, "workspace"), Path(scratch, "evaluation"), time.process_time()
-        settings = {"estimator": method.estimator, "replicates": method.replicates, "seed": seed, "home": home}
+        settings = {"estimator": method.estimator, "seed": seed, "home": home}
         release = tallyveil.release(method.config, Path(scratch, "release"), say=lambda _: None, **settings)
         seconds = time.process_time() - start
         evaluate(method.config, [release], out, Workspace.open(home), Workers())

@@ -33,15 +33,6 @@ def of_preset(scores: Scores) -> Rows:
             yield from ((f"{standing}, {name}: {figure}", value) for figure, value in found.items())
 
 
-def of_margins(scores: Scores) -> Rows:
-    for row in scores["intervals"]["coverage"]:
-        if row["table"] == "P2":
-            where = f"{row['level']} of {row['leaf_size']}" if row["leaf_size"] else row["level"]
-            yield f"{where}: cells", row["cells"]
-            yield f"{where}: covered", row["coverage"]
-            yield f"{where}: width over needed", row["width"] / row["needed_width"] if row["needed_width"] else None
-
-
 def of_programme(scores: Scores) -> Rows:
     for universe in scores["tables"]:
         errors = {level: found["table_cell"][universe] for level, found in scores["levels"].items()}
@@ -55,11 +46,6 @@ def of_programme(scores: Scores) -> Rows:
 def of_households(scores: Scores) -> Rows:
     yield from of_programme(scores)
     yield "district: households", scores["levels"]["district"]["queries"]["households"]["total"]
-    whole = [row for row in scores["intervals"]["coverage"] if not row["leaf_size"]]
-    for universe, tables in scores["tables"].items():
-        for level in scores["levels"]:
-            if rows := [row for row in whole if row["level"] == level and row["table"] in tables]:
-                yield f"{universe}, {level}: covered", fmean([r["coverage"] for r in rows], [r["cells"] for r in rows])
 
 
 def _zeros(scores: Scores) -> Rows:

@@ -39,6 +39,7 @@ def main(config: str, replicates: int = 0) -> None:
                 running.result()
             steps.publish()
         used = {name: size(out / name) for name in ("measurements", "estimates", "intervals", "replicates")}
+        used["errors"], used["intervals"] = size(out / "errors"), used["intervals"] + size(out / "subtotals")
         used |= {"tables": size(out) - sum(used.values()), "release": size(out), "workspace": peak}
     estimated = space.parts | {"release": space.release, "workspace": space.workspace}
     print(f"{'MB':14}{'estimated':>10}{'used':>10}{'ratio':>7}")

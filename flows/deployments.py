@@ -96,7 +96,7 @@ def _release_fields(service: Service) -> dict[str, Field]:
         },
         "replicates": {
             "title": "Replicates",
-            "description": f"For margins of error: 0 for none, or {REPLICATES[0]} and up. They cost time, not budget.",
+            "description": f"To check the margins of error: 0, or {REPLICATES[0]} and up. They cost time, not budget.",
             "type": "integer",
             "default": options.replicates,
             **worded(

@@ -18,7 +18,7 @@ Out = Annotated[Path, typer.Option(metavar="DIR", help="The release's folder. It
 Estimator = Annotated[str, typer.Option(metavar="NAME", help=f"One of: {', '.join(ESTIMATORS)}.")]
 Solver = Annotated[str, typer.Option(metavar="NAME", help=f"One of: {', '.join(SOLVERS)}.")]
 Replicates = Annotated[
-    int, typer.Option(metavar="N", help="For margins of error. 25 is usual. Costs time, no privacy.")
+    int, typer.Option(metavar="N", help="Check the margins of error by reruns. 25 is usual. Costs time, no privacy.")
 ]
 Processes = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes to use. Default: one a core.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="List each part of a step, with its time.")]
@@ -79,7 +79,7 @@ def reconcile(
     out: Out,
     estimator: Annotated[str | None, typer.Option(metavar="NAME", help=f"{' or '.join(ESTIMATORS)}. {SAME}")] = None,
     solver: Annotated[str | None, typer.Option(metavar="NAME", help=f"{' or '.join(SOLVERS)}. {SAME}")] = None,
-    replicates: Annotated[int | None, typer.Option(metavar="N", help=f"For margins of error. {SAME}")] = None,
+    replicates: Annotated[int | None, typer.Option(metavar="N", help=f"Check the margins of error. {SAME}")] = None,
     workers: Processes = None,
     verbose: Verbose = False,
 ) -> None:

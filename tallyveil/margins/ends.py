@@ -69,7 +69,7 @@ def _ends(published: Ints, bias: Singles, variance: Singles) -> tuple[Ints, Ints
     last_mean = last_variance = least = most = 0.0
     for i in range(len(published)):
         count, spread = published[i], float(variance[i])
-        mean = max(count - float(bias[i]), 0.0)
+        mean = max(count - float(bias[i]), spread / (LARGEST_CLUMP + 2 * math.sqrt(spread)))
         if mean != last_mean or spread != last_variance:
             least, most = _interval(mean, spread) if spread > 0 else (np.rint(mean), np.rint(mean))
             last_mean, last_variance = mean, spread
@@ -80,8 +80,7 @@ def _ends(published: Ints, bias: Singles, variance: Singles) -> tuple[Ints, Ints
 
 @inner
 def _interval(mean: float, variance: float) -> tuple[float, float]:
-    mean, inhabited = max(mean, variance / (LARGEST_CLUMP + 2 * math.sqrt(variance))), 1.0
-    variance = max(variance, mean * (1 - mean))  # the least that a whole number can have
+    variance, inhabited = max(variance, mean * (1 - mean)), 1.0  # a whole number can have no less
     if mean * mean < 25 * variance:
         excess = variance / mean - 1
         inhabited = -math.expm1(-mean * (math.log1p(excess) / excess if abs(excess) > 1e-9 else 1.0))

@@ -41,7 +41,9 @@ def held_errors(specification: Specification, tree: Tree, table: Table, depth: i
     """`counts` is some areas at `depth` by the table's lines."""
     sizes = tuple(tree.size(level) for level in range(len(tree.cuts)))
     precision = _precisions(specification, table, sizes)[depth]
-    variance = (precision < 1 / EXACT) / (precision + 1 / (CLUMPING * (counts + 0.5) + (VARIATION * counts) ** 2))
+    variance = (precision < 1 / EXACT[specification.mechanism]) / (
+        precision + 1 / (CLUMPING * (counts + 0.5) + (VARIATION * counts) ** 2)
+    )
     return Errors(-MISSED * variance * (counts < 0.5), variance)
 
 

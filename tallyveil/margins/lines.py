@@ -25,6 +25,7 @@ from tallyveil.engines.protocol import Inference
 from tallyveil.estimate.pool.marginals import noise_range
 from tallyveil.estimate.pool.passes import TableEstimates
 from tallyveil.margins.ends import Errors
+from tallyveil.privacy.accounting import Mechanism
 from tallyveil.runtime.arrays import Floats, Ints, Singles
 from tallyveil.runtime.compiled import compiled, inner
 from tallyveil.spec.specification import Specification
@@ -36,23 +37,25 @@ DOUBT, SHAPE_ERROR, NOISE_ERROR = 0.29, 0.04, 0.026
 TOGETHER = 0.074
 # Step 4 weighs areas as is best for a relative error of TYPICAL, and believes an excess beyond so many standard errors.
 TYPICAL, BY_CHANCE = 0.15, 0.5
-# Discrete noise with a smaller variance is other than zero less than once in a billion counts.
-EXACT = 0.02
+# An estimate with a smaller variance is exact. Discrete Gaussian noise is then other than zero less than once in a
+# billion counts. Laplace noise is so as often as its variance says, so its figure is only what rounding error needs.
+EXACT = {Mechanism.GAUSSIAN: 0.02, Mechanism.LAPLACE: 5e-5}
 # A count that is not exact has at least this mean and variance, so that its interval is not 0 to 0.
 LEAST_MEAN, LEAST_VARIANCE = 1e-3, 2e-3
 
 
 @lru_cache(maxsize=32)
-def is_noiseless(specification: Specification, universe: Universe) -> bool:
-    """Whether every query is as good as exact. The pooled variances of such a universe are only a floor."""
-    return noise_range(specification, universe)[1] < EXACT
+def exact_below(specification: Specification, universe: Universe) -> float:
+    """The variance under which an estimate is exact. Where no query has noise, pooling's variances are only a floor."""
+    least = EXACT[specification.mechanism]
+    return least if universe.budget and noise_range(specification, universe)[1] >= least else np.inf
 
 
 def line_errors(
-    inference: Inference, estimates: TableEstimates, published: Ints, total: Floats | None, noiseless: bool
+    inference: Inference, estimates: TableEstimates, published: Ints, total: Floats | None, exact: float
 ) -> Errors:
     """`published` is areas by lines, of which the last is everyone. Any `total` takes the place of the inference's."""
-    total, variances = inference.total if total is None else total, estimates.variances * (not noiseless)
+    total, variances = inference.total if total is None else total, estimates.variances * (estimates.variances >= exact)
     arrays = inference.sums(estimates.table), estimates.values, variances, published, total
     sums, values, variances, counts, total = (np.ascontiguousarray(array, float) for array in arrays)
     first, excess = _steps_1_to_3(sums, values, variances, estimates.which, counts, total)
@@ -74,7 +77,7 @@ def _steps_1_to_3(
         all_mean, all_variance, all_noise = sums[0, -1, area], sums[1, -1, area], sums[2, -1, area] + 1e-9
         for line in range(published.shape[1]):
             estimate, own = estimates[line, area], noise[which[area], line]
-            if own < EXACT:
+            if own == 0:
                 found[0, area, line] = published[area, line] - np.rint(estimate)
                 continue
             mean, variance, of_cells = sums[0, line, area], sums[1, line, area], sums[2, line, area]
@@ -113,14 +116,14 @@ def _steps_4_and_5(
         for line in range(published.shape[1]):
             count, own = published[area, line], noise[which[area], line]
             bias, variance, added = float(first[0, area, line]), float(first[1, area, line]), first[2, area, line]
-            if multiples[line] and variance < own and own >= EXACT:
+            if multiples[line] and variance < own:
                 mean, unexplained = count - bias, own - variance
                 more = max(multiples[line] * (mean * unexplained / own) ** 2 - added, 0.0)
                 gain = more / (more + unexplained)
                 bias = count - max(mean + gain * (estimates[line, area] - mean), mean / 4)
                 variance += gain * unexplained
-            variance = max(variance + added, LEAST_VARIANCE * (own >= EXACT))
-            if count > 0 or own < EXACT:
+            variance = max(variance + added, LEAST_VARIANCE * (own > 0))
+            if count > 0 or own == 0:
                 bias, variance = (1 - toward) * bias, variance + apart * bias**2
             found[0, area, line], found[1, area, line] = bias, variance
     return found

@@ -72,8 +72,10 @@ def members_errors(
 
 
 def _sources(specification: Specification, subject: Subject) -> list[Source]:
-    """The marginals that determine a subject's table, or for the total of members, those that determine any."""
-    return list(specification.sources.get(subject.table) or dict.fromkeys(sum(specification.sources.values(), ())))
+    """The marginals that determine a subject's table. The total of members takes those of any table that is as deep."""
+    table = subject.table
+    tables = [table] if table in specification.sources else [t for t in specification.sources if t.depth >= table.depth]
+    return list(dict.fromkeys(source for each in tables for source in specification.sources[each]))
 
 
 def _pairs(specification: Specification) -> Iterator[tuple[Subject, Source]]:

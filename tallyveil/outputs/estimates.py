@@ -15,7 +15,7 @@ from tallyveil.forecast.tables import is_held
 from tallyveil.margins.ends import Errors
 from tallyveil.margins.files import ErrorFiles
 from tallyveil.margins.held import held_errors, repeated_lines
-from tallyveil.margins.lines import is_noiseless, line_errors
+from tallyveil.margins.lines import exact_below, line_errors
 from tallyveil.margins.members import Weights, members_errors, weights_of
 from tallyveil.margins.subjects import subjects_of
 from tallyveil.outputs.layout import ReleaseFolder
@@ -73,12 +73,11 @@ class Assessor:
             if estimates and table in specification.tables:
                 _write_estimates(self.release, job, ids, table, estimates)
             if name == MEMBERS.name:
-                errors = members_errors(job, subject, self.weights[table.name], published, stored)
+                errors = members_errors(job, subject, self.weights.get(table.name, []), published, stored)
             elif not estimates or is_held(specification, table, job.level):
                 errors = held_errors(specification, tree, subject.extended, depth, published)
             else:
-                noiseless = is_noiseless(specification, job.universe)
-                errors = line_errors(inference(), estimates, published, total, noiseless)
+                errors = line_errors(inference(), estimates, published, total, exact_below(specification, job.universe))
             found[:, :, subject.span] = errors.bias, errors.variance
             if self.earlier and (same := repeated_lines(specification, subject, depth)).size:
                 before = carried(name)[:, same[1]]

@@ -116,7 +116,7 @@ def _errors(plan: BudgetPlan) -> Iterator[Text | Grid]:
 def _members(plan: BudgetPlan) -> Iterator[Text]:
     yield _paragraph(
         "These tables follow from the queries below, which are measured with the rest. The errors above are those of "
-        "the queries. The tables' own are not predicted: a release with replicates gives them."
+        "the queries. The tables' own are not predicted: the release's report gives them."
     )
     for table, sources in plan.specification.sources.items():
         yield Text("item", f"`{table.name}`: {described(sources)}.")

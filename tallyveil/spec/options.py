@@ -24,6 +24,6 @@ class Options:
                 raise ConfigError(f'There is no {flag} "{value}". Use one of: {", ".join(known)}.')
         if self.replicates != 0 and not (isinstance(self.replicates, int) and self.replicates in REPLICATES):
             raise ConfigError(
-                f"Margins of error need {REPLICATES[0]} to {REPLICATES[-1]:,} replicates, not {self.replicates}. "
-                "25 is usual, and 0 leaves them out."
+                f"Give {REPLICATES[0]} to {REPLICATES[-1]:,} replicates, not {self.replicates}. 25 is usual, and 0 "
+                "leaves them out."
             )

@@ -57,8 +57,8 @@ def in_hundred(power: float) -> str:
 def best_guess(guess: float) -> str:
     """A strength's `guess`, in words that need no training."""
     return (
-        "Suppose that someone knows everyone else's answers, and must guess which of two sets of answers is yours. By "
-        f"luck alone they would be right 50 times in 100. With what is published, {in_hundred(guess)} times."
+        "Someone who knows everyone else's answers, and must pick yours out of two, is right 50 times in 100 by luck. "
+        f"With these counts, {in_hundred(guess)}."
     )
 
 

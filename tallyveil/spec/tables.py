@@ -57,10 +57,10 @@ class Table:
 
     @cached_property
     def inner_lines(self) -> Ints:
-        """The table's own cells: the lines that hold no smaller line."""
+        """The table's own cells: the lines that hold no smaller line. Of several equal ones, only the last."""
         sizes, shared = self.matrix.sum(axis=0), (self.matrix.T @ self.matrix).tocoo()
-        subtotals = shared.row[(shared.data == sizes[shared.col]) & (shared.data < sizes[shared.row])]
-        return np.setdiff1d(np.flatnonzero(sizes), subtotals)
+        holds = (shared.data == sizes[shared.col]) & ((shared.data < sizes[shared.row]) | (shared.row < shared.col))
+        return np.setdiff1d(np.flatnonzero(sizes), shared.row[holds])
 
     def counts_alike(self, other: "Table") -> bool:
         """Whether the two have the same name, columns and labels, for the same records."""

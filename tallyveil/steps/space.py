@@ -14,6 +14,7 @@ from tallyveil.errors import ConfigError
 from tallyveil.findings import Finding, Note
 from tallyveil.geography.public import PublicFolder
 from tallyveil.geography.tree import Tree
+from tallyveil.margins.subjects import subjects_of
 from tallyveil.spec.options import Options
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
@@ -24,7 +25,7 @@ HOPELESS, TIGHT = 0.6, 1.3
 # Where no invariant gives the population, it is guessed from the units, or else from the leaves.
 PEOPLE_PER_UNIT, PEOPLE_PER_LEAF = 3, 200
 FILE_BYTES, COLUMN_BYTES, ROW_BYTES, REPORT_BYTES = 3_000, 260, 4, 200_000
-ESTIMATE_BYTES = 3.8
+ESTIMATE_BYTES, ERROR_BYTES = 3.8, 2.5
 INTERVALS_PER_TABLE, REPLICATE_ENTRY_BYTES = 2, 2.5
 
 
@@ -47,7 +48,7 @@ class Space:
 def space_needed(specification: Specification, geography: Path, options: Options, workers: int = 1) -> Space:
     tree, listing, leaf = Tree(geography / "tree"), PublicFolder(geography), specification.hierarchy.leaf_depth
     people, reruns = _people(specification, tree), options.replicates
-    measurements = estimates = tables = counts = pooling = leaf_entries = all_entries = 0.0
+    measurements = estimates = errors = tables = counts = pooling = leaf_entries = all_entries = 0.0
     for universe in specification.counted:
         engine, own = engine_of(universe, options.estimator), specification.tables_of(universe)
         columns = sum(len(table.lines) for table in own)
@@ -62,6 +63,9 @@ def space_needed(specification: Specification, geography: Path, options: Options
             counts += size.working + size.entries * ENTRY_BYTES + files * FILE_BYTES
             if engine.gives_unbiased_estimates:
                 estimates += size.lines * (areas * ESTIMATE_BYTES + 2 * files * COLUMN_BYTES) + files * FILE_BYTES
+                errors += (
+                    subjects_of(specification, universe.name).width(depth) * areas * ERROR_BYTES + files * FILE_BYTES
+                )
                 pooling += size.pooling * (depth < leaf)
     # Pooling stores twice on the way up, and once on the way down. A rerun under way has measurements and pools up;
     # a finished one keeps its counts.
@@ -71,7 +75,8 @@ def space_needed(specification: Specification, geography: Path, options: Options
             "measurements": measurements,
             "estimates": estimates,
             "tables": tables + REPORT_BYTES,
-            "intervals": INTERVALS_PER_TABLE * tables * bool(reruns),
+            "errors": errors,
+            "intervals": INTERVALS_PER_TABLE * tables * bool(errors or reruns),
             "replicates": reruns * leaf_entries * REPLICATE_ENTRY_BYTES,
             "scratch": counts + 3 * pooling + all_entries * ROW_BYTES + rerunning,
         }

@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 from censuses import ADULT, CHILD, NURSING, PRISON, Census, block, published
 
 from tallyveil.gate import release as gate
-from tallyveil.runtime.parquet import write_file
 
 PART, SUMMARY = "part-00000.parquet", "summary.parquet"
 PERSONS, UNITS, BY_AGE = f"microdata/persons/{PART}", f"microdata/units/{PART}", "tables/persons_by_age/"
@@ -121,28 +120,12 @@ def ages(name, geoid, total, children, adults):
     return edited(BY_AGE + name, {"geoid": geoid}, **values)
 
 
-def with_margins(*corruptions):
-    """Give every count an interval of no width, and then corrupt the release."""
-
-    def corrupt(stage):
-        for path in (stage / "tables").rglob("*.parquet"):
-            rows = pq.ParquetFile(path).read()
-            ends = {f"{name}_{end}": rows[name] for name in rows.column_names[2:] for end in ("low", "high")}
-            keys = {name: rows[name] for name in ("level", "geoid")}
-            write_file(pa.table(keys | ends), stage / "intervals" / path.parent.name / path.name)
-        columns = ("geoid", "universe", "cell", "replicate", "stand_in", "estimate")
-        write_file(pa.table({name: [] for name in columns}), stage / "replicates" / PART)
-        for corruption in corruptions:
-            corruption(stage)
-
-    return corrupt
-
-
 def in_every_table(corruption):
     return lambda stage: [corruption(table)(stage) for table in CENSUS.tables()]
 
 
 ESTIMATES, INTERVALS = "estimates/persons_by_age/level-03-00000.parquet", "intervals/persons_by_age/"
+ERRORS = "errors/persons/level-03-00000.parquet"
 ADULT_IN_111 = {"GEOID": "111", "VOTING_AGE": ADULT}
 # Corruptions that break one rule and no other.
 ALONE = {
@@ -207,12 +190,14 @@ ALONE = {
         "a level is missing": lambda stage: [path.unlink() for path in stage.glob("estimates/*/level-01-*")],
     },
     "intervals": {
-        "above the count": with_margins(edited(INTERVALS + PART, {"geoid": "111"}, persons_by_age_0002_low=3)),
-        "below the count": with_margins(edited(INTERVALS + SUMMARY, {"geoid": "b"}, persons_by_age_0001_high=4)),
-        "below zero": with_margins(edited(INTERVALS + PART, {}, persons_by_age_0002_low=-1)),
-        "a null": with_margins(edited(INTERVALS + PART, {}, persons_by_age_0002_high=None)),
-        "a fraction": with_margins(retyped(INTERVALS + PART, "persons_by_age_0002_high", lambda v: [99.5] * len(v))),
-        "a block is left out": with_margins(dropped(INTERVALS + PART, geoid="113")),
+        "above the count": edited(INTERVALS + PART, {"geoid": "111"}, persons_by_age_0002_low=3),
+        "below the count": edited(INTERVALS + SUMMARY, {"geoid": "b"}, persons_by_age_0001_high=4),
+        "below zero": edited(INTERVALS + PART, {}, persons_by_age_0002_low=-1),
+        "a null": edited(INTERVALS + PART, {}, persons_by_age_0002_high=None),
+        "a fraction": retyped(INTERVALS + PART, "persons_by_age_0002_high", lambda v: [99.5] * len(v)),
+        "a block is left out": dropped(INTERVALS + PART, geoid="113"),
+        "a block has no errors": dropped(ERRORS, geoid="111"),
+        "an error is no number": retyped(ERRORS, "variance", lambda v: [[float("nan")] * len(each) for each in v]),
     },
 }
 # Corruptions that cannot help breaking other rules too.
@@ -229,9 +214,9 @@ AMONG_OTHERS = {
         "records in place of estimates": added(ESTIMATES),
         "no estimates at all": lambda stage: shutil.rmtree(stage / "estimates"),
         "one table lacks estimates": lambda stage: (stage / ESTIMATES).unlink(),
-        "records in place of replicates": with_margins(added(f"replicates/{PART}")),
-        "one table lacks intervals": with_margins(lambda stage: shutil.rmtree(stage / INTERVALS)),
-        "intervals with no replicates": with_margins(lambda stage: shutil.rmtree(stage / "replicates")),
+        "records in place of replicates": added(f"replicates/{PART}"),
+        "one table lacks intervals": lambda stage: shutil.rmtree(stage / INTERVALS),
+        "intervals with no errors": lambda stage: shutil.rmtree(stage / "errors"),
     },
     "missing_areas": {
         "one table lacks a state": dropped(BY_AGE + SUMMARY, geoid="3"),

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import norm
 
 from tallyveil.privacy.accounting import Mechanism, guarantee_of, noise_for
-from tallyveil.privacy.power import most_power
+from tallyveil.privacy.power import most_power, most_right
 from tallyveil.spec.protection import Strength, in_hundred
 
 DELTA = Fraction(1, 10**10)
@@ -34,6 +34,14 @@ def test_no_test_of_the_real_noise_passes_the_bound(mechanism, budget):
     guarantee, chances = guarantee_of(mechanism, Fraction(budget), DELTA), moved_record(mechanism, Fraction(budget))
     for rate in (0.001, 0.01, 0.3):
         assert rate < best_power(*chances, rate) <= most_power(guarantee, rate) + 1e-9
+
+
+@pytest.mark.parametrize("mechanism", Mechanism)
+@pytest.mark.parametrize("budget", ["0.2", "1", "2.63", "12"])
+def test_no_guess_at_the_real_noise_passes_its_bound(mechanism, budget):
+    best = np.maximum(*moved_record(mechanism, Fraction(budget))).sum() / 2
+    bound = most_right(guarantee_of(mechanism, Fraction(budget), DELTA))
+    assert best <= bound + 1e-9 and bound - 0.5 < 2 * (best - 0.5)
 
 
 def test_the_continuous_gaussians_curve_would_be_no_bound():

@@ -1,7 +1,6 @@
 """What stops a charge, and what a release says of the others."""
 
 import json
-import re
 import shutil
 from fractions import Fraction
 
@@ -281,14 +280,17 @@ def test_a_release_gives_what_was_spent_in_all_and_reconcile_carries_it(register
         ("2026", 2),
     ]
     page = (release / "report.html").read_text()
-    in_all = json.loads((release / "report.json").read_text())["protection"]["in_all"]
-    assert f"<strong>{in_hundred(in_all['power'])} ({in_all['word']})</strong>" in page
+    protection = json.loads((release / "report.json").read_text())["protection"]
+    verdict, household = protection["verdict"], protection["households"][1]
+    assert (verdict["word"], protection["release"]["word"], protection["other_revisions"]) == ("weak", "moderate", [1])
+    assert household["rho"] == pytest.approx(16 * 10 / 3)
     assert f"<time>{charged.at[:10]}<" in page
     assert mentions(page, "rho 3.333", "2026, revision 2")
-    assert re.search(r'class="banner wary">[^<]*revision[^<]*invariants', page)
     assert manifest["accepted"] == {"changed_invariants": "Revision 1 was <never> published"}
     for name in ("report.html", "quality.html"):
         text = (release / name).read_text()
+        answer = text.partition("Is it safe?")[2].partition("</section>")[0]
+        assert mentions(answer, "is weak", in_hundred(verdict["guess"]), household["word"], "revision 1", "subtract")
         assert "Revision 1 was &lt;never&gt; published" in text and "which street" in text
     register.configure(EXACT_STREETS, period="2026", revision=2)  # the charge keeps what was accepted for it
     assert json.loads((register.release("rerun") / "manifest.json").read_text())["accepted"] == manifest["accepted"]

@@ -35,7 +35,7 @@ CENSUS = country()
 def release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("margins")
     config = CENSUS.write(folder / "input")
-    return tallyveil.release(config, folder / "out", seed=1, replicates=15, home=folder / "workspace")
+    return tallyveil.release(config, folder / "out", seed=1, home=folder / "workspace")
 
 
 @pytest.fixture(scope="module")
@@ -86,26 +86,32 @@ def test_what_is_known_exactly_has_no_margin(release):
     assert len(set(persons["place", "north"][0])) == 3
 
 
-def test_the_manifest_and_the_report_state_the_margins(release):
+def test_the_manifest_states_the_margins(release):
     stated = Published.open(release).manifest.as_json()["margins_of_error"]
     totals = [
         ends[0, 2] - ends[0, 0] for (level, _), ends in intervals(release, "persons").items() if level == "county"
     ]
     county = next(row for row in stated["levels"] if (row["level"], row["universe"]) == ("county", "persons"))
-    assert (stated["replicates"], county["areas"]) == (15, 24)
-    assert county["total_half_width"] == pytest.approx(np.mean(totals) / 2, abs=1e-3)
-    assert "15 replicates" in " ".join((release / "report.html").read_text().split())
+    assert (stated["replicates"], county["areas"]) == (0, 24)
+    assert county["total_half_width"] == pytest.approx(np.mean(totals) / 2, rel=5e-3)
 
 
-def test_the_reports_errors_are_those_of_the_replicates(release):
-    accuracy = json.loads((release / "report.json").read_text())["accuracy"]
-    reruns = pd.read_parquet(release / "replicates").query("universe == 'persons'")
-    reruns = reruns.merge(pd.read_parquet(release / "areas"), left_on="geoid", right_on="block")
-    assert accuracy["source"] == "replicates"
+def test_the_report_checks_its_errors_against_the_replicates(one_state):
+    accuracy = json.loads((one_state / "report.json").read_text())["accuracy"]
+    reruns = pd.read_parquet(one_state / "replicates").query("universe == 'persons'")
+    reruns = reruns.merge(pd.read_parquet(one_state / "areas"), left_on="geoid", right_on="block")
     for level in ("block", "county", "place"):
         totals = reruns.groupby([level, "replicate"])[["stand_in", "estimate"]].sum()
-        expected = pytest.approx((totals.estimate - totals.stand_in).abs().mean(), abs=1e-3)
-        assert accuracy["by_level"][level]["population"]["error"] == expected
+        expected = pytest.approx((totals.estimate - totals.stand_in).abs().mean(), rel=5e-3)
+        assert accuracy["by_level"][level]["population"]["replicated"]["error"] == expected
+
+
+def test_a_query_of_the_bureaus_estimator_adds_up_its_replicates(one_state, command, tmp_path):
+    other = tmp_path / "bureau"
+    assert command("reconcile", one_state, "--out", other, "--estimator", "bureau", "--workers", 1)[0] == 0
+    rows = queried(command, other, tmp_path, *(f"11{leaf}" for leaf in "123456789"), "--table", "persons")
+    found = [[int(row[key]) for key in ("low", "count", "high")] for row in rows]
+    assert found == intervals(other, "persons")["county", "11"].tolist() and found[0][0] < found[0][2]
 
 
 def test_intervals_are_exported_and_read_back(release, command, tmp_path):
@@ -190,7 +196,7 @@ def test_a_release_is_reproduced_from_itself(one_state, command, tmp_path, home)
 
 
 def test_intervals_do_not_depend_on_how_many_areas_are_held_at_once(one_state, command, tmp_path, monkeypatch):
-    monkeypatch.setattr("tallyveil.outputs.intervals._batch", lambda margins: 7)
+    monkeypatch.setattr("tallyveil.outputs.intervals.IntervalsWriter._step", 7)
     assert command("reconcile", one_state, "--out", tmp_path / "again", "--workers", 1)[0] == 0
     files = [path for folder in ("intervals", "replicates") for path in (one_state / folder).rglob("*.parquet")]
     assert max(pq.read_metadata(path).num_rows for path in files if path.parent.parent.name == "intervals") > 14
@@ -215,7 +221,7 @@ def test_another_estimator_keeps_the_measurements_and_may_drop_the_margins(one_s
     assert names(said, "--replicates")
 
 
-@pytest.mark.parametrize(("word", "folder"), [("reconcile", "measurements"), ("query", "replicates")])
+@pytest.mark.parametrize(("word", "folder"), [("reconcile", "measurements"), ("query", "errors/persons")])
 def test_a_changed_release_is_refused(word, folder, one_state, command, tmp_path):
     copy = shutil.copytree(one_state, tmp_path / "copy")
     with (changed := min((copy / folder).iterdir())).open("ab") as file:

@@ -60,9 +60,11 @@ def series(tmp_path_factory):
 def test_the_page_is_the_json_and_loads_nothing(small_release):
     page = (small_release / "report.html").read_text()
     assert page == report_page(facts_in(small_release))
-    assert not re.search(r"<script|<link|<img|https?:|@import|href=\"[^#]", page)
+    assert not re.search(r"<script|<link|<img|https?:|@import|href=\"(?!#|quality.html)", page)
     assert page.index("NOT PRIVATE") < page.index("Is it safe?") < page.index("Passed.") < page.index("Technical annex")
     note = (small_release / "quality.html").read_text()
+    assert 'href="quality.html"' in page and 'href="report.html"' in note
+    assert note.index("Is it safe?") < note.index("How accurate is it?") < note.index("<svg")
     assert note == note_page(facts_in(small_release)) and "NOT PRIVATE" in note
     assert not re.search("spine|kernel|pyomo", page.partition("Technical annex")[0] + note, re.IGNORECASE)
     assert "epsilon 17.44" in page
@@ -150,27 +152,24 @@ def test_checks_with_nothing_to_judge_are_not_counted_as_passed(series, small_re
     gate = facts_in(series[1])["gate"]
     passed, idle = ({check["name"] for check in gate[key]} for key in ("checks", "not_applicable"))
     of_units = {"invariant_units", "no_unit", "too_few_residents", "too_many_residents", "occupancy"}
-    assert of_units | {"intervals", "household_members", "earlier_counts"} <= idle - passed
+    assert of_units | {"household_members", "earlier_counts"} <= idle - passed
     assert of_units <= {check["name"] for check in facts_in(small_release)["gate"]["checks"]}
     page = (series[1] / "report.html").read_text()
     assert f"All {len(passed)} hold; {len(idle)} do not apply" in page and page.count("does not apply.") == len(idle)
 
 
-def test_the_forecast_of_a_block_lies_between_its_real_error_and_its_noise(small_country, small_release):
+def test_the_stated_error_of_a_block_is_its_real_one(small_country, small_release):
     persons = pd.read_parquet(small_country.with_name("persons.parquet")).astype(str)
     truth = (persons.TABBLKST + persons.TABBLKCOU + persons.TABTRACT + persons.TABBLK).value_counts()
     published = pd.read_parquet(small_release / "tables/P1", filters=[("level", "=", "block")]).set_index("geoid")
     real = (published.P0010001[truth.index] - truth).abs().mean()
     facts = facts_in(small_release)
     population, *tables = facts["accuracy"]["tables"]
-    noise = facts["budget"][0]["levels"][-1]["queries"]["total"]["noise"]
-    assert real < population["errors"]["block"]["error"] < noise / 3
-    assert population["errors"]["state"]["kind"] == "exact" and facts["accuracy"]["source"] == "planner"
+    assert 1 / 1.4 < population["errors"]["block"]["error"] / real < 1.4
+    assert population["errors"]["state"]["kind"] == "exact" and facts["accuracy"]["source"] == "posterior"
     assert [table["table"] for table in tables] == ["P1", "P2", "P3", "P4", "P5", "H1"]
-    assert "usually too high" in (small_release / "report.html").read_text()
-    errors = pd.read_parquet(small_release / "estimates/P2").query("level == 'block'").filter(like="_se").to_numpy()
-    stated = tables[1]["errors"]["block"]["error"]
-    assert stated == pytest.approx(np.sqrt(2 / np.pi * np.mean(errors[errors > 0] ** 2)), rel=0.05)
+    areas = pd.read_parquet(small_release / "areas").nunique()
+    assert areas[facts["accuracy"]["levels"]].is_monotonic_increasing and len(areas) == len(facts["accuracy"]["levels"])
 
 
 def approve(candidate):

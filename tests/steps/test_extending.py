@@ -56,8 +56,9 @@ def test_it_keeps_every_count_and_is_charged_for_new_queries_alone(measure, home
     assert "<strong>rho 1.5</strong>" in (later / "report.html").read_text()
     facts = json.loads((later / "report.json").read_text())
     assert facts["protection"]["release"]["rho"] == facts["protection"]["in_all"]["rho"] == 1.5
-    kinds = {each["table"]: each["errors"]["nation"]["kind"] for each in facts["accuracy"]["tables"]}
-    assert {kinds[name] for name in FIRST["tables"]} == {"earlier"} and kinds["born_stage"] == "noisy"
+    before = json.loads((earlier / "report.json").read_text())
+    now, then = ({t["table"]: t["errors"]["nation"] for t in each["accuracy"]["tables"]} for each in (facts, before))
+    assert all(now[name] == then[name] for name in FIRST["tables"]) and now["born_stage"]["kind"] == "noisy"
     manifest, epsilon = Published.open(later).manifest, epsilon_of_rho(Fraction(3, 2), Fraction(1, 10**10))
     assert (manifest.rho_exact, manifest.epsilon) == ("3/2", epsilon) and facts["epsilon"] == epsilon
     assert command("verify", later, "--workers", 1)[0] == command("export", later, "--format", "csv")[0] == 0
