@@ -13,8 +13,12 @@ The line's cells have posteriors whose means add to M and whose variances to V. 
    areas. Whatever step 3 has not allowed for is a further uncertainty, of which u takes away a part.
 5. The published count p has drawn on every table at once. The mean moves toward it, and p - M adds to V.
 
-The constants of steps 3 and 5 were fitted to the coverage, width and error of ten real data sets, each at two budgets.
-`docs/accuracy.md` has the results of other draws.
+The root's prior is made from its own estimates, so near-empty cells that it fills may all be noise. With S as the sum
+of what could be noise in each cell, the root's further uncertainty in step 4 is at least (S^2 / M)^2 - V. As much of
+p is then noise too, and the mean moves toward it the less.
+
+The constants of steps 3 and 5 were fitted to the coverage, width and error of one draw of each data set in
+`docs/accuracy.md`, at two budgets. That page has the results of other draws.
 """
 
 from functools import lru_cache
@@ -52,7 +56,7 @@ def exact_below(specification: Specification, universe: Universe) -> float:
 
 
 def line_errors(
-    inference: Inference, estimates: TableEstimates, published: Ints, total: Floats | None, exact: float
+    inference: Inference, estimates: TableEstimates, published: Ints, total: Floats | None, exact: float, root: bool
 ) -> Errors:
     """`published` is areas by lines, of which the last is everyone. Any `total` takes the place of the inference's."""
     total, variances = inference.total if total is None else total, estimates.variances * (estimates.variances >= exact)
@@ -60,7 +64,15 @@ def line_errors(
     sums, values, variances, counts, total = (np.ascontiguousarray(array, float) for array in arrays)
     first, excess = _steps_1_to_3(sums, values, variances, estimates.which, counts, total)
     multiples = np.maximum(excess[0] - BY_CHANCE * np.sqrt(2 * excess[1]), 0) / np.maximum(excess[2], 1e-300)
-    return Errors(*_steps_4_and_5(first, multiples, values, variances, estimates.which, counts, *inference.trust))
+    doubts = np.maximum((sums[3, :, 0] ** 2 / (sums[0, :, 0] + 1e-9)) ** 2 - sums[1, :, 0], 0) * root
+    last = _steps_4_and_5(first, multiples, doubts, values, variances, estimates.which, counts, *inference.trust)
+    return Errors(*last)
+
+
+def sharing(errors: Errors, published: Ints, of_root: Errors) -> Errors:
+    """The errors of the root's children, whose priors are its shares. Each has at least its part of the root's."""
+    part = published / np.maximum(published.sum(axis=0), 1) * (errors.variance > 0)
+    return Errors(errors.bias, np.maximum(errors.variance, part**2 * (of_root.variance + of_root.bias**2)))
 
 
 @compiled
@@ -103,6 +115,7 @@ def _steps_1_to_3(
 def _steps_4_and_5(
     first: Singles,
     multiples: Floats,
+    doubts: Floats,
     estimates: Floats,
     noise: Floats,
     which: Ints,
@@ -110,21 +123,26 @@ def _steps_4_and_5(
     toward: float,
     apart: float,
 ) -> Singles:
-    """The bias and the variance, as areas by lines, from the `first` results and each line's multiple of (g M)^2."""
+    """The bias and the variance, as areas by lines, from the `first` results.
+
+    Each line has its multiple of (g M)^2, and its least further uncertainty in `doubts`.
+    """
     found = np.empty((2, published.shape[0], published.shape[1]), np.float32)
     for area in range(published.shape[0]):
         for line in range(published.shape[1]):
             count, own = published[area, line], noise[which[area], line]
             bias, variance, added = float(first[0, area, line]), float(first[1, area, line]), first[2, area, line]
-            if multiples[line] and variance < own:
+            trusted = toward
+            if (multiples[line] or doubts[line]) and variance < own:
                 mean, unexplained = count - bias, own - variance
-                more = max(multiples[line] * (mean * unexplained / own) ** 2 - added, 0.0)
+                more = max(multiples[line] * (mean * unexplained / own) ** 2 - added, doubts[line])
+                trusted *= unexplained / (doubts[line] + unexplained)
                 gain = more / (more + unexplained)
                 bias = count - max(mean + gain * (estimates[line, area] - mean), mean / 4)
                 variance += gain * unexplained
             variance = max(variance + added, LEAST_VARIANCE * (own > 0))
             if count > 0 or own == 0:
-                bias, variance = (1 - toward) * bias, variance + apart * bias**2
+                bias, variance = (1 - trusted) * bias, variance + apart * bias**2
             found[0, area, line], found[1, area, line] = bias, variance
     return found
 

@@ -15,7 +15,7 @@ from tallyveil.forecast.tables import is_held
 from tallyveil.margins.ends import Errors
 from tallyveil.margins.files import ErrorFiles
 from tallyveil.margins.held import held_errors, repeated_lines
-from tallyveil.margins.lines import exact_below, line_errors
+from tallyveil.margins.lines import exact_below, line_errors, sharing
 from tallyveil.margins.members import Weights, members_errors, weights_of
 from tallyveil.margins.subjects import subjects_of
 from tallyveil.outputs.layout import ReleaseFolder
@@ -77,7 +77,10 @@ class Assessor:
             elif not estimates or is_held(specification, table, job.level):
                 errors = held_errors(specification, tree, subject.extended, depth, published)
             else:
-                errors = line_errors(inference(), estimates, published, total, exact_below(specification, job.universe))
+                exact = exact_below(specification, job.universe)
+                errors = line_errors(inference(), estimates, published, total, exact, root=not depth)
+                if depth == 1:
+                    errors = sharing(errors, published, self.errors.read(name, 0, range(1))[:, subject.span])
             found[:, :, subject.span] = errors.bias, errors.variance
             if self.earlier and (same := repeated_lines(specification, subject, depth)).size:
                 before = carried(name)[:, same[1]]

@@ -103,7 +103,8 @@ def test_every_figure_is_that_of_a_plain_count(made, tmp_path):
     config, *releases = made
     for release, found in zip(releases, figures(config, releases, tmp_path / "out"), strict=True):
         persons, units = published(release, "persons"), published(release, "units")
-        assert found["keeps_invariants"] and found["intervals"] is None and list(found["levels"]) == list(AREAS)
+        assert found["keeps_invariants"] and list(found["levels"]) == list(AREAS)
+        assert (found["intervals"] is None) == (Published.open(release).manifest.estimator == "bureau")
         cells = {cell[2:] for cell in persons | TRUTH}
         for level, scores in found["levels"].items():
             assert scores["areas"] == len(count(TRUTH, level))
@@ -185,10 +186,8 @@ def with_intervals(release, copy, below, above):
         ends = {key: rows.pop(key) for key in ("level", "geoid")}
         for column, values in rows.items():
             ends |= {f"{column}_low": [n - below for n in values], f"{column}_high": [n + above for n in values]}
-        (copy / "intervals" / path.parent.name).mkdir(parents=True, exist_ok=True)
         pq.write_table(pa.table(ends), copy / "intervals" / path.parent.name / path.name, row_group_size=2)
-    margins = {"confidence": 0.9, "replicates": 25, "missed": {"persons": 1, "units": 1}}
-    changed = {"margins_of_error": margins, "files": hash_files(copy, Workers())}
+    changed = {"files": hash_files(copy, Workers())}
     Manifest.model_validate(Published.open(copy).manifest.as_json() | changed).write(copy)
     return copy
 
@@ -227,15 +226,14 @@ def test_a_release_in_many_parts_with_no_unit_file(tmp_path, monkeypatch):
         'area_within.place = "nation"\n'
         'geography.levels = [{ name = "town" }, { name = "street" }]\npersons.attributes.sex.values = ["f", "m"]\n'
     )
-    whole = tallyveil.release(tmp_path / "c.toml", tmp_path / "whole", seed=1, estimator="bureau")
+    whole = tallyveil.release(tmp_path / "c.toml", tmp_path / "whole", seed=1)
     monkeypatch.setattr("tallyveil.geography.public.VALUES_PER_PART", 1)
-    parts = tallyveil.release(tmp_path / "c.toml", tmp_path / "parts", seed=1, estimator="bureau")
+    parts = tallyveil.release(tmp_path / "c.toml", tmp_path / "parts", seed=1)
     assert [len(PublicFolder(release).paths) for release in (whole, parts)] == [1, 3]
     assert rows_of(whole / "microdata/persons") == rows_of(parts / "microdata/persons")
-    releases = [with_intervals(release, tmp_path / f"{release.name}+", 1, 1) for release in (whole, parts)]
-    one = figures(tmp_path / "c.toml", releases[:1], tmp_path / "one")[0]
+    one = figures(tmp_path / "c.toml", [whole], tmp_path / "one")[0]
     monkeypatch.setattr("tallyveil.evaluation.pairing.VALUES_PER_PART", 1)
-    three = figures(tmp_path / "c.toml", releases[1:], tmp_path / "three")[0]
+    three = figures(tmp_path / "c.toml", [parts], tmp_path / "three")[0]
     assert one["levels"]["street"]["areas"] == 1100 and one["levels"]["place"]["areas"] == 1
     assert one | {"name": "", "folder": ""} == three | {"name": "", "folder": ""}
     assert one["impossible_leaves"] == {}

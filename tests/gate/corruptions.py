@@ -92,6 +92,14 @@ def audited(**excess):
     return corrupt
 
 
+def widened(stage):
+    """Let every count lie anywhere within its interval, so that changing one breaks only the rule under test."""
+    for path in (*stage.glob("intervals/*/*"), *stage.glob("subtotals/*/*")):
+        rows = pq.ParquetFile(path).read()
+        ends = [pa.repeat(10**6 * name.endswith("_high"), len(rows)) for name in rows.column_names[2:]]
+        pq.write_table(pa.table([*rows.columns[:2], *ends], schema=rows.schema), path)
+
+
 def retabulated(*corruptions):
     """Corrupt the microdata and make every table agree with it, as a faulty solver would."""
 

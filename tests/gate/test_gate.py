@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from censuses import Census, assert_obeys_every_rule, block
-from gate.corruptions import ALONE, AMONG_OTHERS, CENSUS, edited, retabulated, with_margins
+from gate.corruptions import ALONE, AMONG_OTHERS, CENSUS, edited, retabulated, widened
 
 import tallyveil
 from tallyveil.errors import GateFailed
@@ -38,7 +38,6 @@ def failed_checks(candidate, monkeypatch):
 
 def test_a_sound_release_is_published(candidate, tmp_path):
     retabulated()(candidate.release.path)
-    with_margins()(candidate.release.path)
     validating.validate(candidate, Workers())
     publish(candidate, tmp_path / "out", Workers())
     assert_obeys_every_rule(CENSUS, tmp_path / "out")
@@ -63,10 +62,11 @@ CASES = [
 
 @pytest.mark.parametrize(("rule", "corrupt", "alone"), CASES)
 def test_a_corrupted_release_is_stopped(rule, corrupt, alone, candidate, monkeypatch):
+    widened(candidate.release.path)
     corrupt(candidate.release.path)
     failed = failed_checks(candidate, monkeypatch)
     assert rule in failed
-    assert not alone or len(failed) == 1, failed
+    assert not alone or failed.keys() == {rule, *["intervals"] * (rule == "missing_areas")}, failed
     assert rule == "areas_checked" or (failed[rule].breaches and failed[rule].places)
 
 

@@ -14,7 +14,7 @@ from tallyveil.published.opening import Published
 
 INPUTS = invent(6_000, (12, 1, 17, 20))
 AREAS = INPUTS["areas"].assign(ward=[f"w{at % 9}" for at in range(50)])
-SETTINGS = {"area_kinds": ["ward"], "budget": {"rho": 0.2}}
+SETTINGS = {"area_kinds": ["ward"], "area_within": {"ward": "nation"}, "budget": {"rho": 0.2}}
 DERIVED = {"far": {"share": {"born": "far"}}, "mean_age": {"mean": "age"}}
 
 
@@ -125,9 +125,12 @@ def test_a_small_group_of_many_empty_cells_is_little_inflated_and_its_interval_s
         tables={"young": young},
         budget={"rho": 0.05},
     )
-    folder = release(config, {"persons": persons, "areas": pd.DataFrame({"town": ["t"]})}, tmp_path / "out")
+    inputs = {"persons": persons, "areas": pd.DataFrame({"town": ["t"]})}
+    folder, plain = (release(config, inputs, tmp_path / name, estimator=name) for name in ("bayes", "bureau"))
     counts, ends = (tallyveil.read_tables(folder, intervals=each)["young"].iloc[0] for each in (False, True))
-    assert counts["young_0001"] < 60 and ends["young_0001_low"] == 0  # 60 cells, each with noise of 6
+    print(counts["young_0001"], tallyveil.read_tables(plain)["young"].young_0001[0], ends["young_0001_low"])
+    assert counts["young_0001"] < 0.5 * tallyveil.read_tables(plain)["young"].young_0001[0]
+    assert ends["young_0001_low"] == 0
 
 
 def test_the_bureaus_estimator_has_intervals_from_replicates_even_for_a_share_of_nobody(tmp_path):
@@ -159,9 +162,10 @@ def test_odd_tables_have_intervals(tmp_path):
     folder = release(households.census(tables=tables), inputs, tmp_path / "homes")
     assert tallyveil.read_tables(folder, intervals=True).keys() == tables.keys()
     persons = INPUTS["persons"][:300]
+    units = pd.concat([persons[::3], persons.drop_duplicates("town")])[["region", "town"]]
     config = programme(
         persons__measure="cells", units={}, tables={"homes": {"universe": "units", "by": []}, "sexes": {"by": ["sex"]}}
     )
-    folder = release(config, {"persons": persons, "units": persons[["region", "town"]]}, tmp_path / "units")
+    folder = release(config, {"persons": persons, "units": units}, tmp_path / "units")
     ends = tallyveil.read_tables(folder, "homes", intervals=True)["homes"]
     assert (ends.homes_0001_low == ends.homes_0001_high).all()

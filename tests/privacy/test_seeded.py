@@ -17,6 +17,9 @@ from tallyveil.spec.options import REPLICATES
 from tallyveil.steps import measure as measuring
 
 FOLDERS = {
+    "errors",
+    "intervals",
+    "subtotals",
     "areas",
     "spine",
     "invariants",
@@ -24,7 +27,6 @@ FOLDERS = {
     "estimates",
     "tables",
     "microdata",
-    "intervals",
     "replicates",
 }
 

@@ -49,8 +49,8 @@ def test_xlsx(release, command, tmp_path):
 def test_one_table_at_one_level(release, command, tmp_path):
     options = "--table", "persons_by_age", "--level", "district", "--out", tmp_path / "csv"
     assert command("export", release, "--format", "csv", *options)[0] == 0
-    (path,) = (tmp_path / "csv").glob("persons*")
-    assert sorted(pd.read_csv(path, dtype=str).geoid) == AREAS.district.tolist()
+    values, ends = (pd.read_csv(path, dtype=str) for path in (tmp_path / "csv").glob("persons*"))
+    assert sorted(values.geoid) == sorted(ends.geoid) == AREAS.district.tolist()
 
 
 def test_tables_that_stop_at_different_levels(command, tmp_path):
@@ -69,7 +69,7 @@ def test_tables_that_stop_at_different_levels(command, tmp_path):
             status, printed = command("export", release, "--format", form, *options, "--out", out)
             assert status == 0 and names(printed, "P1") == (name == "low")
         book = fastexcel.read_excel(tmp_path / f"{name}.xlsx")
-        assert book.sheet_names[1:] == list(expected)
+        assert book.sheet_names[1:] == [table + end for table in expected for end in ("", " intervals")]
         assert set(pd.read_csv(tmp_path / name / "column-labels.csv").table) == expected.keys()
         for table, rows in expected.items():
             in_csv = pd.read_csv(tmp_path / name / f"{table}.csv", dtype={"geoid": str}).drop(columns="warning")

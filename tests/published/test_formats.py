@@ -16,7 +16,6 @@ from lxml import etree
 from pyaxis import pyaxis
 from pyjstat import pyjstat
 from readers.naming import names
-from scipy.stats import t
 
 import tallyveil
 from tallyveil.published import figures, workbook
@@ -32,10 +31,10 @@ def small_blocks(monkeypatch):
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    """A private release of format version 1."""
+    """A private release of format version 1. Beside `releases` lies `workers`, which has no intervals."""
     folder = tmp_path_factory.mktemp("stored")
     with tarfile.open(Path(__file__).parents[1] / "released" / "format-1.tar.xz") as archive:
-        archive.extractall(folder, [m for m in archive if m.name.startswith("office/releases/2025")], filter="tar")
+        archive.extractall(folder, [m for m in archive if m.name.startswith(("office/releases/2025", "office/workers"))], filter="tar")
     return folder / "office/releases/2025"
 
 
@@ -65,7 +64,7 @@ def test_long(published, export):
     assert (rows[["low", "high"]].to_numpy() == ends).all() and set(rows.warning) == {"NOT PRIVATE"}
     assert rows.loc[2, ["sex", "sex_label", "age"]].tolist() == ["f", f"'{AWKWARD}", "10-19"]
     rows = long(folder, "sizes")
-    error = np.maximum(rows.high - rows.value, rows.value - rows.low) / t.ppf(0.95, 5)
+    error = np.maximum(rows.high - rows.value, rows.value - rows.low) / 1.645
     assert (rows.flag == "unreliable").tolist() == (error > 0.2 * rows.value).tolist() and rows.flag.nunique() == 2
     assert rows.drop_duplicates("geoid").name.fillna("").tolist() == [
         *("", "R0", "R1", "R2"),
@@ -80,14 +79,21 @@ def test_csv_has_names_and_flags(published, export):
     assert flags.far_0001.fillna("").tolist() == rows.flag.tolist() and "base too small" in set(rows.flag)
 
 
-def test_without_replicates_standard_errors_flag_the_counts(gridded, export):
+def test_every_kind_of_area_is_flagged_by_its_interval(gridded, export):
     rows = long(export(gridded, "long"), "some")
-    errors = parquet(gridded, "estimates", "some").filter(like="_se").stack()
+    error = np.maximum(rows.high - rows.value, rows.value - rows.low) / 1.645
+    assert rows.flag.tolist() == np.where(error > 0.3 * rows.value, "unreliable", "").tolist()
+    assert rows.flag.nunique() == 2 and "ward" in set(rows.level) and set(rows.value_2) == {"_T", "near"}
+
+
+def test_standard_errors_flag_the_counts_of_a_stored_release_with_no_intervals(stored, export):
+    stored = stored.parents[1] / "workers"
+    table = next((stored / "estimates").iterdir()).name
+    rows, errors = long(export(stored, "long"), table), parquet(stored, "estimates", table).filter(like="_se").stack()
     expected = errors.reindex(pd.MultiIndex.from_arrays([rows.level, rows.geoid, rows.column + "_se"])).to_numpy()
     np.testing.assert_allclose(rows.expected_error, expected)
     flags = np.where(np.isnan(expected), "not assessed", np.where(expected > 0.3 * rows.value, "unreliable", ""))
-    assert rows.flag.tolist() == flags.tolist() and set(rows.flag[rows.level == "ward"]) == {"not assessed"}
-    assert rows.flag.nunique() == 3 and set(rows.value_2) == {"_T", "near"}
+    assert rows.flag.tolist() == flags.tolist()
 
 
 def test_with_neither_the_export_says_so(gridded, command, tmp_path):
@@ -106,7 +112,8 @@ def test_jsonstat(published, export):
     cube = rows.set_index(["measure", "area", "sex", "age"]).value.sort_index()
     counts, ends = (parquet(published, part, "ages").loc["region", "r2"] for part in ("tables", "intervals"))
     assert cube["value", "r2", "m", "10-19"] == counts.ages_0008 and cube["high", "r2", "f", "65+"] == ends.iloc[11]
-    assert cube["value", "r2", "f", "_T"] == counts.iloc[1:6].sum() and np.isnan(cube["low", "r2", "f", "_T"])
+    assert cube["value", "r2", "f", "_T"] == counts.iloc[1:6].sum()
+    assert cube["low", "r2", "f", "_T"] < cube["value", "r2", "f", "_T"] < cube["high", "r2", "f", "_T"]
     assert cube["value", "r2", "_T", "_T"] == counts.ages_0001
     assert list(document["dimension"]["sex"]["category"]["label"].values()) == ["Total (2)", AWKWARD, "Total"]
     document = json.loads((folder / "far.json").read_bytes())
@@ -184,7 +191,7 @@ def test_a_subtotal_is_blank_where_a_recode_leaves_records_out(gridded, export):
     total, inside, outside = parquet(gridded, "tables", "some").iloc[0]
     assert document["id"] == ["area", "value_2", "area_2", "measure"]
     assert document["dimension"]["area"]["category"]["index"] == ["nation-all"]
-    assert document["value"] == [total, None, None, None, inside + outside, inside, outside, 0]
+    assert document["value"][::3] == [total, None, None, None, inside + outside, inside, outside, 0]
 
 
 def test_the_workbook_has_names_intervals_and_derived_tables(published, export):

@@ -46,7 +46,7 @@ def posteriors(pooled: PooledAreas) -> tuple[Floats, Floats]:
     """Each cell's posterior mean and variance, as areas by the level's cells. Cell 0 is the total.
 
     An area differs from its parent more in its margins than in how its axes go together. So a first posterior gives
-    the margins, and the forecast is moved none, half or all of the way to them.
+    the margins, and the forecast is moved none, half or all of the way to them. Or twice as far, as they are shrunk.
     """
     means, variances = np.empty((2, *pooled.estimates.shape))
     turns = itertools.count()
@@ -71,7 +71,7 @@ def posteriors(pooled: PooledAreas) -> tuple[Floats, Floats]:
             others += _from_neighbours(expected, estimates, pooled.variances[:, cells], marginal)
         elif len(marginal.axes) > 1:
             raked = _raked(expected, posterior(cells, expected)[0], marginal)
-            others += [np.sqrt(expected * raked), raked]
+            others += [np.sqrt(expected * raked), raked, raked**2 / np.maximum(expected, 1e-300)]
         means[:, cells], variances[:, cells] = posterior(cells, expected, *others)
     return means, variances
 
