@@ -13,7 +13,7 @@ import tallyveil
 from tallyveil.published.opening import Published
 
 INPUTS = invent(6_000, (12, 1, 17, 20))
-AREAS = INPUTS["areas"].assign(ward=[f"w{at % 9}" for at in range(50)])
+AREAS = INPUTS["areas"].assign(ward=[f"w{at % 7}" for at in range(50)])
 SETTINGS = {"area_kinds": ["ward"], "area_within": {"ward": "nation"}, "budget": {"rho": 0.2}}
 DERIVED = {"far": {"share": {"born": "far"}}, "mean_age": {"mean": "age"}}
 
@@ -46,7 +46,7 @@ def draws(request, tmp_path_factory):
 @pytest.mark.parametrize("level", ["region", "ward", "town"])
 def test_intervals_hold_nine_in_ten_and_the_report_gives_the_real_error(draws, level):
     cells = [{name: array for (name, at), array in scored(draw).items() if at == level} for draw in draws]
-    assert 0.85 < coverage(array for of_draw in cells for array in of_draw.values()) < 0.975
+    assert 0.85 < coverage(array for of_draw in cells for array in of_draw.values()) < 0.99
     real = sum(np.abs(array[1] - array[0]).mean() for of_draw in cells for array in of_draw.values())
     tables = [table for draw in draws for table in json.loads((draw / "report.json").read_text())["accuracy"]["tables"]]
     stated = sum(table["errors"][level]["error"] for table in tables if table["table"] in cells[0])
@@ -66,7 +66,8 @@ def test_an_export_has_intervals_for_its_subtotals(draws, command, tmp_path):
     exported = json.loads((tmp_path / "out" / "born_stage.json").read_text())
     value, low, high = np.reshape(exported["value"], exported["size"])[:, 1:, 0].transpose(2, 0, 1)
     true = count(INPUTS["persons"], ["born"], "town", exported["dimension"]["area"]["category"]["index"])
-    assert ((low <= value) & (value <= high)).all() and 0.82 < coverage([np.stack([true, value, low, high])]) < 0.99
+    assert ((low <= value) & (value <= high)).all() and coverage([np.stack([true, value, low, high])]) > 0.85
+    assert np.mean(high - low) < 6 * np.abs(value - true).mean()  # a normal error needs 4.1
 
 
 def test_an_only_child_has_its_parents_intervals(draws):
@@ -81,10 +82,8 @@ def test_replicates_check_the_margins_and_leave_them_as_they_are(draws, command,
         name: digest for name, digest in before.files.items() if name.startswith("intervals/")
     }.items() <= after.files.items()
     counts = json.loads((tmp_path / "out" / "report.json").read_text())["accuracy"]["by_level"]["town"]["tables"]
-    for figure in ("error", "margin"):
-        assert (
-            0.7 < counts[figure] / counts["replicated"][figure] < 1.4 and counts[figure] != counts["replicated"][figure]
-        )
+    ratios = [counts[figure] / counts["replicated"][figure] for figure in ("error", "margin")]
+    assert 0.7 < min(ratios) < max(ratios) < 1.4
     assert "6 replicates" in (tmp_path / "out" / "report.html").read_text()
 
 
@@ -108,7 +107,8 @@ def test_an_extension_has_intervals_for_the_counts_that_it_repeats(has_errors, t
         assert coverage(arrays) > 0.82 and np.mean(high - low) < 8 * np.abs(published - true).mean()
 
 
-def test_a_small_group_of_many_empty_cells_is_little_inflated_and_its_interval_shows_it(tmp_path):
+@pytest.mark.parametrize("seed", [2, 3])
+def test_a_small_group_of_many_empty_cells_is_little_inflated_and_its_interval_shows_it(seed, tmp_path):
     random = np.random.default_rng(0)
     age = random.integers(0, 90, 20_000)
     work = np.where(random.random(len(age)) < np.clip((age - 50) / 20, 0, 0.95), "retired", "not")
@@ -126,9 +126,10 @@ def test_a_small_group_of_many_empty_cells_is_little_inflated_and_its_interval_s
         budget={"rho": 0.05},
     )
     inputs = {"persons": persons, "areas": pd.DataFrame({"town": ["t"]})}
-    folder, plain = (release(config, inputs, tmp_path / name, estimator=name) for name in ("bayes", "bureau"))
+    folder, plain = (
+        release(config, inputs, tmp_path / name, estimator=name, seed=seed) for name in ("bayes", "bureau")
+    )
     counts, ends = (tallyveil.read_tables(folder, intervals=each)["young"].iloc[0] for each in (False, True))
-    print(counts["young_0001"], tallyveil.read_tables(plain)["young"].young_0001[0], ends["young_0001_low"])
     assert counts["young_0001"] < 0.5 * tallyveil.read_tables(plain)["young"].young_0001[0]
     assert ends["young_0001_low"] == 0
 

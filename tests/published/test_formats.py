@@ -34,7 +34,9 @@ def stored(tmp_path_factory):
     """A private release of format version 1. Beside `releases` lies `workers`, which has no intervals."""
     folder = tmp_path_factory.mktemp("stored")
     with tarfile.open(Path(__file__).parents[1] / "released" / "format-1.tar.xz") as archive:
-        archive.extractall(folder, [m for m in archive if m.name.startswith(("office/releases/2025", "office/workers"))], filter="tar")
+        archive.extractall(
+            folder, [m for m in archive if m.name.startswith(("office/releases/2025", "office/workers"))], filter="tar"
+        )
     return folder / "office/releases/2025"
 
 

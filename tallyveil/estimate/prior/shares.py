@@ -17,7 +17,6 @@ from tallyveil.estimate.prior import binomial
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.cells import Marginal
 
-RAKINGS = 3  # sweeps; more would take longer, and fit the margins more closely
 REACHES = (1, 3, 8)  # how many bands to each side a cell of the root may borrow from; each is one more forecast to try
 
 
@@ -46,7 +45,7 @@ def posteriors(pooled: PooledAreas) -> tuple[Floats, Floats]:
     """Each cell's posterior mean and variance, as areas by the level's cells. Cell 0 is the total.
 
     An area differs from its parent more in its margins than in how its axes go together. So a first posterior gives
-    the margins, and the forecast is moved none, half or all of the way to them. Or twice as far, as they are shrunk.
+    the margins, and the forecast is moved none, half or all of the way to them. Or to one axis's alone.
     """
     means, variances = np.empty((2, *pooled.estimates.shape))
     turns = itertools.count()
@@ -70,8 +69,9 @@ def posteriors(pooled: PooledAreas) -> tuple[Floats, Floats]:
         if len(marginal.axes) > 1 and pooled.parents is None:
             others += _from_neighbours(expected, estimates, pooled.variances[:, cells], marginal)
         elif len(marginal.axes) > 1:
-            raked = _raked(expected, posterior(cells, expected)[0], marginal)
-            others += [np.sqrt(expected * raked), raked, raked**2 / np.maximum(expected, 1e-300)]
+            ratios = _margin_ratios(expected, posterior(cells, expected)[0], marginal)
+            together = np.prod(ratios, axis=0)
+            others += [expected * ratio for ratio in (np.sqrt(together), together, *ratios)]
         means[:, cells], variances[:, cells] = posterior(cells, expected, *others)
     return means, variances
 
@@ -94,19 +94,16 @@ def _from_neighbours(expected: Floats, estimates: Floats, variances: Floats, mar
             yield expected * np.divide(ratio, foreseen, out=np.ones_like(ratio), where=foreseen > 0)
 
 
-def _raked(cells: Floats, towards: Floats, marginal: Marginal) -> Floats:
-    """Scale each area's cells, an axis at a time, to the one-way margins of `towards`.
+def _margin_ratios(expected: Floats, found: Floats, marginal: Marginal) -> list[Floats]:
+    """For each axis and cell: what was `found` over what was `expected`, in the other cells with the same value.
 
-    Then each cell's own part in those margins is taken out again, or its noise would be believed twice.
+    The cell itself is left out, or its noise would be believed twice.
     """
-    table, wanted = cells.reshape(-1, *marginal.shape), towards.reshape(-1, *marginal.shape)
-    axes = range(1, table.ndim)
-    others = [tuple(other for other in axes if other != axis) for axis in axes]
-    margins = [wanted.sum(axis=summed, keepdims=True) + 1e-9 for summed in others]
-    for summed, margin in list(zip(others, margins, strict=True)) * RAKINGS:
-        table = table * (margin / (table.sum(axis=summed, keepdims=True) + 1e-9))
-    without_own = [(margin - wanted + 1) / np.maximum(margin - table + 1, 1) for margin in margins]
-    return reduce(np.multiply, without_own, table).reshape(cells.shape)
+    tables, ratios = np.stack([found, expected]).reshape(2, -1, *marginal.shape), []
+    for axis in range(2, tables.ndim):
+        others = tables.sum(axis=tuple(at for at in range(2, tables.ndim) if at != axis), keepdims=True) - tables + 1
+        ratios.append((others[0] / others[1]).reshape(expected.shape))
+    return ratios
 
 
 def independent(estimates: Floats, marginal: Marginal) -> Floats:

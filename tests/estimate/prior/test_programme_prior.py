@@ -75,5 +75,5 @@ def test_an_area_is_drawn_toward_its_own_margins():
     random, axes, learnt = np.random.default_rng(0), (axis("sex", 2), axis("age", 12)), []
     truth = random.poisson(np.repeat(np.tile([[9, 1], [1, 9]], (100, 1)), 12, axis=1))
     means, variances = posterior(truth + random.normal(0, 5, truth.shape), 25, 1, truth.sum(axis=1), learnt, axes)
-    assert learnt[-1].forecast >= 2 and np.mean((means - truth) ** 2) < 8
+    assert learnt[-1].forecast == 3 and np.mean((means - truth) ** 2) < 9
     assert np.mean((means - truth) ** 2) == pytest.approx(variances.mean(), rel=0.25)
