@@ -7,7 +7,8 @@ The line's cells have posteriors whose means add to M and whose variances to V. 
    N changes likewise.
 2. The line's own unbiased estimate u has the variance s. Coarser queries can make that less than N, and what they add
    is a further measurement: 1 / V gains 1 / s - 1 / N, and M moves toward u.
-3. A learnt prior is surer than it should be. V grows, the more the larger the prior's part, g = 1 - V / s, has been.
+3. A learnt prior is surer of an area's make-up than it should be. So for any line but the total V grows, the more the
+   larger the prior's part, g = 1 - V / s, has been.
 4. Areas may differ in a line more than its cells' priors allow, as they do in the share of the old. Then (u - M)^2
    is on average more than s - V. The excess is taken as a multiple of (g M)^2, which is fitted over the partition's
    areas. Whatever step 3 has not allowed for is a further uncertainty, of which u takes away a part.
@@ -100,7 +101,7 @@ def _steps_1_to_3(
             of_cells = _given_total(of_cells, min(of_cells / all_noise, 1.0), noise[which[area], -1])
             mean, variance = _given_estimate(mean, variance, of_cells, estimate, own)
             unexplained = max(own - variance, 0.0)
-            misjudged = DOUBT * variance + _least(SHAPE_ERROR * mean**2, NOISE_ERROR * own)
+            misjudged = (DOUBT * variance + _least(SHAPE_ERROR * mean**2, NOISE_ERROR * own)) * (part < 0.999)
             found[0, area, line], found[1, area, line] = published[area, line] - max(mean, LEAST_MEAN), variance
             found[2, area, line] = unexplained / own * misjudged + _least(shared, own)
             scale = (mean * unexplained / own) ** 2
