@@ -19,7 +19,7 @@ from tallyveil.spec.domain import key_of
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
 
-# Larger values widen the intervals of small counts. These cover about 92% on real data.
+# Larger values widen the intervals of small counts, and of large ones.
 CLUMPING, VARIATION = 1.5, 0.25
 # The mean of a count that is published as 0, over its variance.
 MISSED = 0.3
