@@ -26,8 +26,9 @@ def release(
     processes: int | None = None,
     dask: str | None = None,
     period: str | None = None,
+    follows: Path | None = None,
 ) -> None:
-    release_steps(load_config(config, period), out, options, Oversight(), seed, processes, dask)
+    release_steps(load_config(config, period), out, options, Oversight(), seed, processes, dask, follows)
 
 
 def release_steps(
@@ -38,10 +39,11 @@ def release_steps(
     seed: int | None = None,
     processes: int | None = None,
     dask: str | None = None,
+    follows: Path | None = None,
 ) -> None:
     """Run the five steps, from confidential records to a published release."""
     with (
-        open_run(config, out, seed, options, say=say, tell=tell) as run,
+        open_run(config, out, seed, options, say=say, tell=tell, follows=follows) as run,
         workers_for(processes, dask) as workers,
         setting(METER, Meter(steps=5 + len(config.specification.hierarchy.names))),
     ):
@@ -71,7 +73,7 @@ class _Tasks:
         reconcile(self.run.candidate(), self.workers)
 
     def validate(self) -> None:
-        validate(self.run.candidate(), self.workers, self.oversight.previous)
+        validate(self.run.candidate(), self.workers)
 
     def publish(self) -> None:
         candidate = self.run.candidate()

@@ -18,14 +18,17 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
-from tallyveil.errors import GateFailed, Rejected, TallyveilError, Withdrawn
+from tallyveil.errors import ConfigError, GateFailed, Rejected, TallyveilError, Withdrawn
 from tallyveil.findings import Finding
 from tallyveil.flows.release import release_steps
 from tallyveil.flows.survey import survey as survey_flow
+from tallyveil.published.manifest import Provenance
+from tallyveil.published.past import open_past
 from tallyveil.runtime.workers import follow_parent
 from tallyveil.service.output import Notes, service_log
 from tallyveil.service.series import Series, Tick
 from tallyveil.service.settings import CONFIG_VARIABLE, LATEST, Service, SurveyService, new_in, point_latest
+from tallyveil.spec.config import Config
 from tallyveil.tasks.attempt import Attempt
 from tallyveil.tasks.oversight import ServiceOversight
 from tallyveil.tasks.published import compare
@@ -91,12 +94,23 @@ def release(period: str = "", folder: str = "", estimator: str = "", replicates:
             say(f"The notes on this release are confidential, and are in {notes.path}")
             oversight = ServiceOversight(series, config, out, attempt, notes.path)
             with _logging(notes):
-                release_steps(config, out, options, oversight, processes=config.document.service.workers)
+                past, workers = _past(series, config, out), config.document.service.workers
+                release_steps(config, out, options, oversight, processes=workers, follows=past)
             try:
                 series.catch_up(out)
             except TallyveilError as error:  # it is published all the same
                 return Completed(message=f"Published {out}. But: {error}")
         return Completed(message=f"Published {out}")
+
+
+def _past(series: Series, config: Config, out: Path) -> Path | None:
+    """The newest release of an earlier period. A damaged one must not hold the series up, so then none is."""
+    if past := series.newest(before=config.period):
+        try:
+            return open_past(past, Provenance.of(config), out).path
+        except ConfigError as error:
+            say(f"This release starts afresh, and follows no earlier period. {error}")
+    return None
 
 
 @flow(name="scheduled-release", flow_run_name="look for new periods", persist_result=False)

@@ -14,6 +14,7 @@ from tallyveil.errors import ConfigError, GateFailed
 from tallyveil.findings import Finding
 from tallyveil.geography.names import AreaNames
 from tallyveil.inputs.frames import as_arrow
+from tallyveil.outputs.layout import CHANGES
 from tallyveil.published.figures import figures_of
 from tallyveil.published.opening import Published
 from tallyveil.published.tables import Selection
@@ -28,6 +29,7 @@ from tallyveil.steps.prepare import prepare
 from tallyveil.steps.run import Run, open_run
 
 Configuration: TypeAlias = Path | str | Mapping[str, Any]
+ROWS_AT_ONCE = 100_000
 
 
 class Settings(TypedDict, total=False):
@@ -42,6 +44,7 @@ class Settings(TypedDict, total=False):
     areas: pd.DataFrame | pa.Table
     names: pd.DataFrame | pa.Table
     period: str | None
+    follows: Path | str | None
     seed: int | None
     estimator: str
     solver: str
@@ -114,8 +117,9 @@ def open_release(config: Configuration, out: Path | str, **settings: Unpack[Sett
     def tell(finding: Finding) -> None:
         settings.get("say", _show)(str(finding))
 
+    workspace, follows = Workspace.open(settings.get("home")), settings.get("follows")
     with (
-        open_run(loaded, folder, settings.get("seed"), options, Workspace.open(settings.get("home")), say, tell) as run,
+        open_run(loaded, folder, settings.get("seed"), options, workspace, say, tell, follows) as run,
         LocalWorkers(count) as workers,
     ):
         steps = Steps(run, folder, workers)
@@ -142,21 +146,26 @@ def read_tables(
     labels: bool = False,
     intervals: bool = False,
     flags: bool = False,
+    changes: bool = False,
     area_names: bool = False,
 ) -> dict[str, pd.DataFrame]:
     """A release's tables, or the named ones. With `labels`, columns have their labels in place of their names."""
     selection = Selection.of(Published.open(Path(release)), names, [level] if level else [])
-    if intervals and flags:
-        raise ConfigError("`intervals` and `flags` each take the place of the values. Ask for one at a time.")
+    if intervals + flags + changes > 1:
+        raise ConfigError(
+            "`intervals`, `flags` and `changes` each take the place of the values. Ask for one at a time."
+        )
+    selection = selection.of_changes(named=bool(names)) if changes else selection
     if intervals and not selection.has_intervals:
         raise ConfigError(
             f"{release} has no intervals. `tallyveil reconcile{selection.release.to_add_intervals}` adds them."
         )
-    frames, ends = {}, ("_low", "_high") if intervals else ("",)
+    frames, ends = {}, ("",) * (not intervals) + ("_low", "_high") * (intervals or changes)
     for figures in figures_of(replace(selection, names=AreaNames.none())):
         table = figures.table
-        rows = pa.concat_tables(figures.wide("intervals" if intervals else "flags" if flags else "values"))
-        frame = frames[table.name] = rows.to_pandas()
+        content = figures.wide("intervals" if intervals else "flags" if flags else "values")
+        rows = pa.concat_tables(selection.rows(table, ROWS_AT_ONCE, folder=CHANGES) if changes else content)
+        frame = frames[table.name] = rows.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if changes else None)
         if labels:
             frame.columns = ["level", "geoid", *(line.label + end for line in table.lines for end in ends)]
         if area_names:

@@ -1,4 +1,4 @@
-"""What the service adds to a release: a watch on the input, the period before, and a reviewer's decision.
+"""What the service adds to a release: a watch on the input, and a reviewer's decision.
 
 A run waits for that decision in a loop of its own, which notices when nobody wants the run any more. Prefect's pause
 waits on until its time-out unless it is resumed, and its runner ends only a run that it started and that is
@@ -80,8 +80,6 @@ def ask_for_review(digest: str, report: str, notes: Path, accepted: Mapping[str,
 class Oversight:
     """The points at which a release can be stopped. This one, for the command line, stops nothing."""
 
-    previous: Path | None = None
-
     def before_charge(self, run: Run) -> None:
         """Raise to spend nothing."""
 
@@ -92,7 +90,6 @@ class Oversight:
 class ServiceOversight(Oversight):
     def __init__(self, series: Series, config: Config, out: Path, attempt: Attempt, notes: Path) -> None:
         self.series, self.config, self.out, self.attempt, self.notes = series, config, out, attempt, notes
-        self.previous = series.newest(before=config.period)
         self._files = snapshot(config)
 
     def before_charge(self, run: Run) -> None:

@@ -37,15 +37,18 @@ def reconcile(candidate: Candidate, workers: Workers) -> None:
 
 
 @step("validate")
-def validate(candidate: Candidate, workers: Workers, previous: Path | None = None) -> None:
+def validate(candidate: Candidate, workers: Workers) -> None:
     try:
-        manifest = validating.validate(candidate, workers, previous)
+        manifest = validating.validate(candidate, workers)
     except GateFailed as failure:
         if failure.report:
             _show(candidate, failure.report)
         raise
     _show(candidate, candidate.release.path, sha256(candidate.release.path / MANIFEST))
     say(f"The gate passed all {len(manifest.gate.checks)} checks that apply.")
+    if manifest.follows:
+        for sentence in (f"This release follows that of {manifest.follows.period}.", *manifest.follows.unmatched):
+            say(sentence)
 
 
 @step("publish")

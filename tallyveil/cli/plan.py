@@ -24,6 +24,8 @@ def plan(
     out: Annotated[Path, typer.Option(help="The page with the charts. It replaces an earlier plan.")] = Path(
         "plan.html"
     ),
+    periods: Annotated[int | None, typer.Option(metavar="N", help="Plan a series of so many periods.")] = None,
+    lifetime: Annotated[float | None, typer.Option(metavar="EPSILON", help="The budget of all those periods.")] = None,
     period: Period = None,
     json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
@@ -36,7 +38,7 @@ def plan(
 
     loaded = load_config(config, period)
     require_free(out)
-    made = make_plan(loaded, Workspace.open(), target or (), epsilon or (), reserve)
+    made = make_plan(loaded, Workspace.open(), target or (), epsilon or (), reserve, periods, lifetime)
     write_page(made, out)
     if json:
         say(as_json(made))

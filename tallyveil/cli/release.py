@@ -42,6 +42,9 @@ def release(
     config: ConfigFile,
     out: Out,
     period: Annotated[str | None, typer.Option(metavar="NAME", help="Fills {period} in the input's paths.")] = None,
+    follows: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The release of an earlier period, to gain accuracy from.")
+    ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="For tests and studies: NOT PRIVATE.")] = None,
     estimator: Estimator = Options.estimator,
     solver: Solver = Options.solver,
@@ -52,6 +55,9 @@ def release(
 ) -> None:
     """Prepare, measure, reconcile, validate and publish a release."""
     from tallyveil.cli.connection import prefect_session
+    from tallyveil.published.manifest import Provenance
+    from tallyveil.published.opening import Published
+    from tallyveil.published.past import require_followable
     from tallyveil.service.series import record_by_hand
     from tallyveil.spec.config import load_config
 
@@ -60,6 +66,8 @@ def release(
     if loaded.needs_period:
         raise ConfigError("The input's path has a {period} in it. Say which one to release with --period.")
     require_new(out)
+    if follows:
+        require_followable(Published.open(follows), Provenance.of(loaded, seed))
     with prefect_session(verbose, wait=False) as session:
         from tallyveil.cli.compiling import compiling
 
@@ -70,7 +78,7 @@ def release(
             load_library()
             session.wait()
             compiled(session.progress)
-        flow(config.absolute(), out.absolute(), options, seed, workers, dask, period)
+        flow(config.absolute(), out.absolute(), options, seed, workers, dask, period, follows and follows.absolute())
     record_by_hand(config.absolute(), out)
 
 

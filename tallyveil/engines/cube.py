@@ -22,6 +22,8 @@ from tallyveil.estimate import rehearsals, ties
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.evidence import Evidence
 from tallyveil.estimate.nearness import strayed, too_far_off
+from tallyveil.estimate.past.blocks import Block, Estimated
+from tallyveil.estimate.past.cubes import CubeBlocks, evidence_of
 from tallyveil.estimate.pool.covariance import basis_of
 from tallyveil.estimate.prior import spread
 from tallyveil.estimate.prior.cells import believe, keep_leaves
@@ -147,8 +149,10 @@ class CubeEngine:
 
     def targets(self, job: PartitionJob, measured: Evidence) -> Evidence:
         """The targets and weights of the partition's fit."""
-        pooling = job.pooling
-        return measured if job.at_leaves else pooling.evidence(measured, pooling.upward(job.partition, measured))
+        return evidence_of(job, measured)
+
+    def blocks(self, job: PartitionJob) -> list[Block]:
+        return CubeBlocks.of(job, job.measured()).blocks
 
     def _prior(self, estimation: Estimation, workers: Workers) -> LeafModel | None:
         return learn_model(estimation, workers)
@@ -226,17 +230,21 @@ def _infer(job: PartitionJob, measured: Evidence, counts: Sparse) -> Inference:
     """A total is pooled, except a modelled leaf's: that has its own posterior, or its cells' and coarser queries'."""
     final = job.pooling.final(job.partition, measured)
     noise, everyone = final.cell_variances(), totals_of(job.estimation.specification, job.universe)
-    belief = believe(job, counts, final.row_of, final.cells, noise)
+    _, (estimate,), variances, which = final.estimates(everyone)
+    cells, whole = Estimated(final.cells, noise), Estimated(estimate[:, None], variances[which])
+    if job.follows:
+        cells, whole = CubeBlocks.of(job, measured).with_past(cells, whole)
+    belief = believe(job, counts, final.row_of, *cells)
     terms = cell_terms(belief.mean, belief.variance, noise)
 
     def sums(table: Table) -> Floats:
         return np.stack([final.lines(term, table) for term in terms])
 
-    _, (estimate,), variances, which = final.estimates(everyone)
-    total = np.stack([np.maximum(estimate, 0), variances[which, 0]])
+    estimate, own = (each[:, 0] for each in whole)
+    total = np.stack([np.maximum(estimate, 0), own])
     if belief.total is not None:
-        mean, variance, of_cells, _ = sums(everyone)[:, 0]
-        kept = 1 / (1 + variance * np.maximum(1 / (total[1] + 1e-9) - 1 / (of_cells + 1e-9), 0))
+        mean, variance, of_cells = (final.lines(each, everyone)[0] for each in (*terms[:2], cells.variances))
+        kept = 1 / (1 + variance * np.maximum(1 / (own + 1e-9) - 1 / (of_cells + 1e-9), 0))
         total = np.where(np.isnan(belief.total), [estimate + kept * (mean - estimate), kept * variance], belief.total)
     return Inference(final.estimates, sums, total, TRUST)
 
@@ -244,7 +252,7 @@ def _infer(job: PartitionJob, measured: Evidence, counts: Sparse) -> Inference:
 def _draw(model: LeafModel, drawing: tuple[PartitionJob, int, Solution]) -> None:
     """Write a partition of leaves into a numbered replicate's stand-in. A family with no posterior is as published."""
     job, number, stand_in = drawing
-    original, partition, evidence, solved = job.estimation, job.partition, job.measured(), []
+    original, partition, evidence, solved = job.estimation, job.partition, evidence_of(job, job.measured()), []
     published = original.solution.read("persons", partition.depth, partition.areas)
     random = np.random.default_rng([original.seed, number, partition.number])
     solver = FamilySolver(original.options.solver, original.specification.document.solver.name)

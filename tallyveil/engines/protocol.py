@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tallyveil.estimate.estimation import Estimation, PartitionJob
+from tallyveil.estimate.past.blocks import Block
 from tallyveil.estimate.pool.passes import TableEstimates
 from tallyveil.estimate.rehearsals import Rehearsals
 from tallyveil.estimate.solution import Solution
@@ -103,6 +104,9 @@ class Engine(Protocol):
 
     def infer(self, job: PartitionJob) -> Inference:
         """A solved partition's estimates and posterior. Those of the level above must have been asked for."""
+
+    def blocks(self, job: PartitionJob) -> list[Block]:
+        """A pooled partition's estimates, for a later period. Those of the level above must have been asked for."""
 
     def records(self, solution: Solution, universe: Universe, leaves: range) -> Records:
         """The solved records of some consecutive leaves, whose areas are in order, and numbered from 0."""

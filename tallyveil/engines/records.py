@@ -14,6 +14,8 @@ import numpy as np
 from tallyveil.engines.protocol import Alongside, Inference, LevelSize, Solving, Trust, cell_terms
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.nearness import excesses, leeway, name_of
+from tallyveil.estimate.past.blocks import Block
+from tallyveil.estimate.past.programmes import blocks_of, final_cells, following
 from tallyveil.estimate.prior.shares import PooledAreas, posteriors
 from tallyveil.estimate.records import gibbs
 from tallyveil.estimate.records.rounds import fit_records
@@ -55,11 +57,8 @@ class RecordsEngine:
     def infer(self, job: PartitionJob) -> Inference:
         """The posterior is the search's targets and weights. Only households have one for their total."""
         pooling, depth = job.marginal_pooling, job.partition.depth
-        final = pooling.final(job.partition, job.measured_marginals())
-        cells, noise = (
-            pooling.cells(final, depth),
-            pooling.decomposition.cell_variances(final.matrices, depth)[final.which],
-        )
+        final, estimated = final_cells(job, job.measured_marginals())
+        cells, noise = estimated
         mean, weights = read_targets(job.estimation, job.universe, depth, job.partition.areas)
         terms = np.stack(cell_terms(mean, np.maximum(1 / weights.astype(float) - 1, 0), noise))
 
@@ -67,9 +66,14 @@ class RecordsEngine:
             span = table.marginal.span
             return np.stack([(term[:, span] @ table.matrix[span]).T for term in terms])
 
-        pooled = np.stack([np.maximum(cells[:, 0], 0), noise[:, 0]])
+        values, variances = following(job, estimated)
+        pooled = np.stack([np.maximum(values[:, 0], 0), variances[:, 0]])
         total = terms[:2, :, 0] if job.universe.kind.made_of_persons else pooled
         return Inference(partial(pooling.estimates, final, cells), sums, total, TRUST)
+
+    def blocks(self, job: PartitionJob) -> list[Block]:
+        is_measured = job.partition.depth <= job.universe.programme.depth
+        return blocks_of(job, final_cells(job, job.measured_marginals())[1]) if is_measured else []
 
     def records(self, solution: Solution, universe: Universe, leaves: range) -> Records:
         return solution.read_records(universe, leaves)

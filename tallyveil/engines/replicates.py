@@ -47,14 +47,8 @@ class Replicate:
         """The file, written last, with each universe's number and sum of squares of the counts estimated as zero."""
         return self.folder / "missed.json"
 
-    @property
-    def drawn(self) -> Solution:
-        return Solution(self.folder / "stand-in", self.original.tree)
-
     def stand_in(self, universe: Universe, depth: int) -> Solution:
-        """The replicate's truth at one level: what the engine drew, or else the release."""
-        is_drawn = self.drawn.path(universe.name, self.original.tree.partitions(depth)[0]).exists()
-        return self.drawn if is_drawn else self.original.solution
+        return self.estimation.stand_in(universe.name, depth)
 
 
 def run_replicates(estimation: Estimation, workers: Workers) -> list[Replicate]:
@@ -62,7 +56,7 @@ def run_replicates(estimation: Estimation, workers: Workers) -> list[Replicate]:
     replicates = [Replicate(estimation, n) for n in range(1, estimation.options.replicates + 1)]
     missing = [replicate for replicate in replicates if not replicate.missed.exists()]
     engine = engine_of(estimation.specification.persons, estimation.options.estimator)
-    engine.draw_stand_ins(estimation, {replicate.number: replicate.drawn for replicate in missing}, workers)
+    engine.draw_stand_ins(estimation, {replicate.number: replicate.estimation.drawn for replicate in missing}, workers)
     workers.all("replicates", _run, missing)
     return replicates
 
@@ -100,7 +94,7 @@ def _rerun(
     """Measure the stand-in, and estimate. An extension's errors start in the releases before it, so they come first."""
     specification, tree = estimation.specification, estimation.tree
     if specification.earlier:
-        before = Solution(estimation.earlier.folder / "stand-in", tree)
+        before = estimation.earlier.drawn
         for universe in specification.earlier.universes:
             before.write_all(universe, partial(_stand_in_records, replicate, universe))
         _rerun(replicate, estimation.earlier, lambda *_: before, [*label, "earlier"])

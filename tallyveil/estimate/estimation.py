@@ -47,6 +47,22 @@ class Estimation:
     def prior(self) -> Path:
         return (self.original or self.folder) / "prior.json"
 
+    @property
+    def past(self) -> Path:
+        """The file that lists, for each partition, the files of the period before that have some of its areas."""
+        return (self.original or self.folder) / "past.json"
+
+    @property
+    def drawn(self) -> Solution:
+        """The part of a replicate's truth that its engine drew."""
+        return Solution(self.folder / "stand-in", self.tree)
+
+    def stand_in(self, universe: str, depth: int) -> Solution:
+        """A replicate's truth at one level: what the engine drew, or else the release."""
+        assert self.original
+        is_drawn = self.drawn.path(universe, self.tree.partitions(depth)[0]).exists()
+        return self.drawn if is_drawn else Solution(self.original / "solution", self.tree)
+
     def jobs(self, universe: str) -> list[list["PartitionJob"]]:
         """A job for each partition, by level from the root down."""
         return [[PartitionJob(self, universe, p) for p in self.tree.partitions(d)] for d in range(len(self.tree.cuts))]
@@ -71,6 +87,10 @@ class PartitionJob:
     @property
     def at_leaves(self) -> bool:
         return self.partition.depth == self.estimation.specification.hierarchy.leaf_depth
+
+    @property
+    def follows(self) -> bool:
+        return self.estimation.past.exists()
 
     @property
     def pooling(self) -> Pooling:

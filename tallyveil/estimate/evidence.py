@@ -54,6 +54,7 @@ class Evidence:
 
     Cells are kept only for the residence types that an area has: `row_of[area, type]` is their row in `cells`, or -1.
     `sums` is areas by the answers of `marginals`, and `sum_weight` areas by its queries. `cell_weight` is by row.
+    In a series, `gains` multiply those weights for each single one of the `sums` and of the `cells`.
     """
 
     marginals: Marginals
@@ -62,6 +63,7 @@ class Evidence:
     row_of: Ints
     cells: Floats
     cell_weight: Floats
+    gains: tuple[Floats, Floats] | None = None
 
 
 def weights_at(specification: Specification, universe: Universe, depth: int, chain: int) -> Floats:

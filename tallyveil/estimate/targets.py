@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyveil.estimate.estimation import Estimation, PartitionJob
+from tallyveil.estimate.past.programmes import final_cells, following
 from tallyveil.estimate.pool.marginals import noise_range
 from tallyveil.estimate.pool.passes import LEAST_VARIANCE, Families
 from tallyveil.estimate.prior.binomial import Learnt
@@ -82,7 +83,7 @@ def _write_partition(estimator: Estimator, job: PartitionJob) -> None:
     Column 0 is the total. That of households has the prior mean `expected`: the area's members, times its parent's
     households per member. Levels below the last measured one get only sizes.
     """
-    estimation, universe, partition, pooling = job.estimation, job.universe, job.partition, job.marginal_pooling
+    estimation, universe, partition = job.estimation, job.universe, job.partition
     depth, programme, tree = partition.depth, universe.programme, estimation.tree
     families = Families(tree, partition)
     parents, family = families.parents, families.of_area
@@ -90,10 +91,7 @@ def _write_partition(estimator: Estimator, job: PartitionJob) -> None:
     targets = variances = np.zeros((len(partition.areas), 0))
     if depth <= programme.depth:
         measured = job.measured_marginals()
-        final = pooling.final(partition, measured)
-        pooling.write(partition, final)
-        estimates = pooling.cells(final, depth)
-        pooled = pooling.decomposition.cell_variances(final.matrices, depth)[final.which]
+        estimates, pooled = following(job, final_cells(job, measured)[1])
         if sizes is None:
             above = read_sizes(estimation, universe, depth - 1, parents) if depth else None
             sizes, outcomes = _fit_sizes(job, estimates[:, 0], pooled[:, 0], above)

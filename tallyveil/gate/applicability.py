@@ -3,11 +3,13 @@
 import json
 from contextlib import suppress
 
+from tallyveil.estimate.past.files import ACCUMULATED
 from tallyveil.gate.earlier import EARLIER_COUNTS
 from tallyveil.gate.estimates_and_intervals import estimate_names
 from tallyveil.gate.households import ATTRIBUTES, MEMBERS, SIZE, TABLES_MEASURED, UNITS
+from tallyveil.gate.past import PAST_CARRIED
 from tallyveil.gate.relations import relations_of
-from tallyveil.outputs.layout import SOLVING, ReleaseFolder
+from tallyveil.outputs.layout import CHANGES, SOLVING, ReleaseFolder
 from tallyveil.spec.specification import Specification
 
 SOLVER_AUDIT, SEARCH_AUDIT = "solver_audit", "search_audit"
@@ -34,6 +36,9 @@ def idle_rules(specification: Specification, release: ReleaseFolder) -> dict[str
         "estimates": (estimate_names(release), "There are no unbiased estimates."),
         "intervals": (release.folder("intervals").exists(), "There are no intervals."),
         EARLIER_COUNTS: (specification.earlier, "This release extends none."),
+        PAST_CARRIED: (release.past.path.exists(), "This release follows none."),
+        CHANGES: (release.folder(CHANGES).exists(), "No table is compared with a period before."),
+        ACCUMULATED: (release.folder(ACCUMULATED).exists(), "No estimates are accumulated."),
     }
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # `files` fails for a damaged record
         solving = json.loads((release.path / SOLVING).read_bytes())

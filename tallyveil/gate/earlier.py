@@ -8,12 +8,11 @@ import numpy as np
 from tallyveil import sql
 from tallyveil.estimate.estimation import Estimation
 from tallyveil.gate.counts import EXAMPLES, Breaches, positions
-from tallyveil.outputs.layout import EARLIER, MANIFEST, ReleaseFolder
+from tallyveil.outputs.layout import EARLIER, ReleaseFolder
 from tallyveil.outputs.microdata import id_columns
-from tallyveil.published.manifest import Manifest
+from tallyveil.published.carried import changed_in, of_earlier
 from tallyveil.published.records import read_records
 from tallyveil.runtime.arrays import Ints
-from tallyveil.runtime.atomic import sha256
 from tallyveil.runtime.parquet import read_file
 from tallyveil.spec.cells import Cells, Records
 from tallyveil.spec.specification import Specification
@@ -22,25 +21,12 @@ from tallyveil.spec.universe import Universe
 EARLIER_COUNTS = "earlier_counts"
 
 
-def carried_files(manifest: Manifest) -> dict[str, str]:
-    """The files that an extension carries beside that manifest, with their hashes: enough to reconcile it again."""
-    return {
-        name: digest
-        for name, digest in manifest.files.items()
-        if name.split("/")[0] in ("areas", "tables", "microdata", "errors")
-    }
-
-
 def inspect_earlier(job: tuple[Specification, ReleaseFolder, Path]) -> Breaches:
     specification, release, scratch = job
     stated, copy, breaches = specification.document.earlier, ReleaseFolder(release.path / EARLIER), Breaches()
     assert stated and specification.earlier
-    wanted = {MANIFEST: stated.manifest_sha256}
-    found = {copy.name_of(path): sha256(path) for path in copy.path.rglob("*") if not path.is_dir()}
-    if found.get(MANIFEST) == stated.manifest_sha256:
-        wanted |= carried_files(Manifest.model_validate_json((copy.path / MANIFEST).read_bytes()))
-    if changed := sorted({name for name, _ in wanted.items() ^ found.items()}):
-        breaches.add(EARLIER_COUNTS, len(changed), [f"{EARLIER}/{name} is not as it was published" for name in changed])
+    if changed := changed_in(copy, of_earlier, stated.manifest_sha256):
+        breaches.add(EARLIER_COUNTS, len(changed), changed)
         return breaches
     with sql.connect(scratch) as database:
         for table in specification.earlier.tables:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tallyveil.errors import TallyveilError
+from tallyveil.estimate.past.files import ACCUMULATED
 from tallyveil.expectations.suite import load_suite, run_suite
 from tallyveil.gate.applicability import SEARCH_AUDIT, SOLVER_AUDIT, idle_rules
 from tallyveil.gate.counts import (
@@ -32,15 +33,26 @@ from tallyveil.gate.estimates_and_intervals import (
 )
 from tallyveil.gate.households import TABLES_MEASURED
 from tallyveil.gate.nearness import NEARNESS, NearnessInspection, inspect_nearness
+from tallyveil.gate.past import (
+    PAST_CARRIED,
+    files_of_series,
+    inspect_accumulated,
+    inspect_changes,
+    inspect_past,
+    past_digest,
+    periods_of,
+)
 from tallyveil.gate.spending import inspect_noise, inspect_spending
 from tallyveil.gate.summary import inspect_summary
 from tallyveil.geography.names import SCHEMA
 from tallyveil.geography.public import NAMES, NAMES_FILE, TOTALS
 from tallyveil.margins.files import COLUMNS, assessed
 from tallyveil.outputs.layout import (
+    CHANGES,
     EARLIER,
     MANIFEST,
     PAGES,
+    PAST,
     SOLVING,
     SUMMARY,
     ReleaseFolder,
@@ -80,6 +92,7 @@ def run_gate(
     jobs = [(specification, release.measurements / name, digest, spent) for name, digest in measurements.items()]
     for found in workers.each("check measurements", _inspect_measurements, jobs):
         breaches.merge(found)
+    breaches.merge(_guarded(inspect_past, release, PAST))
     breaches.merge(_guarded(_inspect_files, (specification, release, tuple(measurements), cuts), "the files"))
     breaches.merge(_guarded(_inspect_audit, release, SOLVING))
     extension, idle = bool(specification.earlier), idle_rules(specification, release)
@@ -102,6 +115,8 @@ def run_gate(
             for p in assessed(specification, u.name, cuts)
         ]
         of_files.append(workers.later("check errors", _inspect_errors, stored if release.errors.exists() else []))
+        if past_digest(release) and not breaches.counts[PAST_CARRIED]:
+            of_files += _inspect_series(specification, release, workers)
         if not breaches.counts["spine"]:
             breaches.merge(_guarded(inspect_spending, (specification, release, spent), "measurements"))
         breaches.merge(_guarded(inspect_summary, (specification, release, scratch), f"tables/*/{SUMMARY}"))
@@ -158,6 +173,18 @@ def _guarded(inspect: Callable[[Job], Breaches], job: Job, place: str) -> Breach
         breaches = Breaches()
         breaches.add("files", 1, [f"{place} cannot be checked: {type(error).__name__}: {str(error)[:200]}"])
         return breaches
+
+
+def _inspect_series(
+    specification: Specification, release: ReleaseFolder, workers: Workers
+) -> list[Callable[[], list[Breaches]]]:
+    periods = periods_of(specification, release)
+    changes = [(specification, periods, name) for name in periods.sources]
+    accumulated = [(release, release.name_of(path)) for path in sorted(release.path.glob(f"{ACCUMULATED}/*/*"))]
+    return [
+        workers.later("check changes", partial(_guarded, inspect_changes, place=CHANGES), changes),
+        workers.later("check accumulated", partial(_guarded, inspect_accumulated, place=ACCUMULATED), accumulated),
+    ]
 
 
 def _inspect_part(job: PartInspection) -> Breaches:
@@ -239,8 +266,10 @@ def _inspect_files(job: tuple[Specification, ReleaseFolder, tuple[str, ...], lis
     release, wanted = job[1], _wanted_files(*job)
     paths = [path for path in release.path.rglob("*") if path.is_symlink() or not path.is_dir()]
     present = {release.name_of(path) for path in paths} - {*OTHER_FILES}
-    if job[0].earlier:  # its own rule checks that folder
-        present = {name for name in present if not name.startswith(f"{EARLIER}/")}
+    copies = [EARLIER] * bool(job[0].earlier) + [PAST] * bool(past_digest(release))  # their own rules check those
+    present = {name for name in present if name.partition("/")[0] not in copies or "/" not in name}
+    if PAST in copies:
+        wanted |= files_of_series(job[0], release, job[3])
     faults = [f"{name} is missing" for name in sorted(wanted.keys() - present)]
     faults += [f"{name} does not belong" for name in sorted(present - wanted.keys())]
     promised = json.loads((release.path / SOLVING).read_bytes())["folders"]

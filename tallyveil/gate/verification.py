@@ -13,11 +13,13 @@ from tallyveil.errors import GateFailed
 from tallyveil.gate.counts import EXAMPLES
 from tallyveil.gate.households import TABLES_MEASURED
 from tallyveil.gate.nearness import NEARNESS
+from tallyveil.gate.past import PAST_CARRIED, past_digest
 from tallyveil.gate.release import run_gate
-from tallyveil.outputs.layout import MANIFEST, PAGES, ReleaseFolder
+from tallyveil.outputs.layout import MANIFEST, PAGES, PAST, ReleaseFolder
 from tallyveil.published.lifetime import Spent
-from tallyveil.published.manifest import IdleRule, Manifest, Verdict, hash_files
+from tallyveil.published.manifest import GateResult, IdleRule, Manifest, Verdict, hash_files
 from tallyveil.published.opening import Published
+from tallyveil.published.past import objection
 from tallyveil.runtime.atomic import json_text
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.options import Options
@@ -90,6 +92,7 @@ def verify(release: Path, workers: Workers) -> Verification:
         _verdict("hashes", HASHES, []),
         _verdict("guarantee", GUARANTEE, _false_claims(manifest)),
         *_review_verdicts(release, manifest),
+        *_past_verdicts(published, gate),
         *(check for check in gate.checks if check not in skipped),
     )
     rest = tuple(check.rule for check in skipped)
@@ -108,6 +111,20 @@ def _review_verdicts(release: Path, manifest: Manifest) -> list[Verdict]:
     same = hashlib.sha256(json_text(before).encode()).hexdigest() == review.manifest_sha256
     faults = [] if same else ["the approval is of another release"]
     return [_verdict("review", "The release is the one that was approved.", faults)]
+
+
+def _past_verdicts(release: Published, gate: GateResult) -> list[Verdict]:
+    """The verdict on the period before, if a sound copy of one is carried, or the manifest names one."""
+    follows, faults = release.manifest.follows, []
+    if not (follows or release.past.path.exists()) or {PAST_CARRIED, "files"} & {*gate.failed}:
+        return []
+    if not follows or follows.manifest_sha256 != past_digest(release):
+        faults.append("the manifest names another release than the one that is carried")
+    elif reason := objection(Published.open(release.past.path), release.manifest.provenance):
+        faults.append(f"{PAST}/ {reason}")
+    return [
+        _verdict("follows", "It follows an earlier period of its data set, and no seeded one if it is private.", faults)
+    ]
 
 
 def _false_claims(manifest: Manifest) -> list[str]:

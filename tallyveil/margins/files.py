@@ -2,22 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tallyveil.geography.tree import Partition, partitions_of
 from tallyveil.margins.ends import Errors
 from tallyveil.margins.subjects import subjects_of
-from tallyveil.runtime.arrays import Singles
+from tallyveil.runtime.arrays import coarsened
 from tallyveil.runtime.parquet import read_file, write_file
 from tallyveil.spec.specification import Specification
 
 COLUMNS = ("geoid", "bias", "variance")
-# Of a float's 23 binary digits, all but 5 are dropped. That moves a value by 1.6% at most, and the files compress.
-DROPPED = 18
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,7 @@ class ErrorFiles:
 
     def write(self, universe: str, partition: Partition, ids: pa.Array, errors: Errors) -> None:
         starts = np.arange(len(ids) + 1, dtype=np.int32) * errors.bias.shape[1]
-        lists = [pa.ListArray.from_arrays(starts, _rounded(array).ravel()) for array in (errors.bias, errors.variance)]
+        lists = [pa.ListArray.from_arrays(starts, coarsened(array).ravel()) for array in (errors.bias, errors.variance)]
         write_file(
             pa.table([ids, *lists], COLUMNS),
             self.path(universe, partition),
@@ -51,8 +47,3 @@ def assessed(specification: Specification, universe: str, cuts: list[list[int]])
     """The partitions that have a file."""
     depths = range(subjects_of(specification, universe).all[0].table.depth + 1)
     return [partition for depth in depths for partition in partitions_of(cuts, depth, range(cuts[depth][-1]))]
-
-
-def _rounded(values: NDArray[Any]) -> Singles:
-    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
-    return ((bits + np.uint32(1 << DROPPED - 1)) >> DROPPED << DROPPED).view(np.float32)

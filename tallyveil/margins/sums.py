@@ -7,7 +7,7 @@ So one part has its own variance, and all of them together have exactly W.
 The parts are a table's lines, or the areas of a family. Any set of areas is added up family by family, from the leaves.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -47,16 +47,15 @@ class Areas:
 
     def total(self, tree: Tree, read: Callable[[Partition], Sparse]) -> Sparse:
         """Each area's sum of the rows that `read` gives for a partition of the spine. They may be dense or sparse."""
-        sums = []
+        return reduce(add, (members @ read(partition) for partition, members in self.by_partition(tree)))
+
+    def by_partition(self, tree: Tree) -> Iterator[tuple[Partition, Sparse]]:
+        """The partitions that the areas touch, and at least one. Each comes with the 0/1 matrix of these by its own."""
         for partition, here in _by_partition(tree, self.depth, self.nodes) or [
             (tree.partitions(self.depth)[0], slice(0))
         ]:
             where = self.groups[here], self.nodes[here] - partition.areas.start
-            sums.append(
-                sp.csr_array((np.ones(len(where[0]), np.int64), where), (self.count, len(partition.areas)))
-                @ read(partition)
-            )
-        return reduce(add, sums)
+            yield partition, sp.csr_array((np.ones(len(where[0]), np.int64), where), (self.count, len(partition.areas)))
 
 
 def coupling(whole: NDArray[Any], total: NDArray[Any], squares: NDArray[Any]) -> Floats:

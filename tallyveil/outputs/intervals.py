@@ -1,7 +1,7 @@
 """Write `intervals` and `subtotals`, with the same files and rows as `tables`, and sum up their errors."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, partial
@@ -11,28 +11,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tallyveil.estimate.estimation import Estimation
-from tallyveil.geography.public import VALUES_PER_PART, Part
+from tallyveil.geography.public import Part
 from tallyveil.margins.ends import Ends
 from tallyveil.margins.sources import Margins, Source, counts_in
 from tallyveil.margins.statistics import statistic_ends
 from tallyveil.margins.subjects import subjects_of
-from tallyveil.margins.sums import Areas
-from tallyveil.outputs.layout import SUMMARY, ReleaseFolder, interval_files
-from tallyveil.runtime.arrays import Floats, Ints
+from tallyveil.outputs.batches import Batch, batches_of, file_name, parts_of
+from tallyveil.outputs.layout import ReleaseFolder, interval_files
+from tallyveil.runtime.arrays import Floats
 from tallyveil.runtime.atomic import atomic_file
-from tallyveil.runtime.parquet import read_file
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.specification import Specification
 
 # By the source's number, the level, the universe, and the table or None for the total. Each has the number of values
 # and the sum of their expected errors; the number that are not zero and the sum of their half-widths; and the areas.
 Tally = dict[tuple[int, str, str, str | None], Floats]
-# Some areas of a level or a kind, with their ids.
-Batch = tuple[str, pa.Array, Areas]
 
 
 @dataclass(frozen=True)
@@ -45,10 +41,8 @@ class IntervalsWriter:
 
     def write(self, workers: Workers) -> list[list[dict[str, Any]]]:
         """Returns each source's mean errors and margins, as the manifest states them."""
-        specification = self.estimation.specification
-        parts = self.release.parts if specification.tables_at(specification.hierarchy.leaf) else []
-        of_parts = workers.later("write intervals", self._write_part, parts)
-        tallies, sums = [self._write_files(SUMMARY, self._larger_areas()), *of_parts()], defaultdict[Any, Any](float)
+        of_parts = workers.later("write intervals", self._write_files, parts_of(self.estimation, self.release))
+        tallies, sums = [self._write_files(None), *of_parts()], defaultdict[Any, Any](float)
         for key, values in (entry for tally in tallies for entry in tally.items()):
             sums[key] = sums[key] + values
         found: list[list[dict[str, Any]]] = [[] for _ in self.sources]
@@ -61,42 +55,8 @@ class IntervalsWriter:
             found[key[0]].append(names | {"areas": int(areas), "error": error, "margin": margin})
         return found
 
-    @property
-    def _step(self) -> int:
-        """The areas that are held at once."""
-        specification = self.estimation.specification
-        lines = sum(subjects_of(specification, universe.name).width(0) for universe in specification.counted)
-        return max(VALUES_PER_PART // (4 * lines), 100)
-
-    def _write_part(self, part: Part) -> Tally:
-        tree, hierarchy = self.estimation.tree, self.estimation.specification.hierarchy
-        ids, leaves = read_file(self.release.areas / part.name, [hierarchy.leaf])[0], tree.leaves_of(part.rows)
-        return self._write_files(part.name, self._batches(hierarchy.leaf, ids, leaves, np.arange(len(ids))))
-
-    def _larger_areas(self) -> Iterator[Batch]:
-        specification, tree, release = self.estimation.specification, self.estimation.tree, self.release
-        deepest = max(specification.tables, key=lambda table: table.depth)
-        rows, leaves = (
-            read_file(release.tables(deepest.name) / SUMMARY, ["level", "geoid"]),
-            tree.leaves_of(range(release.parts[-1].rows.stop)),
-        )
-        for level in rows["level"].unique().to_pylist():
-            ids = rows["geoid"].filter(pc.equal(rows["level"], level)).combine_chunks()
-            listed = pa.chunked_array(chunk for path in release.paths for chunk in read_file(path, [level])[0].chunks)
-            yield from self._batches(level, ids, leaves, pc.index_in(listed, ids).fill_null(-1).to_numpy())
-
-    def _batches(self, level: str, ids: pa.Array, leaves: Ints, groups: Ints) -> Iterator[Batch]:
-        """`groups` has each leaf's place among the `ids`, or -1."""
-        depth, step = self.estimation.specification.hierarchy.depth_needed(level), self._step
-        for first in range(0, len(ids), step):
-            some, within = ids.slice(first, step), (first <= groups) & (groups < first + step)
-            yield (
-                level,
-                some,
-                Areas.of_leaves(self.estimation.tree, depth, leaves[within], groups[within] - first, len(some)),
-            )
-
-    def _write_files(self, name: str, batches: Iterable[Batch]) -> Tally:
+    def _write_files(self, part: Part | None) -> Tally:
+        name, batches = file_name(part), batches_of(self.estimation, self.release, part)
         tally: Tally = defaultdict(lambda: np.zeros(5))
         with ExitStack() as stack:
             writers = {}

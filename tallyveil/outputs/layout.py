@@ -19,6 +19,8 @@ SOLVING = "solving.json"
 SUMMARY = "summary.parquet"
 # In an extension, what it carries of the release that it extends.
 EARLIER = "earlier"
+# In a release that follows another: what it carries of that one, and the changes from it.
+PAST, CHANGES = "past", "changes"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,13 @@ class ReleaseFolder(PublicFolder):
     def subtotals(self, table: str) -> Path:
         return self.folder(f"subtotals/{table}")
 
+    def changes(self, table: str) -> Path:
+        return self.folder(f"{CHANGES}/{table}")
+
+    @property
+    def past(self) -> "ReleaseFolder":
+        return ReleaseFolder(self.path / PAST)
+
     @property
     def errors(self) -> Path:
         return self.folder("errors")
@@ -71,6 +80,10 @@ def interval_files(
         folder: ([f"{column}_{end}" for column in columns for end in ("low", "high")], whole)
         for folder, (columns, whole) in lines.items()
     }
+
+
+def change_columns(table: Table) -> list[str]:
+    return [column + ending for column in table.columns for ending in ("", "_low", "_high")]
 
 
 def derived_in(specification: Specification, name: str) -> tuple[Derived, ...]:

@@ -12,6 +12,7 @@ from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 from tallyveil.engines.forecasts import Forecast
 from tallyveil.errors import ConfigError
 from tallyveil.planning.plan import BudgetPlan
+from tallyveil.planning.series import DRIFTS
 from tallyveil.planning.wording import RANGE, budget_grid, sections
 from tallyveil.privacy.accounting import Guarantee
 from tallyveil.report import charts
@@ -90,6 +91,13 @@ def as_json(plan: BudgetPlan) -> str:
             {"split_by": split.split_by, "pieces": split.pieces, **_forecast(split.forecast)} for split in plan.splits
         ],
         "proposal": None,
+        "series": plan.series
+        and {
+            "periods": plan.series.periods,
+            "lifetime": _guarantee(plan.series.lifetime),
+            "each": _forecast(plan.series.each),
+            "following": [{"drift": drift, **_forecast(plan.series.following(drift))} for drift in DRIFTS],
+        },
         "other_ways": [asdict(way) | {"present": _finite(way.present)} for way in plan.other_ways],
         "persons_by_household": [
             {"table": table.name, "queries": [{"universe": name, "query": marginal.name} for name, marginal in sources]}

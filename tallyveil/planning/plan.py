@@ -15,6 +15,7 @@ from tallyveil.geography.public import PublicFolder, write_public
 from tallyveil.geography.tree import build_tree
 from tallyveil.inputs.public import count_areas, read_public
 from tallyveil.planning.proposal import Proposal, propose
+from tallyveil.planning.series import MOST_PERIODS, SeriesPlan, part_of
 from tallyveil.planning.targets import read_target
 from tallyveil.planning.waste import Waste, waste_of
 from tallyveil.privacy.accounting import Mechanism, rho_of_epsilon
@@ -77,6 +78,7 @@ class BudgetPlan:
     proposal: Proposal | None
     proposed: Forecast | None
     other_ways: tuple[OtherWay, ...]
+    series: SeriesPlan | None
 
     @property
     def present(self) -> Forecast:
@@ -84,9 +86,18 @@ class BudgetPlan:
 
 
 def make_plan(
-    config: Config, workspace: Workspace, targets: Sequence[str], epsilons: Sequence[float], reserve: float
+    config: Config,
+    workspace: Workspace,
+    targets: Sequence[str],
+    epsilons: Sequence[float],
+    reserve: float,
+    periods: int | None = None,
+    lifetime: float | None = None,
 ) -> BudgetPlan:
-    """Plan a configuration, and compare its budget with the `epsilons`. The person file is not opened."""
+    """Plan a configuration, and compare its budget with the `epsilons`. The person file is not opened.
+
+    `lifetime` is an epsilon for all `periods` together. Without it, each has the configuration's budget.
+    """
     config.require_measurable()
     specification = config.specification
     if not 0.001 <= reserve <= 0.9:
@@ -94,6 +105,7 @@ def make_plan(
     factors = sorted(
         {Fraction(1), *([_factor(specification, e) for e in epsilons] or FACTORS[specification.mechanism])}
     )
+    of_period = _period_factor(specification, periods, lifetime)
     with public_geography(config, workspace) as (areas, spines):
         specification = favouring_small_areas(specification, areas)
         outline = outline_of(specification, next(spines))
@@ -102,6 +114,7 @@ def make_plan(
         rivals = [_split(specification, outline_of(specification, spine)) for spine in spines]
     proposal = propose(specification, outline, wanted, reserve) if wanted else None
     tables = planned_tables(specification)
+    found = forecasts(specification, outline, tables, names, factors + [of_period] * bool(periods))
     return BudgetPlan(
         config.dataset,
         specification,
@@ -109,12 +122,13 @@ def make_plan(
         tuple(SampledGrouping(name, outline.sample(name).areas, len(outline.sample(name).weights)) for name in names),
         tuple(name for name in outline.spine.groupings if name not in names),
         not all(classes.exact for classes in outline.classes),
-        tuple(forecasts(specification, outline, tables, names, factors)),
+        tuple(found[: len(factors)]),
         tuple(waste_of(specification, outline.spine)),
         (_split(specification, outline), *rivals) if rivals else (),
         proposal,
         forecasts(proposal.specification, outline, tables, names)[0] if proposal else None,
         tuple(_other_ways(specification, outline.spine, areas)),
+        SeriesPlan.of(specification, periods, found[-1]) if periods else None,
     )
 
 
@@ -149,6 +163,16 @@ def _factor(specification: Specification, epsilon: float) -> Fraction:
     if specification.mechanism is Mechanism.GAUSSIAN:
         amount = rho_of_epsilon(amount, specification.document.budget.delta)
     return amount / specification.amount
+
+
+def _period_factor(specification: Specification, periods: int | None, lifetime: float | None) -> Fraction:
+    if periods is None and lifetime is not None:
+        raise ConfigError("Say how many periods the lifetime budget must last, with --periods.")
+    if periods is not None and not 2 <= periods <= MOST_PERIODS:
+        raise ConfigError(f"A series of {periods} periods cannot be planned. Give from 2 to {MOST_PERIODS:,}.")
+    if periods is None or lifetime is None:
+        return Fraction(1)
+    return part_of(_factor(specification, lifetime) * specification.amount, periods) / specification.amount
 
 
 def _split(specification: Specification, outline: Outline) -> SpineSplit:

@@ -82,11 +82,11 @@ def _configuration(specification: Specification, budgets: Mapping[str, Budget]) 
     """The TOML for these budgets, by universe. The amount of a lone universe goes under `[budget]`."""
     gaussian = specification.mechanism is Mechanism.GAUSSIAN
     amounts = {
-        name: f"{'rho' if gaussian else 'epsilon'} = {_number(budget.amount)}" for name, budget in budgets.items()
+        name: f"{'rho' if gaussian else 'epsilon'} = {written(budget.amount)}" for name, budget in budgets.items()
     }
     lines = ["[budget]", *([amounts.popitem()[1]] if len(budgets) == 1 else [])]
     lines.append(
-        f"delta = {_number(specification.document.budget.delta)}" if gaussian else 'mechanism = "discrete_laplace"'
+        f"delta = {written(specification.document.budget.delta)}" if gaussian else 'mechanism = "discrete_laplace"'
     )
     for name, budget in budgets.items():
         lines += ["", f"[{name}.budget]", *([amounts[name]] if amounts else [])]
@@ -102,7 +102,7 @@ def _shares(specification: Specification, name: str, budget: Budget) -> list[str
         return [*lines, f"queries = {_inline({query.name: share for query, share in budget.query_shares[0]})}"]
     for level, shares in zip(levels, budget.query_shares, strict=True):
         lines += ["", f"[{name}.budget.queries_at.{_key(level)}]"] * bool(shares)
-        lines += [f"{_key(query.name)} = {_number(share)}" for query, share in shares]
+        lines += [f"{_key(query.name)} = {written(share)}" for query, share in shares]
     return lines
 
 
@@ -116,14 +116,14 @@ def _pasted(specification: Specification, configuration: str) -> Specification:
 
 
 def _inline(shares: Mapping[str, Fraction]) -> str:
-    return "{ " + ", ".join(f"{_key(name)} = {_number(share)}" for name, share in shares.items()) + " }"
+    return "{ " + ", ".join(f"{_key(name)} = {written(share)}" for name, share in shares.items()) + " }"
 
 
 def _key(name: str) -> str:
     return name if re.fullmatch(r"\w+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
 
 
-def _number(value: Fraction) -> str:
+def written(value: Fraction) -> str:
     """A decimal where a short one is exact, and else a fraction."""
     text = f"{float(value):.12g}"
     return text if Fraction(text) == value else f'"{value}"'

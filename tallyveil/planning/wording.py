@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +10,8 @@ from typing import Literal
 from tallyveil.engines.forecasts import Accuracy, Forecast
 from tallyveil.forecast.tables import totals_of
 from tallyveil.planning.plan import BudgetPlan
-from tallyveil.planning.proposal import Proposal
+from tallyveil.planning.proposal import Proposal, written
+from tallyveil.planning.series import DRIFTS, SeriesPlan
 from tallyveil.privacy.accounting import Guarantee, Mechanism
 from tallyveil.spec.members import described
 from tallyveil.spec.tables import Table
@@ -51,6 +53,8 @@ def sections(plan: BudgetPlan) -> list[Chapter]:
         found.append(Chapter("Another way of measuring would be much better", list(_other_ways(plan))))
     if plan.splits:
         found.append(Chapter("Splitting the spine", list(_splits(plan))))
+    if plan.series:
+        found.append(Chapter(f"A series of {plan.series.periods:,} periods", list(_series(plan, plan.series))))
     if plan.proposal and plan.proposed:
         found.append(
             Chapter("The smallest budget for your targets", list(_proposal(plan, plan.proposal, plan.proposed)))
@@ -124,11 +128,42 @@ def _members(plan: BudgetPlan) -> Iterator[Text]:
 
 def _range(plan: BudgetPlan) -> Iterator[Text | Grid]:
     rule = "twice the epsilon" if plan.specification.mechanism is Mechanism.LAPLACE else "four times the rho"
-    noisy = {name for (name, _), accuracy in plan.present.accuracy.items() if accuracy.is_noisy}
-    table = next((table for table in plan.tables if table.name in noisy), plan.tables[0])
-    counts = "totals" if table is plan.tables[0] else f"counts of {table.name}"
+    table, counts = _first_noisy(plan, plan.tables)
     yield _paragraph(f"Halving an error takes about {rule}. With the same shares, 95% of the {counts} are within:")
     yield budget_grid(plan, table)
+
+
+def _first_noisy(plan: BudgetPlan, tables: Sequence[Table]) -> tuple[Table, str]:
+    """The table that stands for all, and what to call its counts."""
+    noisy = {name for (name, _), accuracy in plan.present.accuracy.items() if accuracy.is_noisy}
+    table = next((table for table in tables if table.name in noisy), plan.tables[0])
+    return table, "totals" if table is plan.tables[0] else f"counts of {table.name}"
+
+
+def _series(plan: BudgetPlan, series: SeriesPlan) -> Iterator[Text | Grid]:
+    each, key = series.each, "epsilon" if plan.specification.mechanism is Mechanism.LAPLACE else "rho"
+    yield _paragraph(
+        f"The same people are counted in every period, so the charges add up. {series.periods:,} periods of "
+        f"{_guarantee(each.guarantee)} spend {_guarantee(series.lifetime)} in all."
+    )
+    if each.factor != 1:
+        yield _paragraph("For that, put these in place of the configuration's amounts:")
+        budgets = {universe.name: universe.budget for universe in plan.specification.universes if universe.budget}
+        for name, budget in budgets.items():
+            section = f"{name}.budget" if len(budgets) > 1 else "budget"
+            yield Text("item", f"`{key} = {written(budget.amount * each.factor)}` under [{section}]")
+    yield _paragraph("In a period that follows no other, 95% of each table's counts are within:")
+    yield Grid(["table", *_names(plan)], _rows(plan, each))
+    table, counts = _first_noisy(plan, plan.tables[1:])
+    yield _paragraph(
+        "Each period that follows the one before (--follows) is more accurate, at no cost. How much depends on how "
+        f"fast the true counts move, which no plan can know. In the last period, 95% of the {counts} are within:"
+    )
+    rows = [[str(drift), *_figures(plan, series.following(drift), table)] for drift in DRIFTS]
+    yield Grid(["moving a period by", *_names(plan)], [*rows, ["any amount", *_figures(plan, each, table)]])
+    yield _paragraph("The ledger allows one release until you set the limit. Put who decided, and why, for TEXT:")
+    name = "-- " * plan.dataset.startswith("-") + shlex.quote(plan.dataset)
+    yield Text("code", f"tallyveil ledger limit --rho {written(series.lifetime.rho)} --reason TEXT {name}")
 
 
 def _other_ways(plan: BudgetPlan) -> Iterator[Text]:

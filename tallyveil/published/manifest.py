@@ -1,6 +1,7 @@
 """A release's `manifest.json`: what it is, how it was made, and the hash of every other file."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -18,6 +19,7 @@ from tallyveil.outputs.seeded import NOT_PRIVATE
 from tallyveil.published.lifetime import Lifetime
 from tallyveil.runtime.atomic import sha256, write_json
 from tallyveil.runtime.workers import Workers
+from tallyveil.spec.config import Config
 from tallyveil.spec.options import Options
 from tallyveil.spec.specification import Specification, specification_from_json
 
@@ -41,6 +43,12 @@ class Provenance:
     lifetime: Lifetime | None = None
     measured_on: str | None = None
     accepted: dict[str, str] = field(default_factory=dict)  # the configuration's `[accept]`, whatever was found
+
+    @classmethod
+    def of(cls, config: Config, seed: int | None = None) -> "Provenance":
+        """What is known of a release before its charge."""
+        document = config.document
+        return cls(document.dataset, document.period, document.revision, seed, accepted=document.accept)
 
     @property
     def private(self) -> bool:
@@ -130,6 +138,56 @@ class Approval(ManifestPart):
     pages: dict[str, str]
 
 
+class PastLevel(ManifestPart):
+    """A level's listed areas: how many there are, how many the period before lacked, and how many it alone had."""
+
+    level: str
+    areas: int
+    new: int
+    gone: int
+    some_new: list[str]
+    some_gone: list[str]
+
+
+class PastWeight(ManifestPart):
+    """The past's mean weight in a level's noisy estimates, from 0 to 1, and the queries of which it knew nothing."""
+
+    level: str
+    universe: str
+    weight: float
+    unmatched: list[str]
+
+
+class Follows(ManifestPart):
+    """The release of the period before, and what of it matched. `new_tables` have no changes."""
+
+    period: str
+    revision: int
+    manifest_sha256: str
+    levels: list[PastLevel]
+    weights: list[PastWeight]
+    new_tables: list[str]
+
+    @property
+    def unmatched(self) -> list[str]:
+        """A sentence on each thing that only one of the two periods has."""
+        sentences = []
+        for each in self.levels:
+            for count, ids, what in (
+                (each.new, each.some_new, "new, with no past"),
+                (each.gone, each.some_gone, "gone"),
+            ):
+                more = f" and {count - len(ids):,} more" * (count > len(ids))
+                sentences += [f"Areas of {each.level} that are {what}: {', '.join(ids)}{more}."] * bool(count)
+        queries = defaultdict(list)
+        for weight in self.weights:
+            for query in weight.unmatched:
+                queries[f"{weight.universe} by {query}"].append(weight.level)
+        sentences += [f"The past has nothing on {name} at: {', '.join(levels)}." for name, levels in queries.items()]
+        tables = ", ".join(self.new_tables)
+        return sentences + [f"Tables that are new or redefined, and so have no changes: {tables}."] * bool(tables)
+
+
 class Manifest(ManifestPart):
     """The content of `manifest.json`. The fields are the file's keys, in its order. `docs/output.md` explains them."""
 
@@ -143,6 +201,7 @@ class Manifest(ManifestPart):
     measured_on: str | None = None
     accepted: dict[str, str] = {}
     review: Approval | None = None
+    follows: Follows | None = None
     seed: int | None
     mechanism: str
     rho: float

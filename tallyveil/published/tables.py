@@ -1,7 +1,7 @@
 """Some or all of a release's tables, read back in the order of publication."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -51,6 +51,16 @@ class Selection:
             raise ConfigError(f"No table is published for {' or '.join(levels)}. Choose a higher level.")
         chosen = tuple(level for level in release.groupings if not levels or level in levels)
         return cls(release, tables, chosen, AreaNames.read(release) if areas is None else areas)
+
+    def of_changes(self, named: bool) -> "Selection":
+        """Only the tables that have changes from the period before. If they were `named`, all must have."""
+        manifest = self.release.manifest
+        if not manifest.follows:
+            raise ConfigError(f"{self.release.path} has no changes, as it was made without `follows`.")
+        kept = tuple(t for t in self.tables if isinstance(t, Table) and t.name not in manifest.follows.new_tables)
+        for table in (table for table in self.tables if named and table not in kept):
+            raise ConfigError(f"The table {table.name} has no changes. Only counts that both periods publish have.")
+        return replace(self, tables=kept)
 
     @property
     def private(self) -> bool:

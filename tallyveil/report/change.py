@@ -1,68 +1,103 @@
-"""The change from the previous period, read from the two releases' published tables."""
+"""The largest changes from the period before that are beyond their margins of error, from the release's `changes`."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
-import pyarrow.parquet as pq
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
+from tallyveil.outputs.layout import ReleaseFolder
 from tallyveil.published.manifest import Manifest
-from tallyveil.published.opening import Published
+from tallyveil.runtime.parquet import as_matrix, read_file
 from tallyveil.spec.tables import Table
 
-LINES_SHOWN, AREAS_SHOWN = 3, 15
+# So many changes are shown for a level, and for one of several areas.
+SHOWN, OF_ONE_AREA = 8, 2
 
 
 @dataclass(frozen=True)
 class Difference:
+    """One count's change. Its interval is None where either period has no margins of error."""
+
+    area: str
+    table: str
     label: str
     before: int
     after: int
+    low: int | None
+    high: int | None
+
+    @property
+    def least(self) -> int:
+        """How large the change is at least: the nearer end of an interval that leaves out 0."""
+        return abs(self.after - self.before) if self.low is None or self.high is None else max(self.low, -self.high)
+
+
+@dataclass(frozen=True)
+class LevelChange:
+    """Of a level's `counts` in both periods, those `beyond` their margins, and the `largest` of them."""
+
+    level: str
+    counts: int
+    beyond: int
+    largest: list[Difference]
 
 
 @dataclass(frozen=True)
 class Change:
-    """`lines` are for the whole territory. `areas` give the first of them for the first level below it."""
-
     period: str
-    lines: list[Difference]
-    level: str
-    areas: list[Difference]
-    areas_compared: int
-    areas_unmatched: int
+    has_intervals: bool
+    levels: list[LevelChange]
+    weights: list[dict[str, object]]
+    unmatched: list[str]
 
 
-def change_since(previous: Path, manifest: Manifest, release: ReleaseFolder) -> Change:
-    """Compare a release with that of the period before.
-
-    Only tables that count the same cells in both periods are compared.
-    """
-    earlier, (root, level) = Published.open(previous), manifest.specification.hierarchy.names[:2]
-    known = earlier.manifest.specification.tables
-    tables = [table for table in manifest.specification.tables if any(map(table.counts_alike, known))]
-    tables.sort(key=lambda table: not table.depth)  # the first must have the areas below the root, if any has
-    lines = []
-    for table in tables:
-        rows = [_rows(folder, table, root, table.columns, [SUMMARY]) for folder in (earlier, release)]
-        if not all(rows):
-            continue
-        before, after = (next(iter(by_area.values())) for by_area in rows)
-        largest = sorted(range(1, len(after)), key=lambda i: -abs(after[i] - before[i]))[:LINES_SHOWN]
-        lines += [Difference(f"{table.name}: {table.lines[i].label}", before[i], after[i]) for i in [0, *largest]]
-    if not lines:
-        return Change(earlier.manifest.period, [], level, [], 0, 0)
-    names = None if level == manifest.specification.hierarchy.leaf else [SUMMARY]
-    old, new = (_rows(folder, tables[0], level, tables[0].columns[:1], names) for folder in (earlier, release))
-    areas = [Difference(area, old[area][0], new[area][0]) for area in sorted(old.keys() & new.keys())]
-    areas.sort(key=lambda area: -abs(area.after - area.before))
-    unmatched = len(old.keys() ^ new.keys())
-    return Change(earlier.manifest.period, lines, level, areas[:AREAS_SHOWN], len(areas), unmatched)
+def change_of(manifest: Manifest, release: ReleaseFolder) -> Change | None:
+    if not (follows := manifest.follows):
+        return None
+    counts, beyond, found = Counter[str](), Counter[str](), defaultdict[str, list[Difference]](list)
+    for table in manifest.specification.tables:
+        for path in sorted(release.changes(table.name).glob("*.parquet")):
+            changes, published = read_file(path), read_file(release.tables(table.name) / path.name)
+            for level in changes["level"].unique().to_pylist():
+                rows = pc.equal(changes["level"], level)
+                of_level = _of_level(table, changes.filter(rows), published.filter(rows))
+                counts[level], beyond[level] = counts[level] + of_level.counts, beyond[level] + of_level.beyond
+                found[level] += of_level.largest
+    levels = [
+        LevelChange(
+            level, counts[level], beyond[level], [*_largest(found[level], level == release.groupings[0])][:SHOWN]
+        )
+        for level in release.groupings
+        if counts[level]
+    ]
+    has_intervals = all(folder.folder("intervals").exists() for folder in (release, release.past))
+    return Change(
+        follows.period, has_intervals, levels, [each.model_dump() for each in follows.weights], follows.unmatched
+    )
 
 
-def _rows(
-    release: ReleaseFolder, table: Table, level: str, columns: list[str], files: list[str] | None
-) -> dict[str, list[int]]:
-    folder = release.tables(table.name)
-    paths = [folder / name for name in files] if files else sorted(folder.glob("*.parquet"))
-    rows = pq.read_table(paths, columns=["geoid", *columns], filters=[("level", "=", level)]).to_pylist()
-    return {row["geoid"]: [row[column] for column in columns] for row in rows}
+def _of_level(table: Table, changes: pa.Table, published: pa.Table) -> LevelChange:
+    """Some rows' own part of their level's figures. Enough changes are kept for any that could be shown."""
+    change, low, high = np.moveaxis(as_matrix(changes.drop(["level", "geoid"])).reshape(len(changes), -1, 3), 2, 0)
+    least = np.nan_to_num(np.where(np.isnan(low), np.abs(change), np.maximum(low, -high)))
+    largest = []
+    for row in np.argsort(-least.max(axis=1), kind="stable")[:SHOWN]:
+        for line in (line for line in np.argsort(-least[row], kind="stable")[:SHOWN] if least[row, line] > 0):
+            after = published[table.columns[line]][row].as_py()
+            ends = (None if np.isnan(end) else int(end) for end in (low[row, line], high[row, line]))
+            names = changes["geoid"][row].as_py(), table.name, table.lines[line].label
+            largest.append(Difference(*names, after - int(change[row, line]), after, *ends))
+    return LevelChange("", int(np.isfinite(change).sum()), int((least > 0).sum()), largest)
+
+
+def _largest(differences: list[Difference], one_area: bool) -> Iterator[Difference]:
+    """The changes by falling size. A count that several tables have, such as the total, comes once."""
+    seen, shown = set(), Counter[str]()
+    for each in sorted(differences, key=lambda each: -each.least):
+        if (key := (each.area, each.before, each.after)) not in seen and (one_area or shown[each.area] < OF_ONE_AREA):
+            seen.add(key)
+            shown[each.area] += 1
+            yield each

@@ -3,15 +3,13 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from tallyveil.errors import ConfigError
 from tallyveil.estimate.exact import published_exactly
 from tallyveil.estimate.solution import Solution
 from tallyveil.findings import Stop
@@ -21,7 +19,7 @@ from tallyveil.outputs.layout import ReleaseFolder
 from tallyveil.privacy.accounting import Mechanism, guarantee_of
 from tallyveil.published.manifest import Manifest
 from tallyveil.report.accuracy import accuracy_of
-from tallyveil.report.change import change_since
+from tallyveil.report.change import change_of
 from tallyveil.report.movement import movements, worked_family
 from tallyveil.runtime.workspace import is_disk_full
 from tallyveil.spec.protection import FALSE_POSITIVES, WORDS, Strength, strength_of, unprotected
@@ -34,8 +32,6 @@ FROM_MANIFEST = (
     *("software", "dataset", "period", "revision", "private", "mechanism", "rho", "epsilon", "delta"),
     *("estimator", "solver", "gate", "solving", "margins_of_error", "spent_in_all", "measured_on", "review"),
 )
-# The section whose failure may be the fault of another release's files.
-DISPENSABLE = {"change": (ConfigError, OSError, ValueError)}
 HOUSEHOLD_SIZES = (2, 4, 6)
 # Each with its rho, or its pure epsilon. `docs/privacy.md` gives the sources.
 KNOWN = {
@@ -45,17 +41,9 @@ KNOWN = {
 }
 
 
-@dataclass(frozen=True)
-class Described:
-    """What a report describes: the staged files, the counts behind them, and any period before."""
-
-    release: ReleaseFolder
-    solution: Solution
-    previous: Path | None = None
-
-
-def facts_of(manifest: Manifest, subject: Described, cores: int = 1) -> dict[str, Any]:
-    specification, solution, measurements = manifest.specification, subject.solution, subject.release.measurements
+def facts_of(manifest: Manifest, release: ReleaseFolder, solution: Solution, cores: int = 1) -> dict[str, Any]:
+    """The facts of the staged files, and of the counts behind them."""
+    specification, measurements = manifest.specification, release.measurements
     facts: dict[str, Any] = {"format_version": FORMAT_VERSION}
     stated = manifest.as_json()
     facts |= {key: stated[key] for key in FROM_MANIFEST}
@@ -77,22 +65,21 @@ def facts_of(manifest: Manifest, subject: Described, cores: int = 1) -> dict[str
         return asdict(found) if found else None
 
     sections: dict[str, Callable[[], object]] = {
-        "published_exactly": lambda: published_exactly(specification, solution.tree, subject.release.groupings),
-        "invariants": lambda: _invariants(specification, solution.tree, subject.release),
+        "published_exactly": lambda: published_exactly(specification, solution.tree, release.groupings),
+        "invariants": lambda: _invariants(specification, solution.tree, release),
         "movement": lambda: [asdict(row) for row in movements(specification, solution, measurements)],
         "worked_family": family,
-        "change": lambda: subject.previous and asdict(change_since(subject.previous, manifest, subject.release)),
+        "change": lambda: (change := change_of(manifest, release)) and asdict(change),
     }
     with ThreadPoolExecutor(cores) as pool:
         sections = {name: pool.submit(section).result for name, section in sections.items()}
-    sections["area_names"] = lambda: _names_shown(facts, AreaNames.read(subject.release))
+    sections["area_names"] = lambda: _names_shown(facts, AreaNames.read(release))
     for name, section in sections.items():
         try:
             facts[name] = section()
         except Exception as error:
-            # Files that failed the gate may be unreadable, and so may another release's. The verdict must still show.
-            foreign = isinstance(error, DISPENSABLE.get(name, ()))
-            if is_disk_full(error) or (manifest.gate.passed and not foreign):
+            # Files that failed the gate may be unreadable, and the verdict must still show.
+            if is_disk_full(error) or manifest.gate.passed:
                 raise
             facts[name] = None
             facts["omitted"].append(name)
@@ -107,7 +94,7 @@ def _names_shown(facts: dict[str, Any], names: AreaNames) -> dict[str, dict[str,
     if family := facts["worked_family"]:
         shown += [(family["parent_level"], family["parent"]), *((family["level"], c) for c in family["children"])]
     if change := facts["change"]:
-        shown += [(change["level"], area["label"]) for area in change["areas"]]
+        shown += [(level["level"], each["area"]) for level in change["levels"] for each in level["largest"]]
     named: dict[str, dict[str, str]] = {}
     for level, geoid in shown:
         if (name := names.name(level, geoid)) != geoid:

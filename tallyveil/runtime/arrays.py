@@ -16,6 +16,13 @@ Singles: TypeAlias = NDArray[np.float32]
 Bools: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.uint32]  # unsigned, so that a kernel need not allow for counting from the end
 Sparse: TypeAlias = Any  # a scipy.sparse.csr_array; scipy ships no types
+# Of a float's 23 binary digits, `coarsened` drops all but 5. That moves a value by 1.6% at most, and files compress.
+DROPPED = 18
+
+
+def coarsened(values: NDArray[Any]) -> Singles:
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    return ((bits + np.uint32(1 << DROPPED - 1)) >> DROPPED << DROPPED).view(np.float32)
 
 
 def indicator(index: Ints, size: int) -> Sparse:

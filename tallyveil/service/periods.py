@@ -11,18 +11,13 @@ from pathlib import Path
 from tallyveil.readers import paths_of
 from tallyveil.readers.sources import is_by_product
 from tallyveil.spec.config import Config
-from tallyveil.spec.period import PERIOD, PERIOD_NAME
+from tallyveil.spec.period import PERIOD, PERIOD_NAME, in_order
 
 # Names that editors, browsers and transfer tools give to a copy or to an unfinished file.
 UNFINISHED = re.compile(r"[._-](tmp|temp|part|partial|filepart|crdownload|bak|old)$", re.IGNORECASE)
 VERSION = re.compile(r"(?<=.)[._-](v|r|rev|version)[._-]?[0-9]+$", re.IGNORECASE)
 # How far ahead of this machine's clock that of a file server may be.
 SKEW_SECONDS = 300
-
-
-def in_order(period: str) -> tuple[list[int | str], str]:
-    """A sort key under which numbers count as numbers: 2024-9 comes before 2024-10."""
-    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", period))], period
 
 
 def delivered(folder: Path, template: str) -> list[str]:

@@ -16,10 +16,10 @@ from tallyveil.outputs.layout import MANIFEST
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.published.opening import Published
 from tallyveil.runtime.atomic import write_json
-from tallyveil.service.periods import changed_since, delivered, doubtful, in_order, misnamed, not_ready
+from tallyveil.service.periods import changed_since, delivered, doubtful, misnamed, not_ready
 from tallyveil.service.settings import LATEST, Service, existing_in, point_latest, releases_in
 from tallyveil.spec.config import Config
-from tallyveil.spec.period import PERIOD
+from tallyveil.spec.period import PERIOD, in_order
 from tallyveil.spec.schema import ScheduleSection
 
 FORMAT_VERSION = 2

@@ -10,6 +10,11 @@ PERIOD = "{period}"
 PERIOD_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,98}[A-Za-z0-9])?"
 
 
+def in_order(period: str) -> tuple[list[int | str], str]:
+    """A sort key under which numbers count as numbers: 2024-9 comes before 2024-10."""
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", period))], period
+
+
 def with_period(document: ConfigDocument) -> ConfigDocument:
     """The document with its period, if it has one, in the input's paths, the data set's name and each `age_on`."""
     given, period = document.input, document.period

@@ -26,6 +26,7 @@ class Candidate:
     folder: Path
     workspace: Workspace
     earlier: Path | None = None  # the release that it extends
+    past: Path | None = None  # the release that it follows
 
     @property
     def tree(self) -> Tree:

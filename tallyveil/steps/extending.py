@@ -1,6 +1,5 @@
 """`extends`: check the earlier release before the charge, and hand its records to the search after it."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +10,13 @@ from tallyveil.estimate.estimation import Estimation
 from tallyveil.estimate.records.feasible import keeping_rules
 from tallyveil.estimate.records.held import redrawn
 from tallyveil.estimate.records.start import require_completions
-from tallyveil.gate.earlier import carried_files, read_part, store_records
+from tallyveil.gate.earlier import read_part, store_records
 from tallyveil.gate.verification import verify
 from tallyveil.geography.public import FOLDERS, PublicFolder
 from tallyveil.geography.tree import Tree
-from tallyveil.outputs.layout import MANIFEST
 from tallyveil.outputs.seeded import NOT_PRIVATE
+from tallyveil.published.carried import checked, of_earlier
 from tallyveil.published.opening import Published
-from tallyveil.runtime.atomic import new_folder
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.options import Options
 from tallyveil.spec.specification import Specification
@@ -29,9 +27,7 @@ def open_earlier(specification: Specification, folder: Path) -> Published:
     earlier, stated = Published.open(folder), specification.document.earlier
     if not stated or earlier.digest != stated.manifest_sha256:
         raise ConfigError(f"{folder} is no longer the release that this one extends. Put that release back.")
-    for name in {name.rpartition("/")[0] for name in carried_files(earlier.manifest)}:
-        earlier.folder(name)
-    return earlier
+    return checked(earlier, of_earlier)
 
 
 def require_extensible(specification: Specification, earlier: Published, private: bool, scratch: Path) -> None:
@@ -117,10 +113,3 @@ def require_same_geography(earlier: Published, geography: PublicFolder, scratch:
                     f"{earlier.path} has. An extension is of the same people in the same areas, so give it the "
                     "records, list of areas and kinds of area of the earlier release. Nothing was spent."
                 )
-
-
-def carry_over(earlier: Published, copy: Path) -> None:
-    with new_folder(copy) as partial:
-        for name in (MANIFEST, *carried_files(earlier.manifest)):
-            (partial / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(earlier.path / name, partial / name)

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +17,7 @@ from tallyveil.geography.tree import build_tree
 from tallyveil.measure.files import planned_files
 from tallyveil.outputs.layout import EARLIER
 from tallyveil.outputs.seeded import is_marked, mark_files
+from tallyveil.published.carried import changed_in, of_past
 from tallyveil.published.opening import Published
 from tallyveil.runtime.atomic import new_folder, remove_partials, require_new, sha256
 from tallyveil.runtime.workspace import Workspace, is_disk_full
@@ -32,6 +33,8 @@ def reopen(release: Published, out: Path, options: Options, workspace: Workspace
     manifest = release.manifest
     for public in (*FOLDERS, NAMES, "measurements"):
         release.folder(public)
+    if manifest.follows and changed_in(release.past, of_past, manifest.follows.manifest_sha256):
+        raise ConfigError(f"{release.past.path} is missing or has changed. Copy the release again.")
     name = hashlib.sha256(repr([version("tallyveil"), release.digest, options]).encode()).hexdigest()[:24]
     folder = workspace.folder("reconciled") / name
     geography, specification = folder / "geography", manifest.specification.publishable
@@ -40,7 +43,7 @@ def reopen(release: Published, out: Path, options: Options, workspace: Workspace
             require_new(out)
             remove_partials(folder)
             if not geography.exists():
-                _index(release, geography)
+                index_geography(release, geography, (*FOLDERS, NAMES))
             measurements, committed = _measurements(release, folder / "measurements")
             yield Candidate(
                 specification,
@@ -52,6 +55,7 @@ def reopen(release: Published, out: Path, options: Options, workspace: Workspace
                 folder / "draft",
                 workspace,
                 release.path / EARLIER if specification.earlier else None,
+                release.past.path if manifest.follows else None,
             )
         except Exception as error:
             if is_disk_full(error):
@@ -70,11 +74,11 @@ def _measurements(release: Published, copies: Path) -> tuple[Path, dict[str, str
     return copies, {name: sha256(copies / name) for name in committed}
 
 
-def _index(release: Published, geography: Path) -> None:
-    """Copy the listed public files, and build the tree that the measurements were cut by."""
+def index_geography(release: Published, geography: Path, folders: Sequence[str]) -> None:
+    """Copy the public `folders`, and build the tree that the measurements were cut by."""
     specification, cuts = release.manifest.specification, release.manifest.partitions
     with new_folder(geography) as partial, sql.connect(geography.parent) as database:
-        for public in (*FOLDERS, NAMES):
+        for public in folders:
             (partial / public).mkdir()
             for path in release.folder(public).glob("*.parquet"):
                 shutil.copyfile(path, partial / public / path.name)

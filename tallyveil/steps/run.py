@@ -5,7 +5,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -21,6 +21,7 @@ from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.published.lifetime import Lifetime, Spent
 from tallyveil.published.manifest import Provenance
 from tallyveil.published.opening import Published, releases_within
+from tallyveil.published.past import open_past
 from tallyveil.runtime.atomic import remove_partials, require_new, restore_folder, sha256, sync, write_json
 from tallyveil.runtime.workspace import Workspace, is_disk_full
 from tallyveil.spec.config import Config
@@ -48,6 +49,7 @@ class Run:
     options: Options
     say: Say
     tell: Tell
+    past: Published | None = None  # the release that it follows
 
     @classmethod
     def of(
@@ -98,6 +100,10 @@ class Run:
     def measurements(self) -> Path:
         return self.folder / "measurements"
 
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance.of(self.config, self.seed)
+
     def planned(self, tree: Tree) -> set[str]:
         return planned_files(self.config.specification, tree)
 
@@ -116,10 +122,14 @@ class Run:
 
     @cached_property
     def beside(self) -> list[Published]:
-        """The data set's private releases that lie beside this one, beside its configuration, or with its service's."""
+        """The data set's private releases that lie beside this one, beside its configuration, or with its service's.
+
+        The one that it follows counts too.
+        """
         folder = self.config.folder
         places = {self.out.parent, folder, folder / Path(self.config.document.service.releases).expanduser()}
-        releases = (release for place in sorted(places) for release in releases_within(place))
+        releases = [release for place in sorted(places) for release in releases_within(place)]
+        releases += [self.past] if self.past else []
         return [release for release in releases if release.private and release.manifest.dataset == self.config.dataset]
 
     @cached_property
@@ -151,16 +161,9 @@ class Run:
         if committed.keys() != self.planned(self.tree):
             raise RuntimeError("candidate() was called before every level was measured")
         software, options = version("tallyveil"), repr(self.options)
-        name = digest([software, specification.as_json(), options, areas, sorted(committed.items())])
-        provenance = Provenance(
-            self.charge.dataset,
-            self.charge.period,
-            self.charge.revision,
-            self.seed,
-            self.lifetime(),
-            self.measured_on(),
-            self.config.document.accept,
-        )
+        past = self.past and self.past.manifest.files
+        name = digest([software, specification.as_json(), options, areas, sorted(committed.items()), past])
+        provenance = replace(self.provenance, lifetime=self.lifetime(), measured_on=self.measured_on())
         folder = self.folder / "drafts" / name
         return Candidate(
             specification,
@@ -172,6 +175,7 @@ class Run:
             folder,
             self.workspace,
             self.config.inputs.earlier,
+            self.past.path if self.past else None,
         )
 
 
@@ -184,10 +188,13 @@ def open_run(
     workspace: Workspace | None = None,
     say: Say = lambda message: None,
     tell: Tell = lambda finding: None,
+    follows: Path | str | None = None,
 ) -> Iterator[Run]:
     """Hold a run for this process alone. A second process with the same measurements waits its turn."""
     require_new(out)
     run = Run.of(config, out, workspace or Workspace.open(), seed, options or Options(), say, tell)
+    if follows is not None:
+        run = replace(run, past=open_past(Path(follows), run.provenance, out))
     lock = filelock.FileLock(run.workspace.folder("locks") / f"{run.folder.name}.lock")
     try:
         lock.acquire(timeout=0)

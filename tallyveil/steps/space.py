@@ -15,6 +15,8 @@ from tallyveil.findings import Finding, Note
 from tallyveil.geography.public import PublicFolder
 from tallyveil.geography.tree import Tree
 from tallyveil.margins.subjects import subjects_of
+from tallyveil.published.carried import of_past
+from tallyveil.published.opening import Published
 from tallyveil.spec.options import Options
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
@@ -27,6 +29,8 @@ PEOPLE_PER_UNIT, PEOPLE_PER_LEAF = 3, 200
 FILE_BYTES, COLUMN_BYTES, ROW_BYTES, REPORT_BYTES = 3_000, 260, 4, 200_000
 ESTIMATE_BYTES, ERROR_BYTES = 3.8, 2.5
 INTERVALS_PER_TABLE, REPLICATE_ENTRY_BYTES = 2, 2.5
+# A release that follows another has changes, what it accumulates, and scratch files.
+CHANGES_PER_TABLE, ACCUMULATED_PER_MEASURED, FOLLOWING = 2, 2.5, 20
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,9 @@ class Space:
         return sum(self.parts.values()) + self.parts["measurements"]
 
 
-def space_needed(specification: Specification, geography: Path, options: Options, workers: int = 1) -> Space:
+def space_needed(
+    specification: Specification, geography: Path, options: Options, workers: int = 1, past: Published | None = None
+) -> Space:
     tree, listing, leaf = Tree(geography / "tree"), PublicFolder(geography), specification.hierarchy.leaf_depth
     people, reruns = _people(specification, tree), options.replicates
     measurements = estimates = errors = tables = counts = pooling = leaf_entries = all_entries = 0.0
@@ -70,6 +76,7 @@ def space_needed(specification: Specification, geography: Path, options: Options
     # Pooling stores twice on the way up, and once on the way down. A rerun under way has measurements and pools up;
     # a finished one keeps its counts.
     rerunning = min(reruns, workers) * (measurements + 2 * pooling) + reruns * (counts + leaf_entries * ENTRY_BYTES)
+    carried = sum((past.path / name).stat().st_size for name in of_past(past.manifest)) if past else 0
     return Space(
         {
             "measurements": measurements,
@@ -78,14 +85,19 @@ def space_needed(specification: Specification, geography: Path, options: Options
             "errors": errors,
             "intervals": INTERVALS_PER_TABLE * tables * bool(errors or reruns),
             "replicates": reruns * leaf_entries * REPLICATE_ENTRY_BYTES,
-            "scratch": counts + 3 * pooling + all_entries * ROW_BYTES + rerunning,
+            "series": carried + (CHANGES_PER_TABLE * tables + ACCUMULATED_PER_MEASURED * measurements) * bool(past),
+            "scratch": counts
+            + 3 * pooling
+            + all_entries * ROW_BYTES
+            + rerunning
+            + FOLLOWING * measurements * bool(past),
         }
     )
 
 
 def require_space(run: Run, geography: Path, workers: int) -> None:
     """Refuses only a run that has not been charged. One that has can go on as far as the disk allows."""
-    space = space_needed(run.config.specification, geography, run.options, workers)
+    space = space_needed(run.config.specification, geography, run.options, workers, run.past)
     # The size of the cross-tabs depends on the records. Counting what the run holds as free keeps it out of the
     # decision, and no message says how much is free.
     held = sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file())

@@ -9,20 +9,18 @@ from tallyveil.gate.release import run_gate
 from tallyveil.outputs.layout import MANIFEST, REPORT, SOLVING
 from tallyveil.outputs.seeded import write_notice
 from tallyveil.published.manifest import Manifest, describe, hash_files
-from tallyveil.report.facts import Described, facts_of
+from tallyveil.report.facts import facts_of
 from tallyveil.report.release import write_report
 from tallyveil.runtime.atomic import remove_partials
 from tallyveil.runtime.workers import Workers
 from tallyveil.steps.candidate import Candidate
-from tallyveil.steps.reconcile import MARGINS
+from tallyveil.steps.reconcile import FOLLOWS, MARGINS
 
 
-def validate(candidate: Candidate, workers: Workers, previous: Path | None = None) -> Manifest:
+def validate(candidate: Candidate, workers: Workers) -> Manifest:
     """Run the gate, and write the report.
 
     Only a release that passes gets a manifest. One that fails leaves its report in the workspace.
-
-    The report shows the change from `previous`, the release of the period before.
     """
     stage, scratch = candidate.release.path, candidate.folder / "gate"
     (stage / MANIFEST).unlink(missing_ok=True)
@@ -39,10 +37,10 @@ def validate(candidate: Candidate, workers: Workers, previous: Path | None = Non
         gate,
         solving=_read_json(stage / SOLVING),
         margins_of_error=_read_json(candidate.folder / MARGINS),
+        follows=_read_json(candidate.folder / FOLLOWS),
         partitions=candidate.tree.cuts,
     )
-    subject = Described(candidate.release, candidate.estimation.solution, previous)
-    facts = facts_of(manifest, subject, workers.count)
+    facts = facts_of(manifest, candidate.release, candidate.estimation.solution, workers.count)
     if not gate.passed:
         folder = candidate.workspace.new_name("failed")
         folder.mkdir()

@@ -19,6 +19,7 @@ import numpy as np
 
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.evidence import Evidence
+from tallyveil.estimate.past.cubes import evidence_of
 from tallyveil.estimate.prior import empties, posterior, regression, spread
 from tallyveil.estimate.prior.posterior import CountPrior, Observed, Posterior
 from tallyveil.estimate.prior.regression import Coefficients, Siblings, learn
@@ -238,7 +239,7 @@ def _sized(siblings: Siblings, totals: Prior | None, sized: bool) -> tuple[Sibli
 def _sample(job: tuple[PartitionJob, int]) -> tuple[int, list[Siblings]]:
     """A partition's number, and an even sample of its families with about the job's quota of counts."""
     partition, quota = job
-    specification, evidence = partition.estimation.specification, partition.measured()
+    specification, evidence = partition.estimation.specification, evidence_of(partition, partition.measured())
     found = [s for split in splits(partition, evidence) if (s := siblings_of(specification, split, evidence))]
     found = [_thinned(siblings, math.ceil(siblings.units.size / LEARNING_COUNTS)) for siblings in found]
     return partition.partition.number, found[:: max(math.ceil(sum(s.units.size for s in found) / quota), 1)]

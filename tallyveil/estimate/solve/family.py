@@ -112,7 +112,8 @@ def build_family(
     """
     starts, members, terms = _merge_sums(evidence.marginals.answer, cells, evidence.sums.shape[1])
     of_children = evidence.sums[children], evidence.sum_weight[children], evidence.row_of[children]
-    detail = evidence.cells, evidence.cell_weight
+    sum_gain, cell_gain = evidence.gains or (np.zeros((0, 0)), np.zeros((0, 0)))
+    detail = evidence.cells, evidence.cell_weight, sum_gain[children], cell_gain
     target, weight, sum_target, sum_weight = _gather(*of_children, *detail, cells, terms, len(starts) - 1)
     if initial is not None:
         target = np.where(weight > 0, target, initial)
@@ -181,6 +182,8 @@ def _gather(
     row_of: Ints,
     detail: Floats,
     detail_weight: Floats,
+    sum_gain: Floats,
+    detail_gain: Floats,
     cells: Ints,
     terms: Indices,
     sum_count: int,
@@ -188,7 +191,8 @@ def _gather(
     """For each child's cells, and then its sums: the weighted mean of their measurements, and their total weight.
 
     `sums` is children by answers, and `sum_weight` children by queries. `row_of[child, type]` is a row of `detail`, the
-    measured cells, or -1. `terms` has `_merge_sums`' rows (query, answer, column).
+    measured cells, or -1. `terms` has `_merge_sums`' rows (query, answer, column). The gains are empty, or else
+    `Evidence.gains`.
     """
     n, m = len(row_of), len(cells)
     target, weight = np.zeros((n, m)), np.zeros((n, m))
@@ -200,10 +204,12 @@ def _gather(
         for c in range(m):
             row = row_of[i, types[c]]
             if row >= 0:
-                totals[c, 0], totals[c, 1] = detail_weight[row] * detail[row, within[c]], detail_weight[row]
+                weighs = detail_weight[row] * (detail_gain[row, within[c]] if len(detail_gain) else 1.0)
+                totals[c, 0], totals[c, 1] = weighs * detail[row, within[c]], weighs
         for t in range(len(terms)):
-            totals[terms[t, 2], 0] += sum_weight[i, terms[t, 0]] * sums[i, terms[t, 1]]
-            totals[terms[t, 2], 1] += sum_weight[i, terms[t, 0]]
+            weighs = sum_weight[i, terms[t, 0]] * (sum_gain[i, terms[t, 1]] if len(sum_gain) else 1.0)
+            totals[terms[t, 2], 0] += weighs * sums[i, terms[t, 1]]
+            totals[terms[t, 2], 1] += weighs
         for column in range(m + sum_count):
             total, weighs = totals[column, 0], totals[column, 1]
             mean, totals[column, 0], totals[column, 1] = total / weighs if weighs > 0 else total, 0.0, 0.0
