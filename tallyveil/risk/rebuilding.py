@@ -32,7 +32,7 @@ def rebuild(lines: Lines, counts: Counts, ancestors: Ints, random: np.random.Gen
     side = arrays_of(domain, programme.marginals, programme.zeros)
     index, zeros = side[:2]
     objective, rng = _objective(counts, ancestors), seeded_rng(int(random.integers(1 << 32)))
-    count_into(index, objective, values, first, 1)
+    count_into(index, objective, values, first, np.ones(len(values), np.int64))
     for stage in cooling_schedule(int(np.clip(VISITS // max(len(values), 1), FEWEST_SWEEPS, MOST_SWEEPS))):
         _weigh(objective, lines, ancestors, stage.relaxation)
         sweep(index, zeros, objective, start_walk(objective), people, stage.temperature, rng, 0, 1)

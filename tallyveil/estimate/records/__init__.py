@@ -5,7 +5,7 @@ t_c)^2 over all sets of records that keep the invariants, the bounds, the struct
 release.
 
     the problem     model (in Pyomo), audit (the search held against it)
-    the course      rounds (a territory), attempts and feasible, search (a batch), annealing (the schedule), tuning
+    the course      rounds (a territory), attempts and feasible, search and crowds (a batch), annealing, tuning
     the data        batch, start, index, homes, objective
     the moves       gibbs (one record); proposals and trial (several); held and signatures (for an extension)
 """

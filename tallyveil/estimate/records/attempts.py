@@ -19,6 +19,7 @@ import numpy as np
 from tallyveil.estimate.records import start, tuning
 from tallyveil.estimate.records.annealing import CoolingStage, Rng
 from tallyveil.estimate.records.batch import LeafBatch
+from tallyveil.estimate.records.crowds import search_for
 from tallyveil.estimate.records.feasible import keeping_rules, settle_rules
 from tallyveil.estimate.records.search import Area, RecordSearch
 from tallyveil.estimate.targets import finest_variance
@@ -51,7 +52,8 @@ def first_search(
     specification, random = batch.estimation.specification, np.random.default_rng(rng)
     ungrouped = specification.households and not (specification.earlier and specification.earlier.households)
     alone = max(len(stages) // 10, tuning.ALONE) if ungrouped else 0
-    search = RecordSearch(batch, start.first_people(batch, random), local, grouped=not alone)
+    kind = search_for(batch)
+    search = kind(batch, kind.first_people(batch, random), local, grouped=not alone)
     if alone:
         search.anneal(stages[:alone], rng)
         search.replace(start.grouped(batch, search.people, random))

@@ -27,13 +27,20 @@ from tallyveil.spec.universe import Universe
 class People:
     """Persons in order of `leaf`, which counts from the batch's first. Every array has a row for each person.
 
-    `home` is their household's number, or -1 for none. `of_home` has its values, which mean nothing at -1.
+    `home` is their household's number, or -1 for none. `of_home` has its values, which mean nothing at -1. In a crowd,
+    a row stands for so many `copies`.
     """
 
     leaf: Ints
     values: Values
     home: Ints
     of_home: Values
+    copies: Ints | None = None
+
+    @classmethod
+    def alone(cls, leaf: Ints, values: Values, copies: Ints | None = None) -> "People":
+        """Persons with no households."""
+        return cls(leaf, values, np.full(len(leaf), -1), np.zeros((len(leaf), 0), np.int16), copies)
 
 
 def marginals_of(universe: Universe | None, depth: int = 0) -> Sequence[Marginal]:
@@ -136,10 +143,10 @@ class LeafBatch:
         and those with none come last.
         """
         specification, solution = self.estimation.specification, self.estimation.solution
-        everyone = Records(people.leaf + self.leaves.start, np.arange(len(people.leaf)))
+        everyone = Records(people.leaf + self.leaves.start, np.arange(len(people.leaf)), people.copies)
         for partition in self.partitions:
             chosen = everyone.of_areas(partition.areas)
-            persons = Records(chosen.area, people.values[chosen.values])
+            persons = Records(chosen.area, people.values[chosen.values], chosen.count)
             if specification.households:
                 home = people.home[chosen.values]
                 inside = np.flatnonzero(home >= 0)

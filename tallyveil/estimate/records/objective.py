@@ -113,8 +113,8 @@ def move_record(walk: Walk, old: Ints, new: Ints) -> None:
 
 
 @compiled
-def count_into(index: CellIndex, objective: Objective, values: Values, first: Ints, sign: int) -> None:
-    """Add the records to the residuals, or with a sign of -1 take them out. Leaf i has those from `first[i]` on."""
+def count_into(index: CellIndex, objective: Objective, values: Values, first: Ints, copies: Ints) -> None:
+    """Add so many `copies` of each record to the residuals, or take them out. Leaf i has those from `first[i]` on."""
     cells = np.empty(len(index.starts), np.int64)
     for leaf in range(len(first) - 1):
         for r in range(first[leaf], first[leaf + 1]):
@@ -122,4 +122,4 @@ def count_into(index: CellIndex, objective: Objective, values: Values, first: In
             for depth in range(len(objective.widths)):
                 for cell in cells:
                     if cell < objective.widths[depth]:
-                        objective.residual[objective.rows[leaf, depth] + cell] += sign
+                        objective.residual[objective.rows[leaf, depth] + cell] += copies[r]

@@ -25,7 +25,8 @@ from tallyveil.estimate.records.annealing import CoolingStage, cooling_schedule,
 from tallyveil.estimate.records.attempts import first_search, while_gaining
 from tallyveil.estimate.records.audit import audit
 from tallyveil.estimate.records.batch import LeafBatch, People, marginals_of
-from tallyveil.estimate.records.search import Area, RecordSearch
+from tallyveil.estimate.records.crowds import search_for
+from tallyveil.estimate.records.search import Area
 from tallyveil.estimate.targets import finest_variance
 from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats, load_rows, save_rows
@@ -136,8 +137,9 @@ def _search(batches: Sequence[LeafBatch], effort: int, workers: Workers) -> list
     """
     estimation = batches[0].estimation
     specification, tree = estimation.specification, estimation.tree
-    people = max(sum(int(batch.sizes().sum()) for batch in batches), 1)
-    sweeps = int(np.clip(tuning.VISITS // people, tuning.FEWEST_SWEEPS, tuning.MOST_SWEEPS))
+    kind = search_for(batches[0])
+    people = max(sum(map(kind.visited, batches)), 1)
+    sweeps = int(np.clip(tuning.VISITS // people, tuning.FEWEST_SWEEPS, kind.most_sweeps))
     variance = 1 if specification.earlier else max(finest_variance(specification), 1)
     moves = max(min(tuning.PROPOSALS / people, tuning.MOST_MOVES) / variance, tuning.FEWEST_MOVES)
     stages = cooling_schedule(sweeps * effort, moves / sweeps)
@@ -178,7 +180,8 @@ def _batches(estimation: Estimation) -> list[LeafBatch]:
             records = cells = 0
         groups[-1].append(partition)
         alone = LeafBatch(estimation, (partition,))
-        records, cells = records + int(alone.sizes().sum()), cells + len(alone.leaves) * alone.width_at(alone.depth)
+        records += search_for(alone).visited(alone)
+        cells += len(alone.leaves) * alone.width_at(alone.depth)
     return [LeafBatch(estimation, tuple(group)) for group in groups]
 
 
@@ -229,14 +232,14 @@ def _take(turn: Turn) -> None:
     estimation = turn.batch.estimation
     rng = seeded_rng(estimation.seed, turn.effort, turn.number, turn.round)
     if turn.round:
-        search = RecordSearch(turn.batch, turn.people(back=1), turn.local)
+        search = search_for(turn.batch)(turn.batch, turn.people(back=1), turn.local)
         search.anneal(turn.stages, rng)
     else:
         search = first_search(turn.batch, turn.stages, turn.local, rng)
     final = not turn.stages[-1].temperature and turn.stages[-1].part + 1 == turn.stages[-1].parts
     audited = final and estimation.original is None and turn.number % tuning.AUDIT_EVERY == 0
     audits = audit(search, estimation.specification.document.solver.name, rng) if audited else []
-    save_rows(turn.path("npz"), 0, *vars(search.people).values())
+    save_rows(turn.path("npz"), 0, *(each for each in vars(search.people).values() if each is not None))
     write_json(turn.path("json"), {"counts": [search.counts(area).tolist() for area in turn.local], "audits": audits})
     turn.path("npz", back=1).unlink(missing_ok=True)
 

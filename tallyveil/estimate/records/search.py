@@ -63,6 +63,8 @@ class RecordSearch:
     Until it is `grouped`, nobody has a home, and the persons are searched alone.
     """
 
+    most_sweeps = tuning.MOST_SWEEPS
+
     def __init__(
         self, batch: LeafBatch, people: People, local: Mapping[Area, Floats | None], grouped: bool = True
     ) -> None:
@@ -76,6 +78,15 @@ class RecordSearch:
             objective.weight[self._row(area)] *= targets is not None
         self.state = self._state_of(people)
         self._count(1)
+
+    @staticmethod
+    def visited(batch: LeafBatch) -> int:
+        """How many records a sweep visits."""
+        return int(batch.sizes().sum())
+
+    @staticmethod
+    def first_people(batch: LeafBatch, random: np.random.Generator) -> People:
+        return start.first_people(batch, random)
 
     @property
     def people(self) -> People:
@@ -283,11 +294,11 @@ class RecordSearch:
 
     def _count(self, sign: int) -> None:
         """Add everyone to the residuals, or with a sign of -1 take them out."""
-        state = self.state
-        count_into(state.persons.layout, self.objective, state.people.values, state.people.first, sign)
+        sides = [(self.state.persons, self.state.people)]
         if self.grouped and self.specification.households:
-            households = self._households()[1]
-            count_into(state.households.layout, self.objective, households.values, households.first, sign)
+            sides.append((self.state.households, self._households()[1]))
+        for side, records in sides:
+            count_into(side.layout, self.objective, records.values, records.first, np.full(len(records.values), sign))
 
     @property
     def _mobile(self) -> bool:

@@ -41,7 +41,7 @@ def first_people(batch: LeafBatch, random: np.random.Generator) -> People:
         values[:, 0] = np.repeat(np.tile(np.arange(persons.types), len(counts)), counts.ravel())
     fill(persons.cells, values, free, shares, random)
     if not (earlier and earlier.households):
-        return People(leaf, values, np.full(len(leaf), -1), np.zeros((len(leaf), 0), np.int16))
+        return People.alone(leaf, values)
     households = batch.estimation.earlier.solution.read_records(earlier.households, batch.leaves)
     home, of_home = home_of(before, households), own_values(batch, len(leaf), random)
     of_home[home >= 0, : households.values.shape[1]] = households.values[home[home >= 0]]

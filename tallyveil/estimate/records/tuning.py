@@ -20,6 +20,10 @@ NEVER_DRAWN, NEVER_PRICED = 14.0, 10.0
 # At the start: the rounds of redrawing before a slower exact completion, and the number of invented donors.
 REDRAWS, DONORS = 30, 2_000
 
+# CROWDS. A territory is one from so many people for each kind of record in each leaf, and so many in all. A sweep then
+# visits AWAKE records of a kind for each standard deviation of noise. More of them, or of the rest, trade time for fit.
+CROWDED, LEAST_CROWD, AWAKE, CROWD_SWEEPS, RAKINGS = 4, 50_000, 0.5, 12, 8
+
 # BATCHES. One is closed at so many records or cells. Smaller ones use more cores and less memory, and share more areas.
 BATCH_RECORDS, BATCH_CELLS = 200_000, 10_000_000
 # The first sweeps have no households or shared areas. Then come the rounds at once, and then the sweeps in turn, each
