@@ -22,13 +22,12 @@ from tallyveil.errors import ConfigError, GateFailed, Rejected, TallyveilError, 
 from tallyveil.findings import Finding
 from tallyveil.flows.release import release_steps
 from tallyveil.flows.survey import survey as survey_flow
-from tallyveil.published.manifest import Provenance
-from tallyveil.published.past import open_past
 from tallyveil.runtime.workers import follow_parent
 from tallyveil.service.output import Notes, service_log
 from tallyveil.service.series import Series, Tick
 from tallyveil.service.settings import CONFIG_VARIABLE, LATEST, Service, SurveyService, new_in, point_latest
 from tallyveil.spec.config import Config
+from tallyveil.steps.following import open_past
 from tallyveil.tasks.attempt import Attempt
 from tallyveil.tasks.oversight import ServiceOversight
 from tallyveil.tasks.published import compare
@@ -104,12 +103,15 @@ def release(period: str = "", folder: str = "", estimator: str = "", replicates:
 
 
 def _past(series: Series, config: Config, out: Path) -> Path | None:
-    """The newest release of an earlier period. A damaged one must not hold the series up, so then none is."""
-    if past := series.newest(before=config.period):
+    """The newest sound release of an earlier period. An extension is passed over, as it carries too little."""
+    for folder in series.before(config.period):
         try:
-            return open_past(past, Provenance.of(config), out).path
+            past = open_past(folder, config, None, out, series.service.workspace)
         except ConfigError as error:
-            say(f"This release starts afresh, and follows no earlier period. {error}")
+            say(f"This release does not follow {folder.name}. {error}")
+            continue
+        if config.specification.earlier or not past.manifest.specification.earlier:
+            return past.path
     return None
 
 

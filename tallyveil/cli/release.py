@@ -55,7 +55,6 @@ def release(
 ) -> None:
     """Prepare, measure, reconcile, validate and publish a release."""
     from tallyveil.cli.connection import prefect_session
-    from tallyveil.published.manifest import Provenance
     from tallyveil.published.opening import Published
     from tallyveil.published.past import require_followable
     from tallyveil.service.series import record_by_hand
@@ -67,7 +66,7 @@ def release(
         raise ConfigError("The input's path has a {period} in it. Say which one to release with --period.")
     require_new(out)
     if follows:
-        require_followable(Published.open(follows), Provenance.of(loaded, seed))
+        require_followable(Published.open(follows), loaded, seed)
     with prefect_session(verbose, wait=False) as session:
         from tallyveil.cli.compiling import compiling
 

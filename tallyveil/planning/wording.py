@@ -160,7 +160,7 @@ def _series(plan: BudgetPlan, series: SeriesPlan) -> Iterator[Text | Grid]:
         f"fast the true counts move, which no plan can know. In the last period, 95% of the {counts} are within:"
     )
     rows = [[str(drift), *_figures(plan, series.following(drift), table)] for drift in DRIFTS]
-    yield Grid(["moving a period by", *_names(plan)], [*rows, ["any amount", *_figures(plan, each, table)]])
+    yield Grid(["true change a period", *_names(plan)], [*rows, ["any amount", *_figures(plan, each, table)]])
     yield _paragraph("The ledger allows one release until you set the limit. Put who decided, and why, for TEXT:")
     name = "-- " * plan.dataset.startswith("-") + shlex.quote(plan.dataset)
     yield Text("code", f"tallyveil ledger limit --rho {written(series.lifetime.rho)} --reason TEXT {name}")

@@ -1,5 +1,6 @@
 """The one way to read a finished release. No folder of it is handed out until its hashes have been checked."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,17 +12,19 @@ from tallyveil.outputs.layout import MANIFEST, ReleaseFolder
 from tallyveil.outputs.seeded import NOT_PRIVATE, NOTICE, is_marked
 from tallyveil.published.manifest import FORMAT_VERSION, Manifest
 from tallyveil.runtime.atomic import sha256
+from tallyveil.runtime.workspace import is_in_the_making
 
 
 @dataclass(frozen=True)
 class Published(ReleaseFolder):
     manifest: Manifest
+    digest: str  # the SHA-256 of the manifest as it was read, which vouches for every other file
     _checked: set[str] = field(default_factory=set)
 
     @classmethod
     def open(cls, path: Path) -> "Published":
         try:
-            document = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
+            document = json.loads(text := (path / MANIFEST).read_bytes())
             newer = document["format_version"] > FORMAT_VERSION
         except (OSError, ValueError, KeyError, TypeError):
             raise ConfigError(f"{path} has no readable {MANIFEST}. Give the folder of a release.") from None
@@ -36,7 +39,7 @@ class Published(ReleaseFolder):
                 "a release private. Put it back, or make a release without --seed."
             )
         try:
-            return cls(path, Manifest.model_validate(document))
+            return cls(path, Manifest.model_validate(document), hashlib.sha256(text).hexdigest())
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
             raise ConfigError(f"{path / MANIFEST} is damaged or incomplete. Get a fresh copy of the release.") from None
 
@@ -60,10 +63,11 @@ class Published(ReleaseFolder):
         """The option that `tallyveil reconcile` needs to give it intervals, if any."""
         return " --replicates 25" * (self.manifest.estimator == "bureau")
 
-    @property
-    def digest(self) -> str:
-        """The manifest's SHA-256, which vouches for every other file."""
-        return sha256(self.path / MANIFEST)
+    def require_published(self) -> "Published":
+        """Refuse a candidate. Another release that drew on it would publish what may yet be rejected."""
+        if is_in_the_making(self.path):
+            raise ConfigError(f"{self.path} is a candidate in a workspace. Publish it first, and name that folder.")
+        return self
 
     def require_outside(self, out: Path) -> None:
         if out.resolve().is_relative_to(self.path.resolve()):

@@ -94,6 +94,12 @@ class Workspace:
         )
 
 
+def is_in_the_making(path: Path) -> bool:
+    """Whether the path lies among any workspace's unfinished releases."""
+    folders = (folder for folder in path.resolve().parents if folder.name in ("runs", "seeded", "reconciled"))
+    return any(folder.with_name("locks").is_dir() for folder in folders)
+
+
 def _holds_other_things(folder: Path) -> bool:
     """Whether closing the folder to other users could lock them out of something that is not ours."""
     names = {path.name for path in folder.iterdir()} - {"lost+found"}

@@ -103,18 +103,26 @@ class Series:
             if newest := self.newest():
                 point_latest(newest)
 
-    def newest(self, before: str | None = None) -> Path | None:
+    def newest(self) -> Path | None:
         """The last release of the last period, among the recorded ones that are still in the folder."""
+        return next((folder for _, folder in self._present()), None)
+
+    def before(self, period: str) -> list[Path]:
+        """The releases of earlier periods whose manifests are as they were recorded, the newest first."""
+        held = self._held()
+        earlier = ((event, folder) for event, folder in self._present() if in_order(event.period) < in_order(period))
+        return [folder for event, folder in earlier if event.sha256 in ("", held[folder.name].sha256)]
+
+    def _present(self) -> list[tuple[Event, Path]]:
+        """The recorded releases that are still in the folder, the newest first."""
         held, found = self._held(), []
         for at, event in enumerate(self._released()):
-            if before is not None and in_order(event.period) >= in_order(before):
-                continue
             # A damaged release keeps its place, or `verify` would pass an older one in its stead.
             there = event.folder in held and held[event.folder].period in (event.period, None)
             renamed = [name for name, release in held.items() if event.sha256 and release.sha256 == event.sha256]
             if there or renamed:
-                found.append((in_order(event.period), at, event.folder if there else renamed[0]))
-        return self.service.releases / max(found)[-1] if found else None
+                found.append((in_order(event.period), at, event, event.folder if there else renamed[0]))
+        return [(event, self.service.releases / name) for *_, event, name in sorted(found, reverse=True)]
 
     def find(self, name: str) -> Path:
         """The release that a form names."""

@@ -75,6 +75,7 @@ class Config:
     document: ConfigDocument
     folder: Path  # which its paths are relative to
     refusal: str | None = None  # why it cannot be measured anew, where it can still finish an old charge
+    series: str = ""  # the data set's name as it was written, with any {period}
 
     def require_measurable(self) -> None:
         if self.refusal:
@@ -184,7 +185,7 @@ def config_from(
     }
     persons, households, units, areas, names = map((sources | dict(tables)).get, INPUTS)
     inputs = Inputs(persons, units, areas, given.count, given.encoding, earlier, households, names)
-    return Config(specification, inputs, parsed, folder, refusal)
+    return Config(specification, inputs, parsed, folder, refusal, document["dataset"])
 
 
 def _with_code_books(document: ConfigDocument, folder: Path) -> ConfigDocument:

@@ -15,6 +15,18 @@ def in_order(period: str) -> tuple[list[int | str], str]:
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", period))], period
 
 
+def is_after(one: str, other: str) -> bool:
+    """Whether the names show that one period is the later, by numbers that come before any word that differs.
+
+    A year that follows other numbers, as in 12-2024, shows nothing.
+    """
+    if any(re.match(r"\D*[0-9]{1,3}\D.*[0-9]{4}", period) for period in (one, other)):
+        return False
+    pairs = zip(in_order(one)[0], in_order(other)[0], strict=False)
+    first, second = next(((a, b) for a, b in pairs if a != b), ("", ""))
+    return isinstance(first, int) and first > int(second)
+
+
 def with_period(document: ConfigDocument) -> ConfigDocument:
     """The document with its period, if it has one, in the input's paths, the data set's name and each `age_on`."""
     given, period = document.input, document.period

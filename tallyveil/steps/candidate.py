@@ -8,6 +8,7 @@ from tallyveil.estimate.estimation import Estimation
 from tallyveil.geography.tree import Tree
 from tallyveil.outputs.layout import ReleaseFolder
 from tallyveil.published.manifest import Provenance
+from tallyveil.published.opening import Published
 from tallyveil.runtime.workspace import Workspace
 from tallyveil.spec.options import Options
 from tallyveil.spec.specification import Specification
@@ -26,7 +27,7 @@ class Candidate:
     folder: Path
     workspace: Workspace
     earlier: Path | None = None  # the release that it extends
-    past: Path | None = None  # the release that it follows
+    past: Published | None = None  # the release that it follows
 
     @property
     def tree(self) -> Tree:

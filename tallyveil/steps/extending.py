@@ -32,7 +32,7 @@ def open_earlier(specification: Specification, folder: Path) -> Published:
 
 def require_extensible(specification: Specification, earlier: Published, private: bool, scratch: Path) -> None:
     """All that it reads is public."""
-    if private and not earlier.private:
+    if private and not earlier.require_published().private:
         raise ConfigError(
             f"extends: {earlier.path} is marked {NOT_PRIVATE}, so nothing that keeps its counts can be published. "
             "Extend a release that was made without --seed, or give this one a seed too."
@@ -60,14 +60,14 @@ def _require_within_largest(specification: Specification, earlier: Published, sc
             )
 
 
-def require_right(earlier: Published) -> None:
+def require_right(key: str, earlier: Published) -> None:
     """Refuse an earlier release with wrong counts, which the gate of formats 1 and 2 did not look for in all."""
     before = earlier.manifest.specification
     if earlier.manifest.format_version < 3 and (before.households or before.earlier):
         try:
             verify(earlier.path, Workers()).require_passed()
         except GateFailed as error:
-            raise ConfigError(f"extends: an extension would repeat the counts of {earlier.path}. {error}") from None
+            raise ConfigError(f"{key}: this release would repeat the counts of {earlier.path}. {error}") from None
 
 
 def require_fittable(specification: Specification) -> None:

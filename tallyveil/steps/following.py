@@ -11,24 +11,48 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallyveil.engines import engine_of
+from tallyveil.errors import ConfigError
 from tallyveil.estimate.estimation import Estimation, PartitionJob
 from tallyveil.estimate.past.files import ACCUMULATED, ids_in, write_blocks
 from tallyveil.estimate.past.following import use_of_past
 from tallyveil.geography.public import FOLDERS, PublicFolder
 from tallyveil.geography.tree import Tree
 from tallyveil.outputs.changes import comparable
-from tallyveil.published.carried import carry_over, checked, of_past
-from tallyveil.published.manifest import Follows, PastLevel, PastWeight
+from tallyveil.published.carried import carry_over, changed_in, checked, of_past
+from tallyveil.published.manifest import Follows, PastLevel, PastWeight, hash_files
 from tallyveil.published.opening import Published
 from tallyveil.published.past import require_followable
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.parquet import read_file
 from tallyveil.runtime.workers import Workers
+from tallyveil.runtime.workspace import Workspace
+from tallyveil.spec.config import Config
 from tallyveil.spec.options import Options
 from tallyveil.steps.candidate import Candidate
+from tallyveil.steps.extending import require_right
 from tallyveil.steps.reopen import index_geography
 
 IDS_NAMED = 10
+
+
+def open_past(folder: Path, config: Config, seed: int | None, out: Path, workspace: Workspace) -> Published:
+    """The release that a new one at `out` is to follow, checked so far that it cannot fail after the charge.
+
+    A link, such as a service's `latest`, is followed once, as it may be moved.
+    """
+    past = require_followable(Published.open(folder.resolve()), config, seed)
+    past.require_outside(out)
+    found = hash_files(past.path, Workers())
+    for name in (name for name, digest in past.manifest.files.items() if found.get(name) != digest):
+        raise ConfigError(
+            f"follows: {past.path / name} is missing or has changed, so that release fails its hashes. Copy it again "
+            "from a backup, or follow the one before it."
+        )
+    require_right("follows", past)
+    if not past.folder(ACCUMULATED).exists():
+        with workspace.scratch() as scratch:
+            index_geography(past, scratch / "geography", FOLDERS)
+    return checked(past, of_past)
 
 
 def take_up(candidate: Candidate, workers: Workers) -> Published | None:
@@ -37,8 +61,11 @@ def take_up(candidate: Candidate, workers: Workers) -> Published | None:
         return None
     estimation, copy = candidate.estimation, candidate.release.past.path
     if not copy.exists():
-        carry_over(require_followable(Published.open(candidate.past), candidate.provenance), of_past, copy)
-    past = checked(require_followable(Published.open(copy), candidate.provenance), of_past)
+        carry_over(candidate.past, of_past, copy)
+    if changed_in(candidate.release.past, of_past, candidate.past.digest):
+        shutil.rmtree(copy)
+        raise ConfigError(f"follows: {candidate.past.path} changed during the release. Run it again, at no charge.")
+    past = Published.open(copy)
     engine = engine_of(estimation.specification.persons, estimation.options.estimator)
     if engine.gives_unbiased_estimates and not estimation.past.exists():
         is_first = not (copy / ACCUMULATED).exists()

@@ -29,7 +29,7 @@ from tallyveil.steps.candidate import Candidate
 def reopen(release: Published, out: Path, options: Options, workspace: Workspace) -> Iterator[Candidate]:
     """The ledger is not touched. An interrupted candidate of the same release and options is taken up."""
     require_new(out)
-    release.require_outside(out)
+    release.require_published().require_outside(out)
     manifest = release.manifest
     for public in (*FOLDERS, NAMES, "measurements"):
         release.folder(public)
@@ -55,7 +55,7 @@ def reopen(release: Published, out: Path, options: Options, workspace: Workspace
                 folder / "draft",
                 workspace,
                 release.path / EARLIER if specification.earlier else None,
-                release.past.path if manifest.follows else None,
+                Published.open(release.past.path) if manifest.follows else None,
             )
         except Exception as error:
             if is_disk_full(error):

@@ -21,12 +21,12 @@ from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.published.lifetime import Lifetime, Spent
 from tallyveil.published.manifest import Provenance
 from tallyveil.published.opening import Published, releases_within
-from tallyveil.published.past import open_past
 from tallyveil.runtime.atomic import remove_partials, require_new, restore_folder, sha256, sync, write_json
 from tallyveil.runtime.workspace import Workspace, is_disk_full
 from tallyveil.spec.config import Config
 from tallyveil.spec.options import Options
 from tallyveil.steps.candidate import Candidate
+from tallyveil.steps.following import open_past
 from tallyveil.steps.terms import as_charged, as_new, digest
 
 FORMAT_VERSION = 1
@@ -161,7 +161,7 @@ class Run:
         if committed.keys() != self.planned(self.tree):
             raise RuntimeError("candidate() was called before every level was measured")
         software, options = version("tallyveil"), repr(self.options)
-        past = self.past and self.past.manifest.files
+        past = self.past and self.past.digest
         name = digest([software, specification.as_json(), options, areas, sorted(committed.items()), past])
         provenance = replace(self.provenance, lifetime=self.lifetime(), measured_on=self.measured_on())
         folder = self.folder / "drafts" / name
@@ -175,7 +175,7 @@ class Run:
             folder,
             self.workspace,
             self.config.inputs.earlier,
-            self.past.path if self.past else None,
+            self.past,
         )
 
 
@@ -194,7 +194,7 @@ def open_run(
     require_new(out)
     run = Run.of(config, out, workspace or Workspace.open(), seed, options or Options(), say, tell)
     if follows is not None:
-        run = replace(run, past=open_past(Path(follows), run.provenance, out))
+        run = replace(run, past=open_past(Path(follows), config, seed, out, run.workspace))
     lock = filelock.FileLock(run.workspace.folder("locks") / f"{run.folder.name}.lock")
     try:
         lock.acquire(timeout=0)

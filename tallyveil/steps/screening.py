@@ -59,7 +59,7 @@ def before_reading(run: Run) -> list[Finding]:
         if run.is_new:
             _earlier_key(run)
         if not run.is_charged:
-            require_right(open_earlier(specification, earlier))
+            require_right("extends", open_earlier(specification, earlier))
     found = [*of_specification(specification), *of_selections(run.config)]
     return [*_where_mendable(run, found), *(of_ledger(run) if run.seed is None else ())]
 

@@ -111,3 +111,13 @@ def test_rhode_island(plan, shared_data):
     assert (status, round(present["epsilon"], 2)) == (0, 17.44)
     assert [split["split_by"] for split in made["splits"]] == [["place"], [], ["town"]]
     assert [finding["kind"] for finding in made["waste"]] == ["invariant", "only_children"]
+
+
+def test_a_lifetime_budget_is_divided_and_a_steady_register_gains_the_root_of_its_periods(plan, tmp_path):
+    config = country(3, 3, has_areas=True).write(tmp_path)
+    status, said = plan(config, "--periods", 4, "--lifetime", 8, "--json")
+    series = json.loads(said)["series"]
+    assert status == 0 and series["periods"] == 4 and 7.9 < series["lifetime"]["epsilon"] <= 8
+    assert mentions(plan(config, "--periods", 4)[1], "ledger limit")
+    for words in (["--lifetime", 8], ["--periods", 0], ["--periods", 10**6], ["--periods", 3, "--lifetime", -1]):
+        assert plan(config, *words)[0] == 2

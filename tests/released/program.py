@@ -35,6 +35,7 @@ init members.csv --out coded/e.toml --geography code --household home
 init fixed.dat --out coded/f.toml --geography code --layout type=1,code=2-3,sex=4 --keep type=P
 plan register.toml --period 2027 --epsilon 2 --epsilon 4 --out plan.html
 plan register.toml --period 2027 --target "town totals within 5, 95% of the time" --reserve 0.1 --json
+plan register.toml --period 2027 --periods 5 --lifetime 8 --json
 ledger --delta 1e-6
 ledger limit register --rho 4 --reason "a fourth year"
 ledger limit register --releases 5 --reason "a fifth year"
@@ -42,7 +43,7 @@ check register.toml --period 2027
 release register.toml --out study --period 2027 --seed 1 --estimator bureau --solver auto --replicates 0 --workers 1
 verify study --workers 1
 reconcile study --out pooled --estimator bayes --solver auto --replicates 0 --workers 1
-release register.toml --out study-2 --period 2027 --seed 1 --verbose
+release register.toml --out study-2 --period 2027 --seed 1 --verbose --follows releases/2025
 verify study-2 --verbose
 reconcile study-2 --out pooled-2 --verbose
 query releases/2025 north-0-1 north-0-2 --table people --column people_0001
@@ -85,8 +86,9 @@ def use_releases():
     assert table.Total.item() == len(frames["persons"]) and not table.attrs["private"] and table.attrs["title"] and said
     names = pd.DataFrame({"street": ["north-0-1"], "name": ["High Street"]})
     named = tallyveil.release(
-        config, "named", **frames, names=names, period="2027", seed=1, home="own", say=said.append
+        config, "named", **frames, names=names, period="2028", seed=1, home="own", say=said.append, follows=folder
     )
+    assert not tallyveil.read_tables(named, "people", level="country", changes=True)["people"].iloc[0, 2]
     assert "High Street" in set(tallyveil.read_tables(named, "people", flags=True, area_names=True)["people"].name)
     with tallyveil.open_release("register.toml", "steps", period="2026") as steps:
         steps.prepare()

@@ -299,3 +299,12 @@ def test_a_collector_adds_to_its_reports(office, tmp_path):
         store.append([new])
     after = Path("collected.csv").read_text()
     assert after.startswith(before) and after.count("\n") == before.count("\n") + 1
+
+
+@BOTH
+def test_a_stored_release_is_followed(office):
+    new = tallyveil.release("register.toml", "next", period="2027", seed=1, follows="releases/2025", say=lambda _: None)
+    changes = tallyveil.read_tables(new, "people", level="street", changes=True)["people"].set_index("geoid")
+    before, now = people("releases/2025"), people(new)
+    assert (changes[now.columns] == now - before).all(axis=None) and not changes.isna().any(axis=None)
+    assert Published.open(new).manifest.follows.weights

@@ -220,8 +220,8 @@ def test_latest_follows_the_newest_period_and_its_correction(series):
     for folder, period, latest in [("q10", "q10", "q10"), ("q9", "q9", "q10"), ("q10-r2", "q10", "q10-r2")]:
         publish(series, folder, period)
         assert existing_in(series.service.releases, "latest").name == latest
-    assert series.newest(before="q10").name == "q9"
-    assert series.newest(before="q9") is None
+    assert series.before("q10")[0].name == "q9"
+    assert series.before("q9") == []
 
 
 def test_latest_is_what_the_series_recorded_and_no_copy(series):

@@ -29,7 +29,7 @@ MARKUP = "<script>alert(1)</script>"
 
 def release(config, period, previous=None, spoil=lambda candidate: None, review=lambda candidate: None):
     out, workers, loaded = config.parent / period, Workers(), load_config(config, period)
-    with open_run(loaded, out, seed=1, workspace=Workspace.open(config.parent / "workspace")) as run:
+    with open_run(loaded, out, seed=1, workspace=Workspace.open(config.parent / "workspace"), follows=previous) as run:
         prepare(run)
         charge(run, workers)
         for level in loaded.specification.hierarchy.names:
@@ -37,7 +37,7 @@ def release(config, period, previous=None, spoil=lambda candidate: None, review=
         candidate = run.candidate()
         reconcile(candidate, workers)
         spoil(candidate)
-        validate(candidate, workers, previous)
+        validate(candidate, workers)
         review(candidate)
         publish(candidate, out, workers)
     return out
@@ -118,20 +118,14 @@ def test_a_period_shows_its_change_and_labels_stay_text(series):
     _, first, second = series
     assert facts_in(first)["change"] is None
     change = facts_in(second)["change"]
-    assert (change["period"], change["lines"][0]["before"], change["lines"][0]["after"]) == ("2024", 400, 460)
-    assert sum(area["after"] - area["before"] for area in change["areas"]) == 60
+    largest = change["levels"][0]["largest"]
+    assert change["period"] == "2024" and (400, 460) in {(each["before"], each["after"]) for each in largest}
     facts = facts_in(second)
     facts["worked_family"]["children"][0] = facts["worked_family"]["parent"] = "</text><script>$x^$"
     page = report_page(facts)
     assert "Change from 2024" in page
     assert "<script" not in page
     assert "&lt;script&gt;alert(1)" in page
-
-
-def test_an_unreadable_previous_period_does_not_stop_a_release(series, tmp_path):
-    out = release(series[0], "2026", previous=tmp_path)
-    assert facts_in(out)["omitted"] == ["change"]
-    shutil.rmtree(out)
 
 
 def test_a_failed_gate_leaves_a_report_of_what_and_where(series):
