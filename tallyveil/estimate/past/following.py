@@ -131,10 +131,12 @@ def _followed(block: Block, before: Estimated, family: Ints, totals: _Totals | N
         growth, broken = Growth(*(each[block.areas] for each in totals.growth)), totals.broken[block.areas, 0]
     else:
         expected, growth, broken = nothing + max(now.values.mean(), LEAST_TOTAL), None, nothing[:, 0]
-    counts = forecast(now, before, expected, block.axes, family, growth)
+    counts, leaving = forecast(now, before, expected, block.axes, family, growth)
     found, known = blend(counts, broken), counts.known > 0
     kept = np.divide(found.variances, counts.noise, out=nothing + 1, where=known & (counts.noise > 0))
-    drift = Drift((counts.forecast - before.values) * known, np.where(known, found.drift, UNKNOWN))
+    # Those who have aged out of a cell took their part of its error along, so the two periods share only the rest.
+    unshared = 2 * counts.doubt * leaving / (1.01 - leaving)
+    drift = Drift((counts.forecast - before.values) * known, np.where(known, found.drift + unshared, UNKNOWN))
     change = drift.mean + found.drift / (found.drift + counts.doubt) * (found.values - counts.forecast)
     of_areas = _Totals(found.values, Growth(np.maximum(found.values, before.values), change), found.broken * known)
     return Followed(found.values - now.values, np.maximum(kept, LEAST_KEPT)), drift, of_areas

@@ -47,10 +47,13 @@ class Move(NamedTuple):
 
 def forecast(
     now: Estimated, before: Estimated, expected: Floats, axes: Sequence[Axis], family: Ints, growth: Growth | None
-) -> Counts:
-    """`expected` is m, and `family` numbers each area's. The totals themselves have no `growth`."""
+) -> tuple[Counts, Floats]:
+    """The counts to blend, and the share of each cell's people who have aged out of it.
+
+    `expected` is m, and `family` numbers each area's. The totals themselves have no `growth`.
+    """
     move = _best_move(now, before, axes)
-    moved, entering = _moved(before, axes, move)
+    moved, entering, leaving = _moved(before, axes, move)
     known = moved.known & now.known
     noise, doubt = (np.where(known, each.variances, 1) for each in (now, moved))
     values = np.where(known, moved.values, now.values)
@@ -63,7 +66,7 @@ def forecast(
     weights = known * _weights(noise + doubt, size)
     for group in (np.zeros_like(family), family)[: 1 + bool(family.any())]:
         values = values + _shared_change(now.values - values, weights, size, group)
-    return Counts(now.values, noise, values, doubt, foreseen, expected, size, known.astype(float))
+    return Counts(now.values, noise, values, doubt, foreseen, expected, size, known.astype(float)), leaving
 
 
 def _weights(variances: Floats, size: Floats) -> Floats:
@@ -108,14 +111,17 @@ def _best_move(now: Estimated, before: Estimated, axes: Sequence[Axis]) -> Move 
     return min([None, *moves], key=risk)
 
 
-def _moved(before: Estimated, axes: Sequence[Axis], move: Move | None) -> tuple[Estimated, Floats]:
-    """The counts after the move, and each cell's share of newcomers.
+def _moved(before: Estimated, axes: Sequence[Axis], move: Move | None) -> tuple[Estimated, Floats, Floats]:
+    """The counts after the move, each cell's share of newcomers, and the share of its people who have left it.
 
     Variances move as counts do. Repeated moves make neighbours' errors alike, so averaging them gains little.
     """
     shape = [len(axis.values) for axis in axes]
-    entering = move.entering.reshape(-1, *[1] * (len(shape) - move.axis - 1)) if move else np.zeros(())
-    return Estimated(*(_along(each, axes, move, 1) for each in before)), np.broadcast_to(entering, shape).ravel()
+    shares = np.zeros((2, *shape))
+    if move:
+        np.moveaxis(shares, (0, move.axis + 1), (-2, -1))[:] = move.entering, 1 - np.diagonal(move.onward)
+    entering, leaving = shares.reshape(2, -1)
+    return Estimated(*(_along(each, axes, move, 1) for each in before)), entering, np.maximum(entering, leaving)
 
 
 def _along(cells: Floats, axes: Sequence[Axis], move: Move | None, power: int) -> Floats:
