@@ -16,6 +16,8 @@ from tallyveil.runtime.parquet import read_file
 
 # Some areas of a level or a kind, with their ids.
 Batch = tuple[str, pa.Array, Areas]
+# However wide the tables are, so many areas are taken at once.
+FEWEST_AREAS = 100
 
 
 def file_name(part: Part | None) -> str:
@@ -48,7 +50,7 @@ def _batches(estimation: Estimation, level: str, ids: pa.Array, leaves: Ints, gr
     """`groups` has each leaf's place among the `ids`, or -1."""
     specification = estimation.specification
     lines = sum(subjects_of(specification, universe.name).width(0) for universe in specification.counted)
-    depth, step = specification.hierarchy.depth_needed(level), max(VALUES_PER_PART // (4 * lines), 100)
+    depth, step = specification.hierarchy.depth_needed(level), max(VALUES_PER_PART // (4 * lines), FEWEST_AREAS)
     for first in range(0, len(ids), step):
         some, within = ids.slice(first, step), (first <= groups) & (groups < first + step)
         yield level, some, Areas.of_leaves(estimation.tree, depth, leaves[within], groups[within] - first, len(some))

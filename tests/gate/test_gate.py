@@ -49,6 +49,7 @@ def test_every_check_has_a_corruption():
 
     covered = {*ALONE, *AMONG_OTHERS, *(rule for rule, _, _ in OF_HOUSEHOLDS)}.union(*(rules for _, rules, _ in CASES))
     covered.add("tables_measured")  # only an earlier version's release can break it, as in `released/test_stored.py`
+    covered |= {"changes", "past_carried", "accumulated"}  # spoilt in `steps/test_following.py`
     assert {check["meta"]["name"] for check in load_suite("release")} == covered
 
 

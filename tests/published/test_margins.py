@@ -196,7 +196,8 @@ def test_a_release_is_reproduced_from_itself(one_state, command, tmp_path, home)
 
 
 def test_intervals_do_not_depend_on_how_many_areas_are_held_at_once(one_state, command, tmp_path, monkeypatch):
-    monkeypatch.setattr("tallyveil.outputs.intervals.IntervalsWriter._step", 7)
+    monkeypatch.setattr("tallyveil.outputs.batches.VALUES_PER_PART", 0)
+    monkeypatch.setattr("tallyveil.outputs.batches.FEWEST_AREAS", 7)
     assert command("reconcile", one_state, "--out", tmp_path / "again", "--workers", 1)[0] == 0
     files = [path for folder in ("intervals", "replicates") for path in (one_state / folder).rglob("*.parquet")]
     assert max(pq.read_metadata(path).num_rows for path in files if path.parent.parent.name == "intervals") > 14
