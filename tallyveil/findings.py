@@ -37,6 +37,8 @@ class Stop(Enum):
     missing_counted = "A code that the file declares missing is counted as a number."
     labelled_code = "A code that the file labels as something else is counted as a number."
     no_maximum = "An open band with no maximum holds numbers so large that they may be codes."
+    code_as_amount = "A number that is counted as an amount looks like a code for no answer."
+    amount_too_coarse = "Most amounts are too small for their bands to tell apart."
     household_id_spellings = "Some households' ids differ only in case or leading zeros."
     household_id_digits = "The households' ids look as if they had been rounded."
     household_id_placeholder = "One household id looks as if it stood for no household."

@@ -31,6 +31,8 @@ def _figures(specification: Specification, tree: Tree, groupings: Sequence[str])
     names, residence = specification.hierarchy.names, specification.residence
     depth = specification.persons.invariant_depth
     yield f"the list of areas ({' > '.join(names)}), and every attribute's list of values"
+    for name, (low, high) in specification.amounts.items():
+        yield f"the bounds to which {name} is clipped, {low:,} and {high:,}"
     if cut_by := specification.hierarchy.cut_by:
         yield f"which pieces exist: every {names[-2]} and {' and '.join(cut_by)} that share a row of the list of areas"
     if kinds := groupings[len(names) :]:

@@ -17,7 +17,7 @@ from tallyveil.evaluation.sums import DIGITS, SIZES, Key, Row, Sums, number, siz
 from tallyveil.gate.counts import positions
 from tallyveil.margins.subjects import subject_of
 from tallyveil.outputs.layout import ReleaseFolder
-from tallyveil.published import districts
+from tallyveil.published import districts, queries
 from tallyveil.published.manifest import Manifest
 from tallyveil.published.opening import Published
 from tallyveil.runtime.arrays import Floats, Ints, Sparse
@@ -30,6 +30,8 @@ COUNTS = (1, 5, 25)
 # Lists of so many leaves are added up, each so often in each of two ways, from so many of the release's parts.
 LENGTHS, LISTS, PARTS_LISTED = (2, 5, 20, 50, 200), 15, 3
 EXACT_ERRORS = 4096
+# The sum of an amount is a "total" here, as a "sum" is one of leaves.
+MEASURES = ("share", "ratio", "total", "mean", "median", "quantile")
 
 
 def score_intervals(
@@ -57,8 +59,9 @@ def score_intervals(
     for derived in (each for each in specification.derived_at(pairs.level) if release.intervals(each.name).is_dir()):
         true, published = derived.raw(_parts(derived, pairs.true)), derived.published(_parts(derived, pairs.published))
         ends, shown = _rows(release.intervals(derived.name) / name, pairs), np.isfinite(true.values + published.values)
+        shown &= (true.unbounded == 0) & np.isfinite(ends[:, ::2] + ends[:, 1::2])
         scored = np.stack([true.values.round(2), published.values, ends[:, ::2], ends[:, 1::2]])[:, shown]
-        _add(sums, ("covered", derived.measure, derived.universe, derived.name), scored)
+        _add(sums, ("covered", derived.measure.replace("sum", "total"), derived.universe, derived.name), scored)
         sums.add(("derived", pairs.level, derived.name), [shown.sum(), np.abs(scored[0] - scored[1]).sum()])
 
 
@@ -78,9 +81,8 @@ def score_lists(release: Published, pairing: Pairing) -> Sums:
     labels, members = np.array([label for label, _ in lists]), np.concatenate([chosen for _, chosen in lists])
     district = np.repeat(np.arange(len(lists)), [len(chosen) for _, chosen in lists])
     rows = pa.table({"geoid": ids.take(members), "district": district.astype(str)})
-    found = districts.count(
-        release, districts.DistrictList(leaf, rows, pa.table({"geoid": ids, "leaf": ids})), [], [], pairing.folder
-    )
+    listed = districts.DistrictList(leaf, rows, pa.table({"geoid": ids, "leaf": ids}))
+    found = queries.count(release, listed, [table.name for table in tables], [], pairing.folder)
     counts, start = as_matrix(found.select(["count", "low", "high"])).T.reshape(3, len(lists), -1), 0
     listing = sp.csr_array((np.ones(len(members)), (district, members)), shape=(len(lists), len(ids)))
     for table in tables:
@@ -106,11 +108,7 @@ def interval_figures(manifests: Sequence[Manifest], sums: Sums) -> Row | None:
             quantile = np.searchsorted(
                 np.cumsum(sums.arrays["errors", *key]), round(margins.confidence * cells, DIGITS)
             )
-            needed = (
-                None
-                if key[1] in ("share", "mean", "median") and kind == "covered"
-                else 2 * _least_error_in(int(quantile))
-            )
+            needed = None if key[1] in MEASURES and kind == "covered" else 2 * _least_error_in(int(quantile))
             yield (
                 key[1:],
                 {
@@ -124,7 +122,7 @@ def interval_figures(manifests: Sequence[Manifest], sums: Sums) -> Row | None:
     specification, levels = manifests[0].specification, [key[1] for key in sums.arrays if key[0] == "level"]
     tables, groups = (
         list(specification.document.tables),
-        ["level", "count", "subtotals", "sum", "share", "mean", "median"],
+        ["level", "count", "subtotals", "sum", *MEASURES],
     )
     universes = [universe.name for universe in specification.counted]
     by_table = sorted(

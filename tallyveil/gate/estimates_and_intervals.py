@@ -115,6 +115,7 @@ def _inspect_derived(table: Derived, job: FileJob) -> Breaches:
         terms.append(as_matrix(rows.drop(KEYS)) @ weights[used])
     values = table.published(np.sum(terms, axis=0)).values
     low, high = as_matrix(ends.drop(KEYS)).reshape(*values.shape, 2).transpose(2, 0, 1)
-    sound = ((low <= values) & (values <= high)) | (np.isnan(low) & np.isnan(high))
+    sound = ((low <= values) | np.isnan(low)) & ((values <= high) | np.isnan(high))
+    sound &= table.statistic.is_open | (np.isnan(low) == np.isnan(high))
     breaches.flag("intervals", ~sound.all(axis=1), place, ends["geoid"])
     return breaches

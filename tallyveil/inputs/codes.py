@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tallyveil.readers import fold
 from tallyveil.readers.column import matching
-from tallyveil.runtime.arrays import Bools, Ints
+from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.cells import Cube
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.ranges import Range, closed, code_range, label_range, lies_in, number_range
@@ -95,6 +95,8 @@ def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
     below = None if axis.maximum is None else axis.maximum + 1
 
     def band(low: Decimal | int, high: Decimal | int) -> int:
+        if bounds := axis.amount:
+            low, high = (round(min(max(end, bounds.low), bounds.high)) for end in (low, high))
         first, last = (bisect_right(axis.bands, end) - 1 for end in (low, high))
         return first if first == last >= 0 and (below is None or low < below) else UNKNOWN
 
@@ -124,8 +126,41 @@ def read_values(axis: Axis, texts: pa.Array) -> NDArray[np.int32]:
             return band(axis.bands[0] if span[0] is None else span[0], closed(span)[1])
         return UNKNOWN
 
-    pairs = zip(texts.to_pylist(), tidy(texts).to_pylist(), strict=True)
-    return np.array([position(folded(written), folded(text)) for written, text in pairs], np.int32)
+    positions, slow = np.zeros(len(texts), np.int32), np.ones(len(texts), bool)
+    if axis.amount:  # nearly every text may be distinct
+        plain = plain_numbers(texts, axis.decimal)
+        slow = np.isnan(plain)
+        for first, last in map(closed, reserved):
+            slow |= (float(first) <= plain) & (plain <= float(last))
+        positions[~slow] = np.searchsorted(axis.bands, np.rint(plain[~slow].clip(*axis.amount)), "right") - 1
+    pairs = zip(texts.filter(slow).to_pylist(), tidy(texts.filter(slow)).to_pylist(), strict=True)
+    positions[slow] = [position(folded(written), folded(text)) for written, text in pairs]
+    return positions
+
+
+def plain_numbers(texts: pa.Array, decimal: str | None) -> Floats:
+    """The numbers that are written in the usual way, given any `decimal` mark. The rest are NaN.
+
+    Without it, 1,234 is NaN. Other records must not settle that, or one person could change everybody's value.
+    """
+    if decimal:
+        groups = "[ ',.]".replace(decimal, "")
+        is_plain = matching(
+            texts, rf"^-?([0-9]{{1,18}}|[1-9][0-9]{{0,2}}({groups}[0-9]{{3}}){{1,5}})([{decimal}][0-9]+)?$"
+        )
+        texts = pc.replace_substring_regex(texts, groups, "")
+    else:
+        is_plain = matching(texts, r"^-?[0-9]{1,18}([.,][0-9]+)?$") & ~matching(texts, f"^{AMBIGUOUS.pattern}$")
+    numbers: Floats = pc.if_else(is_plain, pc.replace_substring(texts, ",", "."), "nan").cast(pa.float64()).to_numpy()
+    return numbers
+
+
+def amounts_in(axis: Axis, texts: pa.Array, values: NDArray[np.int32]) -> Floats:
+    """The numbers of the texts that were read as these `values` of an amount, before clipping. No answer is NaN."""
+    numbers, answered = plain_numbers(texts, axis.decimal).copy(), (values >= 0) & (values < len(axis.bands))
+    others = tidy(texts.filter(rest := np.isnan(numbers) & answered)).to_pylist()
+    numbers[rest] = [np.nan if (found := number(folded(text))) is None else found for text in others]
+    return np.where(answered, numbers, np.nan)
 
 
 def labelled_ranges(labels: Mapping[str, str], texts: Iterable[str] = ()) -> dict[str, Range]:
@@ -154,7 +189,7 @@ def labelled_ranges(labels: Mapping[str, str], texts: Iterable[str] = ()) -> dic
 
 def names_value(axis: Axis, texts: pa.Array) -> Bools:
     """Which texts are a declared code or label, and do not merely fall in a band."""
-    return read_values(replace(axis, bands=(), births=None), texts) >= 0
+    return read_values(replace(axis, bands=(), births=None, amount=None), texts) >= 0
 
 
 def read_counts(texts: pa.Array) -> Ints:

@@ -12,11 +12,20 @@ from numpy.typing import NDArray
 from tallyveil.findings import Finding, Note, Stop
 from tallyveil.inputs.codes import folded, labelled_ranges, names_value, number, read_values
 from tallyveil.readers import Batch, Column
-from tallyveil.runtime.arrays import Bools
+from tallyveil.runtime.arrays import Bools, Floats
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.ranges import Range, lies_in
 from tallyveil.spec.specification import Specification
 
+# The numbers that look like codes for no answer outside an amount's bounds, and those that do anywhere.
+NINES = [10**digits - less for digits in range(5, 16) for less in (1, 2)]
+CODES = [
+    *range(9),
+    *(int(digit * n) for digit in "78" for n in range(2, 16)),
+    *(10**n - less for n in range(1, 16) for less in range(1, 5)),
+]
+# So few answers say nothing of an amount's scale.
+FEWEST_ANSWERS = 20
 ADVICE = {
     Stop.missing_counted: (
         "the file declares a code to be missing, and the configuration counts it as a value. To count it as not "
@@ -31,6 +40,14 @@ ADVICE = {
     Stop.no_maximum: (
         "the open top band has numbers so large that they may be codes, as 999 is for an age. Give the attribute the "
         "largest possible number as its `maximum`, and list any codes for no answer in its `unknown`."
+    ),
+    Stop.code_as_amount: (
+        "a number looks like a code for no answer, as 999999 does, or -9 outside the bounds, and would be counted as "
+        "an amount. List it in the attribute's `unknown`."
+    ),
+    Stop.amount_too_coarse: (
+        "most amounts are too small for their bands, as they are rounded to whole numbers, and bands reach down only "
+        "to a millionth of the bounds. Give them in a smaller unit, or lower the bounds."
     ),
 }
 
@@ -60,7 +77,7 @@ def misreadings(
     """`values` are the positions on the axis of the column's texts. Only the `checked` rows are looked at."""
     name = str(axis.column)
     missing, labels = batch.missing.get(name, ()), batch.labels.get(name, {})
-    is_open = bool(axis.bands) and axis.maximum is None
+    is_open = bool(axis.bands) and axis.maximum is None and not axis.amount
     if not (missing or labels or is_open):
         return
     used = np.bincount(column.rows if checked is True else column.rows[checked], minlength=len(values)) > 0
@@ -76,6 +93,16 @@ def misreadings(
         reach = axis.bands[-1] + max((b - a for a, b in pairwise(axis.bands)), default=1)
         if (read_values(replace(axis, maximum=reach), texts) < 0).any():
             yield Misreading(axis.name, name, Stop.no_maximum)
+
+
+def of_amounts(axis: Axis, amounts: Floats) -> Iterator[Misreading]:
+    """`amounts` are some rows' numbers, before clipping."""
+    assert axis.amount
+    sizes, outside = abs(amounts), (amounts < axis.amount.low) | (amounts > axis.amount.high)
+    if np.isin(sizes[outside & (sizes > 0)], CODES).any() or np.isin(sizes, NINES).any():
+        yield Misreading(axis.name, str(axis.column), Stop.code_as_amount)
+    if len(sizes := sizes[sizes > 0]) >= FEWEST_ANSWERS and np.median(sizes) < axis.amount.least_resolved:
+        yield Misreading(axis.name, str(axis.column), Stop.amount_too_coarse)
 
 
 def _is_mislaid(axis: Axis, code: str, at: int, labelled: Range | None) -> bool:

@@ -26,7 +26,7 @@ from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.misreadings import Misreading
 from tallyveil.inputs.spellings import Spellings
 from tallyveil.readers import Batch, Column, fold
-from tallyveil.runtime.arrays import Bools
+from tallyveil.runtime.arrays import Bools, Ints
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
 
 # A row's `origin` packs the file's number and the line into one integer, so that min() finds the first.
@@ -55,6 +55,7 @@ class Reading:
     padded: dict[str, str] = field(default_factory=dict)
     shortened: set[str] = field(default_factory=set)
     misreadings: set[Misreading] = field(default_factory=set)
+    clipped: dict[str, Ints] = field(default_factory=dict)  # each amount's rows below and above its bounds
 
     @property
     def unused(self) -> list[str]:

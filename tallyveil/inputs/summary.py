@@ -25,6 +25,8 @@ def summary(checked: CheckedInput, tree: Tree, names: AreaNames) -> Iterator[str
         yield describe_rows(checked, name)
         if unused := checked.readings[name].unused:
             yield f"  columns not used: {some(unused)}"
+        for amount, (below, above) in checked.readings[name].clipped.items():
+            yield f"  {amount} is clipped in {below + above:,} rows: {below:,} below its bounds, and {above:,} above"
         if name == "persons" and specification.households:
             yield from _sizes(checked)
     yield from _geography(checked)
@@ -68,7 +70,10 @@ def _described(axis: Axis, linkage: Linkage | None) -> str:
         return f"one member's {linkage.chosen[axis.name].axis.name}: {some(axis.values)}"
     blanks = "" if axis.unknown is None else f' (a blank is "{axis.unknown}")'
     age = f", as the age on {axis.births.age_on}" if axis.births else ""
-    return f'from the column "{axis.column}"{age}: {some(axis.values)}{blanks}'
+    values = (
+        f"{axis.amount[0]:,} to {axis.amount[1]:,} in {len(axis.bands)} bands" if axis.amount else some(axis.values)
+    )
+    return f'from the column "{axis.column}"{age}: {values}{blanks}'
 
 
 def _specification(specification: Specification) -> Iterator[str]:

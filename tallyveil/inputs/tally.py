@@ -15,13 +15,14 @@ from tallyveil.inputs.codes import (
     MISSING,
     ROUNDED,
     UNKNOWN,
+    amounts_in,
     read_counts,
     read_values,
     tidy,
 )
 from tallyveil.inputs.files import InputFile
 from tallyveil.inputs.layouts import BLANKS_KEPT, layout_of
-from tallyveil.inputs.misreadings import kept_missing, misreadings
+from tallyveil.inputs.misreadings import kept_missing, misreadings, of_amounts
 from tallyveil.inputs.rows import RowReader, without_missing
 from tallyveil.readers import Batch, Column
 from tallyveil.readers.column import matching
@@ -175,10 +176,15 @@ class Tallier(RowReader):
             values = read_values(axis, column.texts)
             self._reading.misreadings.update(misreadings(batch, axis, column, values, checked))
             found = positions[axis.name] = values.take(column.rows)
+            if axis.amount:
+                amounts = amounts_in(axis, column.texts, values).take(column.rows)[(found >= 0) & checked]
+                tally = self._reading.clipped.setdefault(axis.name, np.zeros(2, np.int64))
+                tally += (amounts < axis.amount.low).sum(), (amounts > axis.amount.high).sum()
+                self._reading.misreadings.update(of_amounts(axis, amounts))
             if (values < 0).any():
                 self._note("blank_value", batch, str(axis.column), (found == BLANK) & checked)
                 self._note(
-                    "bad_birth" if axis.births else "unknown_code",
+                    "bad_birth" if axis.births else "bad_amount" if axis.amount else "unknown_code",
                     batch,
                     str(axis.column),
                     (found == UNKNOWN) & checked,

@@ -10,6 +10,9 @@ HOUSEHOLD_WORDS = re.compile(
     r"(hh|hhld|hid|household|home|family|dwelling|serial|haushalts?|menage|hogar|famiglia|domicilio|huishouden|"
     r"husstand|hushall|kotitalous)(id|no|nr|num|nummer|number|key|code)?"
 )
+AMOUNT_WORDS = re.compile(
+    r".*(income|wage|salar|earning|wealth|amount|einkommen|revenu|ingreso|reddito|renda|inkom|inntekt).*|rent|pay|price"
+)
 ID_WORDS = {"id", "no", "nr", "num", "number", "key"}
 
 
@@ -21,6 +24,10 @@ def words(name: str) -> set[str]:
 
 def is_age(name: str) -> bool:
     return bool(words(name) & AGE_WORDS)
+
+
+def is_amount(name: str) -> bool:
+    return any(map(AMOUNT_WORDS.fullmatch, words(name)))
 
 
 def is_birth(name: str) -> bool:

@@ -5,6 +5,6 @@ lines       a line's error, from the posteriors of its cells and from its unbias
 held        that of a count which an extension repeats;  members: that of persons by their household
 files       the errors of the spine's areas, as a release stores them
 sums        the error of a sum of lines, or of areas
-ends        from an error to an interval;  statistics: that of a share, mean or median
+ends        from an error to an interval;  statistics: that of a share, mean or quantile;  banding: what bands add
 replicated  the slow way, by reruns, which checks this one
 """

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache
 from itertools import pairwise, product
 
 import numpy as np
@@ -13,14 +13,16 @@ from tallyveil.forecast.tables import cells_table, totals_of
 from tallyveil.runtime.arrays import Ints, Sparse
 from tallyveil.spec.cells import Marginal
 from tallyveil.spec.derived import Derived
-from tallyveil.spec.dimensions import Layout, distinct, groups_in, layout_of
-from tallyveil.spec.domain import Box, is_empty, key_of, meet
+from tallyveil.spec.dimensions import Layout, crossed, distinct, layout_of
+from tallyveil.spec.domain import Box, is_empty, key_of
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.statistics import Bands
 from tallyveil.spec.tables import MAX_LINES, Line, Table
 
 # A table whose cross, with its subtotals, is larger than this has no margins for the subtotals.
-LARGEST_CROSS = 4 * MAX_LINES
+LARGEST_CROSS = 8 * MAX_LINES
+# The rest of a share's base is assessed too, unless it has more values than this. The base then stands for it well.
+MOST_IN_REST = 200
 # Neighbouring bands err together. So a mean's or median's bands are also assessed in groups, after so many halvings.
 HALVINGS = (1, 2, 4)
 # More than any count, yet small enough to add up over every leaf.
@@ -187,15 +189,14 @@ def _needed(specification: Specification, derived: Derived, source: Table) -> It
                 yield from (
                     _hull([boxes[at] for at in np.flatnonzero(groups == each)]) for each in range(groups[-1] + 1)
                 )
+        elif derived.measure == "ratio":
+            yield _hull(boxes)
         elif derived.measure == "share":
             chosen, base = boxes
             for name in (names := [name for name in chosen if chosen[name] != base.get(name)])[: len(names) == 1]:
-                every = (
-                    frozenset(range(len(source.marginal.by_attribute[name].group)))
-                    if name in source.marginal.by_attribute
-                    else chosen[name]
-                )
-                yield {**base, name: base.get(name, every) - chosen[name]}
+                axis = source.marginal.by_attribute.get(name)
+                if axis and len(axis.values) <= MOST_IN_REST:
+                    yield {**base, name: base.get(name, frozenset(range(len(axis.group)))) - chosen[name]}
 
 
 def _hull(boxes: list[Box]) -> Box:
@@ -211,18 +212,14 @@ def _subtotals(specification: Specification, table: Table) -> tuple[list[Line], 
     """The sums over some dimensions that exports add to a table, and their places in its cross."""
     domain = specification.universe(table.universe).domain
     layout: Layout = layout_of(table, specification.document.tables[table.name], domain)
-    if len(layout.dimensions) < 2 or math.prod(layout.shape) > LARGEST_CROSS:
+    if layout.listed or math.prod(layout.shape) > LARGEST_CROSS:
         return [], []
-    whole, taken, found = table.lines[0].box, {*map(tuple, layout.positions.tolist())}, []
-    boxes = [
-        [{}, *(axis.box([group]) for group in groups_in(axis, whole) if group >= 0)]
-        for axis in (domain.axes[dimension.name] for dimension in layout.dimensions)
-    ]
-    for place, position in enumerate(product(*map(range, layout.shape))):
-        chosen = list(zip(layout.dimensions, boxes, position, strict=True))
-        if position not in taken and all(at or dimension.adds_up for dimension, _, at in chosen):
-            box = reduce(meet, (of_axis[at] for _, of_axis, at in chosen), whole)
-            found += [] if is_empty(box) else [(place, ",".join(each.codes[at] for each, _, at in chosen), box)]
+    dimensions, taken, found = layout.dimensions, {*map(tuple, layout.positions.tolist())}, []
+    positions = product(*map(range, layout.shape))
+    for place, (position, box) in enumerate(zip(positions, crossed(dimensions, table.lines[0].box), strict=True)):
+        chosen = list(zip(dimensions, position, strict=True))
+        if position not in taken and all(at or dimension.adds_up for dimension, at in chosen) and not is_empty(box):
+            found.append((place, ",".join(dimension.codes[at] for dimension, at in chosen), box))
     columns = distinct(name for _, name, _ in found)
     lines = [Line(column, "", box, table.marginal.cells(box)) for column, (*_, box) in zip(columns, found, strict=True)]
     return lines, [place for place, *_ in found]

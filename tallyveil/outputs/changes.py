@@ -1,6 +1,6 @@
 """Write `changes`: each count less that of the period before, with its interval, in the files and rows of `tables`."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,7 +69,7 @@ def comparable(specification: Specification, earlier: Specification) -> list[Tab
     return [table for table in specification.tables if _counted(specification, table) in before]
 
 
-def _counted(specification: Specification, table: Table) -> Hashable:
+def _counted(specification: Specification, table: Table) -> tuple[object, ...]:
     """What a table counts, by the values' codes, as their order may change."""
     axes = specification.universe(table.universe).domain.axes
     boxes = ({(name, axes[name].values[at]) for name in line.box for at in line.box[name]} for line in table.lines)

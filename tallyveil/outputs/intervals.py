@@ -120,6 +120,7 @@ def mean_margins(specification: Specification, errors: list[dict[str, Any]]) -> 
 
 
 def _add(tally: Tally, key: tuple[int, str], universe: str, table: str | None, ends: Ends, shown: Any) -> None:
+    shown = shown & np.isfinite(ends.high - ends.low)
     halves = (ends.high - ends.low)[shown].sum() / 2
     tally[*key, universe, table] += [
         np.isfinite(ends.error).sum(),

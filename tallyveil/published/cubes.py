@@ -10,13 +10,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tallyveil.margins.subjects import subject_of
-from tallyveil.published.figures import UNASSESSED, Block, Figures
+from tallyveil.published.figures import UNASSESSED, Block, Figures, plain
 from tallyveil.published.tables import Selection
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.parquet import read_file
 from tallyveil.spec.dimensions import Dimension, Layout, distinct
-from tallyveil.spec.tables import Table
+from tallyveil.spec.domain import meet
 
 AREA, PERIOD, MEASURE = "area", "period", "measure"
 
@@ -62,7 +61,7 @@ class DenseTable:
 
     @cached_property
     def layout(self) -> Layout:
-        return self.figures.selection.layout(self.figures.table)
+        return self.figures.layout
 
     @cached_property
     def dimensions(self) -> dict[str, Dimension]:
@@ -74,9 +73,8 @@ class DenseTable:
     def measures(self) -> dict[str, str]:
         """The fields of a block that are published as numbers, with their labels."""
         margins = self.figures.selection.release.manifest.margins_of_error
-        ends = {
-            end: f"{end.capitalize()} end of {margins.confidence:.0%} interval" for end in ("low", "high") if margins
-        }
+        interval = f"{margins.confidence:.0%} interval" if margins else "an open band" * self.figures.may_be_unbounded
+        ends = {end: f"{end.capitalize()} end of {interval}" for end in ("low", "high") if interval}
         return {"values": self.figures.measure, **ends}
 
     @property
@@ -90,34 +88,42 @@ class DenseTable:
         """Blocks of areas by combinations. A combination that is not a line is a subtotal, or cannot occur."""
         shape = self.layout.shape
         size, lines = math.prod(shape), np.ravel_multi_index(tuple(self.layout.positions.T), shape)
-        table, unknown = self.figures.table, np.nan
-        if isinstance(table, Table) and self.figures.has_subtotals:  # all that is left cannot occur, or has no value
-            subject = subject_of(self.figures.selection.release.manifest.specification, table)
-            lines, unknown = np.concatenate([lines, subject.places]), 0.0
+        # Where the subtotals are there, all that is left cannot occur, or has no value.
+        unknown = 0.0 if self.figures.has_subtotals else np.nan
 
         def spread(values: Floats | Ints, rest: float) -> Floats:
             crossed = np.full((len(values), size), rest)
             crossed[:, lines] = values
             return crossed
 
-        for block in self.figures.blocks(width=size):
+        for block in self.figures.blocks(subtotals=True, width=size):
             values = spread(block.values, 0.0)
-            if self.figures.whole:
+            if self.figures.whole and len(lines) < size:
                 for axis, dimension in enumerate(self.layout.dimensions, 1):
-                    if dimension.has_total:
-                        along = np.moveaxis(values.reshape(len(values), *shape), axis, 0)
-                        along[0] = along[1:].sum(axis=0) if dimension.adds_up else np.nan
+                    _add_up(np.moveaxis(values.reshape(len(values), *shape), axis, 0), dimension)
                 values[:, lines] = block.values
             low, high, error = (spread(known, unknown) + 0 * values for known in (block.low, block.high, block.error))
+            low[:, lines], high[:, lines] = block.low, block.high
             flags = spread(block.flags, -1)
             flags = np.where(flags < 0, UNASSESSED * np.isnan(error), flags)
             yield Block(block.areas, values, low, high, error, flags.astype(np.int64))
 
 
+def _add_up(along: Floats, dimension: Dimension) -> None:
+    """Make each group the sum of its smallest categories. The dimension is the first axis."""
+    for group in {*dimension.parents} - {-1, 0}:
+        inside = [
+            at for at in dimension.smallest if meet(dimension.boxes[at], dimension.boxes[group]) == dimension.boxes[at]
+        ]
+        along[group] = along[inside].sum(axis=0)
+    if dimension.has_total:
+        along[0] = along[dimension.smallest].sum(axis=0) if dimension.adds_up else np.nan
+
+
 def as_text(values: Floats, missing: str) -> list[str]:
     """The values as plain decimals, with no exponent and no trailing zeros."""
     distinct_values, at = np.unique(values, return_inverse=True)
-    texts = [missing if np.isnan(v) else np.format_float_positional(v + 0.0, trim="-") for v in distinct_values]
+    texts = [missing if np.isnan(v) else plain(v) for v in distinct_values]
     return list(np.array(texts, object)[at.ravel()])
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from tallyveil.outputs.seeded import destination, with_warning, write_notice
-from tallyveil.published.figures import Figures, all_notes, figures_of, flag_words
+from tallyveil.published.figures import Figures, all_notes, figures_of
 from tallyveil.published.tables import Selection
 from tallyveil.runtime.atomic import new_folder
 from tallyveil.spec.dimensions import distinct
@@ -72,20 +72,23 @@ def export_long(selection: Selection, out: Path) -> None:
 
 
 def _long_rows(figures: Figures) -> Iterator[pa.Table]:
-    table, layout = figures.table, figures.selection.layout(figures.table)
-    lines = {"column": pa.array(table.columns), "label": pa.array([line.label for line in table.lines])}
+    table, layout = figures.table, figures.layout
+    labels = [line.label for line in table.lines]
+    for position in layout.positions[len(labels) :].tolist():
+        labels.append(", ".join(each.labels[at] for each, at in zip(layout.dimensions, position, strict=True)))
+    lines = {"column": pa.array(figures.columns), "label": pa.array(labels)}
     for dimension, positions in () if layout.listed else zip(layout.dimensions, layout.positions.T, strict=True):
         headings = distinct([dimension.name, f"{dimension.name}_label"], [*LONG_COLUMNS, *lines])
         for heading, texts in zip(headings, (dimension.codes, dimension.labels), strict=True):
             lines[heading] = pa.array(texts).take(positions)
-    for block in figures.blocks():
+    for block in figures.blocks(subtotals=True):
         area, line = np.indices(block.values.shape).reshape(2, -1)
         columns = {name: block.areas[name].take(area) for name in block.areas.column_names}
         columns |= {name: texts.take(line) for name, texts in lines.items()}
         numbers = {"value": block.values, "low": block.low, "high": block.high}
         columns |= {name: figures.numbers(values.ravel()) for name, values in numbers.items()}
         columns["expected_error"] = pa.array(block.error.ravel().round(2), from_pandas=True)
-        yield pa.table(columns | {"flag": flag_words(block.flags.ravel())})
+        yield pa.table(columns | {"flag": block.words})
 
 
 def write_csv(path: Path, batches: Iterable[pa.Table], private: bool) -> None:

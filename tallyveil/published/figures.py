@@ -1,7 +1,7 @@
 """A table's values with all that a reader is told of each: its interval, its expected error and its flags."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,22 +9,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from tallyveil.margins.subjects import subject_of
+from tallyveil.margins.subjects import Subject, subject_of
 from tallyveil.published.tables import KEYS, AnyTable, Selection
-from tallyveil.runtime.arrays import Bools, Floats, Ints
+from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.parquet import as_matrix
 from tallyveil.spec.derived import Derived
+from tallyveil.spec.dimensions import Layout
+from tallyveil.spec.statistics import Outcome
 from tallyveil.spec.tables import Table
 
 VALUES_PER_BLOCK = 500_000
 # A flag is a sum of these bits.
-UNRELIABLE, APPROXIMATE, BLANK, UNASSESSED, UNBOUNDED = 1, 2, 4, 8, 16
+UNRELIABLE, APPROXIMATE, BLANK, UNASSESSED, AT_LEAST, AT_MOST = 1, 2, 4, 8, 16, 32
+UNBOUNDED = AT_LEAST | AT_MOST
 WORDS = {
     UNRELIABLE: "unreliable",
     APPROXIMATE: "approximate",
     BLANK: "base too small",
     UNASSESSED: "not assessed",
-    UNBOUNDED: "in the open band",
+    AT_LEAST: "at least",
+    AT_MOST: "at most",
 }
 FLAGS = [", ".join(word for bit, word in WORDS.items() if flag & bit) for flag in range(2 ** len(WORDS))]
 
@@ -33,7 +37,8 @@ FLAGS = [", ".join(word for bit, word in WORDS.items() if flag & bit) for flag i
 class Block:
     """Some consecutive areas by a table's lines. What is not known is NaN.
 
-    `areas` has `level` and `geoid`, and `name` if any area of the release has one.
+    `areas` has `level` and `geoid`, and `name` if any area of the release has one. A value that rests on an open band
+    is NaN, and one of its ends is its bound.
     """
 
     areas: pa.Table
@@ -42,6 +47,36 @@ class Block:
     high: Floats
     error: Floats
     flags: Ints
+
+    @property
+    def words(self) -> pa.Array:
+        """The flags in words, row after row. "at least" and "at most" have the bound after them."""
+        words, bounded = pa.array(FLAGS).take(self.flags.ravel()), self.flags & UNBOUNDED > 0
+        bounds = np.where(self.flags & AT_LEAST, self.low, self.high)[bounded]
+        texts = (f"{FLAGS[flag]} {plain(bound)}" for flag, bound in zip(self.flags[bounded], bounds, strict=True))
+        return pc.replace_with_mask(words, bounded.ravel(), pa.array(texts, pa.string()))
+
+
+def assessed(areas: pa.Table, outcome: Outcome, low: Floats, high: Floats, error: Floats, share: float) -> Block:
+    """The values with their flags. One is unreliable if its error is over this `share` of it, or has no bound."""
+    values, side = outcome.values, outcome.unbounded
+    blank, one_sided = np.isnan(values), np.isnan(low) != np.isnan(high)
+    flags = UNRELIABLE * ((error > share * np.abs(values)) | one_sided) + APPROXIMATE * outcome.approximate
+    flags += BLANK * blank + UNASSESSED * (np.isnan(error) & ~blank & ~one_sided)
+    if side.any():
+        flags = np.select([side > 0, side < 0], [AT_LEAST, AT_MOST], flags)
+        low, high = np.where(side > 0, np.fmin(low, values), low), np.where(side < 0, np.fmax(high, values), high)
+        values = np.where(side, np.nan, values)
+    return Block(areas, values, low, high, error, flags)
+
+
+def of_counts(counts: Floats) -> Outcome:
+    return Outcome(counts, counts, np.zeros(counts.shape, bool), np.zeros(counts.shape, np.int8))
+
+
+def plain(value: float) -> str:
+    """A number with no exponent and no trailing zeros."""
+    return np.format_float_positional(value + 0.0, trim="-")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +100,25 @@ class Figures:
     def has_subtotals(self) -> bool:
         """Whether the release has intervals for the subtotals that a cross of its dimensions adds."""
         return any(name.startswith(f"subtotals/{self.table.name}/") for name in self.selection.release.manifest.files)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Its lines, and then its subtotals, in the cross of its dimensions."""
+        layout = self.selection.layout(self.table)
+        if isinstance(self.table, Derived):
+            return layout
+        subtotals = np.column_stack(np.unravel_index(self._subject.places, layout.shape))
+        return replace(layout, positions=np.vstack([layout.positions, subtotals]))
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of its lines, and then of its subtotals."""
+        return [*self.table.columns, *(self._subject.subtotal_columns if self.whole else ())]
+
+    @property
+    def _subject(self) -> Subject:
+        assert isinstance(self.table, Table)
+        return subject_of(self.selection.release.manifest.specification, self.table)
 
     @property
     def assessed(self) -> bool:
@@ -104,54 +158,53 @@ class Figures:
             )
         else:
             notes.append("Reliability is not assessed, as these values have neither intervals nor standard errors.")
-        if isinstance(table, Derived):
+        if isinstance(table, Derived) and table.min_base:
             notes.append(
                 f"A value comes from the published counts, and is blank if its base is under {table.min_base}."
             )
         if self.banded:
             notes.append(
-                "A value is flagged as approximate if it rests on a band of several numbers. An interval covers the "
-                "noise, and not that approximation."
+                "A value is flagged as approximate if it rests on a band of several numbers. Its interval allows for "
+                "that too."
             )
         if self.may_be_unbounded:
             notes.append(
-                "A value is also blank if it rests mostly on the open top band, as it is then only known to be large."
+                'A value that rests mostly on an open band is blank. It is flagged as "at least" the low end of its '
+                'interval, or as "at most" the high end.'
             )
         return notes
 
-    def blocks(self, assess: bool = True, width: int = 0) -> Iterator[Block]:
+    def blocks(self, assess: bool = True, subtotals: bool = False, width: int = 0) -> Iterator[Block]:
         """Read the table a block of areas at a time, and without `assess` only its values.
 
-        `width` is the size of an area's row, if the caller crosses the table. Any subtotals that have intervals then
-        follow its lines.
+        With `subtotals`, those follow its lines, as in `layout`. `width` is the size of the caller's row for an area.
         """
         selection, table = self.selection, self.table
-        size = max(VALUES_PER_BLOCK // max(len(table.lines), width), 1)
+        size = max(VALUES_PER_BLOCK // max(len(self.columns if subtotals else table.lines), width), 1)
         margins = selection.release.manifest.margins_of_error if assess else None
         share = float(selection.release.manifest.specification.quality.unreliable_above)
-        folders = ["intervals", "subtotals"][: 2 if width and self.has_subtotals else 1] if margins else []
+        folders = ["intervals", "subtotals"][: 1 + (subtotals and self.has_subtotals)] if margins else []
         ends = zip(*(selection.rows(table, size, folder=folder) for folder in folders), strict=True)
-        for areas, values, approximate, unbounded in self._values(size, "subtotals" in folders):
-            low = high = error = np.full(values.shape, np.nan)
+        for areas, outcome in self._values(size, subtotals):
+            values = outcome.values
+            low, high, error = np.full((3, *values.shape), np.nan)
             if margins:
-                low, high = np.hstack([*map(_matrix, next(ends))]).reshape(*values.shape, 2).transpose(2, 0, 1)
-                # An interval is cut short at zero and at what an area can hold, so its longer arm is its half-width.
-                error = np.maximum(high - values, values - low) / margins.standard_errors
+                both = np.hstack([*map(_matrix, next(ends))])
+                low[:, : both.shape[1] // 2], high[:, : both.shape[1] // 2] = both[:, ::2], both[:, 1::2]
+                error = margins.error_of(values, low, high)
             elif assess and self.has_estimates:
-                error = self._standard_errors(areas)
-            blank = np.isnan(values)
-            flags = UNRELIABLE * (error > share * np.abs(values)) + APPROXIMATE * approximate
-            flags += np.where(unbounded, UNBOUNDED, BLANK * blank) + UNASSESSED * (np.isnan(error) & ~blank)
+                error[:, : len(table.lines)] = self._standard_errors(areas)
             if selection.names:
                 areas = areas.append_column("name", selection.names.of(areas["level"], areas["geoid"]))
-            yield Block(areas, values, low, high, error, flags)
+            yield assessed(areas, outcome, low, high, error, share)
 
     def wide(self, content: str = "values") -> Iterator[pa.Table]:
         """A row an area, and a column for each line's `values` or `flags`, or two for its `intervals`."""
         columns = self.table.columns
         for block in self.blocks(assess=content != "values"):
             if content == "flags":
-                arrays, names = [flag_words(flags) for flags in block.flags.T], columns
+                words, places = block.words, np.arange(block.flags.size).reshape(block.flags.shape)
+                arrays, names = [words.take(column) for column in places.T], columns
             elif content == "intervals":
                 arrays = [self.numbers(end) for ends in zip(block.low.T, block.high.T, strict=True) for end in ends]
                 names = [f"{column}_{end}" for column in columns for end in ("low", "high")]
@@ -163,21 +216,17 @@ class Figures:
         """The values as an Arrow array, with nulls for NaN, and counts as integers."""
         return pa.array(values, from_pandas=True).cast(pa.int64() if self.whole else pa.float64())
 
-    def _values(self, size: int, subtotals: bool) -> Iterator[tuple[pa.Table, Floats, Bools, Bools]]:
+    def _values(self, size: int, subtotals: bool) -> Iterator[tuple[pa.Table, Outcome]]:
         table = self.table
         if isinstance(table, Table):
             for rows in self.selection.rows(table, size):
                 counts = _matrix(rows)
-                if subtotals:
-                    subject = subject_of(self.selection.release.manifest.specification, table)
-                    counts = np.hstack([counts, counts @ subject.subtotalling.T])
-                neither = np.zeros(counts.shape, bool)
-                yield rows.select(KEYS), counts, neither, neither
+                counts = np.hstack([counts, counts @ self._subject.subtotalling.T]) if subtotals else counts
+                yield rows.select(KEYS), of_counts(counts)
             return
         for read in zip(*(self.selection.rows(source, size, like=table) for source in table.sources), strict=True):
             terms = [_matrix(rows) @ weights for rows, weights in zip(read, table.sources.values(), strict=True)]
-            outcome = table.published(np.sum(terms, axis=0))
-            yield read[0].select(KEYS), outcome.values, outcome.approximate, outcome.unbounded
+            yield read[0].select(KEYS), table.published(np.sum(terms, axis=0))
 
     @cached_property
     def _estimates(self) -> ds.Dataset:
@@ -207,10 +256,6 @@ def all_notes(selection: Selection) -> list[str]:
             tables.setdefault(note, []).append(figures.table.name)
     everywhere = len(selection.tables)
     return [*selection.notes, *(n if len(t) == everywhere else f"{', '.join(t)}: {n}" for n, t in tables.items())]
-
-
-def flag_words(flags: Ints) -> pa.Array:
-    return pa.array(FLAGS).take(flags)
 
 
 def _matrix(rows: pa.Table) -> Floats:

@@ -12,11 +12,11 @@ import numpy as np
 from tallyveil.outputs.seeded import WARNING
 from tallyveil.published.cubes import AREA, MEASURE, PERIOD, AreaCodes, DenseTable, as_text
 from tallyveil.published.delimited import export_folder
-from tallyveil.published.figures import APPROXIMATE, BLANK, FLAGS, UNBOUNDED, UNRELIABLE, figures_of
+from tallyveil.published.figures import APPROXIMATE, AT_LEAST, AT_MOST, BLANK, FLAGS, UNBOUNDED, UNRELIABLE, figures_of
 from tallyveil.published.tables import Selection
 from tallyveil.spec.derived import DECIMALS
 
-STATUS = {UNRELIABLE: "u", APPROXIMATE: "e", UNRELIABLE + APPROXIMATE: "ue", BLANK: "..", UNBOUNDED: "o"}
+STATUS = {UNRELIABLE: "u", APPROXIMATE: "e", UNRELIABLE + APPROXIMATE: "ue", BLANK: "..", AT_LEAST: ">=", AT_MOST: "<="}
 
 
 def export_jsonstat(selection: Selection, out: Path) -> None:
@@ -56,6 +56,9 @@ def _heading(cube: DenseTable, codes: AreaCodes) -> dict[str, Any]:
     dimensions = {PERIOD: _dimension(PERIOD, [manifest.period], [manifest.period])} if manifest.period else {}
     dimensions[AREA] = _dimension(AREA, ids, codes.labels(areas)) | {"extension": {"levels": levels}}
     dimensions |= {name: _dimension(name, each.codes, each.labels) for name, each in cube.dimensions.items()}
+    for name, each in cube.dimensions.items():
+        for code, parent in (pair for pair in zip(each.codes, each.parents, strict=False) if pair[1] >= 0):
+            dimensions[name]["category"].setdefault("child", {}).setdefault(each.codes[parent], []).append(code)
     measures = [measure.removesuffix("s") for measure in cube.measures]
     dimensions[MEASURE] = _dimension(MEASURE, measures, list(cube.measures.values()))
     unit = {"label": figures.unit, "decimals": 0 if figures.whole else DECIMALS}

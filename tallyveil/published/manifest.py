@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
 from tallyveil.margins.ends import Z
@@ -17,6 +18,7 @@ from tallyveil.margins.replicated import standard_errors_in
 from tallyveil.outputs.layout import MANIFEST
 from tallyveil.outputs.seeded import NOT_PRIVATE
 from tallyveil.published.lifetime import Lifetime
+from tallyveil.runtime.arrays import Floats
 from tallyveil.runtime.atomic import sha256, write_json
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.config import Config
@@ -116,6 +118,11 @@ class StatedMargins(ManifestPart):
     @property
     def from_replicates(self) -> bool:
         return self.source == "replicates"
+
+    def error_of(self, values: Floats, low: Floats, high: Floats) -> Floats:
+        """An interval is cut short at zero and at what an area can hold, so its longer arm gives the expected error."""
+        error: Floats = np.maximum(high - values, values - low) / self.standard_errors
+        return error
 
     @property
     def standard_errors(self) -> float:

@@ -1,8 +1,10 @@
 """Tables as PX files, which PxWeb serves."""
 
+import hashlib
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from tallyveil.published.figures import APPROXIMATE, BLANK, UNASSESSED, UNBOUNDE
 from tallyveil.published.tables import Selection
 from tallyveil.spec.derived import DECIMALS
 from tallyveil.spec.dimensions import distinct
+from tallyveil.spec.period import standard_period
 
 # A text in quotes holds 256 characters at most. This leaves room to number those that become equal.
 LONGEST = 245
@@ -30,11 +33,12 @@ def export_px(selection: Selection, out: Path) -> None:
 def _flags(cube: DenseTable) -> dict[int, str]:
     """The flags' labels. Flags are contents, as a note on each cell would make the heading larger than the data."""
     flags = {UNRELIABLE: "Unreliable"} if cube.figures.assessed else {}
-    return flags | ({APPROXIMATE: "Approximate"} if cube.figures.banded else {})
+    flags |= {APPROXIMATE: "Approximate"} if cube.figures.banded else {}
+    return flags | ({UNBOUNDED: "Only a bound"} if cube.figures.may_be_unbounded else {})
 
 
 def _write(cube: DenseTable, codes: AreaCodes, path: Path) -> None:
-    unknown = {UNRELIABLE: BLANK | UNBOUNDED | UNASSESSED, APPROXIMATE: BLANK | UNBOUNDED}
+    unknown = {UNRELIABLE: BLANK | UNBOUNDED | UNASSESSED, APPROXIMATE: BLANK | UNBOUNDED, UNBOUNDED: BLANK}
     with path.open("w", encoding="utf-8", newline="\r\n") as file:
         file.writelines(f"{keyword}={value};\n" for keyword, value in _keywords(cube, codes))
         file.write("DATA=\n")
@@ -60,9 +64,15 @@ def _keywords(cube: DenseTable, codes: AreaCodes) -> Iterator[tuple[str, str]]:
     heading = {MEASURE: (contents, list(units))} | ({PERIOD: ([period], [period])} if period else {})
     variables = {name: (_texts(texts[0]), _texts(texts[1])) for name, texts in (stub | heading).items()}
     yield from {"CHARSET": '"ANSI"', "AXIS-VERSION": '"2013"', "CODEPAGE": '"utf-8"', "LANGUAGE": '"en"'}.items()
+    now = f"{datetime.now(UTC):%Y%m%d %H:%M}"
+    day = manifest.review.date if manifest.review else manifest.measured_on
+    yield "CREATION-DATE", _quoted(now)
     yield "DECIMALS", str(0 if figures.whole else DECIMALS)
     yield "SHOWDECIMALS", "0"
-    yield "MATRIX", _quoted(table.name)
+    # PxWeb finds a table by this alone, so it must differ between tables, periods and data sets.
+    identity = hashlib.sha256(repr([manifest.dataset, period, table.name]).encode()).hexdigest()
+    yield "MATRIX", _quoted(f"{re.sub('[^A-Za-z0-9_]', '', table.name)[:11]}_{identity[:8]}")
+    yield "AGGREGALLOWED", "NO"  # no table can be added up as it stands: it has all levels, and the ends of intervals
     yield "SUBJECT-CODE", _quoted(re.sub(r"\W", "", manifest.dataset)[:20] or "census")
     yield "SUBJECT-AREA", _quoted(manifest.dataset)
     yield "TITLE", _quoted(title)
@@ -72,14 +82,20 @@ def _keywords(cube: DenseTable, codes: AreaCodes) -> Iterator[tuple[str, str]]:
     yield "HEADING", ",".join(map(_quoted, heading))
     yield "CONTVARIABLE", _quoted(MEASURE)
     yield from ((f'VALUES("{name}")', ",\n".join(labels)) for name, (_, labels) in variables.items())
-    if time := re.fullmatch(r"([0-9]{4})(?:-?Q([1-4])|-(0[1-9]|1[0-2]))?", period):
-        scale = "Q1" if time[2] else "M1" if time[3] else "A1"
-        yield f'TIMEVAL("{PERIOD}")', f'TLIST({scale}),"{"".join(time.groups(""))}"'
+    if time := re.fullmatch(r"([0-9]{4})(?:-([SQW]?)([0-9]+))?", standard_period(period) or ""):
+        scale = {None: "A", "": "M", "S": "H"}.get(time[2], time[2])
+        yield f'TIMEVAL("{PERIOD}")', f'TLIST({scale}1),"{time[1]}{time[3] or ""}"'
     yield from ((f'CODES("{name}")', ",\n".join(ids)) for name, (ids, _) in variables.items())
-    if not figures.whole:
-        yield from ((f'PRECISION("{MEASURE}","{label}")', str(DECIMALS)) for label in cube.measures.values())
+    for name, each in (pair for pair in cube.dimensions.items() if pair[1].parents):
+        ids = variables[name][0]
+        links = (f"{ids[parent]}:{code}" for code, parent in zip(ids[1:], each.parents[1:], strict=True))
+        yield f'HIERARCHIES("{name}")', ",\n".join([ids[0], *links])
     totals = [name for name, dimension in cube.dimensions.items() if dimension.has_total]
     yield from ((f'ELIMINATION("{name}")', variables[name][1][0]) for name in totals)
+    if not figures.whole:
+        yield from ((f'PRECISION("{MEASURE}","{label}")', str(DECIMALS)) for label in cube.measures.values())
+    updated = f"{day[:10].replace('-', '')} 00:00" if day else now
+    yield from ((f'LAST-UPDATED("{label}")', _quoted(updated)) for label in units)
     yield from ((f'UNITS("{label}")', _quoted(unit)) for label, unit in units.items())
     yield "SOURCE", _quoted(manifest.dataset)
     # PxWeb always shows a NOTEX. Texts in a row are joined, and # starts a new line.

@@ -1,10 +1,12 @@
 """Tables as SDMX-CSV 2.0, with their dataflows, structures and code lists in one SDMX-ML 2.1 message."""
 
+import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
+from xml.etree.ElementTree import Element, ElementTree, SubElement, indent, tostring
 
 import numpy as np
 import pyarrow as pa
@@ -26,17 +28,17 @@ from tallyveil.published.figures import (
 )
 from tallyveil.published.tables import Selection
 from tallyveil.spec.dimensions import Dimension, distinct
+from tallyveil.spec.period import standard_period
 
-AGENCY, VERSION, CONCEPTS = "TALLYVEIL", "1.0", "CONCEPTS"
+AGENCY, VERSION = "TALLYVEIL", "1.0"
 NAMESPACES = {
     f"xmlns:{part[:3]}": f"http://www.sdmx.org/resources/sdmxml/schemas/v2_1/{part}"
     for part in ("message", "structure", "common")
 }
-# The periods that SDMX knows: a year, a half, a quarter, a month or a day.
-TIME = re.compile(r"[0-9]{4}(-S[12]|-Q[1-4]|-(0[1-9]|1[0-2])(-(0[1-9]|[12][0-9]|3[01]))?)?")
 STANDARD = {
     "REF_AREA": "Area",
     "TIME_PERIOD": "Period",
+    "PERIOD": "Period",
     "OBS_VALUE": "Value",
     "OBS_STATUS": "Observation status",
     "LOWER_BOUND": "Low end of the interval",
@@ -45,8 +47,13 @@ STANDARD = {
 }
 # An observation has one status: the first of these that applies. The codes are those of SDMX's own list.
 STATUS = {BLANK: "Q", UNBOUNDED: "O", UNRELIABLE: "U", APPROXIMATE: "E", UNASSESSED: ""}
-STATUS_NAMES = {"A": "Normal value", "E": "Approximate", "U": "Low reliability", "Q": "Suppressed: base too small"}
-UNBOUNDED_NAME = {"O": "Missing value: in the open band"}
+STATUS_NAMES = {
+    "A": "Normal value",
+    "E": "Approximate",
+    "U": "Low reliability",
+    "Q": "Suppressed: base too small",
+    "O": "Missing value: at least its low end, or at most its high end",
+}
 
 
 def export_sdmx(selection: Selection, out: Path, agency: str = AGENCY) -> None:
@@ -54,19 +61,23 @@ def export_sdmx(selection: Selection, out: Path, agency: str = AGENCY) -> None:
         raise ConfigError(f'"{agency}" is no SDMX agency id. Use letters, digits, _ and -, starting with a letter.')
     codes, structures = AreaCodes(selection), Structures(selection, agency)
     areas = selection.areas(max(selection.tables, key=lambda table: table.depth))
-    area_list = structures.code_list("AREA", "Areas", map(_code, codes.codes(areas)), codes.labels(areas))
-    for code, level in zip(area_list.iter("str:Code"), areas["level"].to_pylist(), strict=True):
-        _text(code, "Description", level)
-    statuses = STATUS_NAMES | (UNBOUNDED_NAME if any(each.may_be_unbounded for each in figures_of(selection)) else {})
-    structures.code_list("OBS_STATUS", STANDARD["OBS_STATUS"], statuses, statuses.values())
+    levels = areas["level"].to_pylist()
+    lists = {
+        "REF_AREA": structures.code_list(
+            "AREA", Dimension("Areas", (*codes.codes(areas),), (*codes.labels(areas),)), levels
+        ),
+        "OBS_STATUS": structures.code_list(
+            "OBS_STATUS", Dimension("Status", (*STATUS_NAMES,), (*STATUS_NAMES.values(),))
+        ),
+    }
     with export_folder(selection, out) as folder:
         flows = distinct(_name(table.name) for table in selection.tables)
         for figures, flow in zip(figures_of(selection), flows, strict=True):
             dimensions = selection.layout(figures.table).dimensions
             taken = [*STANDARD, "STRUCTURE", "STRUCTURE_ID", "STRUCTURE_NAME", "ACTION", "SERIES_KEY", "OBS_KEY"]
             named = dict(zip(distinct((_name(each.name) for each in dimensions), taken), dimensions, strict=True))
-            structures.add(figures, flow, named)
-            _write_data(figures, f"{agency}:{flow}({VERSION})", named, codes, folder / f"{figures.table.name}.csv")
+            version = structures.add(figures, flow, named, lists)
+            _write_data(figures, f"{agency}:{flow}({version})", named, codes, folder / f"{figures.table.name}.csv")
         structures.write(folder / "structure.xml")
 
 
@@ -80,27 +91,32 @@ def _name(text: str) -> str:
     return re.sub(r"^(?![A-Z])", "X", _code(text).replace("$", "_").upper())
 
 
-def _period(selection: Selection) -> str | None:
-    return period if TIME.fullmatch(period := selection.release.manifest.period) else None
+def _period(selection: Selection) -> dict[str, str]:
+    """The period's column and value. One that SDMX does not know has a plain dimension, lest it replace another."""
+    period = selection.release.manifest.period
+    return {"TIME_PERIOD": time} if (time := standard_period(period)) else {"PERIOD": _code(period)} if period else {}
+
+
+def _digest(element: Element) -> str:
+    return hashlib.sha256(tostring(element)).hexdigest()[:8].upper()
 
 
 def _write_data(figures: Figures, flow: str, dimensions: Mapping[str, Dimension], codes: AreaCodes, path: Path) -> None:
     """Write a table's observations. Every text among them is an SDMX id, so none can run as a formula."""
     selection = figures.selection
-    positions = zip(dimensions.items(), selection.layout(figures.table).positions.T, strict=True)
+    positions = zip(dimensions.items(), figures.layout.positions.T, strict=True)
     lines = {name: pa.array(map(_code, dimension.codes)).take(at) for (name, dimension), at in positions}
     statuses = pa.array([next((code for bit, code in STATUS.items() if flag & bit), "A") for flag in range(len(FLAGS))])
     with path.open("wb") as file:
-        for number, block in enumerate(figures.blocks()):
+        for number, block in enumerate(figures.blocks(subtotals=True)):
             area, line = np.indices(block.values.shape).reshape(2, -1)
-            columns = {"STRUCTURE": "dataflow", "STRUCTURE_ID": flow, "ACTION": "I"}
+            columns = {"STRUCTURE": "dataflow", "STRUCTURE_ID": flow, "ACTION": "R"}
             columns["REF_AREA"] = pa.array(map(_code, codes.codes(block.areas)), pa.string()).take(area)
             columns |= {name: texts.take(line) for name, texts in lines.items()}
-            if period := _period(selection):
-                columns["TIME_PERIOD"] = period
+            columns |= _period(selection)
             columns["OBS_VALUE"] = figures.numbers(block.values.ravel())
             columns["OBS_STATUS"] = statuses.take(block.flags.ravel())
-            if selection.has_intervals:
+            if _has_ends(figures):
                 columns["LOWER_BOUND"] = figures.numbers(block.low.ravel())
                 columns["UPPER_BOUND"] = figures.numbers(block.high.ravel())
             if not selection.private:
@@ -115,7 +131,7 @@ def _text(parent: Element, tag: str, text: str) -> None:
 
 
 class Structures:
-    """The structure message. Tables with the same categories of a dimension share its code list."""
+    """The structure message. Each id ends in a digest of its content, so a changed list never replaces another."""
 
     def __init__(self, selection: Selection, agency: str) -> None:
         self.selection, self.agency = selection, agency
@@ -127,77 +143,87 @@ class Structures:
         SubElement(header, "mes:Sender", id=agency.rpartition(".")[2])
         SubElement(header, "mes:Receiver", id="ALL")
         body = SubElement(self.root, "mes:Structures")
-        self.flows, self.lists, concepts, self.structures = (
+        self.flows, self.lists, self.schemes, self.structures = (
             SubElement(body, f"str:{tag}") for tag in ("Dataflows", "Codelists", "Concepts", "DataStructures")
         )
-        self.scheme = self._maintained(concepts, "ConceptScheme", CONCEPTS, "Concepts")
-        self.concepts: dict[str, str] = {}
-        self.listed: dict[Dimension, str] = {}
 
-    def code_list(self, name: str, title: str, codes: Iterable[str], labels: Iterable[str]) -> Element:
-        listed = self._maintained(self.lists, "Codelist", f"CL_{name}", title)
-        for code, label in zip(codes, labels, strict=True):
-            _text(SubElement(listed, "str:Code", id=code), "Name", label)
-        return listed
+    def code_list(self, name: str, dimension: Dimension, descriptions: Sequence[str] = ()) -> str:
+        listed, codes = self._maintained("Codelist", dimension.name), [*map(_code, dimension.codes)]
+        for at, label in enumerate(dimension.labels):
+            _text(code := SubElement(listed, "str:Code", id=codes[at]), "Name", label)
+            if descriptions:
+                _text(code, "Description", descriptions[at])
+            if dimension.parents and dimension.parents[at] >= 0:
+                SubElement(SubElement(code, "str:Parent"), "Ref", id=codes[dimension.parents[at]])
+        return self._keep(self.lists, listed, f"CL_{name}")
 
-    def add(self, figures: Figures, flow: str, dimensions: Mapping[str, Dimension]) -> None:
+    def add(self, figures: Figures, flow: str, dimensions: Mapping[str, Dimension], lists: Mapping[str, str]) -> str:
+        """Add a table, given the `lists` that all share. Returns its dataflow's version, which follows from it."""
         selection, title = self.selection, figures.table.title
-        title = title if selection.private else f"{NOT_PRIVATE}: {title}"
-        dataflow = self._maintained(self.flows, "Dataflow", flow, title)
-        _text(dataflow, "Description", " ".join([f"Unit: {figures.unit}.", *selection.notes, *figures.notes]))
-        self._refer(dataflow, "Structure", f"DSD_{flow}", "DataStructure", "datastructure")
-        structure = self._maintained(self.structures, "DataStructure", f"DSD_{flow}", title)
+        title, number = title if selection.private else f"{NOT_PRIVATE}: {title}", "Long" if figures.whole else "Double"
+        lists = {**lists, **{name: self.code_list(name, dimension) for name, dimension in dimensions.items()}}
+        scheme = self._maintained("ConceptScheme", "Concepts")
+        for concept, name in (STANDARD | {name: each.name for name, each in dimensions.items()}).items():
+            _text(SubElement(scheme, "str:Concept", id=concept), "Name", name)
+        component = partial(_component, self.agency, self._keep(self.schemes, scheme, "CONCEPTS"), lists)
+        structure = self._maintained("DataStructure", figures.table.name)
         components = SubElement(structure, "str:DataStructureComponents")
         keys = SubElement(components, "str:DimensionList", id="DimensionDescriptor")
-        self._component(keys, "Dimension", "REF_AREA", codes="AREA")
-        for name, dimension in dimensions.items():
-            if dimension not in self.listed:
-                (self.listed[dimension],) = distinct([name], ["AREA", *self.listed.values()])
-                self.code_list(self.listed[dimension], dimension.name, map(_code, dimension.codes), dimension.labels)
-            self.concepts.setdefault(name, dimension.name)
-            self._component(keys, "Dimension", name, codes=self.listed[dimension])
-        if _period(selection):
-            self._component(keys, "TimeDimension", "TIME_PERIOD", "ObservationalTimePeriod")
-        for position, key in enumerate(keys, 1):
-            key.set("position", str(position))
+        for position, name in enumerate(["REF_AREA", *dimensions, *_period(selection)], 1):
+            kind = ("TimeDimension", "ObservationalTimePeriod") if name == "TIME_PERIOD" else ("Dimension", "String")
+            component(keys, name, *kind).set("position", str(position))
         attributes = SubElement(components, "str:AttributeList", id="AttributeDescriptor")
-        number = "Long" if figures.whole else "Double"
-        self._component(attributes, "Attribute", "OBS_STATUS", codes="OBS_STATUS")
-        for name in ("LOWER_BOUND", "UPPER_BOUND") if selection.has_intervals else ():
-            self._component(attributes, "Attribute", name, number)
-        if not selection.private:
-            self._component(attributes, "Attribute", "WARNING")
-        for attribute in attributes:
-            attribute.set("assignmentStatus", "Conditional")
+        ends = dict.fromkeys(("LOWER_BOUND", "UPPER_BOUND") if _has_ends(figures) else (), number)
+        for name, form in ({"OBS_STATUS": ""} | ends | ({} if selection.private else {"WARNING": "String"})).items():
+            (attribute := component(attributes, name, "Attribute", form)).set("assignmentStatus", "Conditional")
             measure = SubElement(SubElement(attribute, "str:AttributeRelationship"), "str:PrimaryMeasure")
             SubElement(measure, "Ref", id="OBS_VALUE")
-        measures = SubElement(components, "str:MeasureList", id="MeasureDescriptor")
-        self._component(measures, "PrimaryMeasure", "OBS_VALUE", number)
+        component(
+            SubElement(components, "str:MeasureList", id="MeasureDescriptor"), "OBS_VALUE", "PrimaryMeasure", number
+        )
+        identity, dataflow = self._keep(self.structures, structure, f"DSD_{flow}"), self._maintained("Dataflow", title)
+        dataflow.attrib |= {"id": flow, "version": f"1.{int(identity[-7:], 16)}"}
+        _text(dataflow, "Description", " ".join([f"Unit: {figures.unit}.", *selection.notes, *figures.notes]))
+        _refer(dataflow, "Structure", self.agency, "datastructure.DataStructure", id=identity, version=VERSION)
+        self.flows.append(dataflow)
+        return dataflow.attrib["version"]
 
     def write(self, path: Path) -> None:
-        for concept, name in self.concepts.items():
-            _text(SubElement(self.scheme, "str:Concept", id=concept), "Name", name)
         indent(self.root)
         ElementTree(self.root).write(path, encoding="utf-8", xml_declaration=True)
 
-    def _maintained(self, parent: Element, tag: str, name: str, title: str) -> Element:
-        element = SubElement(parent, f"str:{tag}", id=name, agencyID=self.agency, version=VERSION)
+    def _maintained(self, tag: str, title: str) -> Element:
+        element = Element(f"str:{tag}", agencyID=self.agency, version=VERSION)
         _text(element, "Name", title)
         return element
 
-    def _refer(self, parent: Element, tag: str, name: str, kind: str, package: str) -> None:
-        within = {"maintainableParentID": CONCEPTS, "maintainableParentVersion": VERSION}
-        place = {"id": name, "agencyID": self.agency, "package": package, "class": kind}
-        SubElement(
-            SubElement(parent, f"str:{tag}"), "Ref", place | (within if kind == "Concept" else {"version": VERSION})
-        )
+    def _keep(self, parent: Element, element: Element, name: str) -> str:
+        """Give the element its id, and add it unless an equal one is there."""
+        element.set("id", identity := f"{name}_{_digest(element)}")
+        if all(each.get("id") != identity for each in parent):
+            parent.append(element)
+        return identity
 
-    def _component(self, parent: Element, tag: str, name: str, form: str = "String", codes: str | None = None) -> None:
-        component = SubElement(parent, f"str:{tag}", id=name)
-        self.concepts.setdefault(name, STANDARD.get(name, name))
-        self._refer(component, "ConceptIdentity", name, "Concept", "conceptscheme")
-        representation = SubElement(component, "str:LocalRepresentation")
-        if codes:
-            self._refer(representation, "Enumeration", f"CL_{codes}", "Codelist", "codelist")
-        else:
-            SubElement(representation, "str:TextFormat", textType=form)
+
+def _has_ends(figures: Figures) -> bool:
+    return figures.selection.has_intervals or figures.may_be_unbounded
+
+
+def _refer(parent: Element, tag: str, agency: str, kind: str, **place: str) -> None:
+    package, name = kind.split(".")
+    SubElement(SubElement(parent, f"str:{tag}"), "Ref", place | {"agencyID": agency, "package": package, "class": name})
+
+
+def _component(
+    agency: str, scheme: str, lists: Mapping[str, str], parent: Element, name: str, tag: str, form: str
+) -> Element:
+    """A dimension, attribute or measure. Its values are those of its code list, or else of this `form`."""
+    component = SubElement(parent, f"str:{tag}", id=name)
+    within = {"maintainableParentID": scheme, "maintainableParentVersion": VERSION}
+    _refer(component, "ConceptIdentity", agency, "conceptscheme.Concept", id=name, **within)
+    representation = SubElement(component, "str:LocalRepresentation")
+    if name in lists:
+        _refer(representation, "Enumeration", agency, "codelist.Codelist", id=lists[name], version=VERSION)
+    else:
+        SubElement(representation, "str:TextFormat", textType=form)
+    return component

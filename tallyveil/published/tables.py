@@ -77,6 +77,8 @@ class Selection:
             f"Data set: {provenance.dataset}" + (f", period {provenance.period}" if provenance.period else ""),
             f"Made by Tallyveil. The counts hold random noise ({budget}), so small ones can be far from the truth.",
         ]
+        for name, (low, high) in manifest.specification.amounts.items():
+            notes.append(f"Values of {name} were clipped to the range {low:,} to {high:,}.")
         if margins := manifest.margins_of_error:
             notes.append(margins.note)
         return notes

@@ -12,11 +12,24 @@ from xlsxwriter.exceptions import FileCreateError
 
 from tallyveil.errors import ConfigError
 from tallyveil.outputs.seeded import WARNING, destination
-from tallyveil.published.figures import APPROXIMATE, UNRELIABLE, Figures, all_notes, figures_of
+from tallyveil.published.figures import (
+    APPROXIMATE,
+    AT_LEAST,
+    AT_MOST,
+    FLAGS,
+    UNBOUNDED,
+    UNRELIABLE,
+    Figures,
+    all_notes,
+    figures_of,
+    plain,
+)
 from tallyveil.published.tables import Selection
 from tallyveil.runtime.atomic import atomic_file, require_new
 
 SHEET_ROWS, SHEET_NAME = 1_048_576, 31
+# A sheet has 16,384 columns, so a wider table goes on in the next.
+SHEET_COLUMNS = 16_000
 HEADER_ROWS = 3  # title, labels, column names
 # A cell takes about this much XML. So many of them stay under the 2 GiB that a part of a workbook's zip can hold.
 CELL_BYTES, MOST_CELLS = 40, 50_000_000
@@ -30,9 +43,17 @@ def export_xlsx(selection: Selection, out: Path) -> None:
     require_new(out)
     _require_room(selection)
     contents = [
-        (figures, ends) for figures in figures_of(selection) for ends in (False, True)[: 1 + selection.has_intervals]
+        (figures, ends, slice(first, first + SHEET_COLUMNS))
+        for figures in figures_of(selection)
+        for ends in (False, True)[: 1 + selection.has_intervals]
+        for first in range(0, len(figures.table.lines) * (1 + ends), SHEET_COLUMNS)
     ]
-    names = _sheet_names([figures.table.name + " intervals" * ends for figures, ends in contents])
+    names = _sheet_names(
+        [
+            figures.table.name + " intervals" * ends + f" {1 + span.start // SHEET_COLUMNS}" * bool(span.start)
+            for figures, ends, span in contents
+        ]
+    )
     notes = [*all_notes(selection), LEGEND]
     with (
         destination(out, selection.private) as target,
@@ -44,10 +65,10 @@ def export_xlsx(selection: Selection, out: Path) -> None:
         about.set_column(0, 0, 32)
         for row, note in enumerate(notes):
             about.write_string(row, 0, note)
-        for row, (name, (figures, ends)) in enumerate(zip(names, contents, strict=True), len(notes) + 1):
+        for row, (name, (figures, ends, span)) in enumerate(zip(names, contents, strict=True), len(notes) + 1):
             about.write_string(row, 0, name)
             about.write_string(row, 1, figures.table.title)
-            _write_sheet(book, name, figures, ends)
+            _write_sheet(book, name, figures, ends, span)
         try:
             book.close()
         except FileCreateError as error:
@@ -77,7 +98,7 @@ def _sheet_names(names: Sequence[str]) -> list[str]:
     ]
 
 
-def _write_sheet(book: xlsxwriter.Workbook, name: str, figures: Figures, intervals: bool) -> None:
+def _write_sheet(book: xlsxwriter.Workbook, name: str, figures: Figures, intervals: bool, span: slice) -> None:
     table, selection = figures.table, figures.selection
     sheet, text = book.add_worksheet(name), book.add_format({"num_format": "@"})
     bold = book.add_format({"num_format": "@", "bold": True})
@@ -87,7 +108,7 @@ def _write_sheet(book: xlsxwriter.Workbook, name: str, figures: Figures, interva
         flag: book.add_format({"num_format": f'{digits}"{mark}"' if mark else digits}) for flag, mark in MARKS.items()
     }
     keys, ends = ["level", "geoid", *["name"] * bool(selection.names)], ("_low", "_high") if intervals else ("",)
-    lines = [(line.column + end, line.label + end.replace("_", ": ")) for line in table.lines for end in ends]
+    lines = [(line.column + end, line.label + end.replace("_", ": ")) for line in table.lines for end in ends][span]
     sheet.set_column(0, len(keys) - 1, 18)
     sheet.set_column(len(keys), len(keys) + len(lines) - 1, max(16, len(lines[-1][0]) + 3))
     sheet.freeze_panes(HEADER_ROWS, len(keys))
@@ -98,14 +119,23 @@ def _write_sheet(book: xlsxwriter.Workbook, name: str, figures: Figures, interva
         sheet.write_string(2, column, heading, bold)
     row = HEADER_ROWS
     for block in figures.blocks():
-        numbers = np.stack([block.low, block.high], axis=-1).reshape(-1, len(lines)) if intervals else block.values
-        flags = np.zeros(numbers.shape, int) if intervals else block.flags & (UNRELIABLE | APPROXIMATE)
+        both = np.stack([block.low, block.high], axis=-1).reshape(len(block.low), 2 * len(table.lines))
+        numbers = (both if intervals else block.values)[:, span]
+        flags = (
+            np.zeros(numbers.shape, int) if intervals else block.flags[:, span] & (UNRELIABLE | APPROXIMATE | UNBOUNDED)
+        )
+        if not intervals:
+            numbers = np.select(
+                [flags == AT_LEAST, flags == AT_MOST], [block.low[:, span], block.high[:, span]], numbers
+            )
         areas = zip(*block.areas.to_pydict().values(), strict=True)
         for area, values, marks in zip(areas, numbers.tolist(), flags.tolist(), strict=True):
             for column, key in enumerate(area):
                 if key is not None:
                     sheet.write_string(row, column, key, text)
             for column, (value, flag) in enumerate(zip(values, marks, strict=True), len(keys)):
-                if not math.isnan(value):
+                if flag & UNBOUNDED:
+                    sheet.write_string(row, column, f"{FLAGS[flag]} {plain(value)}", text)
+                elif not math.isnan(value):
                     sheet.write_number(row, column, value, marked[flag])
             row += 1

@@ -195,7 +195,7 @@ def _with_code_books(document: ConfigDocument, folder: Path) -> ConfigDocument:
         if not (book := attribute.values_from):
             return {}
         key = f"{key}.values_from"
-        if attribute.values or attribute.labels or attribute.bands:
+        if attribute.values or attribute.labels or attribute.bands or attribute.amount:
             raise ConfigError(f"{key} gives the values and labels. Remove `values`, `labels` and `bands`.")
         path, records = _path(folder, key, book.file), filter(None, (getattr(document.input, name) for name in KINDS))
         if any(share_a_file(path, _path(folder, "input", source)) for source in records):

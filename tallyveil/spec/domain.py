@@ -13,6 +13,7 @@ import numpy as np
 
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Bools, Ints
+from tallyveil.spec.amounts import Amount, amount_codes
 from tallyveil.spec.births import Births, resolve_births
 from tallyveil.spec.ranges import (
     Range,
@@ -53,6 +54,12 @@ def numbered(items: Iterable[Hashable]) -> tuple[int, ...]:
     """Equal items get equal numbers, from 0 up in the order in which they first appear."""
     numbers: dict[Hashable, int] = {}
     return tuple(numbers.setdefault(item, len(numbers)) for item in items)
+
+
+def in_words(names: Sequence[str]) -> str:
+    """Names as a title lists them: "sex, age group and tenure"."""
+    *first, last = (name.replace("_", " ") for name in names)
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def unknown_name(key: str, name: str, known: Iterable[str]) -> ConfigError:
@@ -99,6 +106,8 @@ class Axis:
     nobody: str | None = None
     scale: Scale = field(default=Scale(), compare=False)
     births: Births | None = field(default=None, compare=False)
+    amount: Amount | None = None
+    decimal: str | None = field(default=None, compare=False)
 
     @property
     def unknown(self) -> str | None:
@@ -129,7 +138,8 @@ class Axis:
         return self is other or len(set(zip(self.group, other.group, strict=True))) == len(set(self.group))
 
     def box(self, positions: Iterable[int]) -> Box:
-        values = frozenset[int]().union(*(self.members[at] for at in positions))
+        first, *rest = [self.members[at] for at in positions] or [frozenset()]
+        values = first.union(*rest) if rest else first
         return {} if len(values) == len(self.group) else {self.attribute: values}
 
     def groups_within(self, values: frozenset[int]) -> list[int]:
@@ -137,8 +147,12 @@ class Axis:
 
     def positions(self, key: str, values: Iterable[str]) -> list[int]:
         """Where each value, given by code or label, stands on the axis. A range such as 0-14 gives all within it."""
-        known = {text: i for texts in (self.labels, self.values) for i, text in enumerate(texts)}
+        known = self._places
         return [at for value in values for at in ([known[value]] if value in known else self._within(key, value))]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {text: i for texts in (self.labels, self.values) for i, text in enumerate(texts)}
 
     def _within(self, key: str, text: str) -> list[int]:
         wanted, inside = label_range(text), dict[int, Range]()
@@ -149,9 +163,8 @@ class Axis:
             if low <= (Decimal(0) if span[0] is None else first) and last <= high:
                 inside[at] = span
             elif first <= high and low <= last:
-                raise ConfigError(
-                    f'{key}: "{text}" takes only part of "{self.labels[at]}". Let it end where a value does.'
-                )
+                fix = f"Cut {self.name} there with `bands`" if self.amount else "Let it end where a value does"
+                raise ConfigError(f'{key}: "{text}" takes only part of "{self.labels[at]}". {fix}.')
         if self.scale.unsettled and not covers([*inside.values()], wanted):
             raise self.no_number(f'{key}: "{text}" is a range of numbers', self.scale.unsettled[0], "List the values")
         if not inside:
@@ -240,6 +253,14 @@ class Domain:
             box = meet(box, axis.box(axis.positions(f"{key}.{name}", values)))
         return box
 
+    def described(self, where: Mapping[str, Sequence[str]]) -> str:
+        """A selection in words, with labels for codes."""
+        parts = []
+        for name, texts in where.items():
+            labels = dict(zip(self.axes[name].values, self.axes[name].labels, strict=True))
+            parts.append(f"{in_words([name])} is {' or '.join(labels.get(text, text) for text in texts)}")
+        return " and ".join(parts)
+
     def around(self, box: Box) -> list[Box]:
         """Boxes, which may overlap, that hold exactly the records outside this one."""
         return [{name: frozenset(range(len(self.axes[name].values))) - values} for name, values in box.items()]
@@ -269,14 +290,24 @@ def resolve_domain(
 
 
 def resolve_attribute(key: str, name: str, section: AttributeSection, by_meaning: bool) -> Axis:
-    if (section.values is None) == (section.bands is None):
-        raise ConfigError(f"{key}: give either `values` or `bands`.")
-    values = list(section.values or band_codes(key, section.bands or [], section.maximum))
+    amount, bands = Amount(*section.amount) if section.amount else None, tuple(section.bands or ())
+    if amount:
+        if section.values or section.labels or section.age_on or section.maximum is not None:
+            raise ConfigError(f"{key}: an `amount` takes no `values`, `labels`, `maximum` or `age_on`. Remove it.")
+        values = amount_codes(bands := tuple(amount.starts(key, bands)))
+    elif (section.values is None) == (section.bands is None):
+        raise ConfigError(f"{key}: give either `values`, `bands` or `amount`.")
+    else:
+        values = list(section.values or band_codes(key, bands, section.maximum))
     if section.maximum is not None and not section.bands:
         raise ConfigError(f"{key}: `maximum` applies only to `bands`. Remove it.")
+    if section.decimal and not amount:
+        raise ConfigError(f"{key}: `decimal` applies only to an `amount`. Remove it.")
     births, unknowns = resolve_births(key, section), tuple(section.unknown or ())
     if by_meaning and not births:
         unknowns = tuple(dict.fromkeys(code for text in unknowns for code in _unknown_codes(key, text, section)))
+    if amount and unknowns and (unknowns[0] in values or code_range(unknowns[0])):
+        unknowns = ("unknown", *unknowns)  # a number would read as a band
     values += [code for code in unknowns[:1] if code not in values]
     labels = list(section.labels or values)
     if len(labels) == len(values) - 1 and values[-1] in unknowns[:1]:
@@ -289,11 +320,17 @@ def resolve_attribute(key: str, name: str, section: AttributeSection, by_meaning
         is_number = text.isdecimal() and text != values[i] and labels.count(text) == 1
         if not is_number and owners.setdefault(text.strip().casefold(), i) != i:
             raise ConfigError(f'{key}: "{text}" names two values. Make codes and labels distinct.')
-    group, bands = tuple(range(len(values))), tuple(section.bands or ())
+    group = tuple(range(len(values)))
     axis = Axis(
         name, name, section.column or name, tuple(values), tuple(labels), group, bands, section.maximum, unknowns
     )
-    return replace(axis, scale=_scale(key, axis, section.numbers, by_meaning), births=births)
+    return replace(
+        axis,
+        scale=_scale(key, axis, section.numbers, by_meaning),
+        births=births,
+        amount=amount,
+        decimal=section.decimal,
+    )
 
 
 def _unknown_codes(key: str, text: str, section: AttributeSection) -> list[str]:
@@ -394,9 +431,8 @@ def _banded_groups(key: str, source: Axis, starts: Sequence[int]) -> dict[str, l
         raise ConfigError(f"{key}: `bands` needs an attribute with `bands`, and {source.name} has none. Use `groups`.")
     codes = band_codes(key, starts)
     for start in (start for start in starts if start not in source.bands):
-        raise ConfigError(
-            f"{key}: no band of {source.name} starts at {start}. Start each band where one of those does."
-        )
+        fix = "List it in that attribute's `bands` too" if source.amount else "Start each band where one of those does"
+        raise ConfigError(f"{key}: no band of {source.name} starts at {start}. {fix}.")
     edges = [*map(source.bands.index, starts), len(source.bands)]
     groups = {code: list(source.values[a:b]) for code, (a, b) in zip(codes, pairwise(edges), strict=True)}
     return groups | {value: [value] for value in source.values[len(source.bands) :]}

@@ -97,7 +97,8 @@ def finished(
 def _by_tables(document: SpecificationDocument, persons: Domain) -> bool:
     if document.households and document.persons.measure == "cells":
         raise ConfigError('Households are made of the persons of a programme of tables. Remove `measure = "cells"`.')
-    needed = document.earlier or document.households or persons.size > MAX_CELLS
+    has_amount = any(axis.amount for axis in persons.attributes)  # only a programme's prior shifts along bands
+    needed = document.earlier or document.households or persons.size > MAX_CELLS or has_amount
     return (document.persons.measure or ("tables" if needed else "cells")) == "tables"
 
 

@@ -115,7 +115,12 @@ def households_domain(
 def _of_one_member(name: str, section: HouseholdAttributeSection, of_persons: PersonsSection, persons: Domain) -> Axis:
     """The further value is "none", or "no member" where the persons have a "none" of their own."""
     key, others = f"households.attributes.{name}", ("members", "values", "numbers", "bands", "maximum", "unknown")
-    if section.member is None or section.of is None or any(getattr(section, other) is not None for other in others):
+    if (
+        section.member is None
+        or section.of is None
+        or section.amount
+        or any(getattr(section, other) is not None for other in others)
+    ):
         raise ConfigError(
             f"{key} is one member's value, so it takes both `member` and `of`, and no `members`, `values`, "
             "`numbers`, `bands`, `maximum` or `unknown`. Those come from the persons."
@@ -137,6 +142,7 @@ def _of_one_member(name: str, section: HouseholdAttributeSection, of_persons: Pe
         unknowns=unknowns,
         scale=replace(source.scale, spans=(*spans, None)),
         nobody=nobody,
+        amount=source.amount,
     )
 
 
@@ -153,7 +159,7 @@ def resolve_linkage(section: HouseholdsSection, persons: Domain, households: Dom
         if attribute.members is None:
             continue
         box = counted[name] = persons.box(f"{key}.members", attribute.members)
-        if not attribute.bands or attribute.maximum is not None or attribute.unknown is not None:
+        if not attribute.bands or attribute.amount or attribute.maximum is not None or attribute.unknown is not None:
             raise ConfigError(
                 f"{key} counts members, so it takes `bands`, and no `values`, `unknown` or `maximum`. "
                 "`households.max_size` bounds a household's size."

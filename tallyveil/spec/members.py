@@ -21,7 +21,8 @@ from tallyveil.spec.composition import Composition
 from tallyveil.spec.domain import Axis, Box, Domain, key_of, meet
 from tallyveil.spec.households import Linkage
 from tallyveil.spec.programme import MAX_VALUES, laid_out, needs_of
-from tallyveil.spec.tables import Definition, Table, Tiling
+from tallyveil.spec.tables import Definition, Table
+from tallyveil.spec.tiling import Tiling
 from tallyveil.spec.universe import HOUSEHOLDS, MEMBERS, PERSONS, Universe
 
 # The name of a universe, and one of its marginals.

@@ -27,6 +27,17 @@ def is_after(one: str, other: str) -> bool:
     return isinstance(first, int) and first > int(second)
 
 
+def standard_period(period: str) -> str | None:
+    """The period as SDMX writes it, if it is a year, a half, a quarter, a month, a week or a day."""
+    if re.fullmatch(r"[0-9]{4}(-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01]))?", period):
+        return period
+    if found := re.fullmatch(r"([0-9]{4})(?:[-_.]?([SHQWM])|[-_.])([0-9]{1,2})", period.upper()):
+        kind, number = (found[2] or "M").replace("H", "S"), int(found[3])
+        if 1 <= number <= {"S": 2, "Q": 4, "M": 12, "W": 53}[kind]:
+            return f"{found[1]}-{kind.strip('M')}{number:0{1 + (kind in 'MW')}}"
+    return None
+
+
 def with_period(document: ConfigDocument) -> ConfigDocument:
     """The document with its period, if it has one, in the input's paths, the data set's name and each `age_on`."""
     given, period = document.input, document.period

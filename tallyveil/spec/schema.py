@@ -51,6 +51,13 @@ def _numbers(value: object, validate: Callable[[object], object]) -> object:
         raise ValueError('give "codes", or the number or range of each code, as in { 1 = 0, 9 = "8+" }') from None
 
 
+def _bounds(value: object, validate: Callable[[object], object]) -> object:
+    try:
+        return validate(value)
+    except ValueError:
+        raise ValueError("give the least and the greatest value as whole numbers, as in [0, 1_000_000]") from None
+
+
 def _spelt_out(value: object) -> list[object]:
     """A list, with the numbers of each run such as `{ from = 0, to = 85, step = 5 }` in its place."""
     items: list[object] = []
@@ -134,6 +141,8 @@ class AttributeSection(Section):
     labels: Annotated[Codes | None, BeforeValidator(_labels)] = None
     numbers: Annotated[Literal["codes"] | dict[Code, Code] | None, WrapValidator(_numbers)] = None
     bands: Bands | None = None
+    amount: Annotated[tuple[int, int], WrapValidator(_bounds)] | None = None
+    decimal: Literal[".", ","] | None = None
     maximum: int | None = None
     unknown: Annotated[Values, PlainSerializer(lambda codes: codes if codes[1:] else codes[0])] | None = None
     age_on: Day | None = None
@@ -218,6 +227,9 @@ class LinesSection(Section):
     table: str | None = None
 
 
+STATISTICS = ("share", "ratio", "sum", "mean", "median", "quantile")
+
+
 class TableSection(Section):
     title: str = ""
     universe: Literal["persons", "households", "units"] = "persons"
@@ -227,14 +239,25 @@ class TableSection(Section):
     lines: list[LinesSection] | None = None
     down_to: str | None = None
     share: Annotated[str | Annotated[Where, Field(min_length=1)] | None, Field(union_mode="left_to_right")] = None
+    ratio: Annotated[Where, Field(min_length=1)] | None = None
+    to: Annotated[Where, Field(min_length=1)] | None = None
+    per: Base | None = None
+    sum: str | None = None
     mean: str | None = None
     median: str | None = None
+    quantile: str | None = None
+    at: Annotated[float, Field(gt=0, lt=1)] | None = None
     min_base: Base | None = None
 
     @property
     def statistics(self) -> dict[str, str | Where]:
         """Empty for a table of counts."""
-        return {key: value for key in ("share", "mean", "median") if (value := getattr(self, key)) is not None}
+        return {key: value for key in STATISTICS if (value := getattr(self, key)) is not None}
+
+    @property
+    def quantity(self) -> str | None:
+        """The axis whose values are taken for numbers, if any."""
+        return self.sum or self.mean or self.median or self.quantile
 
 
 class QualitySection(Section):

@@ -20,10 +20,11 @@ from tallyveil.privacy.accounting import (
     guarantee_of,
     noise_for,
 )
+from tallyveil.spec.amounts import Amount
 from tallyveil.spec.budget import ProgrammeBudget, Query
 from tallyveil.spec.cells import Marginal
 from tallyveil.spec.composition import Composition
-from tallyveil.spec.derived import Derived, derive_tables
+from tallyveil.spec.derived import Counted, Derived, derive_tables, require_own_keys, with_needed_counts
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.drafting import as_resolved, domains_of, drafts_of, finished, implying_of, with_members
 from tallyveil.spec.drafts import CubeDraft
@@ -42,11 +43,12 @@ from tallyveil.spec.schema import (
 from tallyveil.spec.statistics import require_named_truly
 from tallyveil.spec.tables import Table, default_tables, define_tables
 from tallyveil.spec.templates import Templates
+from tallyveil.spec.tiling import Tiling
 from tallyveil.spec.universe import MEMBERS, UNITS, Universe
 
 # The total at every depth, which is measured unless it is exact.
 TOTAL = Marginal((), depth=sys.maxsize)
-SELECTIONS = {"where", "share", "structural_zeros", "members", "member", "outside", "occupied"}
+SELECTIONS = {"where", "share", "ratio", "to", "structural_zeros", "members", "member", "outside", "occupied"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,7 @@ class Specification:
     households: Universe | None = None
     linkage: Linkage | None = None
     members: Universe | None = None  # where some table counts persons by an attribute of their household
-    derived: tuple[Derived, ...] = ()  # shares, means and medians, which are not among `tables`
+    derived: tuple[Derived, ...] = ()  # shares, means and the like, which are not among `tables`
 
     @property
     def universes(self) -> tuple[Universe, ...]:
@@ -187,7 +189,7 @@ class Specification:
     def _numeric_uses(self) -> set[tuple[str, str]]:
         """Each axis that is taken for numbers, with the key that does so. A member's value leads to the persons'."""
         axes, households = self._axes, self.document.households
-        uses = {(name, "") for table in self.document.tables.values() for name in (table.mean, table.median) if name}
+        uses = {(table.quantity, "") for table in self.document.tables.values() if table.quantity}
         for name, texts, key in self._selected:
             if not {*texts} <= {*axes[name].values, *axes[name].labels}:
                 uses.add((name, key))
@@ -206,6 +208,10 @@ class Specification:
                 is_number = any(name == source.name and key != recode.name for name, key in self._numeric_uses)
                 if is_number and not source.bands and len(source.scale.stated) < len(source.values):
                     require_named_truly(f"{universe.name}.recodes.{recode.name}", recode, source)
+
+    @property
+    def amounts(self) -> dict[str, Amount]:
+        return {axis.name: axis.amount for each in self.universes for axis in each.domain.attributes if axis.amount}
 
     @property
     def quality(self) -> QualitySection:
@@ -303,11 +309,12 @@ def specification_from_json(text: str) -> Specification:
 
 
 def resolve(document: SpecificationDocument) -> Specification:
-    """The tables of counts are resolved alone, so that no other table can change what is measured."""
+    """The tables of counts are resolved alone, so that only the statistic of an amount adds to what is measured."""
     derived = {name: section for name, section in document.tables.items() if section.statistics}
     counts = {name: section for name, section in document.tables.items() if name not in derived}
-    for name in (name for name, section in counts.items() if section.min_base):
-        raise ConfigError(f"tables.{name}: `min_base` is for a `share`, `mean` or `median`. Remove it.")
+    for name, section in document.tables.items():
+        require_own_keys(name, section)
+    counts = with_needed_counts(document, counts)
     earlier = resolve(document.earlier.specification) if document.earlier else None
     if earlier and (unmeasured := earlier.unmeasured):
         raise ConfigError(
@@ -345,8 +352,10 @@ def favouring_small_areas(specification: Specification, areas: Sequence[int]) ->
 def _with_derived(specification: Specification, sections: Mapping[str, TableSection]) -> Specification:
     document, tables, hierarchy = specification.document, specification.tables, specification.hierarchy
     domains = with_members({universe.name: universe.domain for universe in specification.universes})
-    linkage, min_base = specification.linkage, specification.quality.min_base
-    derived = derive_tables(sections, tables, domains, hierarchy, linkage, min_base, document.by_meaning)
+    tilings = {table: Tiling([line.box for line in table.lines], domains[table.universe]) for table in tables}
+    zeros = {universe.name: universe.cells.zeros for universe in specification.universes}
+    counted = Counted(hierarchy, domains, tilings, zeros, specification.linkage, document.by_meaning)
+    derived = derive_tables(sections, tables, counted, specification.quality.min_base)
     whole = document.model_copy(update={"tables": {**document.tables, **sections}})
     return replace(specification, document=whole, derived=derived)
 

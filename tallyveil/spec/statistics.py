@@ -1,12 +1,13 @@
-"""Shares, means and medians as functions of a few sums of counts. `sums` is areas by lines by parts."""
+"""Shares, ratios, sums, means and quantiles as functions of a few sums of counts. `sums` is areas by lines by parts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Bools, Floats, Ints
+from tallyveil.spec.amounts import Amount
 from tallyveil.spec.domain import Axis
 from tallyveil.spec.ranges import closed, is_several
 
@@ -19,13 +20,14 @@ WIDEST_FROM_ZERO = 2
 class Outcome:
     """Areas by lines. A value is NaN where its base, the number of records that it is taken over, is zero.
 
-    One that is `unbounded` rests mostly on an open band, so the counts say only that it is large.
+    `unbounded` is 1 where a value rests mostly on an open top band, and is only the least that it can be. It is -1
+    for an open bottom band, and otherwise 0.
     """
 
     values: Floats
     base: Floats
     approximate: Bools
-    unbounded: Bools
+    unbounded: Ints
 
 
 class Statistic(Protocol):
@@ -54,20 +56,28 @@ class Ratio:
 
     def of(self, sums: Floats) -> Outcome:
         base = sums[..., 1]
-        return Outcome(self.scale * _over(sums[..., 0], base), base, *np.zeros((2, *base.shape), bool))
+        return Outcome(self.scale * _over(sums[..., 0], base), base, base < 0, np.zeros(base.shape, np.int64))
+
+
+class Quotient(Ratio):
+    """A ratio whose first part does not lie within its second."""
 
 
 @dataclass(frozen=True, eq=False)
 class Bands:
     """A part for each band of whole numbers, in rising order. A band is `exact` if it holds one number.
 
-    The outer end of a band that is `open_ended` is only an assumption.
+    The outer end of a band that is `open_ended` is only an assumption, and `ceiling` is the most that any holds.
+    A band's records count at its `middle`. The narrow bands `of_amount` have middles that leave no bias.
     """
 
     first: Floats
     last: Floats
+    middle: Floats
     exact: Bools
     open_ended: Bools
+    ceiling: float
+    of_amount: bool
 
     @property
     def is_open(self) -> bool:
@@ -75,36 +85,68 @@ class Bands:
 
     @property
     def limits(self) -> tuple[float, float]:
-        return float(self.first[0]), np.inf
+        return -np.inf if self.open_ended[0] and len(self.first) > 1 else float(self.first[0]), self.ceiling
 
     @property
     def banded(self) -> bool:
         return not self.exact.all()
 
+    @property
+    def sides(self) -> Ints:
+        """Each band's `Outcome.unbounded`."""
+        return np.where(np.arange(len(self.first)) == len(self.first) - 1, 1, -1) * self.open_ended
+
+    @property
+    def inner_ends(self) -> Floats:
+        return np.where(self.sides > 0, self.first, self.last)
+
+
+class Sum(Bands):
+    """That of an amount is of the clipped values, so none of its bands is open."""
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return -np.inf if self.first[0] < 0 else 0, np.inf
+
+    def of(self, sums: Floats) -> Outcome:
+        """It is unbounded if an open band gives most of it."""
+        weights = abs(self.middle)
+        side = np.sign(sums @ (weights * self.sides)) * (2 * sums @ (weights * self.open_ended) > sums @ weights)
+        values = np.where(side, sums @ np.where(self.open_ended, self.inner_ends, self.middle), sums @ self.middle)
+        return Outcome(values, sums.sum(axis=-1), sums @ ~self.exact > 0, side.astype(np.int64))
+
 
 class Mean(Bands):
     def of(self, sums: Floats) -> Outcome:
-        """A band's records count at its middle. The mean is unbounded if an open band gives most of the sum."""
-        base, middles = sums.sum(axis=-1), (self.first + self.last) / 2
-        unbounded = 2 * sums @ (abs(middles) * self.open_ended) > sums @ abs(middles)
-        return Outcome(_over(sums @ middles, base), base, sums @ ~self.exact > 0, unbounded)
+        total = Sum(**vars(self)).of(sums)
+        return replace(total, values=_over(total.values, total.base))
 
 
-class Median(Bands):
+@dataclass(frozen=True, eq=False)
+class Quantile(Bands):
+    at: float = 0.5
+
     def of(self, sums: Floats) -> Outcome:
-        """The mean of the two middle records, with a band's records spread evenly over it."""
+        """Between the two nearest records, as R and numpy take it. A band's records are spread evenly over it."""
         base = sums.sum(axis=-1)
-        (one, band), (other, next_band) = (self.of_rank(sums, way((base + 1) / 2) - 0.5) for way in (np.floor, np.ceil))
-        approximate = ~self.exact[band] | ~self.exact[next_band]
-        return Outcome((one + other) / 2, base, approximate, self.open_ended[band] | self.open_ended[next_band])
+        place = (np.maximum(base - 1, 0) * self.at).round(9)
+        (one, band), (other, next_band) = (self.of_rank(sums, way(place) + 0.5) for way in (np.floor, np.ceil))
+        side = np.where(self.sides[next_band] > 0, 1, self.sides[band])
+        return Outcome(one + place % 1 * (other - one), base, ~self.exact[band] | ~self.exact[next_band], side)
 
-    def of_rank(self, sums: Floats, rank: Floats) -> tuple[Floats, Ints]:
-        """The value that has so many records below it, and its band."""
+    def of_rank(self, sums: Floats, rank: Floats, shift: Floats | float = 0) -> tuple[Floats, Ints]:
+        """The value that has so many records below it, and its band. It moves within that by `shift` of the width."""
+        band, part, _ = self.located(sums, rank)
+        first, last = self.first[band], self.last[band]
+        value = np.clip(first - 0.5 + (part + shift) * (last - first + 1), first, last)
+        return np.where(self.open_ended[band] & (part == part), self.inner_ends[band], value), band
+
+    def located(self, sums: Floats, rank: Floats) -> tuple[Ints, Floats, Floats]:
+        """A rank's band, the part of that band's records that lie below it, and their number."""
         through = sums.cumsum(axis=-1)
         band = (through >= rank[..., None]).argmax(axis=-1)
         held, upto = (np.take_along_axis(array, band[..., None], -1)[..., 0] for array in (sums, through))
-        first, last = self.first[band], self.last[band]
-        return np.clip(first - 0.5 + _over(rank - (upto - held), held) * (last - first + 1), first, last), band
+        return band, _over(rank - (upto - held), held), held
 
 
 def _over(top: Floats, bottom: Floats) -> Floats:
@@ -134,7 +176,23 @@ def numbers_of(key: str, axis: Axis, attribute: Axis, groups: list[int]) -> tupl
         width = last[-2] - first[-2] if len(spans) > 1 else 0
         last[-1] = min(first[-1] + width, np.inf if attribute.maximum is None else attribute.maximum)
         exact[-1], open_ended[-1] = first[-1] == attribute.maximum, last[-1] != attribute.maximum
-    return [span[2] for span in spans], Bands(first, last, exact, open_ended)
+    ceiling = np.inf if attribute.maximum is None or open_ended[-1] > attribute.scale.by_meaning else attribute.maximum
+    bands = Bands(first, last, (first + last) / 2, exact, open_ended & attribute.scale.by_meaning, ceiling, False)
+    return [span[2] for span in spans], _of_amount(bands, attribute.amount) if attribute.amount else bands
+
+
+def _of_amount(bands: Bands, amount: Amount) -> Bands:
+    """Values were clipped, so a band at a bound other than 0 is open only for a quantile.
+
+    A growing band from a to b has the middle a b ln(b / a) / (b - a). That leaves no bias in the sum of any smooth
+    distribution. It is rounded to a half, so that sums add up exactly.
+    """
+    first, last = bands.first, np.minimum(bands.last, amount.high)
+    a, b = np.maximum(np.minimum(abs(first), abs(last)) - 0.5, 0.5), np.maximum(abs(first), abs(last)) + 0.5
+    is_growing = amount.grows & (first * last > 0) & (first < last) & (b < 4 * a)
+    middle = np.where(is_growing, np.sign(first) * a * b * np.log(b / a) / np.maximum(b - a, 1), (first + last) / 2)
+    at_bound = (first == last) & np.isin(first, amount) & (first != 0)
+    return Bands(first, last, np.rint(2 * middle) / 2, first == last, at_bound, amount.high, True)
 
 
 def require_named_truly(key: str, recode: Axis, attribute: Axis) -> None:

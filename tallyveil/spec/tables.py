@@ -1,10 +1,8 @@
 """Published tables. Each line is a box of the attributes' values, and so a set of cells."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,12 +10,14 @@ import scipy.sparse as sp
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.arrays import Ints, Sparse
 from tallyveil.spec.cells import Cells, Marginal
-from tallyveil.spec.domain import Axis, Box, Domain, is_empty, meet, unknown_name
+from tallyveil.spec.domain import Axis, Box, Domain, in_words, is_empty, meet, unknown_name
 from tallyveil.spec.hierarchy import Hierarchy
 from tallyveil.spec.schema import LinesSection, TableSection
 from tallyveil.spec.universe import MEMBERS
 
-MAX_LINES = 5_000
+MAX_LINES = 25_000
+# With no [tables], the attributes are crossed only if that makes fewer cells.
+LARGEST_DEFAULT = 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ def default_tables(domains: Mapping[str, Domain]) -> dict[str, TableSection]:
     for universe, domain in domains.items():
         names = [axis.name for axis in domain.attributes]
         choices = {f"{universe}_by_{name}": [name] for name in names}
-        if len(names) != 1 and domain.size < MAX_LINES:
+        if len(names) != 1 and domain.size < LARGEST_DEFAULT:
             choices[universe] = names
         for name, by in choices.items():
             tables[name] = TableSection.model_validate({"universe": universe, "by": by})
@@ -135,7 +135,7 @@ def define_tables(
                 lines.append(line)
         tables[name] = Definition(
             name,
-            section.title or " by ".join([noun, *(section.by or [])]),
+            section.title or titled(noun, section, domain),
             universe,
             hierarchy.depth_down_to(f"{key}.down_to", section.down_to or hierarchy.leaf),
             section.prefix or f"{name}_",
@@ -146,6 +146,13 @@ def define_tables(
     if len(set(columns)) < len(columns) or len({name.casefold() for name in tables}) < len(tables):
         raise ConfigError("tables: two tables share a name or a `prefix`. Rename one.")
     return list(tables.values())
+
+
+def titled(subject: str, section: TableSection, domain: Domain) -> str:
+    """A default title, which says who is counted. Of an attribute's nested groups it names the last."""
+    by = {domain.axes[name].attribute: name for name in section.by or ()}
+    title = f"{subject}{',' * (' whose ' in subject)} by {in_words([*by.values()])}" if by else subject
+    return f"{title}, where {domain.described(section.where)}" if section.where else title
 
 
 def _expand(
@@ -177,34 +184,3 @@ def _crossed(axes: Sequence[Axis], box: Box) -> Iterator[tuple[tuple[str, ...], 
         if not is_empty(narrower := meet(box, axes[0].box([at]))):
             for labels, inner in _crossed(axes[1:], narrower):
                 yield (label, *labels), inner
-
-
-class Tiling:
-    """`boxes` are the table's lines."""
-
-    def __init__(self, boxes: Sequence[Box], domain: Domain) -> None:
-        self.sizes = {axis.name: len(axis.values) for axis in domain.attributes}
-        named = {name for box in boxes for name in box}
-        self.holds = {name: np.zeros((len(boxes), self.sizes[name]), bool) for name in named}
-        for (at, box), (name, holds) in product(enumerate(boxes), self.holds.items()):
-            holds[at, list(box.get(name, range(self.sizes[name])))] = True
-        self.volumes = np.array([self._volume(box) for box in boxes], object)
-
-    def _volume(self, box: Box) -> int:
-        return math.prod(len(box[name]) if name in box else self.sizes[name] for name in self.holds)
-
-    def lines(self, box: Box, smaller: bool = False) -> list[int] | None:
-        """The largest lines are taken first. With `smaller`, a line that is the box itself is not."""
-        free = self.volumes > 0
-        if smaller:
-            free &= self.volumes < self._volume(box)
-        for name, values in box.items():
-            if name in self.holds:
-                free[free] = ~np.delete(self.holds[name][free], list(values), axis=1).any(axis=1)
-            elif len(values) < self.sizes[name]:
-                return None
-        chosen = []
-        while free.any():
-            chosen.append(line := int(np.flatnonzero(free)[self.volumes[free].argmax()]))
-            free &= ~np.all([holds[:, holds[line]].any(axis=1) for holds in self.holds.values()], axis=0)
-        return chosen if self.volumes[chosen].sum() == self._volume(box) else None

@@ -1,15 +1,27 @@
-"""A column as an attribute: its values, bands for a number, or an age for dates or years of birth."""
+"""A column as an attribute: its values, an amount for a number, or an age for dates or years of birth."""
 
 import math
 import re
 from datetime import date
 from decimal import Decimal
+from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 
-from tallyveil.inputs.codes import RESERVED_CODE, TOTAL_WORDS, folded, labelled_ranges, number, tidy
+from tallyveil.inputs.codes import (
+    AMBIGUOUS,
+    RESERVED_CODE,
+    TOTAL_WORDS,
+    folded,
+    labelled_ranges,
+    number,
+    plain_numbers,
+    tidy,
+)
 from tallyveil.inputs.profile import MOST_CATEGORIES, MOST_NUMERIC_CODES, ColumnProfile
-from tallyveil.inputs.words import ID_WORDS, is_age, is_birth, is_household, words
+from tallyveil.inputs.words import ID_WORDS, is_age, is_amount, is_birth, is_household, words
+from tallyveil.spec.amounts import LARGEST, NARROWEST, Amount
 from tallyveil.spec.births import DEFAULT_FORMATS, days_of
 from tallyveil.spec.code_books import distinct_labels
 from tallyveil.spec.ranges import closed, label_range
@@ -41,6 +53,7 @@ def draft_attribute(column: ColumnProfile, rows: int, asked: bool, ages: list[in
     unique |= column.distinct > MOST_CATEGORIES and (
         is_household(column.name) or set() < words(column.name) <= ID_WORDS
     )
+    unique &= not (is_amount(column.name) or any(value % 1 or value < 0 for value in column.numbers))
     if not texts:
         return "it is blank"
     formats, unread = birth_formats(column, texts, MOST_UNKNOWN)
@@ -67,7 +80,9 @@ def draft_attribute(column: ColumnProfile, rows: int, asked: bool, ages: list[in
 def size_of(section: AttributeSection) -> int:
     """The number of values that an attribute has."""
     added = section.unknown is not None and section.unknown[0] not in (section.values or ())
-    return len(section.values or section.bands or ()) + added
+    return (
+        len(Amount(*section.amount).starts("", ()) if section.amount else section.values or section.bands or ()) + added
+    )
 
 
 def holds_ages(section: AttributeSection) -> bool:
@@ -104,12 +119,16 @@ def _unknown(column: ColumnProfile, codes: list[str]) -> list[str] | None:
 
 
 def _banded(column: ColumnProfile, texts: list[str], ages: list[int]) -> AttributeSection | None:
-    """Bands for a column of numbers, which may also have ranges such as `100+` and a few codes for "not stated".
+    """An amount for a column of numbers, or bands if it has ages or ranges such as `100+`. A few may be "not stated".
 
     A code that the file labels as anything but that number is never banded.
     """
     age = bool(ages) and is_age(column.name)
     read = {text: number(folded(text), 1000) for text in [*texts, *column.labels]}
+    decimal = None if age else _decimal_mark(texts)
+    if decimal:
+        plain = plain_numbers(pa.array(texts, pa.string()), decimal).tolist()
+        read |= {text: Decimal(n) for text, n in zip(texts, plain, strict=True) if not math.isnan(n)}
     held, common = labelled_ranges(column.labels, texts), _common(column)
     coded = [code for code in column.labels if code not in held]
     numbers = {text: n for text in texts if (n := read[text]) is not None and text not in coded}
@@ -130,7 +149,20 @@ def _banded(column: ColumnProfile, texts: list[str], ages: list[int]) -> Attribu
     first, *starts, beyond = [*ages, OLDEST + 1] if age else _round_bands(min(ends), max(ends))
     bands = [first, *(start for start in starts if not any(low < start <= high for low, high in spans.values()))]
     unknown = _unknown(column, [*coded, *worded, *(str(numbers[text]) for text in unstated)])
+    if not (age or spans) and beyond - first >= NARROWEST and max(-first, beyond) <= LARGEST:
+        room = 5 if column.distinct > len(column.values) else 1  # the rarest values were not seen
+        low = -_round_bands(0, -room * min(ends))[-1] if min(ends) < 0 else first * (room == 1)
+        beyond = beyond if room == 1 or max(ends) <= 0 else _round_bands(0, room * max(ends))[-1]
+        return AttributeSection(column=column.name, amount=(low, beyond), decimal=decimal, unknown=unknown)
     return AttributeSection(column=column.name, bands=bands, maximum=beyond - 1, unknown=unknown)
+
+
+def _decimal_mark(texts: list[str]) -> Literal[".", ","] | None:
+    """A guess, if a text such as 1,234 needs one: the mark under which more is read, or else the other mark."""
+    if not (unclear := next(filter(AMBIGUOUS.fullmatch, texts), None)):
+        return None
+    marks: list[Literal[".", ","]] = [".", ","] if "," in unclear else [",", "."]
+    return min(marks, key=lambda mark: np.isnan(plain_numbers(pa.array(texts, pa.string()), mark)).sum())
 
 
 def _odd_numbers(numbers: dict[str, Decimal], age: bool) -> list[str]:

@@ -13,7 +13,7 @@ from tallyveil.readers import Layout, fold
 from tallyveil.spec.domain import RESERVED
 from tallyveil.spec.programme import MAX_ATTRIBUTES
 from tallyveil.spec.schema import AttributeSection
-from tallyveil.spec.tables import MAX_LINES
+from tallyveil.spec.tables import LARGEST_DEFAULT
 from tallyveil.starter.areas import Areas, draft_areas
 from tallyveil.starter.attributes import AGE_BANDS, SINGLE_YEARS, draft_attribute, size_of
 from tallyveil.starter.counting import Counting, given_count, guess_count, people, total_notes
@@ -61,7 +61,7 @@ class Given:
 
 @dataclass(frozen=True)
 class Guess:
-    """The part of each column. `left_out` says why one is unused. Households or many attributes need a `programme`."""
+    """The part of each column. `left_out` says why one is unused. All but a small cube need a `programme`."""
 
     areas: Areas
     attributes: dict[str, AttributeSection]
@@ -83,7 +83,7 @@ def guess(profile: Profile, given: Given, geography: list[str], homes: Profile |
     if household != given.household and household:
         counting = _counting(profile, given, geography, [name for name in free if name not in household])
     chosen, left_out = _attributes(profile, given, geography, counting, household, AGE_BANDS)
-    if is_large := math.prod(map(size_of, chosen.values())) >= MAX_LINES:
+    if is_large := math.prod(map(size_of, chosen.values())) >= LARGEST_DEFAULT:
         chosen, left_out = _attributes(profile, given, geography, counting, household, SINGLE_YEARS)
     counted, unread = people(profile, counting.column)
     if counting.column is None:
@@ -112,7 +112,8 @@ def guess(profile: Profile, given: Given, geography: list[str], homes: Profile |
     areas = replace(areas, is_guess=areas.is_guess or not given.geography)
     levels = ["nation", *(level.name for level in areas.levels)]
     of_households = households.attributes if households else {}
-    programme = draft_programme(attributes, of_households, levels, taken) if is_large or households else None
+    needed = is_large or households or any(section.amount for section in attributes.values())
+    programme = draft_programme(attributes, of_households, levels, taken) if needed else None
     return counting, Guess(areas, attributes, left_out | sizes, profile.rows, counted, programme, households)
 
 
@@ -151,8 +152,8 @@ def _attributes(
             left_out[name] = "it describes the area and not the person" if varies else "everybody has the same value"
         elif section.age_on and not asked and any(words(other) <= AGE_WORDS for other in filter(is_age, rest)):
             left_out[name] = "it is a date of birth, and another column has the age"
-        elif size_of(section) >= MAX_LINES:
-            left_out[name] = f"a table has at most {MAX_LINES:,} lines; group its values"
+        elif size_of(section) >= LARGEST_DEFAULT:
+            left_out[name] = f"it has {LARGEST_DEFAULT:,} values or more; group them"
         elif len(chosen) == MAX_ATTRIBUTES:
             left_out[name] = f"a release has at most {MAX_ATTRIBUTES} attributes; choose them with --attributes"
         else:

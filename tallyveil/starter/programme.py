@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from tallyveil.inputs.words import is_sex
 from tallyveil.spec.schema import AttributeSection, RecodeSection
@@ -18,10 +19,13 @@ MOST_BROAD_BANDS, MOST_SEXES = 5, 4
 
 @dataclass(frozen=True)
 class DraftTable:
+    """With a `statistic`, it is that of the one amount in `by`."""
+
     by: list[str]
     cells: int
     down_to: str
     universe: str = "persons"
+    statistic: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,14 @@ def draft_programme(
 ) -> DraftProgramme:
     """Draft sex by each grouping of age; then each other attribute alone, and by those two at a higher level.
 
-    Then the `households` by their first attribute, by each other one, and by both at a higher level.
-    `levels` start with the root. The recodes' names are added to `taken`.
+    Then the `households` by their first attribute, by each other one, and by both at a higher level. An amount gets
+    its mean and median. `levels` start with the root. The recodes' names are added to `taken`.
     """
     sizes = {name: size_of(section) for name, section in (*attributes.items(), *households.items())}
     recodes = {}
-    forms = {name: [name] for name in attributes if sizes[name] > 1}  # each attribute's axes, the coarsest first
+    forms = {
+        name: [name] for name in attributes if sizes[name] > 1 and not attributes[name].amount
+    }  # the coarsest first
     for name, section in attributes.items():
         for suffix, bands in _groupings(section).items():
             recode = identifier(f"{name[:40]}_{suffix}", taken)
@@ -71,10 +77,15 @@ def draft_programme(
         for height, form in enumerate(forms[name]):
             add(form, [form], least_height=height)
         add(f"{name[:40]}_detail", [*core, forms[name][0]], least_height=1)
-    for at, name in enumerate(households):
+    for at, name in enumerate(name for name in households if not households[name].amount):
         add(f"households_by_{name[:35]}", [name], universe="households")
         if at:
             add(f"households_{name[:30]}_detail", [next(iter(households)), name], 1, "households")
+    for universe, sections in (("persons", attributes), ("households", households)):
+        for name, statistic in product((name for name in sections if sections[name].amount), ("mean", "median")):
+            tables[identifier(f"{statistic}_{name[:40]}", names)] = DraftTable(
+                [name], sizes[name], levels[-1], universe, statistic
+            )
     return DraftProgramme(recodes, core, tables)
 
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 import tomllib
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from readers.naming import names
 import tallyveil
 from tallyveil.api import as_arrow
 from tallyveil.spec.config import config_from
-from tallyveil.spec.statistics import Median
+from tallyveil.spec.statistics import Quantile
 from tallyveil.steps.terms import measurement_key
 
 
@@ -53,9 +54,12 @@ def test_they_are_those_of_the_microdata(published):
 def test_the_median():
     counts, numbers = np.random.default_rng(0).integers(0, 3, (200, 1, 5)).astype(float), np.arange(5.0)
     counts[:, 0, 1] += 1
-    found = Median(numbers, numbers, np.ones(5, bool), np.zeros(5, bool)).of(counts)
-    assert found.values[:, 0].tolist() == [np.median(np.repeat(numbers, row[0].astype(int))) for row in counts]
-    banded = Median(np.array([0.0, 1]), np.array([0.0, 10]), np.array([True, False]), np.zeros(2, bool))
+    single = Quantile(numbers, numbers, numbers, np.ones(5, bool), np.zeros(5, bool), np.inf, False)
+    for at in (0.1, 0.5, 0.9):
+        true = [np.quantile(np.repeat(numbers, row[0].astype(int)), at) for row in counts]
+        np.testing.assert_allclose(replace(single, at=at).of(counts).values[:, 0], true)
+    ends = np.array([[0.0, 1], [0, 10], [0, 5.5]])
+    banded = Quantile(*ends, np.array([True, False]), np.zeros(2, bool), np.inf, False)
     found = banded.of(np.array([[[3.0, 10], [11, 10], [0, 0]]]))
     np.testing.assert_array_equal(found.values, [[np.median([0, 0, 0, *range(1, 11)]), 0, np.nan]])
     assert found.approximate[0, :2].tolist() == [True, False]

@@ -149,9 +149,12 @@ def read_sdmx(folder):
     structure, tables = sdmx.read_sdmx(folder / "structure.xml"), {}
     for path in folder.glob("*.csv"):
         rows = tables[path.stem] = pd.read_csv(path, dtype=str, keep_default_na=False)
-        flow = structure.dataflow[re.fullmatch(r".+:(.+)\(1.0\)", rows.STRUCTURE_ID[0])[1]]
+        flow = structure.dataflow[re.fullmatch(r".+:(.+)\(1\.[0-9]+\)", rows.STRUCTURE_ID[0])[1]]
         (data,) = sdmx.read_sdmx(path, structure=flow).data
         assert len(data.obs) == len(rows) and not rows.duplicated([d.id for d in flow.structure.dimensions]).any()
+        values = pd.to_numeric(rows.OBS_VALUE.replace("", "NaN"), errors="coerce")
+        np.testing.assert_array_equal(sdmx.to_pandas(data, attributes="o").value, values)
+        assert set(rows.ACTION) == {"R"} and len(sdmx.to_pandas(structure)["codelist"]) == len(structure.codelist)
         components = [*flow.structure.dimensions, *flow.structure.attributes, *flow.structure.measures]
         assert {component.id for component in components} == set(rows.columns[3:])
         for component in components:
@@ -162,14 +165,17 @@ def read_sdmx(folder):
 
 def test_sdmx(published, export):
     structure, tables = read_sdmx(export(published, "sdmx", "--agency", "ISLES"))
-    assert str(structure.codelist["CL_AREA"]["t0-000"].name) == AWKWARD and structure.header.test
-    assert str(structure.codelist["CL_AGE"]["65$2B"].name) == "65+"
-    rows = tables["ages"]
+    lists = {each.id: each.local_representation.enumerated for each in structure.dataflow["AGES"].structure.dimensions}
+    assert str(lists["REF_AREA"]["t0-000"].name) == AWKWARD and structure.header.test
+    assert str(lists["AGE"]["65$2B"].name) == "65+"
+    women = tables["ages"].query("SEX == 'f' and REF_AREA == 'all'").set_index("AGE").OBS_VALUE.astype(int)
+    assert women["_T"] == women.drop("_T").sum()
+    rows = tables["ages"].query("(SEX == '_T') == (AGE == '_T')")
     assert rows.OBS_VALUE.astype(int).tolist() == parquet(published, "tables", "ages").to_numpy().ravel().tolist()
     ends = rows[["LOWER_BOUND", "UPPER_BOUND"]].astype(int).to_numpy()
     assert ends.ravel().tolist() == parquet(published, "intervals", "ages").to_numpy().ravel().tolist()
     assert rows.loc[5, ["STRUCTURE_ID", "SEX", "AGE", "TIME_PERIOD", "WARNING"]].tolist() == [
-        *("ISLES:AGES(1.0)", "f", "65$2B", "2026", "NOT PRIVATE")
+        *(f"ISLES:AGES({structure.dataflow['AGES'].version})", "f", "65$2B", "2026", "NOT PRIVATE")
     ]
     assert set(tables["far"].OBS_STATUS[tables["far"].OBS_VALUE == ""]) == {"Q"}
 
@@ -180,7 +186,8 @@ def test_the_formats_agree_on_other_releases(kind, export, request):
     folders = {form: export(release, form) for form in ("jsonstat", "px", "sdmx")}
     for name, rows in read_sdmx(folders["sdmx"])[1].items():
         counts, text = parquet(release, "tables", name), (folders["jsonstat"] / f"{name}.json").read_text()
-        assert rows.OBS_VALUE.astype(int).tolist() == counts.to_numpy().ravel().tolist()
+        listed = rows.OBS_VALUE.astype(int).to_numpy().reshape(len(counts), -1)
+        assert (listed[:, : counts.shape[1]] == counts.to_numpy()).all()
         assert validate_jsonstat(json.loads(text)) and ("NOT PRIVATE" in text) == (kind == "gridded")
         first = pyjstat.Dataset.read(text).write("dataframe").query("measure == 'Count'").value.astype(float)
         second = pyaxis.parse(str(folders["px"] / f"{name}.px"), "utf-8")["DATA"].query("measure == 'Count'").DATA

@@ -160,7 +160,7 @@ def test_a_list_may_be_typed_or_have_no_header(release, command, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([], ["block", "--file"]),
+        ([], ["area", "--file"]),
         (["111", "999"], ['"999"', "block"]),
         (["111", "111.0"], ['"111"', "twice"]),
         (["111", "--table", "person"], ["person", "persons"]),

@@ -47,6 +47,7 @@ release register.toml --out study-2 --period 2027 --seed 1 --verbose --follows r
 verify study-2 --verbose
 reconcile study-2 --out pooled-2 --verbose
 query releases/2025 north-0-1 north-0-2 --table people --column people_0001
+query releases/2025 north --level region
 query releases/2025 --file areas.csv --id street --by parish --out parishes.csv
 export releases/2025 --format csv --out csv --table people --level town
 export releases/2025 --format xlsx --out tables.xlsx

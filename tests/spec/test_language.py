@@ -155,7 +155,7 @@ def test_a_total_budget_keeps_the_presets_proportions():
             f'[persons]\nmeasure = "cells"\nattributes = {{ a.bands = {[*range(200)]}, b.bands = {[*range(200)]} }}',
             ["320,000", "200,000"],
         ),
-        (f'persons.attributes.a.bands = {[*range(700)]}\ntables.t.by = ["a", "age", "sex"]', ["tables.t", "5,000"]),
+        (f'persons.attributes.a.bands = {[*range(5000)]}\ntables.t.by = ["a", "age", "sex"]', ["tables.t", "25,000"]),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "",
 )

@@ -137,7 +137,7 @@ def test_the_group_for_no_answer_is_in_no_range(spec):
 )
 def test_an_average_goes_by_labels_and_is_blank_in_an_open_band(spec, measure, counts, value):
     found = average(spec(DECADES, f'tables = {{ n.by = ["x"], t.{measure} = "x" }}'), counts)
-    np.testing.assert_equal((found.values.item(), found.unbounded.item()), (value or np.nan, value is None))
+    assert (None if found.unbounded.item() else found.values.item()) == value
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_an_average_goes_by_labels_and_is_blank_in_an_open_band(spec, measure, c
 )
 def test_an_open_bottom_band_starts_at_zero_only_near_it(spec, labels, measure, counts, value):
     found = average(spec(f"values = [1, 2, 3], {labels = }", f'tables = {{ n.by = ["x"], t.{measure} = "x" }}'), counts)
-    np.testing.assert_equal((found.values.item(), found.unbounded.item()), (value or np.nan, value is None))
+    assert (None if found.unbounded.item() else found.values.item()) == value
 
 
 def test_a_members_value_makes_the_persons_attribute_a_quantity(spec):

@@ -109,13 +109,14 @@ def test_a_large_cross_gets_a_programme_that_releases(draft, tmp_path):
     found = draft(frame)
     assert found["persons"]["measure"] == "tables"
     assert list(found["persons"]["attributes"]) == list(frame.columns[2:-1])
-    assert list(found["persons"]["recodes"]) == ["age_5", "age_broad", "income_broad"]
-    lowest = {tuple(table["by"]): table["down_to"] for table in found["tables"].values()}
+    assert list(found["persons"]["recodes"]) == ["age_5", "age_broad"]
+    assert found["tables"]["mean_income"] == {"mean": "income", "down_to": "district"}
+    lowest = {tuple(table.get("by", ())): table["down_to"] for table in found["tables"].values()}
     assert [lowest["sex", age] for age in ("age_broad", "age_5", "age")] == ["district", "county", "nation"]
     assert (lowest["q0",], lowest["sex", "age_broad", "q0"]) == ("district", "county")
     confirmed(tmp_path / "draft.toml")
     tables = tallyveil.read_tables(tallyveil.release(tmp_path / "draft.toml", tmp_path / "out", seed=1))
-    assert list(tables) == list(found["tables"])
+    assert tables.keys() == {*found["tables"], "income_bands"}
 
 
 def test_the_drafted_tables_ignore_what_goes_with_what(init):
@@ -283,7 +284,7 @@ DATES = [f"{year}-04-10" for year in range(1930, 2000)]
         ("age", AGES + ["99", "refused"] * 9, {}, {"unknown": ["unknown", "99", "refused"]}),
         ("age", AGES + [*map(str, range(86, 100))] * 9, {}, {"unknown": None}),
         ("age", AGES, {"85": "Over 85"}, {"unknown": None}),
-        ("hours", AGES + ["-9"] * 9, {}, {"unknown": ["-9"], "bands": list(range(0, 90, 10))}),
+        ("hours", AGES + ["-9"] * 9, {}, {"unknown": ["-9"], "amount": [0, 90]}),
         ("age", AGES, {"1": "1 an", "85": "85 ans et plus"}, {"unknown": None, "bands": list(range(86))}),
         ("age", AGES, {"98": "98. Refused", "99": "99 Not asked"}, {"unknown": ["unknown", "98", "99"]}),
         ("pay", [*AGES, "60000"], {"60000": "$60,000 or more"}, {"unknown": None}),

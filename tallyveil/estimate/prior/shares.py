@@ -2,7 +2,8 @@
 
 An area's cell is expected to hold its size times the parent's share, perhaps adjusted to the area's own margins. The
 root has no parent. Its axes are taken as independent, perhaps adjusted to the neighbouring bands of an axis such as
-age. `binomial.py` picks among such forecasts for each marginal and partition, and gives the posterior.
+age. An amount's bands move together (`tilts.py`). `binomial.py` picks among such forecasts for each marginal and
+partition, and gives the posterior.
 """
 
 import itertools
@@ -14,6 +15,7 @@ import numpy as np
 
 from tallyveil.estimate.pool.marginals import Measured
 from tallyveil.estimate.prior import binomial
+from tallyveil.estimate.prior.tilts import smoothed, tilted
 from tallyveil.runtime.arrays import Bools, Floats, Ints
 from tallyveil.spec.cells import Marginal
 
@@ -66,6 +68,10 @@ def posteriors(pooled: PooledAreas) -> tuple[Floats, Floats]:
         shares = independent(estimates, marginal) if pooled.parents is None else pooled.parents[:, cells]
         shares = np.maximum(shares, 1e-3) * pooled.possible[:, cells]
         expected = shares * (totals / np.maximum(shares.sum(axis=1), 1e-300))[:, None]
+        for at in (at for at, axis in enumerate(marginal.axes) if axis.amount):
+            expected = _along_amount(
+                marginal, at, expected, estimates, pooled.variances[:, cells], pooled.parents is None
+            )
         if len(marginal.axes) > 1 and pooled.parents is None:
             others += _from_neighbours(expected, estimates, pooled.variances[:, cells], marginal)
         elif len(marginal.axes) > 1:
@@ -74,6 +80,25 @@ def posteriors(pooled: PooledAreas) -> tuple[Floats, Floats]:
             others += [expected * ratio for ratio in (np.sqrt(together), together, *ratios)]
         means[:, cells], variances[:, cells] = posterior(cells, expected, *others)
     return means, variances
+
+
+def _along_amount(
+    marginal: Marginal, at: int, expected: Floats, estimates: Floats, variances: Floats, root: bool
+) -> Floats:
+    """The forecast, moved along the amount that is axis `at`: for each area, and then for each group within it."""
+    axis, areas, size = marginal.axes[at], len(expected), marginal.shape[at]
+    arrays = (
+        np.moveaxis(each.reshape(areas, *marginal.shape), at + 1, -1) for each in (expected, estimates, variances)
+    )
+    forecast, found, noise = (np.array(each).reshape(areas, -1, size) for each in arrays)
+    found, noise = found * (forecast > 0), np.where(forecast > 0, noise, 1e-6)
+    sums = [each.sum(axis=1) for each in (forecast, found, noise)]
+    factors = smoothed(axis, sums[1][0], sums[2][0]) / (sums[0] + 1e-300) if root else tilted(axis, *sums)
+    forecast *= factors[:, None]
+    if forecast.shape[1] > 1:
+        forecast *= tilted(axis, *(each.reshape(-1, size) for each in (forecast, found, noise))).reshape(forecast.shape)
+    others = [length for place, length in enumerate(marginal.shape) if place != at]
+    return np.moveaxis(forecast.reshape(areas, *others, size), -1, at + 1).reshape(expected.shape)
 
 
 def _from_neighbours(expected: Floats, estimates: Floats, variances: Floats, marginal: Marginal) -> Iterator[Floats]:

@@ -35,7 +35,7 @@ class CrowdSearch(RecordSearch):
         super().__init__(batch, self._wake(self._tally(people)), local, grouped)
         resting = _people(self.resting, self.kinds)
         first = np.searchsorted(resting.leaf, np.arange(len(self.resting) + 1))
-        count_into(self.state.persons.layout, self.objective, resting.values, first, resting.copies)
+        count_into(self.state.persons.layout, self.objective, resting.values, first, self.resting[self.resting > 0])
 
     @staticmethod
     def suits(batch: LeafBatch) -> bool:
@@ -107,7 +107,9 @@ def _raked(batch: LeafBatch, kinds: Values) -> Floats:
     """Leaves by kinds, in the proportions of every marginal's targets. Later rounds take its lowest level alone."""
     persons, ancestors, sizes = batch.estimation.specification.persons, batch.ancestors(), batch.sizes()[:, None]
     shares = np.tile(1.0 - within_any(persons.domain, persons.cells.zeros, kinds), (len(sizes), 1))
-    marginals = [(each, each.cell_of(persons.domain, kinds)) for each in batch.placed(persons) if each.axes]
+    marginals = [
+        (each, each.cell_of(persons.domain, kinds).astype(np.int64)) for each in batch.placed(persons) if each.axes
+    ]
     levels = [
         (areas - areas[0], *batch.targets(d, range(areas[0], areas[-1] + 1))) for d, areas in enumerate(ancestors.T)
     ]
