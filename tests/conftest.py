@@ -34,6 +34,7 @@ LONGEST = (
     "tasks/test_cluster.py",
     "released/test_program.py",
     "test_manual.py",
+    "steps/test_following.py",
     "test_households.py",
     "test_programmes.py",
     "test_rules.py",

@@ -27,6 +27,7 @@ from tallyveil.published.figures import (
     figures_of,
 )
 from tallyveil.published.tables import Selection
+from tallyveil.runtime.arrays import Floats
 from tallyveil.spec.dimensions import Dimension, distinct
 from tallyveil.spec.period import standard_period
 
@@ -114,16 +115,22 @@ def _write_data(figures: Figures, flow: str, dimensions: Mapping[str, Dimension]
             columns["REF_AREA"] = pa.array(map(_code, codes.codes(block.areas)), pa.string()).take(area)
             columns |= {name: texts.take(line) for name, texts in lines.items()}
             columns |= _period(selection)
-            columns["OBS_VALUE"] = figures.numbers(block.values.ravel())
+            columns["OBS_VALUE"] = _numbers(figures, block.values)
             columns["OBS_STATUS"] = statuses.take(block.flags.ravel())
             if _has_ends(figures):
-                columns["LOWER_BOUND"] = figures.numbers(block.low.ravel())
-                columns["UPPER_BOUND"] = figures.numbers(block.high.ravel())
+                columns["LOWER_BOUND"] = _numbers(figures, block.low)
+                columns["UPPER_BOUND"] = _numbers(figures, block.high)
             if not selection.private:
                 columns["WARNING"] = NOT_PRIVATE
             rows = pa.table({k: pa.repeat(v, len(area)) if isinstance(v, str) else v for k, v in columns.items()})
             options = arrow_csv.WriteOptions(include_header=number == 0, quoting_header="none", quoting_style="none")
             arrow_csv.write_csv(rows, file, options)
+
+
+def _numbers(figures: Figures, values: Floats) -> pa.Array:
+    """SDMX writes a missing decimal as NaN. An empty field is one that was not given, and sdmx1 cannot convert it."""
+    numbers = figures.numbers(values.ravel())
+    return numbers if figures.whole else numbers.cast(pa.string()).fill_null("NaN")
 
 
 def _text(parent: Element, tag: str, text: str) -> None:

@@ -62,6 +62,7 @@ def long(folder, table):
 def test_long(published, export):
     folder = export(published, "long")
     rows, ends = long(folder, "ages"), parquet(published, "intervals", "ages").to_numpy().reshape(-1, 2)
+    rows = rows[(rows.sex == "_T") == (rows.age == "_T")]  # without the subtotals
     assert rows.value.tolist() == parquet(published, "tables", "ages").to_numpy().ravel().tolist()
     assert (rows[["low", "high"]].to_numpy() == ends).all() and set(rows.warning) == {"NOT PRIVATE"}
     assert rows.loc[2, ["sex", "sex_label", "age"]].tolist() == ["f", f"'{AWKWARD}", "10-19"]
@@ -152,7 +153,7 @@ def read_sdmx(folder):
         flow = structure.dataflow[re.fullmatch(r".+:(.+)\(1\.[0-9]+\)", rows.STRUCTURE_ID[0])[1]]
         (data,) = sdmx.read_sdmx(path, structure=flow).data
         assert len(data.obs) == len(rows) and not rows.duplicated([d.id for d in flow.structure.dimensions]).any()
-        values = pd.to_numeric(rows.OBS_VALUE.replace("", "NaN"), errors="coerce")
+        values = pd.to_numeric(rows.OBS_VALUE, errors="coerce")
         np.testing.assert_array_equal(sdmx.to_pandas(data, attributes="o").value, values)
         assert set(rows.ACTION) == {"R"} and len(sdmx.to_pandas(structure)["codelist"]) == len(structure.codelist)
         components = [*flow.structure.dimensions, *flow.structure.attributes, *flow.structure.measures]
@@ -177,7 +178,7 @@ def test_sdmx(published, export):
     assert rows.loc[5, ["STRUCTURE_ID", "SEX", "AGE", "TIME_PERIOD", "WARNING"]].tolist() == [
         *(f"ISLES:AGES({structure.dataflow['AGES'].version})", "f", "65$2B", "2026", "NOT PRIVATE")
     ]
-    assert set(tables["far"].OBS_STATUS[tables["far"].OBS_VALUE == ""]) == {"Q"}
+    assert set(tables["far"].OBS_STATUS[tables["far"].OBS_VALUE == "NaN"]) == {"Q"}
 
 
 @pytest.mark.parametrize("kind", ["gridded", "stored"])

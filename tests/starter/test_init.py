@@ -284,7 +284,7 @@ DATES = [f"{year}-04-10" for year in range(1930, 2000)]
         ("age", AGES + ["99", "refused"] * 9, {}, {"unknown": ["unknown", "99", "refused"]}),
         ("age", AGES + [*map(str, range(86, 100))] * 9, {}, {"unknown": None}),
         ("age", AGES, {"85": "Over 85"}, {"unknown": None}),
-        ("hours", AGES + ["-9"] * 9, {}, {"unknown": ["-9"], "amount": [0, 90]}),
+        ("hours", AGES + ["-9"] * 9, {}, {"unknown": ["-9"], "amount": (0, 90)}),
         ("age", AGES, {"1": "1 an", "85": "85 ans et plus"}, {"unknown": None, "bands": list(range(86))}),
         ("age", AGES, {"98": "98. Refused", "99": "99 Not asked"}, {"unknown": ["unknown", "98", "99"]}),
         ("pay", [*AGES, "60000"], {"60000": "$60,000 or more"}, {"unknown": None}),
