@@ -16,7 +16,7 @@ from tallyveil.evaluation.pairing import Pairing, Pairs
 from tallyveil.evaluation.sums import DIGITS, SIZES, Key, Row, Sums, number, size_label
 from tallyveil.gate.counts import positions
 from tallyveil.margins.subjects import subject_of
-from tallyveil.outputs.layout import ReleaseFolder
+from tallyveil.outputs.layout import KEYS, ReleaseFolder
 from tallyveil.published import districts, queries
 from tallyveil.published.manifest import Manifest
 from tallyveil.published.opening import Published
@@ -199,7 +199,7 @@ def _least_error_in(at: int) -> int:
 
 def _rows(path: Path, pairs: Pairs) -> Floats:
     """The areas' rows of a file of intervals."""
-    keys = read_file(path, ["level", "geoid"])
+    keys = read_file(path, KEYS)
     of_level = np.flatnonzero(positions(keys["level"], pa.array([pairs.level])) == 0)
     at = of_level[positions(pairs.ids, keys["geoid"].take(of_level).combine_chunks())]
-    return as_matrix(read_rows(path, range(at.min(), at.max() + 1)).take(at - at.min()).drop(["level", "geoid"]))
+    return as_matrix(read_rows(path, range(at.min(), at.max() + 1)).take(at - at.min()).drop(KEYS))

@@ -10,12 +10,11 @@ from tallyveil import sql
 from tallyveil.gate.counts import EXAMPLES, Breaches
 from tallyveil.geography.tree import Partition
 from tallyveil.margins.subjects import subject_of, subjects_of
-from tallyveil.outputs.layout import ReleaseFolder, derived_in, tables_in
+from tallyveil.outputs.layout import KEYS, ReleaseFolder, derived_in, tables_in
 from tallyveil.runtime.parquet import as_matrix, read_file
 from tallyveil.spec.derived import Derived
 from tallyveil.spec.specification import Specification
 
-KEYS = ["level", "geoid"]
 # The specification, the release, and the name that one file has in every table's folder.
 FileJob = tuple[Specification, ReleaseFolder, str]
 # The same two, a universe's name, and a partition of the spine.

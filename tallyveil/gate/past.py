@@ -11,8 +11,18 @@ import pyarrow.parquet as pq
 from tallyveil.estimate.past.files import ACCUMULATED, VARIANCE, blocks_in
 from tallyveil.gate.counts import Breaches
 from tallyveil.geography.tree import partitions_of
-from tallyveil.outputs.changes import KEYS, Periods, comparable
-from tallyveil.outputs.layout import CHANGES, MANIFEST, PAST, SOLVING, SUMMARY, ReleaseFolder, change_columns, tables_in
+from tallyveil.outputs.changes import Periods, comparable
+from tallyveil.outputs.layout import (
+    CHANGES,
+    KEYS,
+    MANIFEST,
+    PAST,
+    SOLVING,
+    SUMMARY,
+    ReleaseFolder,
+    change_columns,
+    tables_in,
+)
 from tallyveil.published.carried import changed_in, of_past
 from tallyveil.published.manifest import Manifest
 from tallyveil.runtime.parquet import as_matrix, read_file

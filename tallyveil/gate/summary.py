@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from tallyveil import sql
 from tallyveil.gate.counts import EXAMPLES, Breaches, as_entries, check_lines, read_lines
 from tallyveil.geography.public import VALUES_PER_PART
-from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
+from tallyveil.outputs.layout import KEYS, SUMMARY, ReleaseFolder
 from tallyveil.spec.specification import Specification
 
 
@@ -23,7 +23,7 @@ def inspect_summary(job: tuple[Specification, ReleaseFolder, Path]) -> Breaches:
     published: list[Path] = []
     files = [pq.ParquetFile(release.tables(table.name) / SUMMARY) for table in tables]
     readers = [file.iter_batches(max(VALUES_PER_PART // width, 100)) for file in files]
-    keys = [file.read(["level", "geoid"]) for file in files]
+    keys = [file.read(KEYS) for file in files]
     # Levels come from the root down, so a table that stops above the leaves has the first rows of the longest.
     longest = max(keys, key=len)
     due = {level: specification.tables_at(level) for level in longest["level"].unique().to_pylist()}
@@ -37,7 +37,7 @@ def inspect_summary(job: tuple[Specification, ReleaseFolder, Path]) -> Breaches:
     )
     breaches.add("missing_areas", not aligned, [f"the tables' {SUMMARY} do not list the same areas"])
     for batches in zip_longest(*readers) if aligned else ():
-        levels, ids = max((batch for batch in batches if batch is not None), key=len).select(["level", "geoid"]).columns
+        levels, ids = max((batch for batch in batches if batch is not None), key=len).select(KEYS).columns
         blocks = []
         for batch, table in zip(batches, tables, strict=True):
             blocks.append(

@@ -83,12 +83,13 @@ def statistic_ends(specification: Specification, table: Derived, counts: Callabl
         summed = sum_of_lines(errors[:, subject.span], source.inner_lines, _weights(specification, table, subject))
         terms.append(published[:, subject.lines] @ of_lines)
         found.append([summed.bias, summed.variance])
-    outcome, count = table.published(np.sum(terms, axis=0)), len(table.parts) // len(table.lines)
-    values, sums = outcome.values, np.sum(terms, axis=0).reshape(*outcome.values.shape, count)
+    sums, count = np.sum(terms, axis=0), len(table.parts) // len(table.lines)
+    outcome = table.published(sums)
+    values = outcome.values
     bias, variance = np.sum(found, axis=0).reshape(2, *values.shape, -1)
     own, *groups = np.split(variance, np.cumsum([count, *(each[-1] + 1 for each in nested)])[:-1], axis=-1)
     parts = Parts(
-        sums @ _split(table),
+        sums.reshape(*values.shape, count) @ _split(table),
         Errors(bias[..., :count], own),
         list(zip(nested, groups, strict=True)),
         np.maximum(outcome.base, 1),

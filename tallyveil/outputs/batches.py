@@ -10,7 +10,7 @@ from tallyveil.estimate.estimation import Estimation
 from tallyveil.geography.public import VALUES_PER_PART, Part
 from tallyveil.margins.subjects import subjects_of
 from tallyveil.margins.sums import Areas
-from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
+from tallyveil.outputs.layout import KEYS, SUMMARY, ReleaseFolder
 from tallyveil.runtime.arrays import Ints
 from tallyveil.runtime.parquet import read_file
 
@@ -38,7 +38,7 @@ def batches_of(estimation: Estimation, release: ReleaseFolder, part: Part | None
         yield from _batches(estimation, leaf, ids, tree.leaves_of(part.rows), np.arange(len(ids)))
         return
     deepest = max(specification.tables, key=lambda table: table.depth)
-    rows = read_file(release.tables(deepest.name) / SUMMARY, ["level", "geoid"])
+    rows = read_file(release.tables(deepest.name) / SUMMARY, KEYS)
     leaves = tree.leaves_of(range(release.parts[-1].rows.stop))
     for level in rows["level"].unique().to_pylist():
         ids = rows["geoid"].filter(pc.equal(rows["level"], level)).combine_chunks()

@@ -13,14 +13,12 @@ from tallyveil.estimate.past.following import Drift, add_drift
 from tallyveil.geography.public import Part
 from tallyveil.margins.changes import change_ends, variance_of
 from tallyveil.outputs.batches import batches_of, file_name, parts_of
-from tallyveil.outputs.layout import SUMMARY, ReleaseFolder, change_columns, tables_in
+from tallyveil.outputs.layout import KEYS, SUMMARY, ReleaseFolder, change_columns, tables_in
 from tallyveil.runtime.arrays import Floats
 from tallyveil.runtime.parquet import as_matrix, read_file, write_file
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.tables import Table
-
-KEYS = ["level", "geoid"]
 
 
 @dataclass(frozen=True)

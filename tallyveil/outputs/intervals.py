@@ -20,7 +20,7 @@ from tallyveil.margins.sources import Margins, Source, counts_in
 from tallyveil.margins.statistics import statistic_ends
 from tallyveil.margins.subjects import subjects_of
 from tallyveil.outputs.batches import Batch, batches_of, file_name, parts_of
-from tallyveil.outputs.layout import ReleaseFolder, interval_files
+from tallyveil.outputs.layout import KEYS, ReleaseFolder, interval_files
 from tallyveil.runtime.arrays import Floats
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.workers import Workers
@@ -120,8 +120,9 @@ def mean_margins(specification: Specification, errors: list[dict[str, Any]]) -> 
 
 
 def _add(tally: Tally, key: tuple[int, str], universe: str, table: str | None, ends: Ends, shown: Any) -> None:
-    shown = shown & np.isfinite(ends.high - ends.low)
-    halves = (ends.high - ends.low)[shown].sum() / 2
+    widths = ends.high - ends.low
+    shown = shown & np.isfinite(widths)
+    halves = widths[shown].sum() / 2
     tally[*key, universe, table] += [
         np.isfinite(ends.error).sum(),
         np.nansum(ends.error),
@@ -132,7 +133,7 @@ def _add(tally: Tally, key: tuple[int, str], universe: str, table: str | None, e
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    return pq.ParquetWriter(path, schema, compression="zstd", write_statistics=["level", "geoid"])
+    return pq.ParquetWriter(path, schema, compression="zstd", write_statistics=KEYS)
 
 
 def _rows(batch: Batch, ends: Ends, schema: pa.Schema) -> pa.Table:

@@ -17,6 +17,8 @@ PAGES = (REPORT, FACTS, NOTE)
 SOLVING = "solving.json"
 # The rows of every area larger than a leaf, in each table's folder.
 SUMMARY = "summary.parquet"
+# The first two columns of every table, which say whose row it is.
+KEYS = ["level", "geoid"]
 # In an extension, what it carries of the release that it extends.
 EARLIER = "earlier"
 # In a release that follows another: what it carries of that one, and the changes from it.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tallyveil.engines import engine_of
 from tallyveil.estimate.solution import Solution
 from tallyveil.geography.public import VALUES_PER_PART, Part
-from tallyveil.outputs.layout import SUMMARY, ReleaseFolder
+from tallyveil.outputs.layout import KEYS, SUMMARY, ReleaseFolder
 from tallyveil.outputs.microdata import household_ids, write_microdata
 from tallyveil.outputs.sums import PartSums, read_sums
 from tallyveil.runtime.arrays import Ints, Sparse, indicator
@@ -70,7 +70,7 @@ def write_part(job: TablesJob) -> None:
         write_microdata(hierarchy, universe, areas, records[universe.name], path, ids.get(universe.name, {}))
     for table in specification.tables_at(hierarchy.leaf):
         rows = _rows(table, hierarchy.leaf, areas[hierarchy.leaf], counts[table.universe])
-        write_file(rows, job.release.tables(table.name) / name, write_statistics=["level", "geoid"])
+        write_file(rows, job.release.tables(table.name) / name, write_statistics=KEYS)
     sums = PartSums(areas, hierarchy.leaf)
     sums.add(sp.hstack(list(counts.values()), format="csr"))
     sums.write(job.sums / name)

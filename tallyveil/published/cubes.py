@@ -14,7 +14,7 @@ from tallyveil.published.figures import UNASSESSED, Block, Figures, plain
 from tallyveil.published.tables import Selection
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.parquet import read_file
-from tallyveil.spec.dimensions import Dimension, Layout, distinct
+from tallyveil.spec.dimensions import Dimension, distinct
 from tallyveil.spec.domain import meet
 
 AREA, PERIOD, MEASURE = "area", "period", "measure"
@@ -60,14 +60,12 @@ class DenseTable:
     figures: Figures
 
     @cached_property
-    def layout(self) -> Layout:
-        return self.figures.layout
-
-    @cached_property
     def dimensions(self) -> dict[str, Dimension]:
         """The dimensions, under names that neither an export's own nor its readers' column of numbers have."""
-        names = distinct([each.name for each in self.layout.dimensions], [AREA, PERIOD, MEASURE, "value", "data"])
-        return dict(zip(names, self.layout.dimensions, strict=True))
+        names = distinct(
+            [each.name for each in self.figures.layout.dimensions], [AREA, PERIOD, MEASURE, "value", "data"]
+        )
+        return dict(zip(names, self.figures.layout.dimensions, strict=True))
 
     @property
     def measures(self) -> dict[str, str]:
@@ -86,8 +84,8 @@ class DenseTable:
 
     def blocks(self) -> Iterator[Block]:
         """Blocks of areas by combinations. A combination that is not a line is a subtotal, or cannot occur."""
-        shape = self.layout.shape
-        size, lines = math.prod(shape), np.ravel_multi_index(tuple(self.layout.positions.T), shape)
+        shape = self.figures.layout.shape
+        size, lines = math.prod(shape), np.ravel_multi_index(tuple(self.figures.layout.positions.T), shape)
         # Where the subtotals are there, all that is left cannot occur, or has no value.
         unknown = 0.0 if self.figures.has_subtotals else np.nan
 
@@ -99,7 +97,7 @@ class DenseTable:
         for block in self.figures.blocks(subtotals=True, width=size):
             values = spread(block.values, 0.0)
             if self.figures.whole and len(lines) < size:
-                for axis, dimension in enumerate(self.layout.dimensions, 1):
+                for axis, dimension in enumerate(self.figures.layout.dimensions, 1):
                     _add_up(np.moveaxis(values.reshape(len(values), *shape), axis, 0), dimension)
                 values[:, lines] = block.values
             low, high, error = (spread(known, unknown) + 0 * values for known in (block.low, block.high, block.error))
@@ -111,13 +109,11 @@ class DenseTable:
 
 def _add_up(along: Floats, dimension: Dimension) -> None:
     """Make each group the sum of its smallest categories. The dimension is the first axis."""
+    smallest, boxes = dimension.smallest, dimension.boxes
     for group in {*dimension.parents} - {-1, 0}:
-        inside = [
-            at for at in dimension.smallest if meet(dimension.boxes[at], dimension.boxes[group]) == dimension.boxes[at]
-        ]
-        along[group] = along[inside].sum(axis=0)
+        along[group] = along[[at for at in smallest if meet(boxes[at], boxes[group]) == boxes[at]]].sum(axis=0)
     if dimension.has_total:
-        along[0] = along[dimension.smallest].sum(axis=0) if dimension.adds_up else np.nan
+        along[0] = along[smallest].sum(axis=0) if dimension.adds_up else np.nan
 
 
 def as_text(values: Floats, missing: str) -> list[str]:

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from tallyveil.margins.subjects import Subject, subject_of
-from tallyveil.published.tables import KEYS, AnyTable, Selection
+from tallyveil.outputs.layout import KEYS
+from tallyveil.published.tables import AnyTable, Selection
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.parquet import as_matrix
 from tallyveil.spec.derived import Derived
@@ -49,10 +50,15 @@ class Block:
     flags: Ints
 
     @property
+    def bounds(self) -> Floats:
+        """Where a flag says "at least" or "at most", the number that it means."""
+        return np.where(self.flags & AT_LEAST, self.low, self.high)
+
+    @property
     def words(self) -> pa.Array:
         """The flags in words, row after row. "at least" and "at most" have the bound after them."""
         words, bounded = pa.array(FLAGS).take(self.flags.ravel()), self.flags & UNBOUNDED > 0
-        bounds = np.where(self.flags & AT_LEAST, self.low, self.high)[bounded]
+        bounds = self.bounds[bounded]
         texts = (f"{FLAGS[flag]} {plain(bound)}" for flag, bound in zip(self.flags[bounded], bounds, strict=True))
         return pc.replace_with_mask(words, bounded.ravel(), pa.array(texts, pa.string()))
 

@@ -21,10 +21,11 @@ from tallyveil.margins.sources import Margins, Posterior, capacity_of
 from tallyveil.margins.statistics import statistic_ends
 from tallyveil.margins.subjects import subject_of, subjects_of
 from tallyveil.margins.sums import Areas
+from tallyveil.outputs.layout import KEYS
 from tallyveil.published.districts import DistrictList
 from tallyveil.published.figures import VALUES_PER_BLOCK, Block, assessed, of_counts
 from tallyveil.published.opening import Published
-from tallyveil.published.tables import KEYS, AnyTable, Selection
+from tallyveil.published.tables import AnyTable, Selection
 from tallyveil.runtime.arrays import Ints, Sparse, sum_rows
 from tallyveil.runtime.parquet import as_matrix
 from tallyveil.spec.derived import Derived
@@ -74,15 +75,16 @@ def count(release: Published, members: DistrictList, tables: list[str], columns:
 
 def _selected(release: Published, level: str, tables: list[str], columns: list[str]) -> Selection:
     """The named tables that have any of the named columns."""
-    owners = {column: table.name for table in Selection.of(release).tables for column in table.columns}
+    whole = Selection.of(release)
+    owners = {column: table.name for table in whole.tables for column in table.columns}
     for column in (column for column in columns if column not in owners):
         raise unknown_name("column", column, owners)
-    selection = Selection.of(release, tables, [level])
+    selection = Selection.of(release, tables, [level], whole.names)
     if not columns:
         return selection
     if not (names := [owners[column] for column in columns if not tables or owners[column] in tables]):
         raise ConfigError("No --column is in any --table. Leave out one of the two.")
-    return Selection.of(release, sorted(names, key=[*owners.values()].index), [level])
+    return Selection.of(release, sorted(names, key=[*owners.values()].index), [level], whole.names)
 
 
 def _summed(selection: Selection, table: Table, listed: pa.Table, districts: int) -> Ints:

@@ -74,7 +74,7 @@ def export_sdmx(selection: Selection, out: Path, agency: str = AGENCY) -> None:
     with export_folder(selection, out) as folder:
         flows = distinct(_name(table.name) for table in selection.tables)
         for figures, flow in zip(figures_of(selection), flows, strict=True):
-            dimensions = selection.layout(figures.table).dimensions
+            dimensions = figures.layout.dimensions
             taken = [*STANDARD, "STRUCTURE", "STRUCTURE_ID", "STRUCTURE_NAME", "ACTION", "SERIES_KEY", "OBS_KEY"]
             named = dict(zip(distinct((_name(each.name) for each in dimensions), taken), dimensions, strict=True))
             version = structures.add(figures, flow, named, lists)

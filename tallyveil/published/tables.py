@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from tallyveil.errors import ConfigError
 from tallyveil.geography.names import AreaNames
-from tallyveil.outputs.layout import SUMMARY
+from tallyveil.outputs.layout import KEYS, SUMMARY
 from tallyveil.outputs.seeded import WARNING
 from tallyveil.published.opening import Published
 from tallyveil.spec.derived import Derived
@@ -19,7 +19,6 @@ from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.tables import Table
 
 AnyTable: TypeAlias = Table | Derived
-KEYS = ["level", "geoid"]
 
 
 @dataclass(frozen=True)

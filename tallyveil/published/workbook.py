@@ -12,18 +12,7 @@ from xlsxwriter.exceptions import FileCreateError
 
 from tallyveil.errors import ConfigError
 from tallyveil.outputs.seeded import WARNING, destination
-from tallyveil.published.figures import (
-    APPROXIMATE,
-    AT_LEAST,
-    AT_MOST,
-    FLAGS,
-    UNBOUNDED,
-    UNRELIABLE,
-    Figures,
-    all_notes,
-    figures_of,
-    plain,
-)
+from tallyveil.published.figures import APPROXIMATE, FLAGS, UNBOUNDED, UNRELIABLE, Figures, all_notes, figures_of, plain
 from tallyveil.published.tables import Selection
 from tallyveil.runtime.atomic import atomic_file, require_new
 
@@ -119,15 +108,12 @@ def _write_sheet(book: xlsxwriter.Workbook, name: str, figures: Figures, interva
         sheet.write_string(2, column, heading, bold)
     row = HEADER_ROWS
     for block in figures.blocks():
-        both = np.stack([block.low, block.high], axis=-1).reshape(len(block.low), 2 * len(table.lines))
-        numbers = (both if intervals else block.values)[:, span]
-        flags = (
-            np.zeros(numbers.shape, int) if intervals else block.flags[:, span] & (UNRELIABLE | APPROXIMATE | UNBOUNDED)
-        )
-        if not intervals:
-            numbers = np.select(
-                [flags == AT_LEAST, flags == AT_MOST], [block.low[:, span], block.high[:, span]], numbers
-            )
+        if intervals:
+            numbers = np.stack([block.low, block.high], axis=-1).reshape(len(block.low), 2 * len(table.lines))[:, span]
+            flags = np.zeros(numbers.shape, int)
+        else:
+            numbers = np.where(block.flags & UNBOUNDED, block.bounds, block.values)[:, span]
+            flags = block.flags[:, span] & (UNRELIABLE | APPROXIMATE | UNBOUNDED)
         areas = zip(*block.areas.to_pydict().values(), strict=True)
         for area, values, marks in zip(areas, numbers.tolist(), flags.tolist(), strict=True):
             for column, key in enumerate(area):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallyveil.outputs.layout import ReleaseFolder
+from tallyveil.outputs.layout import KEYS, ReleaseFolder
 from tallyveil.published.manifest import Manifest
 from tallyveil.runtime.parquet import as_matrix, read_file
 from tallyveil.spec.tables import Table
@@ -81,7 +81,7 @@ def change_of(manifest: Manifest, release: ReleaseFolder) -> Change | None:
 
 def _of_level(table: Table, changes: pa.Table, published: pa.Table) -> LevelChange:
     """Some rows' own part of their level's figures. Enough changes are kept for any that could be shown."""
-    change, low, high = np.moveaxis(as_matrix(changes.drop(["level", "geoid"])).reshape(len(changes), -1, 3), 2, 0)
+    change, low, high = np.moveaxis(as_matrix(changes.drop(KEYS)).reshape(len(changes), -1, 3), 2, 0)
     least = np.nan_to_num(np.where(np.isnan(low), np.abs(change), np.maximum(low, -high)))
     largest = []
     for row in np.argsort(-least.max(axis=1), kind="stable")[:SHOWN]:

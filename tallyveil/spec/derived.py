@@ -151,7 +151,8 @@ def require_own_keys(name: str, section: TableSection) -> None:
     key, kinds = f"tables.{name}", {*section.statistics}
     if len(kinds) > 1 or (kinds and section.lines is not None):
         raise ConfigError(f"{key}: give one of {', '.join(f'`{each}`' for each in STATISTICS)}, and no `lines`.")
-    owners = {"at": ["quantile"], "to": ["ratio"], "per": ["ratio"], "min_base": [*STATISTICS[:2], *STATISTICS[3:]]}
+    with_base = [each for each in STATISTICS if each != "sum"]
+    owners = {"at": ["quantile"], "to": ["ratio"], "per": ["ratio"], "min_base": with_base}
     for own, of in owners.items():
         if getattr(section, own) is not None and kinds.isdisjoint(of):
             raise ConfigError(f"{key}: `{own}` is for a {' or '.join(f'`{each}`' for each in of)}. Remove it.")

@@ -114,16 +114,12 @@ def households_domain(
 
 def _of_one_member(name: str, section: HouseholdAttributeSection, of_persons: PersonsSection, persons: Domain) -> Axis:
     """The further value is "none", or "no member" where the persons have a "none" of their own."""
-    key, others = f"households.attributes.{name}", ("members", "values", "numbers", "bands", "maximum", "unknown")
-    if (
-        section.member is None
-        or section.of is None
-        or section.amount
-        or any(getattr(section, other) is not None for other in others)
-    ):
+    key = f"households.attributes.{name}"
+    others = ("members", "values", "numbers", "bands", "amount", "maximum", "unknown")
+    if section.member is None or section.of is None or any(getattr(section, other) is not None for other in others):
         raise ConfigError(
             f"{key} is one member's value, so it takes both `member` and `of`, and no `members`, `values`, "
-            "`numbers`, `bands`, `maximum` or `unknown`. Those come from the persons."
+            "`numbers`, `bands`, `amount`, `maximum` or `unknown`. Those come from the persons."
         )
     source = persons.axis(f"{key}.of", section.of)
     labels, attribute = section.labels or source.labels, persons.axes[source.attribute]

@@ -56,7 +56,8 @@ class Ratio:
 
     def of(self, sums: Floats) -> Outcome:
         base = sums[..., 1]
-        return Outcome(self.scale * _over(sums[..., 0], base), base, base < 0, np.zeros(base.shape, np.int64))
+        values = self.scale * _over(sums[..., 0], base)
+        return Outcome(values, base, np.zeros(base.shape, bool), np.zeros(base.shape, np.int64))
 
 
 class Quotient(Ratio):
@@ -139,7 +140,7 @@ class Quantile(Bands):
         band, part, _ = self.located(sums, rank)
         first, last = self.first[band], self.last[band]
         value = np.clip(first - 0.5 + (part + shift) * (last - first + 1), first, last)
-        return np.where(self.open_ended[band] & (part == part), self.inner_ends[band], value), band
+        return np.where(self.open_ended[band] & ~np.isnan(part), self.inner_ends[band], value), band
 
     def located(self, sums: Floats, rank: Floats) -> tuple[Ints, Floats, Floats]:
         """A rank's band, the part of that band's records that lie below it, and their number."""
