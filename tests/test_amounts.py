@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tomllib
 from itertools import product
 from pathlib import Path
@@ -11,7 +12,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from gate.corruptions import edited
 from messages import mentions
+from programmes import rehash
 from pyaxis import pyaxis
 from pyjstat import pyjstat
 
@@ -153,6 +156,15 @@ def test_a_value_in_an_open_band_is_a_bound_in_every_form(made, command, tmp_pat
     document = json.loads((tmp_path / "jsonstat" / "richest.json").read_text())
     assert (document["value"], document["status"]) == ([None, low, None], {"0": ">="})
     assert bound in command("query", made, "all", "--table", "richest")[1]
+
+
+@pytest.mark.parametrize(("table", "end"), [("mean", "low"), ("mean", "high"), ("median_age", "low")])
+def test_the_gate_stops_an_interval_that_lacks_an_end_for_no_open_band(made, command, tmp_path, table, end):
+    copy = shutil.copytree(made, tmp_path / "copy")
+    edited(f"intervals/{table}/summary.parquet", {"geoid": "r1"}, **{f"{table}_0001_{end}": None})(copy)
+    rehash(copy)
+    status, said = command("verify", copy)
+    assert status and f"(intervals: intervals/{table}/summary.parquet r1)" in said, said
 
 
 def test_a_hypercube_has_every_subtotal_and_nested_group_in_every_export(made, command, tmp_path):

@@ -14,6 +14,7 @@ from tallyveil.outputs.layout import KEYS, ReleaseFolder, derived_in, tables_in
 from tallyveil.runtime.parquet import as_matrix, read_file
 from tallyveil.spec.derived import Derived
 from tallyveil.spec.specification import Specification
+from tallyveil.spec.statistics import Quantile
 
 # The specification, the release, and the name that one file has in every table's folder.
 FileJob = tuple[Specification, ReleaseFolder, str]
@@ -95,7 +96,7 @@ def inspect_intervals(job: FileJob) -> Breaches:
 
 
 def _inspect_derived(table: Derived, job: FileJob) -> Breaches:
-    """An interval holds the value that the tables give, and a blank value has none."""
+    """An interval holds the value that the tables give, and a blank value has none. Only an open band takes an end."""
     specification, release, name = job
     ends, place, breaches = (
         read_file(release.intervals(table.name) / name),
@@ -112,9 +113,13 @@ def _inspect_derived(table: Derived, job: FileJob) -> Breaches:
             breaches.add("intervals", 1, [f"{place} lists other areas than {source.name}"])
             return breaches
         terms.append(as_matrix(rows.drop(KEYS)) @ weights[used])
-    values = table.published(np.sum(terms, axis=0)).values
+    outcome = table.published(np.sum(terms, axis=0))
+    values, open_below, open_above = outcome.values, outcome.unbounded < 0, outcome.unbounded > 0
+    if isinstance(table.statistic, Quantile):  # its interval can reach into an open band that its value is not in
+        open_below |= table.statistic.sides[0] < 0
+        open_above |= table.statistic.sides[-1] > 0
     low, high = as_matrix(ends.drop(KEYS)).reshape(*values.shape, 2).transpose(2, 0, 1)
     sound = ((low <= values) | np.isnan(low)) & ((values <= high) | np.isnan(high))
-    sound &= table.statistic.is_open | (np.isnan(low) == np.isnan(high))
+    sound &= (np.isnan(low) == np.isnan(high)) | np.where(np.isnan(low), open_below, open_above)
     breaches.flag("intervals", ~sound.all(axis=1), place, ends["geoid"])
     return breaches
