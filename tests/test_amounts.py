@@ -275,7 +275,8 @@ def test_only_the_counts_that_are_lacking_are_added_and_titles_say_who_is_counte
 
 def test_the_bands_of_an_amount_never_change():
     assert Amount(-2, 200).starts("", [100]) == [
-        *(-2, -1, 0, 1, 2, 3, 4, 6, 7, 9, 11, 14, 18, 22, 28, 36, 45, 56, 71, 89, 100, 112, 141, 178, 200)
+        *range(-2, 14),
+        *(14, 18, 22, 28, 36, 45, 56, 71, 89, 100, 112, 141, 178, 200),
     ]
     assert len(Amount(0, 1_500_000).starts("", ())) == 50 and Amount(1900, 2020).starts("", ())[:3] == [
         1900,

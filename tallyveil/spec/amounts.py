@@ -1,7 +1,8 @@
 """An amount, such as an income, is a number within public bounds. It is measured as narrow bands, like any attribute.
 
 Each band is about a quarter wider than the last, and has a round number near its middle, where answers heap. Zero and
-each bound have a band of their own. The bands enter the key of a charge, so their recipe must never change.
+each bound have a band of their own, and so has each small number of an amount that may be a count, such as of rooms.
+The bands enter the key of a charge, so their recipe must never change.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ STARTS = (112, 141, 178, 224, 282, 355, 447, 562, 708, 891)
 FINE, COARSE = 42, 8
 # Bounds that would leave fewer bands get about EVEN bands of one width.
 FEWEST, EVEN = 20, 40
+# Within bounds of this size, each number under SMALL is a band. No middle is true of a band such as 4-5.
+COUNTABLE, SMALL = 10_000, 14
 NARROWEST, LARGEST = 10, 10**15
 
 
@@ -43,7 +46,8 @@ class Amount(NamedTuple):
         for cut in (cut for cut in cuts if not low <= cut <= high):
             raise ConfigError(f"{key}: `bands` has {cut}, which is outside the `amount`. Remove it.")
         inner = self._growing if self.grows else range(low + 1, high, -(-(high - low) // EVEN))
-        return sorted({low, low + 1, high, *cuts, *inner, *(start for start in (0, 1) if low < start < high)})
+        single = range(1 - SMALL, SMALL + 1) if max(-low, high) <= COUNTABLE else (0, 1)
+        return sorted({low, low + 1, high, *cuts, *inner, *(start for start in single if low < start < high)})
 
     @property
     def _growing(self) -> list[int]:
