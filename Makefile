@@ -17,10 +17,13 @@ install: .venv/installed
 	touch $@
 
 # The demo has a workspace of its own, so it never touches a real ledger.
+demo: OUT := out/demo/$(shell date +%Y%m%d-%H%M%S)
+demo: export TALLYVEIL_HOME := out/demo/workspace
 demo: install
-	test -f out/demo/country/release.toml || $(BIN)/tallyveil synth --out out/demo/country
-	TALLYVEIL_HOME=out/demo/workspace $(BIN)/tallyveil release out/demo/country/release.toml \
-		--out out/demo/release-$$(date +%Y%m%d-%H%M%S)
+	test -f out/demo/census/release.toml || $(BIN)/tallyveil synth --style census --people 100000 --out out/demo/census
+	$(BIN)/tallyveil release out/demo/census/release.toml --out $(OUT)/release
+	$(BIN)/tallyveil export $(OUT)/release --format site --out $(OUT)/site
+	@printf '\nReport: file://%s\nSite:   file://%s\n' "$(CURDIR)/$(OUT)/release/report.html" "$(CURDIR)/$(OUT)/site/index.html"
 
 # The tests start hundreds of processes, so the source is compiled once. A third worker runs while others wait on servers.
 test: install

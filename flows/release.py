@@ -78,4 +78,4 @@ class _Tasks:
     def publish(self) -> None:
         candidate = self.run.candidate()
         self.oversight.before_publish(candidate)
-        publish(candidate, self.run.out, self.workers)
+        publish(candidate, self.run.out, self.oversight.earlier(candidate), self.workers)

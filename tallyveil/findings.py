@@ -18,6 +18,7 @@ class Stop(Enum):
     units_match_persons = "The units, which are exact, match the number of persons in nearly every area."
     kind_is_a_count = "A kind of area, which is published as it is written, looks like a count."
     names_of_inhabited_areas = "The names of areas cover only those that are inhabited."
+    boundaries_of_inhabited_areas = "The boundaries of areas cover only those that are inhabited."
     changed_invariants = "The exact figures differ from the last revision's, so the two can be subtracted."
     weights = "The counts look like survey weights."
     household_attribute = "The members of a household always share an attribute that is measured as a person's."
@@ -62,6 +63,7 @@ class Note(Enum):
     tables_left_out = auto()
     first_edition = auto()
     names_incomplete = auto()
+    boundaries_incomplete = auto()
     published_exactly = auto()
     weak_protection = auto()
     new_ledger = auto()

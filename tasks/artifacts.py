@@ -6,13 +6,20 @@ Descriptions are Markdown, so text from users goes only into the cells of tables
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
+from uuid import UUID
 
 from prefect.artifacts import create_link_artifact, create_table_artifact
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.runtime import flow_run
 
+from tallyveil.outputs.layout import NOTE, REPORT
 from tallyveil.privacy.accounting import epsilon_of_rho
 from tallyveil.published.manifest import Verdict
+from tallyveil.published.opening import Published
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.service.access import share
+from tallyveil.service.pages import share, share_site
 from tallyveil.spec.protection import delta_for_totals
 from tallyveil.steps.run import Run
 
@@ -25,6 +32,7 @@ def show_checks(checks: Sequence[Verdict], not_run: Sequence[str]) -> None:
     ]
     rows += [{"Result": "not run", "Rule": rule, "Where": ""} for rule in not_run]
     summary = f"{sum(check.passed for check in checks)} of {len(checks)} checks passed."
+    withdraw("gate", "report")
     create_table_artifact(rows, key="gate", description=summary + (f" {len(not_run)} were not run." if not_run else ""))
 
 
@@ -43,11 +51,40 @@ def show_budget(run: Run) -> None:
         row("Left", account.left, as_epsilon=False),  # epsilons do not add, so the remainder has none
     ]
     summary = f"Spent rho {float(account.spent):.4g}, with {float(account.left):.4g} left."
+    withdraw("budget")
     create_table_artifact(rows, key="budget", description=summary)
 
 
-def show_report(workspace: Workspace, report: Path, digest: str = "") -> None:
-    """Link to the report. `digest` is the hash of the release's manifest, which tells a retried run's reports apart."""
-    link = share(workspace, report)
-    about = f"The public report of release `{digest[:12]}`." if digest else "The link to the public report."
-    create_link_artifact(link, "Open the report", key="report", description=about)
+def show_report(workspace: Workspace, report: Path, about: str = "The public report.") -> None:
+    create_link_artifact(share(workspace, report), "Open the report", key="report", description=about)
+
+
+def show_published(workspace: Workspace, out: Path, earlier: Sequence[Path]) -> None:
+    """Link to a release's pages, in place of its candidate's. The tick that started the run gets the links too."""
+    digest = Published.open(out).digest
+    links = {
+        "site": share_site(workspace, out, digest, earlier),
+        "report": share(workspace, out / REPORT),
+        "quality note": share(workspace, out / NOTE),
+    }
+    withdraw("report")
+    for name, link in links.items():
+        about = f"The {name} of the published release `{digest[:12]}`."
+        create_link_artifact(link, f"Open the {name}", key=name.replace(" ", "-"), description=about)
+    if tick := flow_run.parent_flow_run_id:
+        text, about = (
+            "\n".join(f"- [Open the {name}]({link})" for name, link in links.items()),
+            f"Published by `{flow_run.name}`.",
+        )
+        with get_client(sync_client=True) as client:
+            client.create_artifact(
+                ArtifactCreate(key="published", type="markdown", description=about, data=text, flow_run_id=tick)
+            )
+
+
+def withdraw(*keys: str, run: UUID | None = None) -> None:
+    """Delete what an earlier step or attempt showed under these keys, so that all that a run shows is current."""
+    shown = ArtifactFilter.model_validate({"flow_run_id": {"any_": [run or flow_run.id]}, "key": {"any_": keys}})
+    with get_client(sync_client=True) as client:
+        for artifact in client.read_artifacts(artifact_filter=shown):
+            client.delete_artifact(artifact.id)

@@ -8,7 +8,7 @@ waits on until its time-out unless it is resumed, and its runner ends only a run
 import secrets
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar, cast
@@ -27,7 +27,7 @@ from pydantic import Field, ValidationError, WithJsonSchema
 from tallyveil.errors import ConfigError, Rejected, TallyveilError, Withdrawn
 from tallyveil.outputs.layout import MANIFEST, REPORT
 from tallyveil.runtime.atomic import sha256
-from tallyveil.service.access import share
+from tallyveil.service.pages import share, share_site, withdraw_site
 from tallyveil.service.periods import snapshot
 from tallyveil.service.series import Event, Series
 from tallyveil.service.settings import verbatim, worded
@@ -35,6 +35,7 @@ from tallyveil.spec.config import Config
 from tallyveil.steps.candidate import Candidate
 from tallyveil.steps.publish import record_approval
 from tallyveil.steps.run import Run
+from tallyveil.tasks.artifacts import withdraw
 from tallyveil.tasks.attempt import Attempt
 from tallyveil.tasks.step import say
 
@@ -54,7 +55,20 @@ class Review(RunInput):
     note: str = Field("", max_length=2000, description="Why, for the record. It is not published.")
 
 
-def ask_for_review(digest: str, report: str, notes: Path, accepted: Mapping[str, str], days: float) -> Review:
+def for_reviewer(digest: str, notes: Path, accepted: Mapping[str, str], rejections: Sequence[Event]) -> str:
+    """What a reviewer is told besides the links, as Markdown."""
+    about = f"The notes on its input are confidential, in this file on the service's machine: {verbatim(str(notes))}"
+    if accepted:
+        about += "\n\nIts `[accept]` lets these findings through, should they occur:\n"
+        about += "".join(f"\n- **{verbatim(name)}**: {verbatim(reason)}" for name, reason in accepted.items())
+    about += "\n\n**This period was rejected before:**\n" * bool(rejections)
+    for event in rejections:
+        which = "this very release" if event.sha256 == digest else f"release `{event.sha256[:12] or '?'}`"
+        about += f"\n- {event.at[:10]}, {which}, by {verbatim(event.reviewer)}: {verbatim(event.note or 'no note')}"
+    return about
+
+
+def ask_for_review(digest: str, links: str, more: str, days: float) -> Review:
     """Pause for a decision on the release whose manifest has this hash. A form opened for another is refused."""
     words = "The hash of the release that waits now, as a newly opened form gives it"
     this = WithJsonSchema({"type": "string", **worded({"const": digest}, words)})
@@ -64,16 +78,10 @@ def ask_for_review(digest: str, report: str, notes: Path, accepted: Mapping[str,
             digest, pattern=f"^{digest}$", description="The hash that is shown with its report."
         )
 
-    about = (
-        f"Release `{digest[:12]}` has passed the gate. **[Read its report]({report})** before you decide, and the "
-        f"confidential notes on its input, in this file on the service's machine: {verbatim(str(notes))}"
-    )
-    if accepted:
-        about += "\n\nIts `[accept]` lets these findings through, should they occur:\n"
-        about += "".join(f"\n- **{verbatim(name)}**: {verbatim(reason)}" for name, reason in accepted.items())
-    message = "Waiting for review. Choose Resume in the run's menu: the form links to the report."
+    about = f"Release `{digest[:12]}` has passed the gate. {links} before you decide.\n\n{more}"
+    message = "Waiting for review. Choose Resume in the run's menu: the form links to the report and the site."
     say(message)
-    with shown_in_parent(report):
+    with shown_while_waiting(about):
         return answer_to(ReviewOfRelease.with_initial_data(description=about), message, days)
 
 
@@ -85,6 +93,10 @@ class Oversight:
 
     def before_publish(self, candidate: Candidate) -> None:
         """Raise to publish nothing."""
+
+    def earlier(self, candidate: Candidate) -> list[Path]:
+        """The releases of earlier periods, for the trends on the site."""
+        return [candidate.past.path] if candidate.past else []
 
 
 class ServiceOversight(Oversight):
@@ -105,11 +117,20 @@ class ServiceOversight(Oversight):
             self._review(candidate)
         self.attempt.publishing(self.out)
 
+    def earlier(self, candidate: Candidate) -> list[Path]:
+        return self.series.before(self.config.period)
+
     def _review(self, candidate: Candidate) -> None:
         keys = self.config.document.service
         seen = sha256(candidate.release.path / MANIFEST)
         report = share(candidate.workspace, candidate.release.path / REPORT)
-        review = ask_for_review(seen, report, self.notes, candidate.provenance.accepted, keys.review_days)
+        site = share_site(candidate.workspace, candidate.release.path, seen, self.earlier(candidate))
+        more = for_reviewer(seen, self.notes, candidate.provenance.accepted, self.series.rejections(self.config.period))
+        try:
+            links = f"**[Read its report]({report})** and **[browse its site]({site})**"
+            review = ask_for_review(seen, links, more, keys.review_days)
+        finally:
+            withdraw_site(candidate.workspace, site)
         reviewer = review.reviewer.strip()
         outcome: Literal["approved", "rejected"] = "approved" if review.decision == "approve" else "rejected"
         event = Event(outcome, self.config.period, self.out.name, reviewer, review.note, seen)
@@ -149,26 +170,29 @@ def answer_to(form: type[Form], message: str, days: float) -> Form:
 
 
 @contextmanager
-def shown_in_parent(report: str) -> Iterator[None]:
-    """While the block runs, the tick that started this run says that it waits: in its name, log and artifacts."""
-    run, *parents = _lineage()
-    if not parents:
-        yield
-        return
+def shown_while_waiting(about: str) -> Iterator[None]:
+    """While the block runs, this run has the review as an artifact. The tick that started it has too, and says so."""
+    runs, name = _lineage(), flow_run.name
+    text = f"{about}\n\nTo decide, open [`{name}`](/v2/runs/flow-run/{runs[0]}), and choose **Resume**."
     with get_client(sync_client=True) as client:
-        parent, name = client.read_flow_run(parents[0]), flow_run.name
-        flow_run_logger(parent).info("%s", f'Waiting for review. Open the subflow run "{name}", and choose Resume.')
-        text = f"Read [the report]({report}). Then open [`{name}`](/v2/runs/flow-run/{run}), and choose **Resume**."
-        about = f"The review of `{name}`."
-        client.create_artifact(
-            ArtifactCreate(key="review", type="markdown", description=about, data=text, flow_run_id=parent.id)
-        )
-        client.set_flow_run_name(parent.id, f"{name} waits for review")
+        ticks = [client.read_flow_run(run) for run in runs[1:]]
+        for run in runs:
+            withdraw("review", run=run)
+            shown = ArtifactCreate(
+                key="review", type="markdown", description=f"The review of `{name}`.", data=text, flow_run_id=run
+            )
+            client.create_artifact(shown)
+        for tick in ticks:
+            flow_run_logger(tick).info("%s", f'Waiting for review. Open the subflow run "{name}", and choose Resume.')
+            client.set_flow_run_name(tick.id, f"{name} waits for review")
         try:
             yield
         finally:
             with suppress(ObjectNotFound):
-                client.set_flow_run_name(parent.id, parent.name)
+                for run in runs:
+                    withdraw("review", run=run)
+                for tick in ticks:
+                    client.set_flow_run_name(tick.id, tick.name)
 
 
 def _lineage() -> list[UUID]:

@@ -17,7 +17,7 @@ from tallyveil.steps import reconcile as reconciling
 from tallyveil.steps import validate as validating
 from tallyveil.steps.candidate import Candidate
 from tallyveil.steps.run import Run
-from tallyveil.tasks.artifacts import show_budget, show_checks, show_report
+from tallyveil.tasks.artifacts import show_budget, show_checks, show_published, show_report
 from tallyveil.tasks.step import say, stage, step
 
 prepare = step("prepare")(preparing.prepare)
@@ -42,9 +42,10 @@ def validate(candidate: Candidate, workers: Workers) -> None:
         manifest = validating.validate(candidate, workers)
     except GateFailed as failure:
         if failure.report:
-            _show(candidate, failure.report)
+            _show(candidate, failure.report, "The report of a candidate that failed the gate.")
         raise
-    _show(candidate, candidate.release.path, sha256(candidate.release.path / MANIFEST))
+    digest = sha256(candidate.release.path / MANIFEST)
+    _show(candidate, candidate.release.path, f"The report of the candidate `{digest[:12]}`, before any decision.")
     say(f"The gate passed all {len(manifest.gate.checks)} checks that apply.")
     if manifest.follows:
         for sentence in (f"This release follows that of {manifest.follows.period}.", *manifest.follows.unmatched):
@@ -52,18 +53,21 @@ def validate(candidate: Candidate, workers: Workers) -> None:
 
 
 @step("publish")
-def publish(candidate: Candidate, out: Path, workers: Workers) -> None:
+def publish(candidate: Candidate, out: Path, earlier: Sequence[Path], workers: Workers) -> None:
+    """The site that it links to has trends from the `earlier` periods."""
     publishing.publish(candidate, out, workers)
     say(f"Published {out}. The report is {out / REPORT}")
+    if candidate.provenance.private:
+        show_published(candidate.workspace, out, earlier)
 
 
-def _show(candidate: Candidate, folder: Path, digest: str = "") -> None:
+def _show(candidate: Candidate, folder: Path, about: str) -> None:
     checks = GateResult.model_validate(json.loads((folder / FACTS).read_bytes())["gate"]).checks
     checks = checks if candidate.provenance.private else placeless(checks)
     skipped = unjudged(checks)
     show_checks([check for check in checks if check not in skipped], [check.rule for check in skipped])
     if candidate.provenance.private:  # a seeded report is as confidential as the records
-        show_report(candidate.workspace, folder / REPORT, digest)
+        show_report(candidate.workspace, folder / REPORT, about)
 
 
 class _Staged(Workers):

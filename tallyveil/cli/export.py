@@ -10,13 +10,15 @@ import typer
 from tallyveil.cli.terminal import say, tell
 from tallyveil.errors import ConfigError
 
-FORMATS = "CSV with a row an area, or a row a count; a workbook; JSON-stat; SDMX; PX; or the US P.L. 94-171 layout."
+FORMATS = "A web site; CSV with a row an area, or a row a count; a workbook; JSON-stat; SDMX; PX; or P.L. 94-171."
 
 
 def export(
-    release: Annotated[Path, typer.Argument(metavar="DIR", help="A release's folder.")],
+    releases: Annotated[
+        list[Path], typer.Argument(metavar="DIR", help="A release's folder. A site takes one for each period.")
+    ],
     form: Annotated[
-        Literal["csv", "long", "xlsx", "jsonstat", "sdmx", "px", "pl"], typer.Option("--format", help=FORMATS)
+        Literal["site", "csv", "long", "xlsx", "jsonstat", "sdmx", "px", "pl"], typer.Option("--format", help=FORMATS)
     ],
     out: Annotated[
         Path | None, typer.Option(metavar="PATH", help="A new folder, or .xlsx file. Default: beside the release.")
@@ -27,9 +29,17 @@ def export(
         Path | None, typer.Option(metavar="PATH", help="A public file of the areas' names, in place of the release's.")
     ] = None,
     agency: Annotated[str | None, typer.Option(metavar="ID", help="For SDMX, your agency's id.")] = None,
+    boundaries: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="For a site, a public GeoJSON file in place of the release's.")
+    ] = None,
+    texts: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="For a site, a TOML file of its language and your own texts.")
+    ] = None,
 ) -> None:
-    """Write a release's tables in another format."""
+    """Write a release's tables as a web site, or in another format."""
     from tallyveil.bureau import export_pl
+    from tallyveil.geography.names import AreaNames
+    from tallyveil.geography.public import BOUNDARIES, NAMES
     from tallyveil.outputs.seeded import WARNING, destination
     from tallyveil.published.delimited import export_csv, export_long
     from tallyveil.published.figures import figures_of
@@ -40,19 +50,26 @@ def export(
     from tallyveil.published.tables import Selection
     from tallyveil.published.workbook import export_xlsx
     from tallyveil.runtime.atomic import new_folder
-    from tallyveil.steps.naming import names_for
+    from tallyveil.site.export import export_site, in_series, site_wording
+    from tallyveil.steps.naming import description_for
 
     if form == "pl" and (table or level):
         raise ConfigError("The P.L. 94-171 layout holds every table and level. Remove --table and --level.")
     if agency is not None and form != "sdmx":
         raise ConfigError("Only --format sdmx has an agency. Remove --agency.")
-    published, whole = Published.open(release), release.resolve()
+    if form != "site" and (boundaries or texts or releases[1:]):
+        raise ConfigError("Only --format site takes --boundaries, --texts or several releases. Remove them.")
+    *earlier, published = in_series([Published.open(path) for path in releases])
+    release, whole = published.path, published.path.resolve()
     specification = published.manifest.specification
-    named = names_for(published, names, tell) if names else None
+    named = AreaNames(description_for(published, NAMES, names, tell)) if names else None
     selection = Selection.of(published, table or (), level or (), named)
     out = out or Path(f"{whole}.xlsx" if form == "xlsx" else f"{whole}-{form}")
-    published.require_outside(out)
+    for each in (*earlier, published):
+        each.require_outside(out)
+    outlines = description_for(published, BOUNDARIES, boundaries, tell) if boundaries else None
     writers: dict[str, Callable[[Selection, Path], None]] = {
+        "site": partial(export_site, earlier=earlier, boundaries=outlines, wording=site_wording(texts, tell)),
         "csv": export_csv,
         "long": export_long,
         "xlsx": export_xlsx,
@@ -80,6 +97,6 @@ def export(
             f"Reliability is not assessed in {', '.join(bare)}, for want of intervals or standard errors. "
             f"To add intervals: tallyveil reconcile {release}{published.to_add_intervals} --out NEW"
         )
-    say(f"Wrote {out}")
+    say(f"Wrote {out}" + f"\nOpen {(out / 'index.html').resolve().as_uri()}" * (form == "site"))
     if not published.private:
         say(WARNING)

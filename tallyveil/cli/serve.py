@@ -45,7 +45,7 @@ def _serve(config: Path, host: str, port: int | None) -> None:
     from tallyveil.cli.connection import existing_api, join, require_answer, use_api
     from tallyveil.cli.server import Role, web_server
     from tallyveil.runtime.prefect_settings import configure_prefect
-    from tallyveil.service import access
+    from tallyveil.service import access, pages
     from tallyveil.service.settings import CONFIG_VARIABLE, Service, SurveyService
     from tallyveil.survey.spec import is_survey
 
@@ -66,7 +66,7 @@ def _serve(config: Path, host: str, port: int | None) -> None:
         local = url_of(EVERY_ADDRESS.get(host, host), port)
         public = url_of(socket.gethostname(), port) if host in EVERY_ADDRESS else local
         if api:
-            os.environ.setdefault(access.URL_VARIABLE, public)
+            os.environ.setdefault(pages.URL_VARIABLE, public)
             join(api, workspace)
         else:
             stack.enter_context(access.announced(workspace, local))

@@ -44,8 +44,7 @@ from tallyveil.gate.past import (
 )
 from tallyveil.gate.spending import inspect_noise, inspect_spending
 from tallyveil.gate.summary import inspect_summary
-from tallyveil.geography.names import SCHEMA
-from tallyveil.geography.public import NAMES, NAMES_FILE, TOTALS
+from tallyveil.geography.public import DESCRIPTION_FILE, DESCRIPTIONS, TOTALS
 from tallyveil.margins.files import COLUMNS, assessed
 from tallyveil.outputs.layout import (
     CHANGES,
@@ -253,8 +252,7 @@ def _wanted_files(
             [each.file_name for each in assessed(specification, universe.name, cuts)],
             list(COLUMNS),
         )
-    if NAMES in promised:
-        folders[NAMES] = ([NAMES_FILE], SCHEMA.names)
+    folders |= {kind: ([DESCRIPTION_FILE], schema.names) for kind, schema in DESCRIPTIONS.items() if kind in promised}
     for (folder, (names, endings)), table in product(by_table.items(), specification.tables):
         columns = [column + ending for column in table.columns for ending in endings]
         theirs = [name for name in names if table in tables_in(specification, folder, name)]
@@ -277,21 +275,20 @@ def _inspect_files(job: tuple[Specification, ReleaseFolder, tuple[str, ...], lis
     for name in sorted(present & wanted.keys()):
         if pq.read_schema(release.path / name).names != wanted[name]:
             faults.append(f"{name} has the wrong columns")
-    if not faults and release.names.exists():
-        faults += faulty_names(release)
+    faults = faults or [fault for kind in DESCRIPTIONS for fault in faulty_description(release, kind)]
     breaches = Breaches()
     breaches.add("files", len(faults), faults)
     return breaches
 
 
-def faulty_names(release: ReleaseFolder) -> list[str]:
-    """Each row must give one listed area its only name."""
-    names, place = read_file(release.names), release.name_of(release.names)
-    if not names.schema.equals(SCHEMA) or any(column.null_count for column in names.columns):
-        return [f"{place} has a value that is not text"]
+def faulty_description(release: ReleaseFolder, kind: str) -> list[str]:
+    """Each row must give one listed area its only name, or its only boundary."""
+    rows, place = release.described(kind), release.name_of(release.description(kind))
+    if not rows.schema.equals(DESCRIPTIONS[kind]) or any(column.null_count for column in rows.columns):
+        return [f"{place} has a value that is missing, or of the wrong type"]
     sound = 0
-    for level in {*names["level"].unique().to_pylist()} & {*release.groupings}:
+    for level in {*rows["level"].unique().to_pylist()} & {*release.groupings}:
         listed = pa.concat_tables(read_file(path, [level]) for path in release.paths)[level].unique()
-        ids = names["geoid"].filter(pc.equal(names["level"], level)).unique()
+        ids = rows["geoid"].filter(pc.equal(rows["level"], level)).unique()
         sound += len(ids.filter(pc.is_in(ids, listed)))
-    return [] if sound == len(names) else [f"{place} names an area twice, or one that is not listed"]
+    return [] if sound == len(rows) else [f"{place} has an area twice, or one that is not listed"]

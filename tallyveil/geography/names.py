@@ -6,10 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tallyveil.geography.public import PublicFolder
-from tallyveil.runtime.parquet import read_file
-
-SCHEMA = pa.schema([("level", pa.string()), ("geoid", pa.string()), ("name", pa.string())])
+from tallyveil.geography.public import DESCRIPTIONS, NAMES, PublicFolder
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +17,11 @@ class AreaNames:
 
     @classmethod
     def read(cls, release: PublicFolder | Path) -> "AreaNames":
-        path = (PublicFolder(release) if isinstance(release, Path) else release).names
-        return cls(read_file(path)) if path.exists() else cls.none()
+        return cls((PublicFolder(release) if isinstance(release, Path) else release).described(NAMES))
 
     @classmethod
     def none(cls) -> "AreaNames":
-        return cls(SCHEMA.empty_table())
+        return cls(DESCRIPTIONS[NAMES].empty_table())
 
     def __bool__(self) -> bool:
         return len(self.rows) > 0

@@ -10,14 +10,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tallyveil import sql
-from tallyveil.runtime.parquet import part_name, write_file
+from tallyveil.runtime.parquet import part_name, read_file, write_file
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
 from tallyveil.spec.specification import Specification
 
 FOLDERS = ("areas", "spine", "invariants")
 TOTALS = "totals.parquet"
-# The folder, and its one file. Only some releases have it.
-NAMES, NAMES_FILE = "names", "areas.parquet"
+# What describes the areas, and is no part of what is measured. A release may have a folder of each, with one file.
+NAMES, BOUNDARIES, DESCRIPTION_FILE = "names", "boundaries", "areas.parquet"
+DESCRIPTIONS = {
+    NAMES: pa.schema([("level", pa.string()), ("geoid", pa.string()), ("name", pa.string())]),
+    BOUNDARIES: pa.schema([("level", pa.string()), ("geoid", pa.string()), ("shape", pa.binary())]),
+}
 # A part's tables are held densely while they are written and checked.
 VALUES_PER_PART = 10_000_000
 INVARIANTS = pa.schema(
@@ -66,10 +70,13 @@ class PublicFolder:
         """The invariant populations."""
         return self.invariants / TOTALS
 
-    @property
-    def names(self) -> Path:
-        """The file of the areas' names, if there is one."""
-        return self.folder(NAMES) / NAMES_FILE
+    def description(self, kind: str) -> Path:
+        """The file of the areas' names or boundaries, if there is one."""
+        return self.folder(kind) / DESCRIPTION_FILE
+
+    def described(self, kind: str) -> pa.Table:
+        """Its rows, or none."""
+        return read_file(path) if (path := self.description(kind)).exists() else DESCRIPTIONS[kind].empty_table()
 
     @cached_property
     def paths(self) -> list[Path]:

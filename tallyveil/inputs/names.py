@@ -11,15 +11,11 @@ import pyarrow.compute as pc
 
 from tallyveil.errors import ConfigError
 from tallyveil.findings import Finding, Note, Stop, Tell
-from tallyveil.geography.names import SCHEMA, AreaNames
-from tallyveil.geography.public import PublicFolder, geography_columns
-from tallyveil.inputs.codes import tidy_id
-from tallyveil.inputs.spellings import spelling_keys
+from tallyveil.geography.public import DESCRIPTIONS, NAMES, PublicFolder
+from tallyveil.inputs.matching import codes_of, keys_of, matched, shared_columns
 from tallyveil.readers import Source, fold, read_batches, read_header
-from tallyveil.readers.sources import share_a_file
 from tallyveil.runtime.parquet import read_file
-from tallyveil.spec.config import Config
-from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
+from tallyveil.spec.hierarchy import Hierarchy
 
 LONGEST = 200
 LINE = " line"
@@ -35,14 +31,6 @@ class Found:
     lines: pa.Array
 
 
-def configured_names(config: Config, geography: PublicFolder, scratch: Path, tell: Tell) -> AreaNames:
-    """Names from the records would show, by which areas have one, where people live."""
-    inputs = config.inputs
-    if any(share_a_file(inputs.names, records) for records in (inputs.persons, inputs.units, inputs.households)):
-        raise ConfigError("input.names is the confidential file, and names are published. Give a public list.")
-    return read_names(inputs.names, config.specification.hierarchy, geography, scratch, tell, inputs.encoding)
-
-
 def read_names(
     source: Source,
     hierarchy: Hierarchy,
@@ -50,7 +38,7 @@ def read_names(
     scratch: Path,
     tell: Tell,
     encoding: str | None = None,
-) -> AreaNames:
+) -> pa.Table:
     """The file has `LEVEL_name` beside the geography's columns, or `name` beside `geoid` and perhaps `level`."""
     file, groupings = str(source) if isinstance(source, Path) else "The table of names", geography.groupings
     stems = {fold(level.column): level.name for level in hierarchy.levels if level.column}
@@ -72,38 +60,11 @@ def read_names(
     if not naming and "geoid" in header:
         found = list(_by_id(file, rows, areas))
     else:
-        codes = {name: keys for name, keys in _codes(hierarchy, areas).items() if name in header}
+        codes = {name: keys for name, keys in codes_of(hierarchy, areas).items() if name in header}
         lowest = [name for name in groupings if any(stems.get(column) == name for column in codes)]
         naming = naming or {"name": lowest[-1] if lowest else hierarchy.smallest}
         found = [_by_columns(file, rows, column, level, areas[level], codes) for column, level in naming.items()]
     return _checked(file, found, areas, tell)
-
-
-def inhabited_only(
-    names: AreaNames, geography: PublicFolder, people: pa.Table | None, doubts: Mapping[str, float]
-) -> Iterator[Finding]:
-    """Find names that would show where nobody lives: most people are in a named area, and most other areas are empty.
-
-    `people` has the number `n` in each `leaf`. An area may be empty if it has no more than its level's `doubts`,
-    which come in the order of the levels. One of another kind may be if all its leaves may.
-    """
-    areas, leaf = pa.concat_tables(map(read_file, geography.paths)), [*doubts][-1]
-    counts = pa.repeat(0, len(areas))
-    if people:
-        counts = people["n"].take(pc.index_in(areas[leaf], people["leaf"].combine_chunks())).fill_null(0)
-    for level in names.rows["level"].unique().to_pylist():
-        leaves = pa.table({"id": areas[level], "n": counts}).drop_null()
-        totals = leaves.group_by("id").aggregate([("n", "sum"), ("n", "max")])
-        listed = names.rows.filter(pc.equal(names.rows["level"], level))["geoid"].combine_chunks()
-        named = pc.is_in(totals["id"], listed).to_numpy()
-        held = totals["n_sum"].to_numpy()
-        empty = held <= doubts[level] if level in doubts else totals["n_max"].to_numpy() <= doubts[leaf]
-        if not named.all() and 2 * held[named].sum() >= held.sum() and empty[~named].mean() >= 0.5:
-            yield Finding(
-                Stop.names_of_inhabited_areas,
-                f"The areas of {level} that have no name may be just those where nobody lives, as when names are taken "
-                "from the records. That would be published with no noise. Give a public list that names every area.",
-            )
 
 
 def read_in_code_page(file: str, encoding: str, published: Iterable[str]) -> Finding:
@@ -123,7 +84,7 @@ def _rows(
     tables, guessed = [], None
     for batch in read_batches(source, [*placing, *named], scratch=scratch, encoding=encoding):
         guessed = guessed or batch.encoding
-        columns = {name: _keys(batch.text(name)) for name in placing}
+        columns = {name: keys_of(batch.text(name)) for name in placing}
         for name in named:
             spaced = pc.replace_substring_regex(batch.text(name), r"[\s\pZ\p{Cc}]+", " ")
             columns[name] = pc.utf8_normalize(pc.utf8_trim_whitespace(spaced), "NFC")
@@ -137,34 +98,6 @@ def _rows(
     return rows
 
 
-def _keys(codes: pa.Array | pa.ChunkedArray) -> pa.Array:
-    plain = pa.chunked_array([codes]).combine_chunks() if isinstance(codes, pa.Array) else codes.combine_chunks()
-    coded = plain.fill_null("").dictionary_encode()
-    return spelling_keys(tidy_id(coded.dictionary)).take(coded.indices)
-
-
-def _codes(hierarchy: Hierarchy, areas: pa.Table) -> dict[str, pa.Array]:
-    """What each leaf has in every column that a file may place its rows by."""
-    codes = {fold(name): areas[name] for name in areas.column_names}
-    for kind in areas.column_names[len(hierarchy.names) :]:  # under `area_within` an id is parent/code
-        for level in reversed(hierarchy.names[1:-1]):
-            pairs = areas.select([level, kind]).drop_null().group_by([level, kind]).aggregate([]).to_pydict()
-            own = {
-                id_: id_.removeprefix(parent + NESTED_SEPARATOR) for parent, id_ in zip(*pairs.values(), strict=True)
-            }
-            if own and all(id_ != code for id_, code in own.items()):
-                codes[fold(kind)] = pa.array([*own.values()]).take(pc.index_in(areas[kind], pa.array([*own])))
-                break
-    if hierarchy.code:
-        codes[fold(hierarchy.code)] = areas[hierarchy.smallest]
-    codes |= {fold(name): column for name, column in geography_columns(hierarchy, areas).items()}
-    return {name: _keys(column) for name, column in codes.items()}
-
-
-def _joined(columns: Sequence[pa.Array], rows: int) -> pa.Array:
-    return pc.binary_join_element_wise(*columns, "\0") if columns else pa.repeat("", rows)
-
-
 def _by_columns(
     file: str, rows: pa.Table, column: str, level: str, ids: pa.ChunkedArray, codes: Mapping[str, pa.Array]
 ) -> Found:
@@ -172,18 +105,10 @@ def _by_columns(
 
     They are matched by the columns that are the same throughout an area, or else by those of the smaller areas too.
     """
-    rows, listed = rows.filter(pc.not_equal(rows[column], "")), ids.is_valid()
-    ids, codes = ids.filter(listed).combine_chunks(), {name: keys.filter(listed) for name, keys in codes.items()}
-
-    def count(*columns: pa.Array) -> int:
-        return len(_joined(columns, len(ids)).unique())
-
-    for keys in [name for name in codes if count(ids, codes[name]) == count(ids)], list(codes):
-        known = _joined([codes[name] for name in keys], len(ids))
-        if count(known) == count(known, ids):
-            written = _joined([rows[name].combine_chunks() for name in keys], len(rows))
-            names, lines = (rows[name].combine_chunks() for name in (column, LINE))
-            return Found(level, ids.take(pc.index_in(written, known)), names, lines)
+    rows = rows.filter(pc.not_equal(rows[column], ""))
+    for keys in shared_columns(ids, codes), list(codes):
+        if (found := matched(ids, {name: codes[name] for name in keys}, rows)) is not None:
+            return Found(level, found, *(rows[name].combine_chunks() for name in (column, LINE)))
     raise ConfigError(
         f"{file} does not say which {level} each {column} is of. Add the column of its code, and those of the levels "
         "that the code repeats within."
@@ -196,11 +121,11 @@ def _by_id(file: str, rows: pa.Table, areas: pa.Table) -> Iterator[Found]:
     matches = np.zeros(len(rows), int)
     for level in areas.column_names:
         known = areas[level].unique().drop_null()
-        ids = known.take(pc.index_in(written, _keys(known)))
+        ids = known.take(pc.index_in(written, keys_of(known)))
         if "level" in rows.column_names:
-            ids = pc.if_else(pc.equal(rows["level"].combine_chunks(), _keys(pa.array([level]))[0]), ids, None)
-        matches += np.asarray(matched := ids.is_valid())
-        yield Found(level, *(column.filter(matched) for column in (ids, names, lines)))
+            ids = pc.if_else(pc.equal(rows["level"].combine_chunks(), keys_of(pa.array([level]))[0]), ids, None)
+        matches += np.asarray(is_known := ids.is_valid())
+        yield Found(level, *(column.filter(is_known) for column in (ids, names, lines)))
     if (matches > 1).any():
         raise ConfigError(
             f"{file}, line {lines[int(matches.argmax())]}: areas of two levels have this geoid. Add a column level."
@@ -208,7 +133,7 @@ def _by_id(file: str, rows: pa.Table, areas: pa.Table) -> Iterator[Found]:
     yield Found("", pa.nulls(int((matches == 0).sum()), pa.string()), *(c.filter(matches == 0) for c in (names, lines)))
 
 
-def _checked(file: str, found: Sequence[Found], areas: pa.Table, tell: Tell) -> AreaNames:
+def _checked(file: str, found: Sequence[Found], areas: pa.Table, tell: Tell) -> pa.Table:
     """The names that were found, once they are checked.
 
     Only listed areas keep a name, so a file may cover more than the release does.
@@ -233,4 +158,4 @@ def _checked(file: str, found: Sequence[Found], areas: pa.Table, tell: Tell) -> 
             text = f"{file} has no name for {len(unnamed):,} areas of {level}, such as {unnamed[0]}."
             tell(Finding(Note.names_incomplete, text))
     rows = [(level, geoid, name) for level in names for geoid, (name, _) in sorted(names[level].items())]
-    return AreaNames(pa.table(list(map(list, zip(*rows, strict=True))), schema=SCHEMA))
+    return pa.table(list(map(list, zip(*rows, strict=True))), schema=DESCRIPTIONS[NAMES])

@@ -13,7 +13,7 @@ from tallyveil.spec.specification import Specification, favouring_small_areas, o
 @contextmanager
 def read_public(config: Config, workspace: Workspace) -> Iterator[CheckedInput]:
     """The checked input without its persons and households, whose files are not opened and need not exist."""
-    config = replace(config, inputs=replace(config.inputs, persons=None, households=None, names=None))
+    config = replace(config, inputs=replace(config.inputs, persons=None, households=None, names=None, boundaries=None))
     if missing := missing_inputs(config):
         raise not_found(missing)
     with workspace.scratch() as scratch, read_input(config, workspace, scratch, public=True) as checked:

@@ -1,11 +1,13 @@
 """What was understood of a configuration and its input, for the operator's terminal alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
 
 from tallyveil import sql
 from tallyveil.estimate.exact import announcement, published_exactly
 from tallyveil.findings import some
-from tallyveil.geography.names import AreaNames
+from tallyveil.geography.public import NAMES
 from tallyveil.geography.tree import Tree
 from tallyveil.inputs.cautions import accented_area, describe_rows
 from tallyveil.inputs.reading import CheckedInput
@@ -18,7 +20,7 @@ from tallyveil.spec.specification import Specification
 LAST_SIZE = 10
 
 
-def summary(checked: CheckedInput, tree: Tree, names: AreaNames) -> Iterator[str]:
+def summary(checked: CheckedInput, tree: Tree, described: Mapping[str, pa.Table]) -> Iterator[str]:
     config, specification = checked.config, checked.config.specification
     yield f'Data set "{config.dataset}"' + (f", period {config.period}" if config.period else "")
     for name in reversed(checked.readings):
@@ -30,9 +32,10 @@ def summary(checked: CheckedInput, tree: Tree, names: AreaNames) -> Iterator[str
         if name == "persons" and specification.households:
             yield from _sizes(checked)
     yield from _geography(checked)
-    if names:
-        counts = [f"{each['values']} ({each['counts']:,})" for each in names.rows["level"].value_counts().to_pylist()]
-        yield f'Names of areas: {", ".join(counts)}, such as "{names.rows["name"][0]}"'
+    for kind, rows in described.items():
+        counts = [f"{each['values']} ({each['counts']:,})" for each in rows["level"].value_counts().to_pylist()]
+        example = f', such as "{rows["name"][0]}"' if kind == NAMES else ""
+        yield f"{kind.capitalize()} of areas: {', '.join(counts)}{example}"
     yield from _specification(specification)
     yield announcement(published_exactly(specification, tree, [*specification.hierarchy.names, *checked.kinds]))
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -13,6 +12,7 @@ from tallyveil.planning.plan import BudgetPlan
 from tallyveil.planning.proposal import Proposal, written
 from tallyveil.planning.series import DRIFTS, SeriesPlan
 from tallyveil.privacy.accounting import Guarantee, Mechanism
+from tallyveil.privacy.advice import limit_command
 from tallyveil.spec.members import described
 from tallyveil.spec.tables import Table
 
@@ -162,8 +162,7 @@ def _series(plan: BudgetPlan, series: SeriesPlan) -> Iterator[Text | Grid]:
     rows = [[str(drift), *_figures(plan, series.following(drift), table)] for drift in DRIFTS]
     yield Grid(["true change a period", *_names(plan)], [*rows, ["any amount", *_figures(plan, each, table)]])
     yield _paragraph("The ledger allows one release until you set the limit. Put who decided, and why, for TEXT:")
-    name = "-- " * plan.dataset.startswith("-") + shlex.quote(plan.dataset)
-    yield Text("code", f"tallyveil ledger limit --rho {written(series.lifetime.rho)} --reason TEXT {name}")
+    yield Text("code", limit_command(plan.dataset, series.lifetime.rho))
 
 
 def _other_ways(plan: BudgetPlan) -> Iterator[Text]:

@@ -6,7 +6,6 @@ Every decision is taken inside one write transaction, so processes that race see
 import hashlib
 import json
 import re
-import shlex
 import sqlite3
 import unicodedata
 from collections import defaultdict
@@ -22,6 +21,7 @@ from typing import Any
 
 from tallyveil.errors import BudgetRefused, ConfigError, LedgerDamaged, TallyveilError
 from tallyveil.findings import Finding, Note
+from tallyveil.privacy.advice import limit_command, revision_advice
 
 # Version 2 adds the seal, and version 3 the chained tables. An earlier ledger gets them when it is next written.
 FORMAT_VERSION = 3
@@ -48,13 +48,6 @@ class Charge:
     revision: int
     rho: Fraction
     at: str = ""
-
-    def revising(self, revision: int) -> str:
-        """What to change in the configuration for another revision of this period."""
-        if not self.period:
-            return f"set `revision = {revision}` at the top of the configuration"
-        entry = f"{json.dumps(self.period, ensure_ascii=False)} = {revision}"
-        return f"put `revisions = {{ {entry} }}` at the top of the configuration, keeping any other periods' entries"
 
 
 @dataclass(frozen=True)
@@ -233,7 +226,7 @@ class Ledger:
                 f'"{charge.dataset}" was measured under this period and revision, and its records or spine '
                 "have changed since. To reuse those measurements, restore the earlier input, or move the new "
                 "one away so that the run goes on from what it froze. A corrected input is a second charge: "
-                f"{charge.revising(revision)}.{room}"
+                f"{revision_advice(charge.period, revision)}.{room}"
             )
         if not account.limits:
             self._require_own_name(database, charge.dataset)
@@ -265,10 +258,8 @@ class Ledger:
 
     def _raising(self, account: Account, charge: Charge) -> str:
         """The command that makes just enough room for the charge."""
-        name, options = shlex.quote(account.dataset), f"--rho {account.spent + charge.rho} --reason TEXT"
-        arguments = f"{options} -- {name}" if account.dataset.startswith("-") else f"{name} {options}"
         where = f"with {self.path.parent} as the workspace and your reason in place of TEXT"
-        return f"this, {where}:\n  tallyveil ledger limit {arguments}"
+        return f"this, {where}:\n  {limit_command(account.dataset, account.spent + charge.rho)}"
 
     def _account(self, database: sqlite3.Connection, dataset: str) -> Account:
         return self._accounts(database).get(dataset, Account(dataset, (), ()))

@@ -1,14 +1,11 @@
-"""How the server of `tallyveil serve` is reached: its address, its password, and the links to its reports.
+"""How the server of `tallyveil serve` is reached: its address and its password.
 
-The password is the operator's own, or else one that is generated into the workspace. Copies of public reports are the
-only files that the service sends over HTTP.
+The password is the operator's own, or else one that is generated into the workspace.
 """
 
 import json
 import os
-import re
 import secrets
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +13,7 @@ from pathlib import Path
 import filelock
 
 from tallyveil.errors import ConfigError
-from tallyveil.runtime.atomic import atomic_file, sha256, write_json
+from tallyveil.runtime.atomic import atomic_file, write_json
 from tallyveil.runtime.workspace import Workspace
 
 FORMAT_VERSION = 1
@@ -24,9 +21,6 @@ ADDRESS = "server.json"
 PASSWORD_VARIABLE = "TALLYVEIL_PASSWORD"
 CLIENT_VARIABLE = "PREFECT_API_AUTH_STRING"
 LOG_IN = "In the log-in box, type the password alone, with no user name."
-ROUTE = "/reports"
-# Set only where reports are served apart from Prefect's UI. Otherwise links are relative, and survive a move.
-URL_VARIABLE = "TALLYVEIL_REPORTS_URL"
 
 
 @contextmanager
@@ -95,16 +89,3 @@ def _usable(password: str, source: str) -> str:
             f"spaces and the punctuation of ASCII, and not spaces alone. {LOG_IN}"
         )
     return password
-
-
-def share(workspace: Workspace, report: Path) -> str:
-    """Keep a copy, and return the link that opens it. One report has one link."""
-    name = f"{sha256(report)[:32]}.html"
-    with atomic_file(workspace.folder("reports") / name) as partial:
-        shutil.copyfile(report, partial)
-    return f"{os.environ.get(URL_VARIABLE, '').rstrip('/')}{ROUTE}/{name}"
-
-
-def shared(workspace: Workspace, name: str) -> Path | None:
-    path = workspace.home / "reports" / name
-    return path if re.fullmatch(r"[0-9a-f]{32}\.html", name) and path.is_file() else None

@@ -13,6 +13,7 @@ import filelock
 
 from tallyveil.errors import ConfigError, TallyveilError
 from tallyveil.outputs.layout import MANIFEST
+from tallyveil.privacy.advice import revision_advice
 from tallyveil.privacy.ledger import Charge, Ledger
 from tallyveil.published.opening import Published
 from tallyveil.runtime.atomic import write_json
@@ -133,6 +134,9 @@ class Series:
             return newest
         raise ConfigError(f"{self.service.releases} holds no release of this data set yet. Run `release` first.")
 
+    def rejections(self, period: str) -> list[Event]:
+        return [event for event in self.events() if event.outcome == "rejected" and event.period == period]
+
     def due(self) -> list[str]:
         """The delivered periods that are neither released nor rejected nor doubtful, oldest first."""
         doubts = self._doubtful()
@@ -148,10 +152,10 @@ class Series:
             charge = measured.get(period)
             since = datetime.fromisoformat(charge.at if charge else event.at).timestamp() + 1  # times are rounded down
             if changed_since(self.service.template, period, since):
-                revision = f'revisions = {{ "{period}" = {(charge.revision if charge else 1) + 1} }}'
+                revising = revision_advice(period, (charge.revision if charge else 1) + 1)
                 why[period] = (
                     f"it was {event.outcome}, and its input was written after it was measured. To release a "
-                    f"correction, at a second charge, add {revision} to the configuration and run `release`"
+                    f"correction, at a second charge, {revising}. Then run `release` for it, with a new folder"
                 )
         return [f"Passed over {name!r}: {reason}." for name, reason in why.items()]
 

@@ -1,4 +1,4 @@
-"""What stands in front of Prefect's server: the reports, the rules on who may ask, and retries.
+"""What stands in front of Prefect's server: the public pages, the rules on who may ask, and retries.
 
 A write that the server answers with 503, because SQLite is busy, is retried, as its UI would show an error.
 A longer busy timeout cannot help: SQLite fails a deferred transaction at once if it has read and then finds another
@@ -11,17 +11,19 @@ import hmac
 import time
 from dataclasses import dataclass
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tallyveil.errors import TallyveilError
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.service.access import ROUTE, shared
+from tallyveil.service.pages import ROUTE, shared
 
 NOT_FOUND = "There is no such page."
-# A report shares an origin with the UI, so it is given no scripts and no access to that origin's storage.
-REPORT_HEADERS = {"Content-Security-Policy": "sandbox", "X-Content-Type-Options": "nosniff"}
+# A page shares an origin with the UI, so it has no access to that origin's storage or API. Only a site runs scripts.
+REPORT_POLICY, SITE_POLICY = "sandbox", "sandbox allow-scripts allow-downloads; connect-src 'none'"
 PAUSE_SECONDS, PATIENCE_SECONDS = 0.2, 30
 
 
@@ -34,26 +36,31 @@ class Front:
     password: str
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._handler(scope)(scope, receive, send)
+        await (await self._handler(scope))(scope, receive, send)
 
-    def _handler(self, scope: Scope) -> ASGIApp:
+    async def _handler(self, scope: Scope) -> ASGIApp:
         if scope["type"] != "http":
             return self.inner
         path, authorization = scope["path"], Headers(scope=scope).get("authorization", "")
         if path.startswith(f"{ROUTE}/"):
-            return self._report(path.removeprefix(f"{ROUTE}/"), authorization)
+            return await run_in_threadpool(self._page, path.removeprefix(f"{ROUTE}/"), authorization)
         if path.startswith("/api/") and authorization and not _knows(self.password, authorization):
             return JSONResponse({"exception_message": "Unauthorized"}, 401)  # Prefect crashes on one beyond ASCII
         if path.startswith("/api/collections/views/"):
             return PlainTextResponse(NOT_FOUND, 404)  # Prefect would fetch these from GitHub
         return self.inner
 
-    def _report(self, name: str, authorization: str) -> Response:
+    def _page(self, name: str, authorization: str) -> Response:
         if not _knows(self.password, authorization):
             challenge = {"WWW-Authenticate": 'Basic realm="Tallyveil", charset="UTF-8"'}
             return PlainTextResponse("Give the service's password, with any user name.", 401, challenge)
-        path = shared(self.workspace, name)
-        return FileResponse(path, headers=REPORT_HEADERS) if path else PlainTextResponse(NOT_FOUND, 404)
+        try:
+            path = shared(self.workspace, name)
+        except TallyveilError as error:
+            return PlainTextResponse(f"The site cannot be shown. {error}", 404)
+        policy = SITE_POLICY if name.endswith("/index.html") else REPORT_POLICY
+        headers = {"Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff"}
+        return FileResponse(path, headers=headers) if path else PlainTextResponse(NOT_FOUND, 404)
 
 
 def _knows(password: str, authorization: str) -> bool:

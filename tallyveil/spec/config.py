@@ -62,6 +62,7 @@ class Inputs:
     earlier: Path | None = None
     households: Source | None = None
     names: Source | None = None
+    boundaries: Path | None = None
 
     @property
     def sources(self) -> dict[str, Source]:
@@ -117,6 +118,7 @@ def config_from(
     """
     if tables and isinstance(section := document.get("input", {}), dict):
         document = document | {"input": section | dict.fromkeys(tables, "(a table)")}
+    document = _with_revisions_on_top(document)
     if isinstance(document.get("period"), datetime.date):
         document = document | {"period": document["period"].isoformat()}
     if "budget" in document and _sets_amount(document["budget"]):
@@ -183,9 +185,27 @@ def config_from(
     sources = {
         name: _path(folder, f"input.{name}", path) for name in INPUTS if (path := getattr(given, name)) is not None
     }
-    persons, households, units, areas, names = map((sources | dict(tables)).get, INPUTS)
-    inputs = Inputs(persons, units, areas, given.count, given.encoding, earlier, households, names)
+    persons, households, units, areas, names, boundaries = map((sources | dict(tables)).get, INPUTS)
+    inputs = Inputs(persons, units, areas, given.count, given.encoding, earlier, households, names, boundaries)
     return Config(specification, inputs, parsed, folder, refusal, document["dataset"])
+
+
+def _with_revisions_on_top(document: dict[str, Any]) -> dict[str, Any]:
+    """`revisions` may stand in any section, as a line at the end of a file is part of the last one."""
+    found: dict[str, Any] = {}
+
+    def without(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(without, value)]
+        if not isinstance(value, dict):
+            return value
+        given = value.get("revisions")
+        if is_meant := isinstance(given, dict) and {*map(type, given.values())} == {int}:
+            found.update({period: max(own, found.get(period, own)) for period, own in value["revisions"].items()})
+        return {key: without(each) for key, each in value.items() if not (is_meant and key == "revisions")}
+
+    rest: dict[str, Any] = without(document)
+    return {"revisions": found} | rest if found else document
 
 
 def _with_code_books(document: ConfigDocument, folder: Path) -> ConfigDocument:

@@ -338,7 +338,8 @@ class SpecificationDocument(Section):
         return self.model_copy(update=sections)
 
 
-INPUTS = ("persons", "households", "units", "areas", "names")
+SELECTABLE = ("persons", "households", "units", "areas")
+INPUTS = (*SELECTABLE, "names", "boundaries")
 
 
 def span(value: object) -> tuple[int, int]:
@@ -350,8 +351,8 @@ def span(value: object) -> tuple[int, int]:
 
 
 def _of_inputs(section: object) -> object:
-    if isinstance(section, dict) and not section.keys() <= set(INPUTS[:-1]):
-        raise ValueError(f"must first name the input, such as persons = {{ ... }}: one of {', '.join(INPUTS[:-1])}")
+    if isinstance(section, dict) and not section.keys() <= set(SELECTABLE):
+        raise ValueError(f"must first name the input, such as persons = {{ ... }}: one of {', '.join(SELECTABLE)}")
     return section
 
 
@@ -365,6 +366,7 @@ class InputSection(Section):
     units: str | None = None
     areas: str | None = None
     names: str | None = None
+    boundaries: str | None = None
     count: str | None = None
     encoding: str | None = None
     layout: Annotated[dict[str, dict[str, Span]], BeforeValidator(_of_inputs)] = {}

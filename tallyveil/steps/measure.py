@@ -17,6 +17,7 @@ from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.measure.files import file_name, measured_partitions
 from tallyveil.measure.noising import Streams, measure_partition
 from tallyveil.outputs.seeded import MARK
+from tallyveil.privacy.advice import revision_advice
 from tallyveil.privacy.ledger import FingerprintConflict
 from tallyveil.runtime.atomic import PARTIAL, atomic_file, final_name, partial_path, sha256, sync
 from tallyveil.runtime.workers import Workers
@@ -155,7 +156,8 @@ def require_intact(run: Run, tree: Tree, workers: Workers) -> None:
             f"{len(faulty)} files of measurements in {folder} are missing, damaged or unknown to the ledger, "
             f"such as {faulty[0]}. They are never drawn again, as that would spend the budget twice. Restore "
             "them and the ledger from a backup, or copy them from a published release's measurements folder. "
-            f"Failing that, measure again as a second charge: {run.charge.revising(run.charge.revision + 1)}."
+            "Failing that, measure again as a second charge: "
+            f"{revision_advice(run.charge.period, run.charge.revision + 1)}."
         )
 
 

@@ -1,4 +1,4 @@
-"""Names for the areas of a release that is published already. Only its own counts can show where nobody lives."""
+"""Names or boundaries for a release that is published already. Only its own counts can show where nobody lives."""
 
 import math
 import tempfile
@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from tallyveil.errors import ConfigError
 from tallyveil.findings import Finding, Note, Tell, unaccepted
-from tallyveil.geography.names import AreaNames
-from tallyveil.inputs.names import inhabited_only, read_names
+from tallyveil.inputs.descriptions import inhabited_only, read_description
 from tallyveil.published.opening import Published
 from tallyveil.published.records import read_records
 from tallyveil.runtime.parquet import read_file
@@ -20,14 +19,14 @@ from tallyveil.spec.specification import Specification
 DEVIATIONS = 3
 
 
-def names_for(release: Published, source: Path, tell: Tell) -> AreaNames:
+def description_for(release: Published, kind: str, source: Path, tell: Tell) -> pa.Table:
     specification, found = release.manifest.specification, list[Finding]()
     with tempfile.TemporaryDirectory() as scratch:
-        names = read_names(source, specification.hierarchy, release, Path(scratch), found.append)
-        if any(finding.kind is Note.names_incomplete for finding in found):
+        rows = read_description(kind, source, specification.hierarchy, release, Path(scratch), found.append)
+        if any(finding.kind in (Note.names_incomplete, Note.boundaries_incomplete) for finding in found):
             levels, first = specification.hierarchy.names, specification.chain[0]
             doubts = {level: DEVIATIONS * _noise_of_a_total(first, depth) for depth, level in enumerate(levels)}
-            found += inhabited_only(names, release, _people(release, Path(scratch)), doubts)
+            found += inhabited_only(kind, rows, release, _people(release, Path(scratch)), doubts)
     if stops := unaccepted(found, release.manifest.accepted):
         error = ConfigError("\n".join([*map(str, stops), "Nothing was exported."]))
         error.findings = tuple(finding.kind.name for finding in stops)
@@ -35,7 +34,7 @@ def names_for(release: Published, source: Path, tell: Tell) -> AreaNames:
     for finding in found:
         if not finding.stops:
             tell(finding)
-    return names
+    return rows
 
 
 def _people(release: Published, scratch: Path) -> pa.Table:

@@ -13,20 +13,27 @@ from tallyveil import sql
 from tallyveil.errors import ConfigError
 from tallyveil.estimate.exact import announcement, published_exactly
 from tallyveil.findings import Finding, Note
-from tallyveil.geography.names import AreaNames
-from tallyveil.geography.public import PublicFolder
+from tallyveil.geography.public import DESCRIPTIONS, PublicFolder
 from tallyveil.inputs.cautions import describe_rows
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.inputs.kinds import kinds_of
 from tallyveil.inputs.reading import missing_inputs, not_found, people_in, read_input
 from tallyveil.privacy.ledger import Fingerprints, Headcounts
-from tallyveil.readers import exists, fold
+from tallyveil.readers import fold
 from tallyveil.runtime.atomic import replace_folder
 from tallyveil.runtime.parquet import read_file, write_file
 from tallyveil.spec.hierarchy import NESTED_SEPARATOR
 from tallyveil.spec.schema import SpecificationDocument
 from tallyveil.steps.run import Run
-from tallyveil.steps.screening import after_reading, before_reading, judge, named_areas, require_admitted, require_clear
+from tallyveil.steps.screening import (
+    People,
+    after_reading,
+    before_reading,
+    described_areas,
+    judge,
+    require_admitted,
+    require_clear,
+)
 from tallyveil.steps.terms import read_terms, require_same_areas
 
 
@@ -61,7 +68,7 @@ def _freeze(run: Run, scratch: Path, findings: list[Finding]) -> None:
                 if name in checked.readings:
                     run.tell(Finding(Note.rows_read, describe_rows(checked, name)))
             found = [*findings, *after_reading(run, checked, geography, headcounts)]
-            _judge_and_name(run, geography, found, checked.people if run.config.inputs.names is not None else None)
+            _judge_and_describe(run, geography, found, lambda: checked.people)
             _admit(run, fingerprints)
             if unmeasured := run.planned(tree) - ledger.commits(run.key).keys():
                 crosstabs = Crosstabs(scratch / "crosstabs")
@@ -76,15 +83,9 @@ def _freeze(run: Run, scratch: Path, findings: list[Finding]) -> None:
 
 
 def _go_on(run: Run, findings: list[Finding]) -> None:
-    source = run.config.inputs.names
     require_obedient(run)
     drop_unnamed_kinds(run)
-    if source is None or exists(source):
-        _judge_and_name(run, run.geography, findings, None if source is None else _frozen_people(run))
-    elif AreaNames.read(run.geography):
-        judge(run, findings)
-    else:
-        raise not_found([f"input.names ({source})"])
+    _judge_and_describe(run, run.geography, findings, lambda: _frozen_people(run))
 
 
 def _frozen_people(run: Run) -> pa.Table | None:
@@ -95,14 +96,15 @@ def _frozen_people(run: Run) -> pa.Table | None:
         return people_in(database, counts)
 
 
-def _judge_and_name(run: Run, geography: Path, findings: list[Finding], people: pa.Table | None) -> None:
-    """Names are no part of what is measured, so a charged release takes new ones even with its records gone."""
-    names, found = (AreaNames.none(), []) if run.config.inputs.names is None else named_areas(run, geography, people)
+def _judge_and_describe(run: Run, geography: Path, findings: list[Finding], people: People) -> None:
+    """Names and boundaries are not measured, so a charged release takes new ones even with its records gone."""
+    described, found = described_areas(run, geography, people)
     judge(run, [*findings, *found])
-    if names:
-        write_file(names.rows, PublicFolder(geography).names)
-    else:
-        PublicFolder(geography).names.unlink(missing_ok=True)
+    for kind in DESCRIPTIONS:
+        if kind in described:
+            write_file(described[kind], PublicFolder(geography).description(kind))
+        else:
+            PublicFolder(geography).description(kind).unlink(missing_ok=True)
 
 
 def _admit(run: Run, fingerprints: Fingerprints) -> None:
@@ -143,11 +145,11 @@ def _how_read(document: SpecificationDocument) -> object:
 
 
 def drop_unnamed_kinds(run: Run) -> None:
-    """Take the kinds of area that the configuration does not name out of the frozen geography, and their names too."""
+    """Take the kinds of area that the configuration does not name out of all of the frozen geography."""
     public, named = PublicFolder(run.geography), [*map(fold, kinds_of(run.config)[0])]
     dropped = [kind for kind in public.kinds(run.config.specification.hierarchy) if fold(kind) not in named]
-    if dropped and (names := AreaNames.read(public)):
-        write_file(names.rows.filter(~pc.field("level").isin(dropped)), public.names)
+    for kind in (kind for kind in DESCRIPTIONS if dropped and public.description(kind).exists()):
+        write_file(public.described(kind).filter(~pc.field("level").isin(dropped)), public.description(kind))
     for path in reversed(public.paths) if dropped else ():  # the first part, which says what kinds there are, goes last
         areas = read_file(path)
         write_file(areas.select([name for name in areas.column_names if name not in dropped]), path)

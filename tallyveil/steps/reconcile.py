@@ -10,7 +10,7 @@ from tallyveil.engines.replicates import missed_size, run_replicates
 from tallyveil.engines.topdown import estimate
 from tallyveil.estimate.past.files import ACCUMULATED
 from tallyveil.gate.earlier import store_records
-from tallyveil.geography.public import FOLDERS, NAMES, PublicFolder
+from tallyveil.geography.public import DESCRIPTIONS, FOLDERS, PublicFolder
 from tallyveil.margins.ends import CONFIDENCE
 from tallyveil.margins.files import ErrorFiles
 from tallyveil.margins.sources import Posterior, Reruns, Source
@@ -48,14 +48,15 @@ def reconcile(candidate: Candidate, workers: Workers) -> None:
     folders = ["estimates"] * bool(assessor and specification.estimated_tables()) + ["errors"] * bool(assessor)
     if assessor or replicates:
         folders += sorted({folder.partition("/")[0] for folder in interval_files(specification, SUMMARY)})
-    folders += ["replicates"] * replicates + [NAMES] * PublicFolder(candidate.geography).names.exists()
+    public = PublicFolder(candidate.geography)
+    folders += ["replicates"] * replicates + [kind for kind in DESCRIPTIONS if public.description(kind).exists()]
     solving = estimate(estimation, workers, assessor.alongside if assessor else None)
     accumulated = sorted(estimation.folder.glob(f"{ACCUMULATED}/*/level-*.parquet"))
     folders += [ACCUMULATED] * bool(accumulated)
     write_json(release.path / SOLVING, solving | {"folders": folders} | ({PAST: past.digest} if past else {}))
     if assessor:
         assessor.finish(estimation, workers)
-    sources = [path for name in (*FOLDERS, NAMES) for path in sorted((candidate.geography / name).glob("*.parquet"))]
+    sources = [path for name in (*FOLDERS, *DESCRIPTIONS) for path in sorted(public.folder(name).glob("*.parquet"))]
     sources += [candidate.measurements / name for name in candidate.committed]
     copies = [(path, release.folder(path.parent.name) / path.name) for path in sources]
     copies += [(path, release.path / path.relative_to(estimation.folder)) for path in accumulated]

@@ -12,7 +12,7 @@ import filelock
 
 from tallyveil import sql
 from tallyveil.errors import ConfigError, DiskFull
-from tallyveil.geography.public import FOLDERS, NAMES
+from tallyveil.geography.public import DESCRIPTIONS, FOLDERS
 from tallyveil.geography.tree import build_tree
 from tallyveil.measure.files import planned_files
 from tallyveil.outputs.layout import EARLIER
@@ -31,7 +31,7 @@ def reopen(release: Published, out: Path, options: Options, workspace: Workspace
     require_new(out)
     release.require_published().require_outside(out)
     manifest = release.manifest
-    for public in (*FOLDERS, NAMES, "measurements"):
+    for public in (*FOLDERS, *DESCRIPTIONS, "measurements"):
         release.folder(public)
     if manifest.follows and changed_in(release.past, of_past, manifest.follows.manifest_sha256):
         raise ConfigError(f"{release.past.path} is missing or has changed. Copy the release again.")
@@ -43,7 +43,7 @@ def reopen(release: Published, out: Path, options: Options, workspace: Workspace
             require_new(out)
             remove_partials(folder)
             if not geography.exists():
-                index_geography(release, geography, (*FOLDERS, NAMES))
+                index_geography(release, geography, (*FOLDERS, *DESCRIPTIONS))
             measurements, committed = _measurements(release, folder / "measurements")
             yield Candidate(
                 specification,

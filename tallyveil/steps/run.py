@@ -14,7 +14,7 @@ import filelock
 
 from tallyveil.errors import ConfigError, DiskFull, LedgerDamaged
 from tallyveil.findings import Tell
-from tallyveil.geography.public import PublicFolder
+from tallyveil.geography.public import DESCRIPTIONS, PublicFolder
 from tallyveil.geography.tree import Tree
 from tallyveil.measure.files import planned_files
 from tallyveil.privacy.ledger import Charge, Ledger
@@ -157,7 +157,7 @@ class Run:
         """The public side of the run. An interrupted candidate is taken up only if nothing about it has changed."""
         specification, committed = self.config.specification.publishable, dict(self.ledger.commits(self.key))
         public = PublicFolder(self.geography)
-        areas = [sha256(path) for path in (*public.paths, public.names) if path.exists()]
+        areas = [sha256(path) for path in (*public.paths, *map(public.description, DESCRIPTIONS)) if path.exists()]
         if committed.keys() != self.planned(self.tree):
             raise RuntimeError("candidate() was called before every level was measured")
         software, options = version("tallyveil"), repr(self.options)

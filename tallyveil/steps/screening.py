@@ -1,6 +1,6 @@
 """All that can stop a release before its charge. `tallyveil check` and a release go through the same functions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,14 +11,14 @@ from tallyveil.errors import BudgetRefused, ConfigError, InputRefused, Measureme
 from tallyveil.estimate.solve.models import require_solver
 from tallyveil.estimate.ties import MOST_JOINT_COUNTS
 from tallyveil.findings import REASON, Finding, Note, Stop, unaccepted
-from tallyveil.geography.names import AreaNames
-from tallyveil.geography.public import PublicFolder
+from tallyveil.geography.public import DESCRIPTIONS, PublicFolder
 from tallyveil.geography.tree import Tree
 from tallyveil.inputs.cautions import columns_left_out, of_kinds, of_records
+from tallyveil.inputs.descriptions import inhabited_only, read_description
 from tallyveil.inputs.files import of_selections
-from tallyveil.inputs.names import configured_names, inhabited_only
-from tallyveil.inputs.reading import CheckedInput, refusing
+from tallyveil.inputs.reading import CheckedInput, not_found, refusing
 from tallyveil.privacy.ledger import FingerprintConflict, Fingerprints, Headcounts
+from tallyveil.readers.sources import exists, share_a_file
 from tallyveil.spec.cautions import of_specification, require_computable_noise
 from tallyveil.steps.extending import (
     open_earlier,
@@ -31,6 +31,8 @@ from tallyveil.steps.extending import (
 from tallyveil.steps.run import Run
 from tallyveil.steps.spending import of_earlier_charges, of_ledger
 
+# Gives the number `n` of persons in each `leaf`, if it is still known.
+People = Callable[[], "pa.Table | None"]
 OF_SPENDING = {Stop.second_charge, Stop.same_people, Stop.ledger_behind, Stop.changed_invariants}
 # These stop even a charged release. Accepting one finishes it at no cost, and a leak cannot be recalled.
 LEAKS = {
@@ -83,18 +85,29 @@ def after_reading(run: Run, checked: CheckedInput, geography: Path, headcounts: 
     ]
 
 
-def named_areas(run: Run, geography: Path, people: pa.Table | None) -> tuple[AreaNames, list[Finding]]:
-    """The areas' names, and the findings about them.
+def described_areas(run: Run, geography: Path, people: People) -> tuple[dict[str, pa.Table], list[Finding]]:
+    """The names and the boundaries that the configuration gives, and the findings about them.
 
-    Without the `people` in each leaf, any area that new names leave out may be empty.
+    Where the file is gone, the frozen ones stay. Without the `people`, any area that new ones leave out may be empty.
     """
-    found, public = list[Finding](), PublicFolder(geography)
-    with run.workspace.scratch() as scratch, refusing(run.workspace):
-        names = configured_names(run.config, public, scratch, found.append)
-        if people is None and names.rows.equals(AreaNames.read(public).rows):
-            return names, _where_mendable(run, found)
-        exact = dict.fromkeys(run.config.specification.hierarchy.names, 0.0)
-        return names, [*found, *inhabited_only(names, public, people, exact)]
+    described, findings, public, inputs = {}, list[Finding](), PublicFolder(geography), run.config.inputs
+    hierarchy = run.config.specification.hierarchy
+    for kind, source in (pair for pair in inputs.sources.items() if pair[0] in DESCRIPTIONS):
+        described[kind], found = public.described(kind), list[Finding]()
+        if not exists(source):
+            if not described[kind]:
+                raise not_found([f"input.{kind} ({source})"])
+            continue
+        if any(share_a_file(source, records) for records in (inputs.persons, inputs.units, inputs.households)):
+            raise ConfigError(f"input.{kind} is the confidential file, and {kind} are published. Give a public list.")
+        with run.workspace.scratch() as scratch, refusing(run.workspace):
+            rows = read_description(kind, source, hierarchy, public, scratch, found.append, inputs.encoding)
+            if (known := people()) is None and rows.equals(described[kind]):
+                findings += _where_mendable(run, found)
+            else:
+                findings += [*found, *inhabited_only(kind, rows, public, known, dict.fromkeys(hierarchy.names, 0.0))]
+        described[kind] = rows
+    return described, findings
 
 
 def judge(run: Run, findings: Sequence[Finding]) -> None:

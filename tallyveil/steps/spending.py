@@ -18,6 +18,7 @@ from tallyveil.geography.public import INVARIANTS, PublicFolder
 from tallyveil.geography.tree import Tree
 from tallyveil.inputs.crosstabs import Crosstabs
 from tallyveil.inputs.digests import headcounts
+from tallyveil.privacy.advice import revision_advice
 from tallyveil.privacy.ledger import Charge, Headcounts, new_ledger_notice
 from tallyveil.runtime.parquet import read_file
 from tallyveil.spec.protection import weakness
@@ -64,7 +65,7 @@ def of_ledger(run: Run) -> Iterator[Finding]:
             f'"{new.dataset}" was measured under this period and revision with another budget, geography, attribute or '
             "query. Measuring it again would be a second charge. To reuse those measurements, restore the "
             "configuration. To add tables to a published release, name it as `extends`. To replace it at a second "
-            f"charge, {new.revising(max(revisions) + 1)}."
+            f"charge, {revision_advice(new.period, max(revisions) + 1)}."
         )
         yield Finding(Stop.second_charge, text, public=True)
     yield from weakness(run.config.specification, elsewhere + account.spent + new.rho)
@@ -79,7 +80,7 @@ def _drawn_elsewhere(run: Run, charged: bool) -> Iterator[Finding]:
         text = (
             f'A published release of "{new.dataset}" has this period and revision, and the ledger lacks its '
             "measurements. This would draw noise for them again. `tallyveil reconcile` makes that release again at no "
-            f"cost. To replace it at a second charge, {new.revising(new.revision + 1)}."
+            f"cost. To replace it at a second charge, {revision_advice(new.period, new.revision + 1)}."
         )
         yield Finding(Stop.second_charge, text, public=True)
 

@@ -12,10 +12,10 @@ import jinja2
 from markupsafe import Markup, escape
 
 from tallyveil.errors import ConfigError
+from tallyveil.report.wording import PLACEHOLDER
 from tallyveil.survey.report_format import FORMAT_VERSION
 from tallyveil.survey.schema import UNTITLED
 from tallyveil.survey.spec import Grouping, Survey, digest
-from tallyveil.survey.wording import PLACEHOLDER
 
 SCRIPTS = ("form_draw.js", "form_numbers.js", "form_saved.js", "form_fields.js", "form.js")
 _SETTINGS = 'const survey = JSON.parse(document.getElementById("settings").textContent);'

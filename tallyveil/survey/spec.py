@@ -14,12 +14,12 @@ from tallyveil.errors import ConfigError
 from tallyveil.readers import fold
 from tallyveil.readers.decoding import check_encoding
 from tallyveil.readers.toml import read_toml
+from tallyveil.report.wording import Wording, resolve_wording
 from tallyveil.spec.ranges import require_one_code
 from tallyveil.survey import respondent
 from tallyveil.survey.report_format import COLUMNS, as_text
 from tallyveil.survey.schema import Defaults, GroupingKeys, QuestionKeys, ServiceKeys, SurveyKeys, read_keys
 from tallyveil.survey.scores import Outlook, best_mechanism
-from tallyveil.survey.wording import Wording, resolve_wording
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def parse_survey(settings: Mapping[str, Any]) -> Survey:
     survey = Survey(
         title=keys.title,
         same_as=tuple(keys.same_as),
-        wording=resolve_wording(keys.language, keys.direction, keys.texts),
+        wording=resolve_wording(__package__, keys.language, keys.direction, keys.texts),
         period=str(keys.period),
         questions=tuple(_question(name, question, keys) for name, question in keys.questions.items()),
         groupings=tuple(_grouping(name, grouping) for name, grouping in keys.groups.items()),

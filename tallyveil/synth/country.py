@@ -9,10 +9,12 @@ import numpy as np
 from tallyveil.synth import ppmf
 from tallyveil.synth.blocks import draw_blocks
 from tallyveil.synth.folder import OnProgress, country_folder
-from tallyveil.synth.plan import RURAL, draw_plan
-from tallyveil.synth.shares import batches
+from tallyveil.synth.island import MOST_AREAS, write_boundaries
+from tallyveil.synth.plan import RURAL, Plan, draw_plan
+from tallyveil.synth.shares import batches, ranks
 
 BATCH_PEOPLE = 500_000
+DIGITS = {"state": 2, "county": 5, "tract": 11, "block_group": 12, "block": 15}
 
 CONFIG = """\
 dataset = "synthetic-{people}-seed-{seed}"
@@ -24,6 +26,7 @@ split_by = ["place"]
 persons = "persons.parquet"
 units = "units.parquet"
 areas = "areas.csv"
+boundaries = "boundaries.geojson"
 """
 
 
@@ -65,7 +68,7 @@ def synthesize(out: Path, people: int = 20_000, seed: int = 0, on_progress: OnPr
 
 
 def _write(folder: Path, people: int, seed: int, on_progress: OnProgress | None) -> Counter[str]:
-    """Write the four files, and return the counts of a `Summary`."""
+    """Write the files, and return the counts of a `Summary`."""
     rng = np.random.default_rng(seed)
     plan = draw_plan(people, rng)
     counts = Counter(
@@ -98,5 +101,15 @@ def _write(folder: Path, people: int, seed: int, on_progress: OnProgress | None)
             if on_progress:
                 on_progress(counts["people"], people)
     counts["places"] = len(places - {RURAL})
+    _write_boundaries(folder, plan, seed)
     (folder / "release.toml").write_text(CONFIG.format(people=people, seed=seed), encoding="utf-8")
     return counts
+
+
+def _write_boundaries(folder: Path, plan: Plan, seed: int) -> None:
+    blocks = np.repeat(plan.groups.geoid, plan.blocks) * 1_000 + ranks(plan.blocks)
+    levels = {level: np.unique(blocks // 10 ** (15 - digits)) for level, digits in DIGITS.items()}
+    level = [level for level, ids in levels.items() if len(ids) <= MOST_AREAS][-1]
+    ids, width = levels[level], DIGITS[level]
+    above = [ids // 10 ** (width - digits) for digits in DIGITS.values() if digits < width]
+    write_boundaries(folder / "boundaries.geojson", level, [f"{each:0{width}}" for each in ids.tolist()], above, seed)

@@ -13,16 +13,18 @@ from registers import CONFIG, spent, write_register
 import tallyveil
 from tallyveil.findings import Note
 from tallyveil.geography.names import AreaNames
-from tallyveil.inputs.names import configured_names, read_names
+from tallyveil.inputs.names import read_names
 from tallyveil.published.opening import Published
 from tallyveil.spec.config import load_config
+from tallyveil.steps.run import open_run
+from tallyveil.steps.screening import described_areas
 
 
 def names_from(text, release, tmp_path):
     (tmp_path / "names.csv").write_text(text, encoding="utf-8")
     opened, said = Published.open(release), []
     read = read_names(tmp_path / "names.csv", opened.manifest.specification.hierarchy, opened, tmp_path, said.append)
-    return [tuple(row.values()) for row in read.rows.to_pylist()], said
+    return [tuple(row.values()) for row in read.to_pylist()], said
 
 
 @pytest.mark.parametrize(
@@ -59,15 +61,13 @@ def test_refusals(gridded, tmp_path, text, cause):
 
 
 @pytest.mark.parametrize("records", ["persons", "units", "households"])
-def test_a_copy_of_any_file_of_records_is_refused(gridded, tmp_path, records):
+def test_a_copy_of_any_file_of_records_is_refused(tmp_path, records):
     config = load_config(write_register(tmp_path))
     book = tmp_path / "records.xlsx"
     pd.DataFrame({"region": [1], "name": ["Ada Lovelace"]}).to_excel(book, index=False)
     inputs = replace(config.inputs, names=shutil.copyfile(book, tmp_path / "names.xlsx"), **{records: book})
-    opened = Published.open(gridded)
-    config = replace(config, specification=opened.manifest.specification, inputs=inputs)
-    with pytest.raises(tallyveil.ConfigError, match="confidential"):
-        configured_names(config, opened, tmp_path, print)
+    with open_run(config, tmp_path / "out", 1) as run, pytest.raises(tallyveil.ConfigError, match="confidential"):
+        described_areas(replace(run, config=replace(config, inputs=inputs)), tmp_path, lambda: None)
 
 
 def test_a_name_that_looks_like_a_workbooks_markup_stays_text(gridded, command, tmp_path):

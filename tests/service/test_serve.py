@@ -91,8 +91,8 @@ def log_in(page, password):
 
 
 def revise(office, period, revision):
-    rest = re.sub(r"^revisions = .*\n", "", office.config.read_text())
-    office.config.write_text(f'revisions = {{ "{period}" = {revision} }}\n{rest}')
+    rest = re.sub(r"\nrevisions = .*\n", "", office.config.read_text())
+    office.config.write_text(f'{rest}\nrevisions = {{ "{period}" = {revision} }}\n')
 
 
 def names_in(folder):
@@ -154,7 +154,16 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     (notes,) = office.home.glob("notes/by-form-*")
     expect(page.get_by_role("dialog")).to_contain_text(str(notes))
     expect(page.get_by_role("dialog").get_by_role("listitem")).to_have_text(f"changed_invariants: {REASON}")
-    expect(page.get_by_role("dialog").get_by_role("link")).to_have_count(1)
+    expect(page.get_by_role("dialog").get_by_role("link")).to_have_count(2)
+    candidate = office.url + page.get_by_role("dialog").get_by_role("link", name="browse its site").get_attribute(
+        "href"
+    )
+    assert CLIENT.get(candidate).status_code == 401
+    with page.context.new_page() as site:
+        site.goto(f"{candidate}#table?a=nation:all")
+        with site.expect_download():
+            site.get_by_role("button", name="Download CSV").click()
+        assert site.evaluate("origin") == "null"
     page.get_by_role("button", name="Select Decision").click()
     page.get_by_role("option", name="approve").click()
     page.get_by_role("textbox", name="Reviewer").fill("The board")
@@ -173,8 +182,13 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
 
     report = CLIENT.get(office.url + address, headers=logged_in(office.password))
     review = Published.open(releases / "latest").manifest.review
-    assert hashlib.sha256(report.content).hexdigest() == review.pages["report.html"]
-    assert "<strong>Approved</strong> by The board" in (releases / "latest/report.html").read_text()
+    assert hashlib.sha256(report.content).hexdigest() != review.pages["report.html"]
+    assert report.content == (releases / "latest/report.html").read_bytes()
+    assert "<strong>Approved</strong> by The board" in report.text
+    links = {key: re.search(r"\((.*)\)", office.artifacts(run)[key])[1] for key in ("site", "quality-note")}
+    note, site = (CLIENT.get(office.url + links[key], headers=logged_in(office.password)) for key in sorted(links))
+    assert note.content == (releases / "latest/quality.html").read_bytes() and "site.js" in site.text
+    assert CLIENT.get(candidate, headers=logged_in(office.password)).status_code == 404
     assert names_in(releases) == ["2026-01", "latest"]
     steps = {"prepare", "charge the ledger", "measure town", "reconcile persons: town", "validate", "publish"}
     until(lambda: steps <= office.tasks(run))
@@ -307,7 +321,12 @@ def test_the_schedule_goes_on_after_a_rejection_a_cancellation_and_a_time_out(of
 
     tick, run = office.trigger("scheduled-release"), waiting("r9")
     assert names(office.get(f"flow_runs/{tick}")["name"], "r9")
-    assert re.search(rf"\(/reports/\w+\.html\).*/flow-run/{run}\)", office.artifacts(tick)["review"])
+    assert re.search(
+        rf"\(/reports/\w+\.html\).*/flow-run/{run}\)",
+        review := until(lambda: office.artifacts(tick).get("review")),
+        re.DOTALL,
+    )
+    assert "rejected before" not in review
     assert answer(office, run) == "REJECT"
     for blank in ("", "  ", "\t\n", "\u00a0\u200b"):
         assert answer(office, run, decision="reject", reviewer=blank) == "REJECT"
@@ -335,6 +354,7 @@ def test_the_schedule_goes_on_after_a_rejection_a_cancellation_and_a_time_out(of
     assert (failed["name"], spent_on(done)) == ("Failed", ["r11"]) and names(done, "r10")
     assert names(late, "r11", "service.review_days") and names(corrected, "'r9'", "revisions")
     assert series_of(office).due() == ["r11"] and names_in(releases) == ["latest", "r10"]
+    assert office.artifacts(tick).keys() == {"published"} and "Open the site" in office.artifacts(tick)["published"]
     assert f"{REPLICATES[0]} replicates" in (releases / "r10/report.html").read_text()
     office.ledger.set_limit("reviewed", Fraction(4), "room for a charge that nobody asks for")
     revise(office, "r11", 2)
@@ -352,7 +372,7 @@ def test_the_command_line_uses_the_running_server_and_its_release_is_verified_an
     assert done.returncode == 0, done.stderr
     runs = office.send("flow_runs/filter", {}).json()
     (run,) = [run for run in runs if run["parameters"].get("out") == str(releases / "h1")]
-    assert office.artifacts(run["id"]).keys() == {"progress", "budget", "gate", "report"}
+    assert office.artifacts(run["id"]).keys() == {"progress", "budget", "gate", "report", "site", "quality-note"}
     assert (releases / "latest").resolve().name == "h1"
 
     shutil.copytree(releases / "h1", releases / "h1-copy")

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from fractions import Fraction
 
 import psutil
 import pytest
@@ -14,11 +15,15 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 from starlette.testclient import TestClient
 
+import tallyveil
 from tallyveil.cli.connection import join
 from tallyveil.cli.serve import serve
 from tallyveil.errors import ConfigError
+from tallyveil.privacy.ledger import Ledger
+from tallyveil.published.opening import Published
 from tallyveil.runtime.workspace import Workspace
-from tallyveil.service.access import announced, password_file, share, workspace_password
+from tallyveil.service.access import announced, password_file, workspace_password
+from tallyveil.service.pages import share, share_site, withdraw_site
 from tallyveil.service.web import Front, Retrying
 
 PASSWORD = "correct horse"
@@ -129,3 +134,22 @@ def test_the_embedded_server_ends_with_a_release_that_is_killed(tmp_path, home, 
             run.kill()
     assert listening == ["127.0.0.1"]
     until(lambda: all(map(ended, family)))
+
+
+def test_a_site_is_written_on_its_first_visit_and_only_of_the_release_that_was_named(tmp_path, home):
+    config, workspace, headers = write_register(tmp_path), Workspace.open(), logged_in(PASSWORD)
+    Ledger(workspace.ledger).set_limit("register", Fraction(2), "two periods")
+    for period, people in ("1", 300), ("2", 320):
+        deliver(tmp_path / f"incoming/{period}.csv", people)
+        out = tallyveil.release(config, tmp_path / period, period=period)
+    link = share_site(workspace, out, Published.open(out).digest, [tmp_path / "gone", tmp_path / "1"])
+    other = share_site(workspace, tmp_path / "1", Published.open(out).digest)
+    assert client().get(link).status_code == 401 and not any(path.is_dir() for path in (home / "reports").iterdir())
+    page = client().get(link, headers=headers)
+    assert "#trends" in page.text and "allow-same-origin" not in page.headers["content-security-policy"]
+    assert client().get(link.replace("index.html", "data/site.js"), headers=headers).is_success
+    assert "no longer holds" in client().get(other, headers=headers).text
+    for name in ("/index.html", ".json"), ("index.html", "..%2F..%2Fledger.sqlite"):
+        assert client().get(link.replace(*name), headers=headers).status_code == 404
+    withdraw_site(workspace, link)
+    assert client().get(link, headers=headers).status_code == 404

@@ -12,14 +12,14 @@ from scipy.stats import chisquare
 from survey.surveys import SMOKES, WEIGHT, chances, collecting, forget, question_of, rows_of, survey_of
 
 from tallyveil.errors import ConfigError
+from tallyveil.report.wording import shipped_texts
 from tallyveil.survey.form import render_form
 from tallyveil.survey.respondent import MECHANISMS, TOTAL, perturb
 from tallyveil.survey.spec import parse_survey
-from tallyveil.survey.wording import shipped_texts
 
 KEYS = {"groups": {"region": ["North", "South"]}, "questions": {"weight": WEIGHT, "smokes": SMOKES}}
 SURVEY = parse_survey(KEYS)
-TEXTS = shipped_texts("en")
+TEXTS = shipped_texts("tallyveil.survey", "en")
 ARABIC = "\u0667\u0662\u066b\u0665"  # 72.5
 # With this draw BiSample sends (0, 0) for the top of the range or no answer, and (0, 1) for the bottom.
 # With the next it sends (1, 0) for the bottom or no answer, and (1, 1) for the top.
@@ -206,7 +206,7 @@ def test_the_surveys_text_stays_text(page, tmp_path):
 
 def test_a_number_typed_key_by_key_is_understood_or_asked_again(browser, tmp_path):
     """The survey's language decides, so each is typed in a browser whose own decimal mark is the other one."""
-    spanish = shipped_texts("es")
+    spanish = shipped_texts("tallyveil.survey", "es")
     typed = {
         ("en", "de-DE"): {
             "72,5": TEXTS["understood"].format(value="72.5 kg"),

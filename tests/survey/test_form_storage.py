@@ -10,15 +10,15 @@ from playwright.sync_api import expect
 from starlette.routing import Mount, Route
 from survey.surveys import SMOKES, WEIGHT, forget, rows_of, serving
 
+from tallyveil.report.wording import shipped_texts
 from tallyveil.survey.collector import collector_app
 from tallyveil.survey.form import render_form
 from tallyveil.survey.spec import parse_survey
 from tallyveil.survey.store import open_store
-from tallyveil.survey.wording import shipped_texts
 
 KEYS = {"title": "Health", "groups": {"region": ["North", "South"]}, "questions": {"weight": WEIGHT}}
 MORE = {"smokes": SMOKES, "weight": WEIGHT}
-TEXTS = shipped_texts("en")
+TEXTS = shipped_texts("tallyveil.survey", "en")
 DRAW = {"question": "weight", "s": 1, "b": 0, "report_id": "5e" * 16}
 # As the pages of Tallyveil 0.1 and 0.2 saved them for KEYS, the second behind a link with no last slash.
 SAVED = {

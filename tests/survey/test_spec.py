@@ -4,8 +4,8 @@ import pytest
 from survey.surveys import REPOSITORY, SMOKES, WEIGHT, survey_of
 
 from tallyveil.errors import ConfigError
+from tallyveil.report.wording import PLACEHOLDER, SHIPPED, shipped_texts
 from tallyveil.survey.spec import is_survey, load_survey, parse_survey
-from tallyveil.survey.wording import PLACEHOLDER, SHIPPED, shipped_texts
 
 
 def test_total_epsilon_is_exact():
@@ -35,7 +35,7 @@ def test_the_fingerprint_follows_what_is_asked_and_how_it_is_perturbed():
 @pytest.mark.parametrize("language", SHIPPED[1:])
 def test_a_shipped_language_has_every_text_with_its_placeholders(language):
     english, other = (
-        {name: sorted(PLACEHOLDER.findall(text)) for name, text in shipped_texts(each).items()}
+        {name: sorted(PLACEHOLDER.findall(text)) for name, text in shipped_texts("tallyveil.survey", each).items()}
         for each in ("en", language)
     )
     assert other == english

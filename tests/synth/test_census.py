@@ -1,6 +1,7 @@
 """The European-style country keeps its programme's rules, and its attributes depend on each other and on place."""
 
 import importlib
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -9,6 +10,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 from scipy.stats import chi2_contingency
 
 from tallyveil.errors import ConfigError
@@ -170,3 +172,14 @@ def test_the_command_writes_what_check_accepts(tmp_path, command):
     assert status == 0 and set(re.findall(r"\((\w+)\): ", said)) == {"new_ledger"}, said
     status, said = command("synth", "--style", "european", "--out", tmp_path / "other")
     assert status == 2 and "census" in said and not (tmp_path / "other").exists()
+
+
+def test_the_boundaries_tile_an_island_on_which_each_municipality_lies_together(tmp_path):
+    folder = synthesize_census(tmp_path / "census", 30_000).config.parent
+    features = json.loads((folder / "boundaries.geojson").read_text())["features"]
+    areas = pd.read_csv(folder / "areas.csv").assign(outline=[shapely.geometry.shape(f["geometry"]) for f in features])
+    assert [each["properties"]["geoid"] for each in features] == areas.district.tolist()
+    assert shapely.area(areas.outline).sum() == pytest.approx(shapely.union_all(areas.outline).area, rel=1e-4)
+    for _, own in areas.groupby("municipality"):
+        pieces = shapely.area(shapely.get_parts(shapely.union_all(shapely.buffer(own.outline, 1e-4))))
+        assert pieces.max() > 0.7 * pieces.sum()

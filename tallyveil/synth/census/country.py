@@ -13,6 +13,7 @@ from tallyveil.synth.census.codes import CODES
 from tallyveil.synth.census.households import HEAD, RESIDENT, Members, draw_members
 from tallyveil.synth.census.lives import draw_lives, draw_work
 from tallyveil.synth.folder import OnProgress, country_folder
+from tallyveil.synth.island import MOST_AREAS, write_boundaries
 from tallyveil.synth.shares import batches
 
 BATCH_PEOPLE = 200_000
@@ -53,6 +54,7 @@ def synthesize_census(
         codes = [_area_codes(districts, level) for level in LEVELS]
         lines = "".join(",".join(row) + "\n" for row in [LEVELS, *zip(*codes, strict=True)])
         (folder / "areas.csv").write_text(lines, encoding="utf-8", newline="")
+        _write_boundaries(folder, districts, codes, seed)
         written = households = 0
         # With no Arrow schema in the file, readers see plain strings.
         with pq.ParquetWriter(folder / "persons.parquet", SCHEMA, compression="zstd", store_schema=False) as file:
@@ -69,6 +71,13 @@ def synthesize_census(
         (folder / "release.toml").write_text(programme, encoding="utf-8")
     in_institutions = int(districts.residents.sum())
     return CensusSummary(out / "release.toml", written, in_institutions, households, *(len(set(c)) for c in codes))
+
+
+def _write_boundaries(folder: Path, districts: Districts, codes: list[list[str]], seed: int) -> None:
+    depth = max(depth for depth, ids in enumerate(codes) if len({*ids}) <= MOST_AREAS)
+    ids, firsts = np.unique(codes[depth], return_index=True)
+    above = [getattr(districts, level)[firsts] for level in LEVELS[:depth]]
+    write_boundaries(folder / "boundaries.geojson", LEVELS[depth], ids.tolist(), above, seed)
 
 
 def _area_codes(districts: Districts, level: str) -> list[str]:

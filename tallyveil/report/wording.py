@@ -1,4 +1,4 @@
-"""The questionnaire's language, and its own texts in that language."""
+"""The language of a questionnaire or a site, and its own texts in that language."""
 
 import re
 import tomllib
@@ -25,21 +25,21 @@ class Wording:
     untranslated: tuple[str, ...]  # the names of texts that are in English for want of a translation
 
 
-def resolve_wording(language: str, direction: str | None, replaced: Mapping[str, str]) -> Wording:
-    """The shipped texts of the language, or else the English ones, with the survey's own in their place."""
+def resolve_wording(package: str, language: str, direction: str | None, replaced: Mapping[str, str]) -> Wording:
+    """The package's texts in the language, or else in English, with the user's own in their place."""
     tag = _TAG.fullmatch(language.lower())
     if tag is None:
         raise ConfigError(f'language must be a tag such as "en", "es-MX" or "sr-Latn", not {language!r}.')
     primary, script = tag.groups()
-    texts = shipped_texts(primary if primary in SHIPPED else "en")
+    texts = shipped_texts(package, primary if primary in SHIPPED else "en")
     for name, text in replaced.items():
         if name not in texts:
-            raise ConfigError(f"texts.{name} is not a text of the form (the texts are {', '.join(sorted(texts))}).")
+            raise ConfigError(f"texts.{name} is not one of the texts (the texts are {', '.join(sorted(texts))}).")
         if not text.strip():
             raise ConfigError(f"texts.{name} is blank. Give it words, or remove it.")
         known = PLACEHOLDER.findall(texts[name])
         if unknown := [key for key in PLACEHOLDER.findall(text) if key not in known]:
-            raise ConfigError(f"texts.{name} has {{{unknown[0]}}}, which the form cannot fill. Follow: {texts[name]}")
+            raise ConfigError(f"texts.{name} has {{{unknown[0]}}}, which cannot be filled. Follow: {texts[name]}")
     right_to_left = script in _RIGHT_TO_LEFT_SCRIPTS if script else primary in _RIGHT_TO_LEFT_LANGUAGES
     return Wording(
         language=language,
@@ -50,5 +50,5 @@ def resolve_wording(language: str, direction: str | None, replaced: Mapping[str,
 
 
 @cache
-def shipped_texts(language: str) -> Mapping[str, str]:
-    return tomllib.loads(files(__package__).joinpath(f"texts_{language}.toml").read_text(encoding="utf-8"))
+def shipped_texts(package: str, language: str) -> Mapping[str, str]:
+    return tomllib.loads(files(package).joinpath(f"texts_{language}.toml").read_text(encoding="utf-8"))

@@ -1,0 +1,1 @@
+"""The site's page, its scripts and its texts."""
