@@ -69,9 +69,13 @@ def _features(path: Path) -> list[dict[str, Any]]:
         return [{**each, "properties": {**(each.get("properties") or {})}} for each in features]
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except json.JSONDecodeError as error:
+        raise ConfigError(
+            f"{path} is not JSON, from line {error.lineno} on. Mend that, or save it as GeoJSON."
+        ) from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise ConfigError(
-            f"{path} is not a whole GeoJSON file of features. Save a shapefile, a GeoPackage or TopoJSON as GeoJSON."
+            f"{path} has no features. Save a bare geometry, or TopoJSON, as a GeoJSON FeatureCollection."
         ) from None
 
 

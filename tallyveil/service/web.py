@@ -8,13 +8,15 @@ writer. Retry libraries work in the client, which here is Prefect's own JavaScri
 import asyncio
 import base64
 import hmac
+import re
+import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tallyveil.errors import TallyveilError
@@ -34,6 +36,7 @@ class Front:
     inner: ASGIApp
     workspace: Workspace
     password: str
+    _secret: bytes = field(default_factory=secrets.token_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (await self._handler(scope))(scope, receive, send)
@@ -43,24 +46,35 @@ class Front:
             return self.inner
         path, authorization = scope["path"], Headers(scope=scope).get("authorization", "")
         if path.startswith(f"{ROUTE}/"):
-            return await run_in_threadpool(self._page, path.removeprefix(f"{ROUTE}/"), authorization)
+            return await run_in_threadpool(
+                self._page, path.removeprefix(f"{ROUTE}/"), authorization, scope["query_string"]
+            )
         if path.startswith("/api/") and authorization and not _knows(self.password, authorization):
             return JSONResponse({"exception_message": "Unauthorized"}, 401)  # Prefect crashes on one beyond ASCII
         if path.startswith("/api/collections/views/"):
             return PlainTextResponse(NOT_FOUND, 404)  # Prefect would fetch these from GitHub
         return self.inner
 
-    def _page(self, name: str, authorization: str) -> Response:
-        if not _knows(self.password, authorization):
+    def _page(self, name: str, authorization: str, query: bytes) -> Response:
+        """A browser sends no password for a sandboxed page's scripts and styles. So the page has a key for them."""
+        key = hmac.new(self._secret, name.partition("/")[0].encode(), "sha256").hexdigest().encode()
+        has_key = name.endswith((".js", ".css")) and hmac.compare_digest(query, key)
+        if not (has_key or _knows(self.password, authorization)):
             challenge = {"WWW-Authenticate": 'Basic realm="Tallyveil", charset="UTF-8"'}
             return PlainTextResponse("Give the service's password, with any user name.", 401, challenge)
         try:
             path = shared(self.workspace, name)
         except TallyveilError as error:
             return PlainTextResponse(f"The site cannot be shown. {error}", 404)
-        policy = SITE_POLICY if name.endswith("/index.html") else REPORT_POLICY
-        headers = {"Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff"}
-        return FileResponse(path, headers=headers) if path else PlainTextResponse(NOT_FOUND, 404)
+        if not path:
+            return PlainTextResponse(NOT_FOUND, 404)
+        headers = {"Content-Security-Policy": REPORT_POLICY, "X-Content-Type-Options": "nosniff"}
+        if path.name != "index.html":
+            return FileResponse(path, headers=headers)
+        page = re.sub(rb'(?<==")site\.(?:js|css)', rb"\g<0>?" + key, path.read_bytes())
+        return HTMLResponse(
+            page, headers=headers | {"Content-Security-Policy": SITE_POLICY, "Cache-Control": "no-store"}
+        )
 
 
 def _knows(password: str, authorization: str) -> bool:

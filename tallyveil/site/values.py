@@ -27,7 +27,7 @@ from tallyveil.site.packing import Chunks
 from tallyveil.spec.tables import Table
 
 # A file has about so many values. More makes fewer files, and loads more for one area.
-VALUES_PER_FILE, NODES_PER_FILE = 5_000, 2_000
+VALUES_PER_FILE, NODES_PER_FILE = 4_000, 2_000
 
 
 def width_of(figures: Figures) -> int:

@@ -206,7 +206,7 @@ def test_every_view_passes_axe_and_fits_the_screen(browser, site, width):
         for view in ("", "area", "map", "table", "trends", "about"):
             page = reader.open(view, **({"a": "region:r0"} if view else {}))
             page.wait_for_function("[...document.querySelectorAll('.chart')].every(chart => chart.firstChild)")
-            assert not Axe().run(page).response["violations"], view
+            assert not Axe().run(page, options={"preload": False}).response["violations"], view
             assert page.evaluate("document.documentElement.scrollWidth") <= width, view
 
 

@@ -160,7 +160,7 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     )
     assert CLIENT.get(candidate).status_code == 401
     with page.context.new_page() as site:
-        site.goto(f"{candidate}#table?a=nation:all")
+        site.goto(f"{candidate}#table?a=country:all")
         with site.expect_download():
             site.get_by_role("button", name="Download CSV").click()
         assert site.evaluate("origin") == "null"
@@ -230,8 +230,17 @@ def test_an_operator_submits_the_form_a_reviewer_approves_and_the_report_opens(o
     assert [charge.revision for charge in office.ledger.account("by-form").charges] == [1, 2]
     revise(office, "2026-01", 2)
     office.retry(run)
+    assert names(until(lambda: office.artifacts(run).get("review")), "rejected before", "this very release", "李")
     assert answer(office, run, decision="approve", reviewer="The chair") == "ACCEPT"
     assert office.settled(run)["name"] == "Completed"
+    shown = office.send("artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [run]}}}).json()
+    assert sorted(a["key"] for a in shown if a["key"] != "progress") == [
+        "budget",
+        "gate",
+        "quality-note",
+        "report",
+        "site",
+    ]
     second = Published.open(releases / "2026-01").manifest.review.manifest_sha256
     decisions = [(event.reviewer, event.sha256) for event in series_of(office).events() if event.reviewer]
     assert decisions == [("The board", first), ("李", second), ("The chair", second)] and first != second

@@ -1,6 +1,7 @@
 """Who may ask the web server for what, and how long it lives."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -145,9 +146,12 @@ def test_a_site_is_written_on_its_first_visit_and_only_of_the_release_that_was_n
     link = share_site(workspace, out, Published.open(out).digest, [tmp_path / "gone", tmp_path / "1"])
     other = share_site(workspace, tmp_path / "1", Published.open(out).digest)
     assert client().get(link).status_code == 401 and not any(path.is_dir() for path in (home / "reports").iterdir())
-    page = client().get(link, headers=headers)
+    page = (front := client()).get(link, headers=headers)
     assert "#trends" in page.text and "allow-same-origin" not in page.headers["content-security-policy"]
-    assert client().get(link.replace("index.html", "data/site.js"), headers=headers).is_success
+    key, data = re.search(r'site.js(\?\w+)"', page.text)[1], link.replace("index.html", "data/site.js")
+    assert front.get(data + key).is_success
+    for refused in data, f"{data}?0", link + key, other.replace("index.html", "site.js") + key:
+        assert front.get(refused).status_code == 401
     assert "no longer holds" in client().get(other, headers=headers).text
     for name in ("/index.html", ".json"), ("index.html", "..%2F..%2Fledger.sqlite"):
         assert client().get(link.replace(*name), headers=headers).status_code == 404

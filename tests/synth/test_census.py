@@ -130,6 +130,7 @@ def test_the_configuration_is_the_example_under_a_name_of_its_own(tmp_path):
     made = synthesize_census(tmp_path / "country", 500, seed=7)
     assert sorted(path.name for path in made.config.parent.iterdir()) == [
         "areas.csv",
+        "boundaries.geojson",
         "persons.parquet",
         "release.toml",
     ]

@@ -19,7 +19,7 @@ from tallyveil.synth.plan import draw_plan
 from tallyveil.synth.shares import divide_each, owners
 
 GEOGRAPHY = ["TABBLKST", "TABBLKCOU", "TABTRACT", "TABBLKGRP", "TABBLK"]
-FILES = ["areas.csv", "persons.parquet", "release.toml", "units.parquet"]
+FILES = ["areas.csv", "boundaries.geojson", "persons.parquet", "release.toml", "units.parquet"]
 
 # Each query finds the records or blocks that break a rule.
 FAULTS = {
@@ -118,7 +118,12 @@ def test_the_files_are_plain_ppmf_with_a_configuration(tmp_path):
         "preset": "us-2020-redistricting",
         "area_kinds": ["place"],
         "split_by": ["place"],
-        "input": {"persons": "persons.parquet", "units": "units.parquet", "areas": "areas.csv"},
+        "input": {
+            "persons": "persons.parquet",
+            "units": "units.parquet",
+            "areas": "areas.csv",
+            "boundaries": "boundaries.geojson",
+        },
     }
 
 

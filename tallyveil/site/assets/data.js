@@ -1,6 +1,8 @@
 // The site's files, which `packing.py` wrote. Each is loaded once.
 "use strict";
 
+// The service puts a key after this script's address, which the data need too.
+const QUERY = new URL(document.currentScript.src).search;
 let site;
 const files = new Map(), waiting = new Map();
 
@@ -13,7 +15,7 @@ function loaded(name, value) {
 
 function load(name, open = (value) => value) {
   if (!files.has(name)) {
-    const script = Object.assign(document.createElement("script"), { src: `data/${name}.js` });
+    const script = Object.assign(document.createElement("script"), { src: `data/${name}.js${QUERY}` });
     files.set(name, new Promise((resolve, reject) => {
       waiting.set(name, resolve);
       script.onload = () => script.remove();

@@ -1,7 +1,7 @@
 // An area's profile. That of the root is the first page.
 
 // So many tables are open at first, if they have at most so many values together. The others load when opened.
-const FIRST_OPEN = 8, FIRST_VALUES = 20000, MOST_ROWS = 400, MOST_BARS = 25, MOST_COLUMNS = 4;
+const FIRST_OPEN = 6, FIRST_VALUES = 12000, MOST_ROWS = 400, MOST_BARS = 25, MOST_COLUMNS = 4;
 
 async function areaView(settings) {
   const area = await areaNamed(settings.get("a")), parent = await parentOf(area), isFirstPage = !settings.has("a");
