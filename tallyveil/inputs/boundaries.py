@@ -42,14 +42,14 @@ def read_boundaries(path: Path, hierarchy: Hierarchy, geography: PublicFolder, t
     """The outlines of one level: that of which the file has the most areas."""
     features, areas = _features(path), pa.concat_tables(map(read_file, geography.paths)).combine_chunks()
     rows, codes = _properties(features), codes_of(hierarchy, areas)
-    readings = [each for level in areas.column_names[:0:-1] for each in _readings(level, areas[level], codes, rows)]
+    readings = [each for level in areas.column_names[:0:-1] for each in _readings(level, areas, codes, rows)]
     if not readings:
         raise ConfigError(
             f"No property of {path} has the codes of the listed areas. Give each feature its area's id as the property "
             f"geoid, such as {areas[hierarchy.smallest][0]}."
         )
     best = max(readings, key=lambda each: (each.found, -each.listed))
-    _require_plain(path, best, readings)
+    _require_plain(path, best, readings, rows)
     shapes = _shapes(path, features, best.ids)
     if not shapes:
         raise ConfigError(f"{path} has no polygons for the listed areas. Points and lines make no boundaries.")
@@ -87,61 +87,78 @@ def _properties(features: list[dict[str, Any]]) -> pa.Table:
         return str(value).encode(errors="replace").decode() if isinstance(value, str | int) else ""
 
     rows = [{"feature id": each.get("id")} | {fold(k): v for k, v in each["properties"].items()} for each in features]
-    names = dict.fromkeys(name for row in rows for name in row if name.isprintable())
+    names = dict.fromkeys(name for row in rows for name in row if name and name.isprintable())
     return pa.table({name: keys_of(pa.array([text(row.get(name)) for row in rows])) for name in names})
 
 
-def _readings(level: str, ids: pa.ChunkedArray, codes: dict[str, pa.Array], rows: pa.Table) -> Iterator[Reading]:
-    """The features as areas of a level, by the geography's own columns or `geoid`.
+def _readings(level: str, areas: pa.Table, codes: dict[str, pa.Array], rows: pa.Table) -> Iterator[Reading]:
+    """The features as areas of a level, by the geography's own columns and by `geoid`.
 
-    Failing those, any other property will do that has the ids of most of the level's areas.
+    Failing those, any other property will do that has the ids of most of the level's areas. A feature is no such area
+    if it states another level, or a larger area that the listed one is not in.
     """
-    listed, own = len(ids.unique().drop_null()), codes[fold(level)]
-    stated = pc.is_in(rows["level"], keys_of(pa.array([level]))) if "level" in rows.column_names else None
+    others = keys_of(pa.array([name for name in areas.column_names if name != level]))
+    allowed = ~np.asarray(pc.is_in(rows["level"], others)) if "level" in rows.column_names else np.ones(len(rows), bool)
+    if not allowed.any():
+        return
+    given = {name: keys for name, keys in codes.items() if name in rows.column_names}
+    given = {name: keys for name, keys in given.items() if pc.any(pc.is_in(keys, rows[name].unique())).as_py()}
+    distinct = pa.table([areas[level], *given.values()], ["", *given]).drop_null().group_by(["", *given]).aggregate([])
+    ids, given = distinct[""], {name: distinct[name].combine_chunks() for name in given}
+    shared, whole = {name: given[name] for name in shared_columns(ids, given)}, keys_of(ids)
 
     def reading(columns: dict[str, pa.Array]) -> Reading:
-        found = matched(ids, columns, rows) if columns else None
-        found = pa.nulls(len(rows), pa.string()) if found is None else found
-        if stated is not None and pc.any(stated).as_py():
-            found = pc.if_else(stated.combine_chunks(), found, None)
-        return Reading(level, ", ".join(columns), found, listed)
+        found = matched(ids, columns, rows) if columns and columns.keys() <= {*rows.column_names} else None
+        found, fits = pa.nulls(len(rows), pa.string()) if found is None else found, allowed.copy()
+        for name in shared.keys() - {fold(level), "geoid"}:
+            listed = shared[name].take(pc.index_in(found, ids.combine_chunks()))
+            fits &= np.asarray(pc.or_(pc.equal(rows[name], listed), pc.equal(rows[name], "")).fill_null(False))
+        return Reading(level, ", ".join(columns), pc.if_else(fits, found, None), len(ids.unique()))
 
-    given, whole = {name: keys for name, keys in codes.items() if name in rows.column_names}, keys_of(ids)
-    named = [{name: given[name] for name in shared_columns(ids, given)}, {fold(level): own}, {"geoid": whole}]
-    best = max((reading(each) for each in named if each.keys() <= {*rows.column_names}), key=lambda each: each.found)
-    if best.found:
-        yield best
-        return
-    for name in rows.column_names:
-        if name not in codes and not ROW_NUMBER.fullmatch(name) and not _counts_rows(rows[name]):
-            yield from (each for each in [reading({name: whole})] if 2 * each.found > listed)
-
-
-def _counts_rows(column: pa.ChunkedArray) -> bool:
-    return any(
-        column.combine_chunks().equals(keys_of(pa.array(np.arange(len(column)) + first).cast("string")))
-        for first in (0, 1)
-    )
+    named = [each for each in map(reading, ({"geoid": whole}, shared)) if each.found]
+    yield from named
+    if not named:
+        guesses = (
+            reading({name: whole}) for name in rows.column_names if name not in codes and not _numbers_rows(rows, name)
+        )
+        yield from (each for each in guesses if 2 * each.found > each.listed)
 
 
-def _require_plain(path: Path, best: Reading, readings: list[Reading]) -> None:
-    """Refuse a file that can be read in two ways."""
+def _numbers_rows(rows: pa.Table, name: str) -> bool:
+    """Whether a property may be a mapping program's number for the rows, even after some were sorted or deleted."""
+    values = rows[name].unique().to_pylist()
+    is_small = all(value.isdecimal() and len(value) < 10 and int(value) <= 2 * len(rows) for value in values)
+    return bool(ROW_NUMBER.fullmatch(name)) or (is_small and len(values) == len(rows))
+
+
+def _require_plain(path: Path, best: Reading, readings: list[Reading], rows: pa.Table) -> None:
+    """Refuse a file that can be read in two ways, or whose features may be other areas than they are taken for.
+
+    Smaller areas that were joined could show which of them the file has, and so perhaps where people live.
+    """
     for other in (each for each in readings if each is not best):
-        if other.level == best.level and not other.ids.equals(best.ids):
+        if other.level == best.level and pc.any(pc.not_equal(other.ids, best.ids)).as_py():
             raise ConfigError(
-                f"In {path}, both {best.by} and {other.by} look like the codes of {best.level}. Rename the right one "
-                "to geoid."
+                f"In {path}, both {best.by} and {other.by} look like the codes of {best.level}. Keep only the right "
+                "one, and name it geoid."
             )
-        if other.by == best.by and pc.any(pc.is_in(_repeated(best.ids), best.ids.filter(other.ids.is_valid()))).as_py():
+        if other.level != best.level and other.by == best.by and _shares_features(best, other):
             raise ConfigError(
                 f"In {path}, one {best.by} may be of a {best.level} or of a {other.level}. Give each feature the "
                 "property level."
             )
+    telling = [name for name in rows.column_names if not _numbers_rows(rows, name)]
+    kinds = pa.table([best.ids, *rows.select(telling).columns], ["", *telling]).drop_null()
+    if best.by != "geoid" and len(kinds.group_by(kinds.column_names).aggregate([])) > best.found:
+        raise ConfigError(
+            f"In {path}, features that differ have the same {best.by}, so they may be other areas than {best.level}. "
+            "Give each feature its own area's id as the property geoid."
+        )
 
 
-def _repeated(ids: pa.Array) -> pa.Array:
-    counts = ids.drop_null().value_counts()
-    return counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+def _shares_features(one: Reading, other: Reading) -> bool:
+    """Whether some feature is taken for two areas by its id, and not because the one lies in the other."""
+    return bool(pc.any(pc.equal(keys_of(one.ids), keys_of(other.ids)).filter(one.ids.is_valid())).as_py())
 
 
 def _shapes(path: Path, features: list[dict[str, Any]], ids: pa.Array) -> dict[str, bytes]:

@@ -11,6 +11,7 @@ import hmac
 import re
 import secrets
 import time
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, field
 
 from starlette.concurrency import run_in_threadpool
@@ -64,7 +65,7 @@ class Front:
             return PlainTextResponse("Give the service's password, with any user name.", 401, challenge)
         try:
             path = shared(self.workspace, name)
-        except TallyveilError as error:
+        except (TallyveilError, BrokenExecutor, OSError) as error:
             return PlainTextResponse(f"The site cannot be shown. {error}", 404)
         if not path:
             return PlainTextResponse(NOT_FOUND, 404)

@@ -135,8 +135,10 @@ def _same_table(figures: Figures, period: Selection) -> AnyTable | None:
     codes = [[each.codes for each in layout.dimensions] for layout in (figures.layout, period.layout(table))]
     if isinstance(table, Derived):
         sections = [each.document.tables[table.name].model_dump(exclude={"title", "down_to"}) for each in (now, then)]
-        return table if codes[0] == codes[1] and sections[0] == sections[1] else None
-    return table if codes[0] == codes[1] and table in comparable(then, now) else None
+        if sections[0] != sections[1]:
+            return None
+    sources = {*table.sources} if isinstance(table, Derived) else {table}
+    return table if codes[0] == codes[1] and sources <= {*comparable(then, now)} else None
 
 
 def _has_changes(period: Selection, before: Selection, table: AnyTable) -> bool:

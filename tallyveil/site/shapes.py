@@ -26,7 +26,8 @@ def write_shapes(site: Path, directory: Directory, boundaries: pa.Table) -> list
     drawn = []
     for number, (level, ids) in enumerate(directory.ids.items()):
         pairs = np.unique(np.column_stack([directory.of_leaves(level), of_leaves])[of_leaves >= 0], axis=0)
-        if len(pairs) > len(shapes):  # it cuts through the areas that are given
+        # It may cut through the areas that are given. And those of another kind may cover only part of it.
+        if len(pairs) > len(shapes) or (level != given and given not in directory.nested):
             continue
         starts, outlines = np.searchsorted(pairs[:, 0], np.arange(len(ids) + 1)), np.full(len(ids), shapely.Polygon())
         alone = np.diff(starts) == 1

@@ -205,7 +205,7 @@ def _with_revisions_on_top(document: dict[str, Any]) -> dict[str, Any]:
         return {key: without(each) for key, each in value.items() if not (is_meant and key == "revisions")}
 
     rest: dict[str, Any] = without(document)
-    return {"revisions": found} | rest if found else document
+    return rest | {"revisions": found} if found and not rest.get("revisions") else document
 
 
 def _with_code_books(document: ConfigDocument, folder: Path) -> ConfigDocument:

@@ -63,6 +63,18 @@ def test_codes_that_repeat_are_read_with_their_parents_and_pieces_are_joined(gri
     assert [row[1:] for row in found] == [("1/1", 0, 1), ("1/2", 1, 2), ("2/1", 2, 3), ("2/2", 3, 5)] and not said
 
 
+def test_a_feature_is_never_taken_for_an_area_of_another_level_or_parent(tmp_path):
+    areas = pd.DataFrame({"region": ["1", "1", "2", "2"], "town": ["1", "2", "3", "4"]})
+    inputs = {"areas": areas, "persons": invent(40)["persons"].assign(region="1", town="2")}
+    out, path = release(programme(), inputs, tmp_path / "out"), tmp_path / "b.json"
+    with pytest.raises(tallyveil.ConfigError, match="property level"):
+        read(out, saved(squares([1, 2, 3, 4]), path))
+    regions = [("region", "1", 0, 1), ("region", "2", 1, 2)]
+    assert read(out, saved(squares([1, 2, 3, 4], level="region"), path)) == (regions, [])
+    abroad = with_properties(squares([1, 2, 3, 3, 4], "town"), region=[1, 1, 7, 2, 7])
+    assert read(out, saved(abroad, path))[0][2:] == [("town", "3", 3, 4)]
+
+
 def test_a_larger_level_will_do_and_a_gap_is_noted(published, tmp_path):
     found, said = read(published, saved(squares(["r0", "r2"], "region"), tmp_path / "b.json"))
     assert (found, said) == ([("region", "r0", 0, 1), ("region", "r2", 1, 2)], [Note.boundaries_incomplete])
@@ -80,6 +92,8 @@ def with_geometry(geometry):
         ({"features": []}, "geoid"),
         (squares(["a", "b"]), "geoid"),
         (with_properties(squares(TOWNS, "old"), new=TOWNS[::-1]), "both old and new"),
+        (with_properties(squares(TOWNS, "town"), geoid=TOWNS[::-1]), "both geoid and town"),
+        (with_properties(squares(TOWNS[:2], "TWN24CD"), region=["r0", "r0"]), "features that differ"),
         (with_geometry({"type": "Point", "coordinates": [1, 2]}), "no polygons"),
         (with_geometry(None), "no polygons"),
         (with_geometry({"type": "Polygon", "coordinates": [[1, 2]]}), "feature 1"),
@@ -91,7 +105,7 @@ def test_a_file_that_cannot_be_read_in_one_way_is_refused(published, tmp_path, d
 
 
 def test_numbers_of_rows_are_not_taken_for_codes_and_a_huge_file_is_not_read(gridded, tmp_path, monkeypatch):
-    for document in (squares([1, 2], "row"), squares([2, 1], "OBJECTID")):
+    for document in (squares([2, 1], "id"), squares([1, 2, 5], "row"), squares([2, 1, 90], "OBJECTID")):
         with pytest.raises(tallyveil.ConfigError, match="geoid"):
             read(gridded, saved(document, tmp_path / "b.json"))
     monkeypatch.setattr(boundaries, "LARGEST", 10)

@@ -1,5 +1,6 @@
 """The site, as a reader uses it in a browser. Its figures are held against the release's files and against `query`."""
 
+import json
 import math
 import shutil
 from itertools import product
@@ -259,3 +260,15 @@ def test_what_makes_no_site_is_refused_and_nothing_is_written(series, gridded, c
     ]:
         status, said = command("export", *arguments, "--out", tmp_path / "site")
         assert status == 2 and cause in " ".join(said.split()) and not (tmp_path / "site").exists()
+
+
+def test_a_mean_whose_bounds_have_changed_has_no_trend(tmp_path):
+    inputs, periods = invent(200), []
+    inputs["persons"]["pay"] = np.arange(200) * 4
+    for period, most in ("1", 100), ("2", 1000):
+        tables = {"pay": {"mean": "pay"}, "age": {"mean": "age"}, "ages": {"by": ["age"]}}
+        config = programme(period=period, tables=tables, persons__attributes__pay={"amount": [0, most]})
+        periods.append(Published.open(release(config, inputs, tmp_path / period)))
+    export.export_site(Selection.of(periods[1]), tmp_path / "site", periods[:1])
+    about = json.loads((tmp_path / "site/data/site.js").read_text().removeprefix('loaded("site",')[:-1])
+    assert {t["name"]: t["hasTrend"] for t in about["tables"] if t["measure"] == "mean"} == {"pay": False, "age": True}

@@ -100,6 +100,8 @@ function chartOf(table, own, above, area, parent) {
     const [left, right] = dimensions[sides].smallest.map((at) => dimensions[sides].labels[at]);
     return [legend(["own", left], ["other", right], beside), pyramid(table.title, unit, rows)];
   }
-  if (rows.length > MOST_BARS && !dimensions[main].isScale) rows = rows.sort((a, b) => b.value - a.value).slice(0, MOST_BARS / 2);
-  return [legend(["own", area.label], rows.some((row) => row.unreliable) && ["pale", say("unreliable")], beside), barChart(table.title, unit, rows.slice(0, 5 * MOST_BARS))];
+  const all = rows.length;
+  rows = all > MOST_BARS && !dimensions[main].isScale ? rows.sort((a, b) => b.value - a.value).slice(0, MOST_BARS / 2) : rows.slice(0, 5 * MOST_BARS);
+  return [legend(["own", area.label], rows.some((row) => row.unreliable) && ["pale", say("unreliable")], beside), barChart(table.title, unit, rows),
+    rows.length < all && h("p.quiet", {}, say("chart_cut", { shown: rows.length, count: number(all) }))];
 }

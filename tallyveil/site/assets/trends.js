@@ -16,7 +16,7 @@ async function trendsView(settings) {
   rows.slice(1).forEach((row, at) => Object.assign(row, changeOf(rows[at], row)));
   const signed = (value) => (value > 0 ? "+" : "") + number(value);
   const body = rows.map((row) => h("tr", {}, h("th", { scope: "row" }, row.label), figureView(row),
-    h("td.figure", {}, row.ends && [h("b", {}, signed(row.change)), !Number.isNaN(row.stated[0]) && h("small", {}, intervalOf({ low: row.ends[0], high: row.ends[1] }, signed))]),
+    h("td.figure", {}, row.ends && [h("b", {}, signed(row.change)), h("small", {}, intervalOf({ low: row.ends[0], high: row.ends[1] }, signed))]),
     h(row.beyond ? "td.beyond" : "td", {}, row.ends && say(Number.isNaN(row.ends[0] + row.ends[1]) ? "not_assessed" : row.beyond ? "beyond" : "within_margin"))));
   return [h("h1", {}, area.label), h("div.sided", {}, h("div.panel", {}, finder, tableChoice(table, suits), controls, areaLink(area)),
     h("div.card", {}, h("h2", {}, title), legend(["own", say("value")], ["pale", say("interval")], ["dot", `${say("change")}: ${say("beyond")}`]),
@@ -27,9 +27,10 @@ async function trendsView(settings) {
 
 // Where the release states no interval for a change, the two errors are taken as independent. That errs on the safe side.
 function changeOf(before, now) {
-  const change = now.value - before.value;
+  const change = now.value - before.value, parts = [now.value, now.low, now.high, before.value].every(Number.isInteger) ? 1 : 100;
+  const below = Math.hypot(now.value - now.low, before.high - before.value), above = Math.hypot(now.high - now.value, before.value - before.low);
   const ends = Number.isNaN(now.stated[0])
-    ? [change - Math.hypot(now.value - now.low, before.high - before.value), change + Math.hypot(now.high - now.value, before.value - before.low)]
+    ? [Math.floor(parts * (change - below)) / parts, Math.ceil(parts * (change + above)) / parts]
     : now.stated;
   return { change, ends, beyond: ends[0] > 0 || ends[1] < 0 };
 }
