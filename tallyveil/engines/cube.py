@@ -235,15 +235,16 @@ def _infer(job: PartitionJob, measured: Evidence, counts: Sparse) -> Inference:
     if job.follows:
         cells, whole = CubeBlocks.of(job, measured).with_past(cells, whole)
     belief = believe(job, counts, final.row_of, *cells)
-    terms = cell_terms(belief.mean, belief.variance, noise)
+    terms = [*map(final.tabulator, cell_terms(belief.mean, belief.variance, noise))]
 
     def sums(table: Table) -> Floats:
-        return np.stack([final.lines(term, table) for term in terms])
+        return np.stack([term(table) for term in terms])
 
     estimate, own = (each[:, 0] for each in whole)
     total = np.stack([np.maximum(estimate, 0), own])
     if belief.total is not None:
-        mean, variance, of_cells = (final.lines(each, everyone)[0] for each in (*terms[:2], cells.variances))
+        with_past = final.tabulator(cells.variances) if job.follows else terms[2]
+        mean, variance, of_cells = (term(everyone)[0] for term in (*terms[:2], with_past))
         kept = 1 / (1 + variance * np.maximum(1 / (own + 1e-9) - 1 / (of_cells + 1e-9), 0))
         total = np.where(np.isnan(belief.total), [estimate + kept * (mean - estimate), kept * variance], belief.total)
     return Inference(final.estimates, sums, total, TRUST)

@@ -9,8 +9,9 @@ cells x, with the inverse variances W. `row_of[area, type]` is the row that hold
 Source: Bierman, "Factorization Methods for Discrete Sequential Estimation" (1977).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from tallyveil.estimate.evidence import Evidence, cell_rows, weights_at
 from tallyveil.estimate.pool.covariance import DIFFUSE, Basis, basis_of
 from tallyveil.estimate.pool.passes import Families, TableEstimates, TreePooling, distinct, given_parent, summed
 from tallyveil.geography.tree import Partition
-from tallyveil.runtime.arrays import Floats, Indices, Ints, Sparse, sum_rows
+from tallyveil.runtime.arrays import Floats, Ints, Sparse, sum_rows
 from tallyveil.runtime.atomic import atomic_file
 from tallyveil.runtime.compiled import compiled
 from tallyveil.spec.tables import Table
@@ -30,8 +31,8 @@ VISIBLE, MOST_RECENTRINGS = 2e-3, 10
 # A block that mixes variances further apart than this has no digits left for the smaller. Only very uneven shares
 # come near it. Precision is then given up: the start is made less diffuse, down to LEAST_DIFFUSE, then weights capped.
 WIDEST_RANGE, LEAST_DIFFUSE = 1e15, 30
-# So many areas are added up side by side, which lets the processor use its vector instructions.
-TILE = 32
+# So many rows are turned into columns at once, which the processor's first cache holds.
+TILE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +61,25 @@ class FinalCube:
     which: Ints
 
     def estimates(self, table: Table) -> TableEstimates:
-        return TableEstimates(
-            table, self.lines(self.cells, table), self.basis.line_variances(self._flat, table), self.which
-        )
+        return TableEstimates(table, self._lines(table), self.basis.line_variances(self._flat, table), self.which)
 
-    def lines(self, cells: Floats, table: Table) -> Floats:
-        """Lines by areas, from any values in the rows of `self.cells`."""
-        starts, lines = (array.astype(np.uint32) for array in (table.matrix.indptr, table.matrix.indices))
-        return _lines(cells, self.row_of, starts, lines, len(table.lines))
+    def tabulator(self, cells: Floats) -> Callable[[Table], Floats]:
+        """Gives any table's lines by areas, from values in the rows of `self.cells`.
+
+        Each residence type's areas are put side by side once, so that a line is a sum of long rows.
+        """
+        size, present = cells.shape[1], (self.row_of >= 0).T
+        kinds = sorted(np.flatnonzero(present.any(axis=1)), key=lambda kind: -present[kind].sum())
+        blocks = [_side_by_side(cells, self.row_of[present[kind] | (kind == kinds[0]), kind]) for kind in kinds]
+
+        def lines(table: Table) -> Floats:
+            parts = (_of_type(table, kind, size) @ block for kind, block in zip(kinds, blocks, strict=True))
+            values: Floats = next(parts, np.zeros((len(table.lines), len(self.row_of))))
+            for kind, part in zip(kinds[1:], parts, strict=True):
+                values[:, present[kind]] += part
+            return values
+
+        return lines
 
     def cell_variances(self) -> Floats:
         """By symmetry, a cell has the mean variance of its position's rotated coordinates."""
@@ -77,6 +89,10 @@ class FinalCube:
         position = np.argsort(basis.cell_at.ravel())[: self.cells.shape[1]] // len(basis.component)
         of_rows: Floats = by_position.reshape(len(by_position), self.row_of.shape[1], -1)[self.which[area], kind]
         return of_rows.take(position, axis=1)
+
+    @cached_property
+    def _lines(self) -> Callable[[Table], Floats]:
+        return self.tabulator(self.cells)
 
     @cached_property
     def _flat(self) -> Sparse:
@@ -323,25 +339,18 @@ def _answers(cells: Floats, row_of: Ints, answer: Ints, count: int) -> Floats:
     return sums
 
 
+@lru_cache(maxsize=4096)
+def _of_type(table: Table, kind: int, size: int) -> Sparse:
+    """The table's lines by the cells of one residence type."""
+    return table.matrix[kind * size : (kind + 1) * size].T.tocsr().astype(float)
+
+
 @compiled
-def _lines(cells: Floats, row_of: Ints, starts: Indices, lines: Indices, count: int) -> Floats:
-    """A table's `count` lines by areas. Cell c of the whole cube counts in `lines[starts[c]:starts[c + 1]]`."""
-    values, size = np.empty((count, len(row_of))), cells.shape[1]
-    sums, of_cell, rows = np.zeros((count, TILE)), np.zeros(TILE), np.zeros(TILE, np.int64)
-    for first in range(0, len(row_of), TILE):
-        width = min(TILE, len(row_of) - first)
-        for kind in range(row_of.shape[1]):
-            present = False
-            for j in range(width):
-                rows[j] = row_of[first + j, kind]
-                present |= rows[j] >= 0
-            for c in range(size if present else 0):
-                for j in range(width):
-                    of_cell[j] = cells[rows[j], c] if rows[j] >= 0 else 0.0
-                for k in range(starts[kind * size + c], starts[kind * size + c + 1]):
-                    for j in range(width):
-                        sums[lines[k], j] += of_cell[j]
-        for line in range(count):
-            for j in range(width):
-                values[line, first + j], sums[line, j] = sums[line, j], 0.0
-    return values
+def _side_by_side(cells: Floats, rows: Ints) -> Floats:
+    """Some rows as columns, with zeros for a row of -1."""
+    columns = np.empty((cells.shape[1], len(rows)))
+    for first in range(0, len(rows), TILE):
+        for c in range(cells.shape[1]):
+            for j in range(first, min(first + TILE, len(rows))):
+                columns[c, j] = cells[rows[j], c] if rows[j] >= 0 else 0.0
+    return columns

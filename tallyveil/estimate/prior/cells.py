@@ -36,18 +36,19 @@ class CellBelief:
 
 def keep_leaves(job: PartitionJob, families: list[tuple[FamilySplit, LeafBelief]]) -> None:
     """Store what the leaves' model made of some families, for `believe`."""
-    columns, totals = [[np.zeros(0)] for _ in range(6)], np.full((2, len(job.partition.areas)), np.nan)
+    entries, filled = np.empty((6, sum(belief.mean.size for _, belief in families))), 0
+    totals = np.full((2, len(job.partition.areas)), np.nan)
     for split, belief in families:
         areas, part = (
             np.arange(split.children.start, split.children.stop),
             belief.variance / (belief.variance.sum(axis=0) + 1e-12),
         )
         values = areas[:, None], split.cells, split.parent, part, belief.mean, belief.variance
-        for column, value in zip(columns, values, strict=True):
-            column.append(np.broadcast_to(value, part.shape).ravel())
+        for column, value in zip(entries[:, filled : (filled := filled + part.size)], values, strict=True):
+            column.reshape(part.shape)[:] = value
         totals[:, split.children] = belief.total
     with atomic_file(leaves_path(job)) as partial, partial.open("wb") as file:
-        np.savez(file, entries=np.array([np.concatenate(column) for column in columns]), totals=totals)
+        np.savez(file, entries=entries, totals=totals)
 
 
 def leaves_path(job: PartitionJob) -> Path:

@@ -20,6 +20,7 @@ from tallyveil.estimate.prior import posterior, spread
 from tallyveil.estimate.prior.posterior import CountPrior, Observed, Posterior
 from tallyveil.estimate.prior.regression import OFTEN_EMPTY, Residents, Siblings
 from tallyveil.runtime.arrays import Bools, Floats, Ints
+from tallyveil.runtime.compiled import compiled, inner
 
 # People come in households, so a count with mean m has a variance of about CLUMPING x m even in an even mix. More
 # brings a leaf's estimated total nearer to the plain sum of its answers: noisier, and less biased in unusual leaves.
@@ -44,6 +45,15 @@ class FillTolerance(NamedTuple):
     cheap: float
 
 
+class Answers(NamedTuple):
+    """A query's answers and their variances, as leaves by answers; the parent's shares; and who can use them."""
+
+    values: Floats
+    noise: Floats
+    shares: Floats
+    usable: Bools
+
+
 FOR_CELLS, FOR_TOTALS = FillTolerance(0.025, 0.02), FillTolerance(0.0, 0.005)
 
 
@@ -54,20 +64,11 @@ def measured_totals(siblings: Siblings, some: Bools, evidence: Evidence, childre
     family's cell counts in for query q, or -1. A query's answers are weighed by how much of the total they are expected
     to hold, as a plain sum would add the whole noise of answers that are nearly empty.
     """
-    cells, shares = siblings.observed, siblings.parent[some] / siblings.parent[some].sum()
-    leaves, totals = cells.variance[:, some].all(axis=1), np.zeros((2, len(cells.value), 1))
-    sums, weights = evidence.sums[children][leaves], evidence.sum_weight[children][leaves]
-    queries = [(cells.value[leaves][:, some], cells.variance[leaves][:, some], shares)]
-    usable, others = [np.ones(len(sums), bool)], cells.variance[leaves][:, ~some] > 0
-    for q in np.flatnonzero((answer[:, some] >= 0).all(axis=1) & weights.all(axis=0)):
-        answers, of_cell = np.unique(answer[q, some], return_inverse=True)
-        noise = np.broadcast_to(1 / weights[:, q, None], (len(sums), len(answers)))
-        queries.append((sums[:, answers], noise, np.bincount(of_cell, shares)))
-        usable.append(~(others @ np.isin(answer[q, ~some], answers)))
-    rough, variance = _combined([(values.sum(axis=1), noise.sum(axis=1)) for values, noise, _ in queries], usable)
-    size = np.maximum(rough, np.sqrt(variance))
-    totals[:, leaves] = _combined([_weighed(size, *query) for query in queries], usable)
-    return Observed(totals[0], totals[1], False)
+    sums, weights, answer = (
+        np.ascontiguousarray(each) for each in (evidence.sums[children], evidence.sum_weight[children], answer)
+    )
+    value, variance = _totals(siblings.observed, siblings.parent, some, sums, weights, answer)
+    return Observed(value, variance, False)
 
 
 def homes_of(siblings: Siblings, types: Ints, evidence: Evidence, children: slice, answer: Ints) -> Residents | None:
@@ -109,7 +110,7 @@ def totals_give_sizes(families: Sequence[Siblings]) -> bool:
         assert siblings.totals is not None
         deviation, shares = np.sqrt(siblings.totals.variance), siblings.parent / siblings.parent.sum()
         size = np.maximum(siblings.totals.value, deviation)
-        parts += _unevenness(size, siblings.observed.value, siblings.observed.variance, shares)
+        parts += _unevenness(size.ravel(), siblings.observed.value, siblings.observed.variance, shares)
         people, noise = people + siblings.parent.sum(), noise + deviation.sum()
     return bool(people > LARGE * noise or parts[0] < SEGREGATED * parts[1])
 
@@ -158,7 +159,63 @@ def refilled(held: Posterior, whole: Posterior, parent: Floats) -> Posterior:
     return Posterior(x, held.variance * np.where(inhabited, inflation, 1)[:, None], x, held.zero)
 
 
-def _weighed(size: Floats, values: Floats, noise: Floats, shares: Floats) -> tuple[Floats, Floats]:
+@compiled
+def _totals(cells: Observed, parent: Floats, some: Bools, sums: Floats, weights: Floats, answer: Ints) -> Floats:
+    """`measured_totals`' values and variances. Both are 0 in a leaf that is closed to any of the cells.
+
+    The plain sums give each leaf a rough size, by which the answers are then weighed.
+    """
+    own, is_open = np.flatnonzero(some), np.ones(len(sums), np.bool_)
+    for i in range(len(sums)):
+        for c in own:
+            is_open[i] &= cells.variance[i, c] > 0
+    leaves, shares = np.flatnonzero(is_open), parent[own] / parent[own].sum()
+    queries = [Answers(_cut(cells.value, leaves, own), _cut(cells.variance, leaves, own), shares, is_open[leaves])]
+    for q in range(len(answer)):
+        if answer[q][own].min() >= 0 and weights[:, q][leaves].all():
+            queries.append(_answers_to(answer[q], weights[:, q], sums, cells.variance, leaves, some, shares))
+    rough, weighed, totals = np.zeros((2, len(leaves))), np.zeros((2, len(leaves))), np.zeros((2, len(sums), 1))
+    for query in queries:
+        _pool(rough, query.values.sum(axis=1), query.noise.sum(axis=1), query.usable)
+    size = np.maximum(rough[0] / rough[1], np.sqrt(1 / rough[1]))
+    for query in queries:
+        estimates = _weighed(size, query.values, query.noise, query.shares)
+        _pool(weighed, estimates[0], estimates[1], query.usable)
+    for at, i in enumerate(leaves):
+        totals[0, i, 0], totals[1, i, 0] = weighed[0, at] / weighed[1, at], 1 / weighed[1, at]
+    return totals
+
+
+@compiled
+def _answers_to(
+    answer: Ints, weights: Floats, sums: Floats, variance: Floats, leaves: Ints, some: Bools, of_cells: Floats
+) -> Answers:
+    """The answers to one query that `some` cells count in. A leaf cannot use them if it has other cells in them."""
+    place, count, own = np.full(sums.shape[1], -1), 0, np.flatnonzero(some)
+    columns, shares = np.empty(len(own), np.int64), np.zeros(len(own))
+    for at, c in enumerate(own):
+        if place[answer[c]] < 0:
+            place[answer[c]], columns[count], count = count, answer[c], count + 1
+        shares[place[answer[c]]] += of_cells[at]
+    noise, usable = np.empty((len(leaves), count)), np.ones(len(leaves), np.bool_)
+    for at, i in enumerate(leaves):
+        noise[at] = 1 / weights[i]
+        for c in range(len(some)):
+            usable[at] &= some[c] or variance[i, c] == 0 or answer[c] < 0 or place[answer[c]] < 0
+    return Answers(_cut(sums, leaves, columns[:count]), noise, shares[:count], usable)
+
+
+@compiled
+def _cut(matrix: Floats, rows: Ints, columns: Ints) -> Floats:
+    part = np.empty((len(rows), len(columns)))
+    for i in range(len(rows)):
+        for c in range(len(columns)):
+            part[i, c] = matrix[rows[i], columns[c]]
+    return part
+
+
+@compiled
+def _weighed(size: Floats, values: Floats, noise: Floats, shares: Floats) -> Floats:
     """Each leaf's total as a weighted sum of one query's answers, and its variance.
 
     `values` and their variances, `noise`, are leaves by answers. A true answer has the variance `spread` around the
@@ -166,26 +223,43 @@ def _weighed(size: Floats, values: Floats, noise: Floats, shares: Floats) -> tup
     . shares = 1, which leaves no bias.
     """
     found, most = _unevenness(size, values, noise, shares)
-    spread = CLUMPING * size * shares + np.clip(found / (most + 1e-9), 0.02, 1) * size**2 * shares * (1 - shares)
-    precision = 1 / (spread + noise)
-    lacking = (shares * noise * precision).sum(axis=1) / (shares**2 * precision).sum(axis=1)
-    weights = (spread + lacking[:, None] * shares) * precision
-    return (weights * values).sum(axis=1), ((weights - 1) ** 2 * spread + weights**2 * noise).sum(axis=1)
+    uneven, spread, estimates = (
+        min(max(found / (most + 1e-9), 0.02), 1.0),
+        np.empty(len(shares)),
+        np.zeros((2, len(size))),
+    )
+    for i in range(len(size)):
+        lacking = squares = 0.0
+        for a, share in enumerate(shares):
+            spread[a] = CLUMPING * size[i] * share + uneven * size[i] ** 2 * share * (1 - share)
+            lacking += share * noise[i, a] / (spread[a] + noise[i, a])
+            squares += share**2 / (spread[a] + noise[i, a])
+        for a, share in enumerate(shares):
+            weight = (spread[a] + lacking / squares * share) / (spread[a] + noise[i, a])
+            estimates[0, i] += weight * values[i, a]
+            estimates[1, i] += (weight - 1) ** 2 * spread[a] + weight**2 * noise[i, a]
+    return estimates
 
 
+@compiled
 def _unevenness(size: Floats, values: Floats, noise: Floats, shares: Floats) -> tuple[float, float]:
     """The sum of squares of the answers' distances from the parent's shares, less noise, and its greatest value."""
-    from_noise = noise * (1 - 2 * shares) + noise.sum(axis=1, keepdims=True) * shares**2
-    found = (values - values.sum(axis=1, keepdims=True) * shares) ** 2 - from_noise
-    return found.sum(), (size**2 * shares * (1 - shares)).sum()
+    found = most = 0.0
+    for i in range(len(size)):
+        total, all_noise = values[i].sum(), noise[i].sum()
+        for a, share in enumerate(shares):
+            found += (values[i, a] - total * share) ** 2 - noise[i, a] * (1 - 2 * share) - all_noise * share**2
+            most += size[i] ** 2 * share * (1 - share)
+    return found, most
 
 
-def _combined(estimates: list[tuple[Floats, Floats]], usable: list[Bools]) -> tuple[Floats, Floats]:
-    """The inverse-variance mean of the estimates that are usable in each leaf, and its variance, as columns."""
-    values, variances = np.array(estimates).swapaxes(0, 1)
-    variances = np.where(usable, variances, np.inf)
-    variance = 1 / (1 / variances).sum(axis=0)
-    return ((values / variances).sum(axis=0) * variance)[:, None], variance[:, None]
+@inner
+def _pool(sums: Floats, values: Floats, variances: Floats, usable: Bools) -> None:
+    """Add the usable estimates to the two sums of an inverse-variance mean: of value / variance, and 1 / variance."""
+    for i in range(len(values)):
+        if usable[i]:
+            sums[0, i] += values[i] / variances[i]
+            sums[1, i] += 1 / variances[i]
 
 
 def _plain_fit(values: Floats, parent: Floats) -> Floats:
