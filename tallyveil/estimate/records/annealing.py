@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyveil.estimate.records import tuning
-from tallyveil.runtime.compiled import compiled
+from tallyveil.runtime.compiled import inlined
 
 Rng = NDArray[np.uint64]
 
@@ -58,7 +58,7 @@ def seeded_rng(*seed: int) -> Rng:
     return np.random.SeedSequence(seed).generate_state(1, np.uint64) | np.uint64(1)
 
 
-@compiled
+@inlined
 def uniform(rng: Rng) -> float:
     """A random number in [0, 1), by xorshift64* (Vigna 2016)."""
     bits = rng[0]
@@ -69,12 +69,12 @@ def uniform(rng: Rng) -> float:
     return float((bits * np.uint64(0x2545F4914F6CDD1D)) >> np.uint64(11)) * 2.0**-53
 
 
-@compiled
+@inlined
 def below(rng: Rng, count: int) -> int:
     return int(uniform(rng) * count)
 
 
-@compiled
+@inlined
 def accepts(rng: Rng, change: float, temperature: float) -> bool:
     """The Metropolis rule. At a temperature of 0, only a gain is accepted."""
     if change < -1e-9:

@@ -35,6 +35,20 @@ class RecordArrays(NamedTuple):
     donors: Values
 
 
+class Work(NamedTuple):
+    """Room for a record's `cells`, an `other` record and its cells, and `_score`'s sums.
+
+    `classes[a]` counts attribute a's classes: with one for each value, it cannot change.
+    """
+
+    cells: Ints
+    other_cells: Ints
+    scores: Floats
+    of_groups: Floats
+    other: Values
+    classes: Ints
+
+
 @compiled
 def sweep(
     index: CellIndex,
@@ -49,53 +63,75 @@ def sweep(
 ) -> int:
     """Draw every attribute of every `parts`-th record of each leaf, from record `part` on. Returns how many changed.
 
-    At a temperature of 0 each attribute takes its best value. `classes[a]` counts attribute a's classes: with one for
-    each value, it cannot change. `typed` says that attribute 0 is the residence type, which the leaf's bounds restrict.
+    At a temperature of 0 each attribute takes its best value.
     """
     cells, other_cells = np.empty((2, len(index.starts)), np.int64)
     scores, of_groups = np.empty((2, index.group.shape[1]))
-    other, typed, changes = np.empty(people.values.shape[1], people.values.dtype), people.spare.shape[1] > 1, 0
+    other = np.empty(people.values.shape[1], people.values.dtype)
     classes = np.empty(len(index.sizes), np.int64)
     for a in range(len(classes)):
         classes[a] = people.classes[a].max() + 1
+    work, changes = Work(cells, other_cells, scores, of_groups, other, classes), 0
     for leaf in range(len(people.first) - 1):
         if people.first[leaf] < people.first[leaf + 1]:
             walk_to(objective, walk, leaf)
-        spare, room = people.spare[leaf], people.room[leaf]
-        for r in range(people.first[leaf] + part, people.first[leaf + 1], parts):
-            record = people.values[r]
-            locate(index, record, cells)
-            for a in range(len(record)):
-                if classes[a] == index.sizes[a] or (typed and a == 0 and spare[record[0]] == 0):
-                    continue
-                _score(index, walk, cells, a, record[a], scores, of_groups)
-                _rule_out(zeros, record, a, index.sizes[a], scores)
-                for v in range(index.sizes[a] if classes[a] > 1 else 0):
-                    if people.classes[a, v] != people.classes[a, record[a]]:
-                        scores[v] = np.inf
-                for kind in range(len(room) if typed and a == 0 else 0):
-                    if room[kind] == 0 and kind != record[0]:
-                        scores[kind] = np.inf
-                value = _draw(scores, index.sizes[a], record[a], temperature, rng)
-                if value != record[a]:
-                    if typed and a == 0:
-                        _retype(spare, room, record[0], value)
-                    _change(index, walk, cells, a, record[a], value)
-                    record[a], changes = value, changes + 1
-            if _cross(zeros, people, record, other, rng) and (
-                not typed or other[0] == record[0] or (spare[record[0]] > 0 and room[other[0]] > 0)
-            ):
-                locate(index, other, other_cells)
-                if accepts(rng, replacing_cost(walk, cells, other_cells), temperature):
-                    if typed:
-                        _retype(spare, room, record[0], other[0])
-                    move_record(walk, cells, other_cells)
-                    record[:], changes = other, changes + 1
+        changes += _sweep_leaf(index, zeros, walk, people, work, leaf, temperature, rng, part, parts)
     walk_to(objective, walk, -1)
     return changes
 
 
-@compiled
+@inlined
+def _sweep_leaf(
+    index: CellIndex,
+    zeros: Zeros,
+    walk: Walk,
+    people: RecordArrays,
+    work: Work,
+    leaf: int,
+    temperature: float,
+    rng: Rng,
+    part: int,
+    parts: int,
+) -> int:
+    """The walk is in the leaf. If `typed`, attribute 0 is the residence type, which the leaf's bounds restrict."""
+    cells, other_cells, scores, of_groups, other, classes = work
+    typed, changes = people.spare.shape[1] > 1, 0
+    spare, room = people.spare[leaf], people.room[leaf]
+    for r in range(people.first[leaf] + part, people.first[leaf + 1], parts):
+        record = people.values[r]
+        locate(index, record, cells)
+        for a in range(len(record)):
+            if classes[a] == index.sizes[a] or (typed and a == 0 and spare[record[0]] == 0):
+                continue
+            _score(index, walk, cells, a, record[a], scores, of_groups)
+            _rule_out(zeros, record, a, index.sizes[a], scores)
+            for v in range(index.sizes[a] if classes[a] > 1 else 0):
+                if people.classes[a, v] != people.classes[a, record[a]]:
+                    scores[v] = np.inf
+            for kind in range(len(room) if typed and a == 0 else 0):
+                if room[kind] == 0 and kind != record[0]:
+                    scores[kind] = np.inf
+            value = _draw(scores, index.sizes[a], record[a], temperature, rng)
+            if value != record[a]:
+                if typed and a == 0:
+                    _retype(spare, room, record[0], value)
+                _change(index, walk, cells, a, record[a], value)
+                record[a], changes = value, changes + 1
+        if _cross(zeros, people, record, other, rng) and (
+            not typed or other[0] == record[0] or (spare[record[0]] > 0 and room[other[0]] > 0)
+        ):
+            locate(index, other, other_cells)
+            if accepts(rng, replacing_cost(walk, cells, other_cells), temperature):
+                if typed:
+                    _retype(spare, room, record[0], other[0])
+                move_record(walk, cells, other_cells)
+                changes += 1
+                for a in range(len(record)):
+                    record[a] = other[a]
+    return changes
+
+
+@inlined
 def _score(index: CellIndex, walk: Walk, cells: Ints, a: int, present: int, scores: Floats, of_groups: Floats) -> None:
     """Fill `scores` with what each value of attribute a would add to the objective, were the record taken out first.
 
@@ -119,7 +155,7 @@ def _score(index: CellIndex, walk: Walk, cells: Ints, a: int, present: int, scor
             scores[v] += of_groups[np.uint64(index.group[f, v])]
 
 
-@compiled
+@inlined
 def _rule_out(zeros: Zeros, record: Values, a: int, size: int, scores: Floats) -> None:
     """Give an infinite score to each value of attribute a that would put the record in a structural zero."""
     for k in range(zeros.first_of_attribute[a], zeros.first_of_attribute[a + 1]):
@@ -130,7 +166,7 @@ def _rule_out(zeros: Zeros, record: Values, a: int, size: int, scores: Floats) -
                     scores[v] = np.inf
 
 
-@compiled
+@inlined
 def _draw(scores: Floats, size: int, present: int, temperature: float, rng: Rng) -> int:
     """Draw a value below `size`, with probability in proportion to exp(-score / temperature).
 
@@ -154,7 +190,7 @@ def _draw(scores: Floats, size: int, present: int, temperature: float, rng: Rng)
     return best
 
 
-@compiled
+@inlined
 def _retype(spare: Ints, room: Ints, old: int, new: int) -> None:
     """Update a leaf's slack in its bounds, for a record that changes its residence type."""
     spare[old] -= 1
@@ -163,7 +199,7 @@ def _retype(spare: Ints, room: Ints, old: int, new: int) -> None:
     room[new] -= 1
 
 
-@compiled
+@inlined
 def _change(index: CellIndex, walk: Walk, cells: Ints, a: int, old: int, new: int) -> None:
     """Move a record to the cells that it has with the `new` value of attribute a, in `cells` and in the walk."""
     for f in range(index.first_axis[a], index.first_axis[a + 1]):
@@ -175,7 +211,7 @@ def _change(index: CellIndex, walk: Walk, cells: Ints, a: int, old: int, new: in
             shift(walk, cells[m], 1)
 
 
-@compiled
+@inlined
 def _cross(zeros: Zeros, people: RecordArrays, record: Values, other: Values, rng: Rng) -> bool:
     """Propose `other`: the record with several of a donor's values. False if there is no such proposal to price.
 

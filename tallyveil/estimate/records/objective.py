@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tallyveil.estimate.records.index import CellIndex, locate
 from tallyveil.runtime.arrays import Floats, Ints
-from tallyveil.runtime.compiled import compiled
+from tallyveil.runtime.compiled import compiled, inlined
 from tallyveil.spec.cells import Values
 
 
@@ -67,7 +67,7 @@ def walk_to(objective: Objective, walk: Walk, leaf: int) -> None:
     walk.leaf[0] = leaf
 
 
-@compiled
+@inlined
 def shift(walk: Walk, cell: int, records: int) -> None:
     """Add records to a cell of the present leaf, or take some away."""
     walk.cost[cell] += 2 * records * walk.curvature[cell]
@@ -94,7 +94,7 @@ def _leave(objective: Objective, walk: Walk, depth: int, row: int) -> None:
         walk.curvature[c] -= weight[c]
 
 
-@compiled
+@inlined
 def replacing_cost(walk: Walk, old: Ints, new: Ints) -> float:
     """The change in the objective if a record left the `old` cell of each marginal for the `new` one."""
     change = 0.0
@@ -104,7 +104,7 @@ def replacing_cost(walk: Walk, old: Ints, new: Ints) -> float:
     return change
 
 
-@compiled
+@inlined
 def move_record(walk: Walk, old: Ints, new: Ints) -> None:
     """Count a record in the `new` cell of each marginal, in place of the `old` one."""
     for m in range(len(old)):
