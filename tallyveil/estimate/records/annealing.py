@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tallyveil.estimate.records import tuning
-from tallyveil.runtime.compiled import inlined
+from tallyveil.runtime.compiled import compiled, inlined
 
 Rng = NDArray[np.uint64]
 
@@ -69,7 +69,7 @@ def uniform(rng: Rng) -> float:
     return float((bits * np.uint64(0x2545F4914F6CDD1D)) >> np.uint64(11)) * 2.0**-53
 
 
-@inlined
+@compiled
 def below(rng: Rng, count: int) -> int:
     return int(uniform(rng) * count)
 
