@@ -3,16 +3,18 @@
 Batches interact only through the areas that span several. Let such an area have the residual r, and batch b the counts
 x_b in it, which are the share s_b of all. In the first rounds the batches run at once, as in Jacobi's method, each with
 the target x_b - s_b r. In the last they run in turn, as in that of Gauss and Seidel, each with the target x_b - r.
+Those turns are taken in a few lanes side by side, each with its part of r, except in the very last round.
 
 Batches follow from public values, so any number of workers gives the same records. Finished turns are stored, and an
 interrupted search resumes from them.
 """
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise, product
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,6 @@ from tallyveil.estimate.records.batch import LeafBatch, People, marginals_of
 from tallyveil.estimate.records.crowds import search_for
 from tallyveil.estimate.records.search import Area
 from tallyveil.estimate.targets import finest_variance
-from tallyveil.geography.tree import Partition
 from tallyveil.runtime.arrays import Floats, load_rows, save_rows
 from tallyveil.runtime.atomic import write_json
 from tallyveil.runtime.workers import Workers
@@ -85,6 +86,20 @@ class SharedArea:
         whole, residual = sum(parts.values()), self.residual
         return {number: self.counts[number] - part / whole * residual for number, part in parts.items()}
 
+    def among(self, lanes: Sequence[range], round: int) -> dict[range, "SharedArea"]:
+        """The area's part in each lane that has one. Their residuals add up to its own.
+
+        All but one lane, which changes with the round, get whole numbers: no lane could mend half of a record.
+        """
+        local, parts, left = self.local(), {}, self.residual
+        present = [lane for lane in lanes if self.people.keys() & {*lane}]
+        for lane in (order := [*present[round % len(present) :], *present[: round % len(present)]]):
+            counts = {number: self.counts[number] for number in lane if number in self.people}
+            own = left if lane == order[-1] else np.rint(sum(counts[n] - local[n] for n in counts))
+            parts[lane] = SharedArea(sum(counts.values()) - own, {n: self.people[n] for n in counts}, counts)
+            left = left - own
+        return parts
+
 
 def fit_records(estimation: Estimation, workers: Workers) -> dict[str, Any]:
     """Write the persons and households, and their counts at every level. The targets must have been written.
@@ -133,7 +148,7 @@ def _search(batches: Sequence[LeafBatch], effort: int, workers: Workers) -> list
 
     `effort` multiplies the sweeps. One batch takes the whole schedule in one turn. Several take its first ALONE
     stages apart, the middle ones at once in ROUNDS rounds, and the last ones in turn, each cut into its number of
-    PARTS.
+    PARTS, which are rounds too.
     """
     estimation = batches[0].estimation
     specification, tree = estimation.specification, estimation.tree
@@ -154,12 +169,9 @@ def _search(batches: Sequence[LeafBatch], effort: int, workers: Workers) -> list
             _round([Turn(batch, effort, n, round, part, {}) for n, batch in enumerate(batches)], shared, workers)
         in_turn = zip(stages[-len(tuning.PARTS) :], tuning.PARTS, strict=True)
         parts = [replace(stage, part=part, parts=count) for stage, count in in_turn for part in range(count)]
-        turns = [
-            Turn(batch, effort, number, round, [stage], {})
-            for (round, stage), (number, batch) in product(enumerate(parts, tuning.ROUNDS + 1), enumerate(batches))
-        ]
-        workers.all("fit records: last rounds", _last_rounds, [(turns, shared)])
-        last = turns[-len(batches) :]
+        for round, stage in enumerate(parts, tuning.ROUNDS + 1):
+            last = [Turn(batch, effort, n, round, [stage], {}) for n, batch in enumerate(batches)]
+            _in_lanes(last, 1 if stage in parts[-tuning.ONE_LANE :] else tuning.LANES, shared, workers)
     workers.all("count records", _write, [turn for turn in last if turn.path("npz").exists()])
     counted = [universe.name for universe in specification.counted if universe is not specification.units]
     for depth in reversed(range(len(tree.cuts) - 1)):
@@ -169,20 +181,30 @@ def _search(batches: Sequence[LeafBatch], effort: int, workers: Workers) -> list
 
 
 def _batches(estimation: Estimation) -> list[LeafBatch]:
-    """Cut the leaves into batches. A search that needs paired moves has one, as those cannot cross batches."""
-    specification, records, cells = estimation.specification, 0, 0
-    groups: list[list[Partition]] = []
-    persons = specification.persons
+    """Cut the leaves into batches of about equal work, as many for each lane.
+
+    A search that needs paired moves has one batch, as those cannot cross batches.
+    """
+    specification, persons = estimation.specification, estimation.specification.persons
+    partitions = estimation.tree.partitions(specification.hierarchy.leaf_depth)
+    alone = [LeafBatch(estimation, (partition,)) for partition in partitions]
+    work = [
+        max(
+            search_for(each).visited(each) / tuning.BATCH_RECORDS,
+            len(each.leaves) * each.width_at(each.depth) / tuning.BATCH_CELLS,
+        )
+        for each in alone
+    ]
     whole = persons.held and (specification.households or unsettled(marginals_of(persons), persons.kept))
-    for partition in estimation.tree.partitions(specification.hierarchy.leaf_depth):
-        if not groups or (not whole and (records >= tuning.BATCH_RECORDS or cells >= tuning.BATCH_CELLS)):
-            groups.append([])
-            records = cells = 0
-        groups[-1].append(partition)
-        alone = LeafBatch(estimation, (partition,))
-        records += search_for(alone).visited(alone)
-        cells += len(alone.leaves) * alone.width_at(alone.depth)
-    return [LeafBatch(estimation, tuple(group)) for group in groups]
+    count = 1 if whole or sum(work) <= 1 else tuning.LANES * math.ceil(sum(work) / tuning.LANES)
+    return [LeafBatch(estimation, tuple(partitions[run])) for run in _runs(work, count)]
+
+
+def _runs(work: Sequence[float], count: int) -> list[slice]:
+    """At most `count` runs of consecutive items, with about equal sums of work."""
+    middles = np.cumsum(work) - np.divide(work, 2)
+    cuts = np.searchsorted(middles, np.arange(1, count) * sum(work) / count)
+    return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(work)}))]
 
 
 def _shared(batches: Sequence[LeafBatch]) -> dict[Area, SharedArea]:
@@ -214,7 +236,20 @@ def _round(turns: Sequence[Turn], shared: dict[Area, SharedArea], workers: Worke
             shared[area].counts[turn.number] = counts
 
 
-def _last_rounds(job: tuple[Sequence[Turn], dict[Area, SharedArea]]) -> None:
+def _in_lanes(turns: Sequence[Turn], count: int, shared: dict[Area, SharedArea], workers: Workers) -> None:
+    """Take a round's turns in so many lanes at once."""
+    lanes = [range(len(turns))[run] for run in _runs([1] * len(turns), count)]
+    parts = {area: each.among(lanes, turns[0].round) for area, each in shared.items()}
+    jobs = [
+        ([turns[n] for n in lane], {area: parts[area][lane] for area in shared if lane in parts[area]})
+        for lane in lanes
+    ]
+    for found in workers.each(f"fit records: round {turns[0].round + 1}", _in_turn, jobs):
+        for area, each in found.items():
+            shared[area].counts.update(each.counts)
+
+
+def _in_turn(job: tuple[Sequence[Turn], dict[Area, SharedArea]]) -> dict[Area, SharedArea]:
     """Take the turns one after another, each against the whole residual that the others have left."""
     turns, shared = job
     for planned in turns:
@@ -225,6 +260,7 @@ def _last_rounds(job: tuple[Sequence[Turn], dict[Area, SharedArea]]) -> None:
             _take(turn)
         for area, counts in turn.counts().items():
             shared[area].counts[number] = counts
+    return shared
 
 
 def _take(turn: Turn) -> None:

@@ -24,11 +24,13 @@ REDRAWS, DONORS = 30, 2_000
 # visits AWAKE records of a kind for each standard deviation of noise. More of them, or of the rest, trade time for fit.
 CROWDED, LEAST_CROWD, AWAKE, CROWD_SWEEPS, RAKINGS = 4, 50_000, 0.5, 12, 8
 
-# BATCHES. One is closed at so many records or cells. Smaller ones use more cores and less memory, and share more areas.
-BATCH_RECORDS, BATCH_CELLS = 200_000, 10_000_000
+# BATCHES. One has about so many records or cells. Smaller ones use more cores and less memory, and share more areas.
+BATCH_RECORDS, BATCH_CELLS = 250_000, 12_000_000
 # The first sweeps have no households or shared areas. Then come the rounds at once, and then the sweeps in turn, each
 # in so many parts. Ancestors hold an area back until the others have moved, so many short visits beat a few long ones.
 ALONE, ROUNDS, PARTS = 2, 3, (1, 8, 4)
+# The sweeps in turn run in so many lanes, and their last parts in one. More lanes use more cores, and fit worse.
+LANES, ONE_LANE = 2, 1
 
 # THE MIX OF MOVES. Cumulative chances of the kinds in `proposals.py`: in a leaf, between leaves, and for held counts.
 MOVES_WITHIN, MOVES_BETWEEN = np.cumsum([0.3, 0.12, 0.2, 0.23, 0.16]), np.cumsum([0.6, 0.1, 0, 0.2, 0.11])
