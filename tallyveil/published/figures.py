@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -83,6 +84,12 @@ def of_counts(counts: Floats) -> Outcome:
 def plain(value: float) -> str:
     """A number with no exponent and no trailing zeros."""
     return np.format_float_positional(value + 0.0, trim="-")
+
+
+def coded(values: Floats | Ints) -> tuple[list[Any], Ints]:
+    """The different values, and each value's place among them. They are few, so each is put into words only once."""
+    found = pa.array(values.ravel()).dictionary_encode()
+    return found.dictionary.to_pylist(), found.indices.to_numpy().astype(np.int64).reshape(values.shape)
 
 
 @dataclass(frozen=True, eq=False)
