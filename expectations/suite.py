@@ -8,6 +8,8 @@ import json
 import logging
 import os
 from collections import defaultdict
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.resources import files
@@ -24,6 +26,10 @@ class Check:
     rule: str
     passed: bool
     error: str = ""
+
+
+# Runs a suite in another process that has loaded the library, or gives None if that process has failed.
+ASIDE: ContextVar[Callable[..., list[Check] | None]] = ContextVar("aside", default=lambda expectations, table: None)
 
 
 def load_suite(name: str) -> list[dict[str, Any]]:
@@ -46,6 +52,8 @@ def run_suite(expectations: list[dict[str, Any]], table: pd.DataFrame) -> list[C
     """One verdict for each expectation, in order."""
     if not expectations:
         return [Check("suite", "The suite has checks.", False, "the suite is empty")]
+    if judged := ASIDE.get()(expectations, table):
+        return judged
     results = _validate(expectations, table) if len(table) else {}
     checks = []
     for expectation in expectations:

@@ -24,6 +24,7 @@ from tallyveil.cli.workspace import app as ledger
 from tallyveil.cli.workspace import clean
 from tallyveil.errors import InputRefused, TallyveilError
 from tallyveil.runtime.caches import configure_matplotlib
+from tallyveil.runtime.deferred import defer_unused
 from tallyveil.runtime.workers import COLLECT_EVERY
 
 app = typer.Typer(
@@ -56,6 +57,7 @@ def _before_any_command(
 
 def main() -> None:
     gc.set_threshold(COLLECT_EVERY)
+    defer_unused()
     atexit.register(gc.freeze)  # or the exit spends a second on collecting the libraries' objects
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may be beyond the terminal's encoding

@@ -1,15 +1,13 @@
 """After installing, compile the largest kernels side by side, while the command starts."""
 
-import gc
 import multiprocessing
-import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tallyveil.cli.terminal import say
 from tallyveil.engines import engine_of
 from tallyveil.runtime.compiled import is_cached, is_kept
-from tallyveil.runtime.workers import Progress, follow_parent
+from tallyveil.runtime.workers import Progress, start_helper
 from tallyveil.spec.options import Options
 from tallyveil.spec.specification import Specification
 
@@ -47,7 +45,5 @@ def compiling(specification: Specification, options: Options) -> Iterator[Callab
 
 
 def _rehearse(run: Callable[[], None]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command ends this process
-    follow_parent()
-    gc.disable()
+    start_helper()
     run()

@@ -20,9 +20,10 @@ def evaluate(
     from tallyveil.evaluation.subjects import open_subjects
 
     open_subjects(config, releases, out)  # refuse before the seconds that Prefect takes to start
-    with prefect_session():
+    with prefect_session() as session:
         from tallyveil.flows.confidential import evaluate as flow
 
+        session.wait()
         flow(config.absolute(), [release.absolute() for release in releases], out.absolute(), workers)
 
 
@@ -45,7 +46,8 @@ def risk(
 
     known, secret = listed(",".join(known)), listed(",".join(secret))
     Study.open(config, release, known, secret, swap_share, out)  # refuse before the seconds that Prefect takes to start
-    with prefect_session():
+    with prefect_session() as session:
         from tallyveil.flows.confidential import risk as flow
 
+        session.wait()
         flow(config.absolute(), release.absolute(), known, secret, out.absolute(), swap_share)

@@ -28,17 +28,17 @@ STARTUP_SECONDS = 300
 
 @dataclass(frozen=True)
 class Session:
-    """A connection to Prefect that may still be starting. `wait` returns once the server answers."""
+    """A connection to Prefect that may still be starting. `wait` returns once a flow can start."""
 
     wait: Callable[[], None]
     progress: Progress
 
 
 @contextmanager
-def prefect_session(verbose: bool = False, wait: bool = True) -> Iterator[Session]:
+def prefect_session(verbose: bool = False) -> Iterator[Session]:
     """Connect to a Prefect server, starting one if need be. Import and call flows inside this block.
 
-    Without `wait`, the block can do other work while the server starts.
+    Import them before the session's `wait`, so that they load while the server starts.
     """
     workspace = Workspace.open()
     configure_prefect(workspace)
@@ -54,9 +54,11 @@ def prefect_session(verbose: bool = False, wait: bool = True) -> Iterator[Sessio
         from prefect.context import SettingsContext, get_settings_context
         from prefect.settings import Settings
 
+        from tallyveil.expectations.suite import load_library
         from tallyveil.tasks.step import TERMINAL, Terminal, setting
 
         def answered() -> None:
+            load_library()
             require_answer(embedded)
             screen.progress(label, 1, 1)
 
@@ -65,8 +67,6 @@ def prefect_session(verbose: bool = False, wait: bool = True) -> Iterator[Sessio
             SettingsContext(profile=get_settings_context().profile, settings=Settings()),
             setting(TERMINAL, terminal := Terminal(say, tell, screen.progress, screen.step)),
         ):
-            if wait:
-                answered()
             try:
                 yield Session(answered, screen.progress)
             finally:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tallyveil.cli.judging import judging_aside
 from tallyveil.cli.terminal import console, display, say, tell
 from tallyveil.errors import ConfigError
 from tallyveil.runtime.atomic import require_new
@@ -25,6 +26,7 @@ Verbose = Annotated[bool, typer.Option("--verbose", help="List each part of a st
 SAME = "Default: as in the release."
 
 
+@judging_aside()
 def check(config: ConfigFile, period: Period = None) -> None:
     """Say what was understood of the input, and fail on whatever would stop a release. Spends nothing."""
     from tallyveil.spec.config import load_config, require_confirmed
@@ -55,9 +57,6 @@ def release(
 ) -> None:
     """Prepare, measure, reconcile, validate and publish a release."""
     from tallyveil.cli.connection import prefect_session
-    from tallyveil.published.opening import Published
-    from tallyveil.published.past import require_followable
-    from tallyveil.service.series import record_by_hand
     from tallyveil.spec.config import load_config
 
     options = Options(estimator, solver, replicates)
@@ -66,21 +65,24 @@ def release(
         raise ConfigError("The input's path has a {period} in it. Say which one to release with --period.")
     require_new(out)
     if follows:
+        from tallyveil.published.opening import Published
+        from tallyveil.published.past import require_followable
+
         require_followable(Published.open(follows), loaded, seed)
-    with prefect_session(verbose, wait=False) as session:
+    with prefect_session(verbose) as session:
         from tallyveil.cli.compiling import compiling
 
         with compiling(loaded.specification, options) as compiled:
-            from tallyveil.expectations.suite import load_library
             from tallyveil.flows.release import release as flow
+            from tallyveil.service.series import record_by_hand
 
-            load_library()
             session.wait()
             compiled(session.progress)
         flow(config.absolute(), out.absolute(), options, seed, workers, dask, period, follows and follows.absolute())
     record_by_hand(config.absolute(), out)
 
 
+@judging_aside()
 def reconcile(
     release: Annotated[Path, typer.Argument(metavar="RELEASE", help="A published release's folder.")],
     out: Out,
@@ -122,6 +124,7 @@ def reconcile(
         say(WARNING)
 
 
+@judging_aside()
 def verify(
     release: Annotated[Path, typer.Argument(metavar="DIR", help="The release's folder.")],
     workers: Processes = None,

@@ -103,9 +103,10 @@ def estimate(
     require_new(out)
     if not exists(reports):
         raise ConfigError(f"No file matches {reports}. Check the path.")
-    with prefect_session():
+    with prefect_session() as session:
         from tallyveil.flows.survey import survey
 
+        session.wait()
         survey(config.absolute(), reports.absolute(), out.absolute())
 
 

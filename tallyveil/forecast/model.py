@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy  # which loads `optimize` on first use
 from scipy.special import erfc
 
 from tallyveil.estimate.pool.passes import LEAST_VARIANCE, summed
@@ -61,7 +61,8 @@ class ErrorDistribution:
         def excess(log_distance: float) -> float:
             return float(self._beyond(math.exp(log_distance) / errors) @ weights) - (1 - confidence)
 
-        return math.exp(brentq(excess, math.log(errors[0] / 10), math.log(errors[-1] * 20), xtol=1e-11))
+        bounds = math.log(errors[0] / 10), math.log(errors[-1] * 20)
+        return math.exp(scipy.optimize.brentq(excess, *bounds, xtol=1e-11))
 
     def _beyond(self, standard_errors: Floats) -> Floats:
         """The probability that an error exceeds so many standard errors.

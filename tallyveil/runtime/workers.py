@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from typing import Any, Self, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from tallyveil.errors import TallyveilError
+from tallyveil.runtime.deferred import defer_unused
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -80,8 +82,7 @@ class LocalWorkers(Workers):
 
     def __init__(self, count: int | None = None, progress: Progress | None = None) -> None:
         super().__init__(progress)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.count, self._asked = count or cores or 1, count
+        self.count, self._asked = count or cores(), count
         self._pool: ProcessPoolExecutor | None = None
 
     def _run(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
@@ -111,6 +112,10 @@ class LocalWorkers(Workers):
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
+
+
+def cores() -> int:
+    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
 
 def _as_finished(futures: list[Future[Result]]) -> Iterator[Result]:
@@ -168,7 +173,15 @@ def _thread_pools(modules: int) -> ThreadpoolController:
 
 def _start_worker() -> None:
     gc.set_threshold(COLLECT_EVERY)
+    defer_unused()
     follow_parent()
+
+
+def start_helper() -> None:
+    """Set up a process that does one thing for a command. It makes little garbage, and the command ends it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _start_worker()
+    gc.disable()
 
 
 def follow_parent() -> None:

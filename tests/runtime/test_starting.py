@@ -38,6 +38,37 @@ def double(number):
 
 print(is_cached(double), double(1), is_cached(double))
 """
+DEFERRED = """
+import inspect, sys
+from tallyveil.expectations.suite import load_library
+from tallyveil.runtime.deferred import defer_unused
+
+defer_unused()
+load_library()
+import pyomo.environ
+inspect.stack()
+print(any(name.startswith(("scipy.stats.", "altair.")) for name in sys.modules))
+from scipy import stats
+from scipy.spatial.distance import cdist
+from altair import Chart
+print(stats.norm.cdf(0), callable(cdist), callable(Chart))
+"""
+JUDGED = """
+import multiprocessing, sys
+import pandas as pd
+from tallyveil.cli import judging
+from tallyveil.expectations.suite import load_suite, run_suite
+
+judging.cores = lambda: 2
+suite = [each for each in load_suite("release") if each["meta"]["name"] in ("files", "spine")]
+with judging.judging_aside():
+    if sys.argv[1] == "kill":
+        multiprocessing.active_children()[0].kill()
+    for spine in 0, 1, None:
+        table = pd.DataFrame([{"files": 0, "spine": spine}], dtype=float)
+        print([check.name for check in run_suite(suite, table) if not check.passed])
+print("great_expectations" in sys.modules, multiprocessing.active_children())
+"""
 
 
 def python(*words, **variables):
@@ -125,3 +156,13 @@ def test_work_left_for_later_gives_its_results_or_its_error(count):
         assert workers.all("second", abs, [-3]) == [3] and sorted(finish()) == [1, 2]
         with pytest.raises(ValueError, match="invalid literal"):
             workers.later("third", int, ["1", "x"])()
+
+
+def test_a_deferred_module_is_imported_when_it_is_first_used():
+    assert python("-c", DEFERRED) == "False\n0.5 True True"
+
+
+@pytest.mark.parametrize(("mishap", "loaded_here"), [("", False), ("kill", True)])
+def test_a_suite_is_judged_aside_or_else_here(mishap, loaded_here):
+    done = subprocess.run([sys.executable, "-c", JUDGED, mishap], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (f"[]\n['spine']\n['spine']\n{loaded_here} []\n", "")
