@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from typing import ParamSpec, TypeVar, cast
 from uuid import UUID
 
-from prefect import Task, get_run_logger, task
+from prefect import get_run_logger, task
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State, TaskRun
+from prefect.utilities.annotations import quote
 
 from tallyveil.findings import Finding, Tell
 from tallyveil.runtime.workers import Progress
@@ -72,9 +73,12 @@ def setting(variable: ContextVar[R], value: R) -> Iterator[None]:
         variable.reset(token)
 
 
-def step(name: str, run_name: str | None = None) -> Callable[[Callable[P, R]], Task[P, R]]:
-    """A task that Prefect never caches or persists. A step resumes from the workspace alone."""
-    return task(
+def step(name: str, run_name: str | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A task that Prefect never caches or persists. A step resumes from the workspace alone.
+
+    Its arguments are quoted, or Prefect would search them for futures, down to every line of every table.
+    """
+    as_task = task(
         name=name,
         task_run_name=run_name or name,
         cache_policy=NO_CACHE,
@@ -82,6 +86,12 @@ def step(name: str, run_name: str | None = None) -> Callable[[Callable[P, R]], T
         on_completion=[_count],
         on_failure=[_count],
     )
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        run: Callable[..., R] = as_task(function)
+        return lambda *values, **named: run(*map(quote, values), **{key: quote(named[key]) for key in named})
+
+    return decorate
 
 
 def stage(name: str, work: Callable[[], R]) -> R:
