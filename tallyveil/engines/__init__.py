@@ -21,6 +21,11 @@ def engine_of(universe: Universe, estimator: str = Options.estimator) -> Engine:
 
 def is_small(specification: Specification, cuts: list[list[int]], options: Options) -> bool:
     """Whether a release with these partitions would take one process less time than it takes to start others."""
-    persons, leaves = specification.persons, cuts[-1][-1]
-    slow = engine_of(persons).visits_every_record or options.replicates or options.solver != "auto"
-    return not slow and leaves <= FEW_LEAVES and leaves * persons.width <= FEW_COUNTS
+    slow = engine_of(specification.persons).visits_every_record or options.replicates or options.solver != "auto"
+    return not slow and has_few_counts(specification, cuts)
+
+
+def has_few_counts(specification: Specification, cuts: list[list[int]]) -> bool:
+    """The same for work that only reads a release, and so takes as long whatever made its counts."""
+    leaves = cuts[-1][-1]
+    return leaves <= FEW_LEAVES and leaves * specification.persons.width <= FEW_COUNTS

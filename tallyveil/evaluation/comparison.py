@@ -7,6 +7,7 @@ from pathlib import Path
 
 import scipy.sparse as sp
 
+from tallyveil.engines import has_few_counts
 from tallyveil.evaluation.coverage import interval_figures, score_lists
 from tallyveil.evaluation.figures import figures_of
 from tallyveil.evaluation.page import evaluation_page
@@ -15,6 +16,7 @@ from tallyveil.evaluation.scores import ScoreJob, score
 from tallyveil.evaluation.subjects import Evaluated, open_subjects
 from tallyveil.evaluation.sums import Row, Sums
 from tallyveil.inputs.reading import read_input
+from tallyveil.published.manifest import Manifest
 from tallyveil.readers import fold
 from tallyveil.runtime.atomic import private_folder, write_json
 from tallyveil.runtime.workers import Workers
@@ -33,7 +35,9 @@ WARNING = (
 def evaluate(config: Path, releases: Sequence[Path], out: Path, workspace: Workspace, workers: Workers) -> None:
     """Write the evaluation to the new, private folder `out`. The jobs' results are confidential: use local workers."""
     loaded, subjects = open_subjects(config, releases, out)
-    children = _children(loaded)
+    children, manifests = _children(loaded), [subject.release.manifest for subject in subjects]
+    if all(has_few_counts(each.specification, each.partitions) for each in manifests):
+        workers.spare()
     for release in (subject.release for subject in subjects):  # hash the files once, before the input is read
         for universe in release.manifest.specification.universes:
             release.microdata(universe.name)
@@ -57,7 +61,7 @@ def evaluate(config: Path, releases: Sequence[Path], out: Path, workspace: Works
                 figures_of(subject, pairing.levels, sums)
                 for subject, pairing, sums in zip(subjects, pairings, scored, strict=True)
             ],
-            "pooled_intervals": _pooled(subjects, scored),
+            "pooled_intervals": _pooled(manifests, scored),
         }
         with private_folder(out) as folder:
             (folder / NOTICE).write_text(WARNING + "\n", encoding="utf-8")
@@ -108,9 +112,9 @@ def _numbered_score(job: tuple[int, ScoreJob]) -> tuple[int, Sums]:
     return job[0], score(job[1])
 
 
-def _pooled(subjects: list[Evaluated], scored: list[Sums]) -> Row | None:
+def _pooled(manifests: list[Manifest], scored: list[Sums]) -> Row | None:
     """The intervals' figures over all the releases, if those are several draws of one method."""
-    manifests, sums = [subject.release.manifest for subject in subjects], Sums()
+    sums = Sums()
     if len(manifests) < 2 or any(
         (each.document, each.options) != (manifests[0].document, manifests[0].options) for each in manifests
     ):

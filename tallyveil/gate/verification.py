@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tallyveil.engines import is_small
+from tallyveil.engines import has_few_counts
 from tallyveil.errors import GateFailed
 from tallyveil.gate.counts import EXAMPLES
 from tallyveil.gate.households import TABLES_MEASURED
@@ -22,7 +22,6 @@ from tallyveil.published.opening import Published
 from tallyveil.published.past import objection
 from tallyveil.runtime.atomic import json_text
 from tallyveil.runtime.workers import Workers
-from tallyveil.spec.options import Options
 
 HASHES = "The files are those that the manifest lists, unchanged."
 GUARANTEE = "The stated guarantee follows from the specification."
@@ -72,7 +71,7 @@ def verify(release: Path, workers: Workers) -> Verification:
     odd = [path for path in release.rglob("*") if path.is_symlink() or not (path.is_file() or path.is_dir())]
     if odd:
         raise GateFailed(f"{odd[0]} is not a plain file, and a release holds only those. {REMEDY}")
-    if is_small(manifest.specification, manifest.partitions, Options()):
+    if has_few_counts(manifest.specification, manifest.partitions):
         workers.spare()
     found = hash_files(release, workers)
     faults = [f"{name} is missing" for name in sorted(stated.keys() - found.keys())]
