@@ -110,11 +110,16 @@ class Marginal:
         """The cells that lie wholly within the box."""
         if any(attribute not in self.by_attribute for attribute in box):
             return np.zeros(0, np.int64)
-        cells = np.zeros(1, np.int64)
+        # Most boxes have one value on most axes. That moves all the cells alike, and needs no array.
+        cells, shift, stride = np.zeros(1, np.int64), self.start, self.size
         for axis in self.axes:
             chosen = axis.groups_within(box[axis.attribute]) if axis.attribute in box else range(len(axis.values))
-            cells = np.add.outer(cells * len(axis.values), np.array(chosen, np.int64)).ravel()
-        return self.start + cells
+            stride //= len(axis.values)
+            if len(chosen) == 1:
+                shift += stride * chosen[0]
+            else:
+                cells = np.add.outer(cells, stride * np.array(chosen, np.int64)).ravel()
+        return shift + cells
 
     def margin(self, axes: Sequence[Axis]) -> tuple[Ints, int]:
         """For a marginal that this one settles: the answer that each cell counts in, and the number of answers."""
