@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from tallyveil.published.figures import UNASSESSED, Block, Figures, plain
+from tallyveil.published.figures import UNASSESSED, Block, Figures, coded, plain
 from tallyveil.published.tables import Selection
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.parquet import read_file
@@ -118,9 +118,9 @@ def _add_up(along: Floats, dimension: Dimension) -> None:
 
 def as_text(values: Floats, missing: str) -> list[str]:
     """The values as plain decimals, with no exponent and no trailing zeros."""
-    distinct_values, at = np.unique(values, return_inverse=True)
+    distinct_values, at = coded(values)
     texts = [missing if np.isnan(v) else plain(v) for v in distinct_values]
-    return list(np.array(texts, object)[at.ravel()])
+    return list(np.array(texts, object)[at.ravel()].tolist())
 
 
 def one_line(text: str) -> str:

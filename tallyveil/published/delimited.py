@@ -52,16 +52,19 @@ def export_csv(selection: Selection, out: Path) -> None:
         for table in selection.tables
         for line in table.lines
     ]
-    private = selection.private
     with export_folder(selection, out) as folder:
         for figures in figures_of(selection):
-            name = figures.table.name
-            write_csv(folder / f"{name}.csv", figures.wide(), private)
-            if selection.has_intervals:
-                write_csv(folder / f"{name}-intervals.csv", figures.wide("intervals"), private)
-            if figures.assessed or not figures.whole:
-                write_csv(folder / f"flags-of-{name}.csv", figures.wide("flags"), private)
-        write_csv(folder / DICTIONARY, [pa.Table.from_pylist(labels)], private)
+            _write_wide(figures, folder)
+        write_csv(folder / DICTIONARY, [pa.Table.from_pylist(labels)], selection.private)
+
+
+def _write_wide(figures: Figures, folder: Path) -> None:
+    name, selection = figures.table.name, figures.selection
+    files = {"values": f"{name}.csv"} | ({"intervals": f"{name}-intervals.csv"} if selection.has_intervals else {})
+    files |= {"flags": f"flags-of-{name}.csv"} if figures.assessed or not figures.whole else {}
+    for block in figures.blocks():
+        for content, file in files.items():
+            write_csv(folder / file, [figures.wide_rows(block, content)], selection.private)
 
 
 def export_long(selection: Selection, out: Path) -> None:
@@ -92,15 +95,24 @@ def _long_rows(figures: Figures) -> Iterator[pa.Table]:
 
 
 def write_csv(path: Path, batches: Iterable[pa.Table], private: bool) -> None:
-    """Write the batches as one file. Unless they are `private`, every row says that it is not."""
-    with path.open("wb") as file:
-        file.write(codecs.BOM_UTF8)  # without it, Excel misreads accents
-        for number, batch in enumerate(batches if private else map(with_warning, batches)):
-            safe = [_inert(column) if pa.types.is_string(column.type) else column for column in batch.columns]
-            options = arrow_csv.WriteOptions(include_header=number == 0, quoting_header="none")
-            arrow_csv.write_csv(pa.table(safe, batch.schema.names), file, options)
+    """Add the batches to the file, which may be new. Unless they are `private`, every row says that it is not."""
+    with path.open("ab") as file:
+        for batch in batches if private else map(with_warning, batches):
+            if is_first := not file.tell():
+                file.write(codecs.BOM_UTF8)  # without it, Excel misreads accents
+            options = arrow_csv.WriteOptions(include_header=is_first, quoting_header="none")
+            arrow_csv.write_csv(_inert(batch), file, options)
 
 
-def _inert(texts: pa.ChunkedArray) -> pa.Array:
+def _inert(rows: pa.Table) -> pa.Table:
+    """The rows with a quote before any formula. Few have one, so first the different texts are searched together."""
+    chunks = [chunk for column in rows.columns if pa.types.is_string(column.type) for chunk in column.chunks]
+    if not pc.any(pc.match_substring_regex(pa.chunked_array(chunks, pa.string()).unique(), FORMULA)).as_py():
+        return rows
+    safe = [_quoted(column) if pa.types.is_string(column.type) else column for column in rows.columns]
+    return pa.table(safe, rows.schema.names)
+
+
+def _quoted(texts: pa.ChunkedArray) -> pa.Array:
     coded = texts.combine_chunks().dictionary_encode()
     return pc.replace_substring_regex(coded.dictionary, FORMULA, r"\1'\2").take(coded.indices)

@@ -197,12 +197,12 @@ class Figures:
         margins = selection.release.manifest.margins_of_error if assess else None
         share = float(selection.release.manifest.specification.quality.unreliable_above)
         folders = ["intervals", "subtotals"][: 1 + (subtotals and self.has_subtotals)] if margins else []
-        ends = zip(*(selection.rows(table, size, folder=folder) for folder in folders), strict=True)
+        ends = zip(*(selection.matrices(table, size, folder) for folder in folders), strict=True)
         for areas, outcome in self._values(size, subtotals):
             values = outcome.values
             low, high, error = np.full((3, *values.shape), np.nan)
             if margins:
-                both = np.hstack([*map(_matrix, next(ends))])
+                both = np.hstack([numbers for _, numbers in next(ends)])
                 low[:, : both.shape[1] // 2], high[:, : both.shape[1] // 2] = both[:, ::2], both[:, 1::2]
                 error = margins.error_of(values, low, high)
             elif assess and self.has_estimates:
@@ -213,17 +213,20 @@ class Figures:
 
     def wide(self, content: str = "values") -> Iterator[pa.Table]:
         """A row an area, and a column for each line's `values` or `flags`, or two for its `intervals`."""
-        columns = self.table.columns
-        for block in self.blocks(assess=content != "values"):
-            if content == "flags":
-                words, places = block.words, np.arange(block.flags.size).reshape(block.flags.shape)
-                arrays, names = [words.take(column) for column in places.T], columns
-            elif content == "intervals":
-                arrays = [self.numbers(end) for ends in zip(block.low.T, block.high.T, strict=True) for end in ends]
-                names = [f"{column}_{end}" for column in columns for end in ("low", "high")]
-            else:
-                arrays, names = [self.numbers(values) for values in block.values.T], columns
-            yield pa.table([*block.areas.columns, *arrays], [*block.areas.column_names, *names])
+        return (self.wide_rows(block, content) for block in self.blocks(assess=content != "values"))
+
+    def wide_rows(self, block: Block, content: str) -> pa.Table:
+        """One block's rows of `wide`."""
+        names, height = self.table.columns, len(block.areas)
+        if content == "flags":
+            cells = block.words.take(np.arange(block.flags.size).reshape(block.flags.shape).T.ravel())
+        elif content == "intervals":
+            cells = self.numbers(np.stack([block.low.T, block.high.T], axis=1).ravel())
+            names = [f"{column}_{end}" for column in names for end in ("low", "high")]
+        else:
+            cells = self.numbers(block.values.T.ravel())
+        columns = [cells.slice(at * height, height) for at in range(len(names))]
+        return pa.table([*block.areas.columns, *columns], [*block.areas.column_names, *names])
 
     def numbers(self, values: Floats) -> pa.Array:
         """The values as an Arrow array, with nulls for NaN, and counts as integers."""
@@ -232,14 +235,13 @@ class Figures:
     def _values(self, size: int, subtotals: bool) -> Iterator[tuple[pa.Table, Outcome]]:
         table = self.table
         if isinstance(table, Table):
-            for rows in self.selection.rows(table, size):
-                counts = _matrix(rows)
+            for areas, counts in self.selection.matrices(table, size):
                 counts = np.hstack([counts, counts @ self._subject.subtotalling.T]) if subtotals else counts
-                yield rows.select(KEYS), of_counts(counts)
+                yield areas, of_counts(counts)
             return
-        for read in zip(*(self.selection.rows(source, size, like=table) for source in table.sources), strict=True):
-            terms = [_matrix(rows) @ weights for rows, weights in zip(read, table.sources.values(), strict=True)]
-            yield read[0].select(KEYS), table.published(np.sum(terms, axis=0))
+        for read in zip(*(self.selection.matrices(source, size, like=table) for source in table.sources), strict=True):
+            terms = [counts @ weights for (_, counts), weights in zip(read, table.sources.values(), strict=True)]
+            yield read[0][0], table.published(np.sum(terms, axis=0))
 
     @cached_property
     def _estimates(self) -> ds.Dataset:
@@ -253,7 +255,8 @@ class Figures:
             # The range lets Parquet's statistics skip other partitions.
             wanted = (ds.field("level") == level) & (geoid >= pc.min(ids)) & (geoid <= pc.max(ids)) & geoid.isin(ids)
             found = self._estimates.to_table([*KEYS, *(f"{c}_se" for c in self.table.columns)], filter=wanted)
-            errors[rows.to_numpy()] = _matrix(found.take(pc.index_in(ids, found["geoid"].combine_chunks())))
+            found = found.take(pc.index_in(ids, found["geoid"].combine_chunks()))
+            errors[rows.to_numpy()] = as_matrix(found.drop(KEYS))
         return errors
 
 
@@ -269,7 +272,3 @@ def all_notes(selection: Selection) -> list[str]:
             tables.setdefault(note, []).append(figures.table.name)
     everywhere = len(selection.tables)
     return [*selection.notes, *(n if len(t) == everywhere else f"{', '.join(t)}: {n}" for n, t in tables.items())]
-
-
-def _matrix(rows: pa.Table) -> Floats:
-    return as_matrix(rows.drop(KEYS))

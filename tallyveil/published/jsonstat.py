@@ -34,8 +34,9 @@ def _write(cube: DenseTable, codes: AreaCodes, path: Path) -> None:
             values = np.stack([getattr(block, measure) for measure in measures], axis=-1)
             file.write("," * bool(written) + ",".join(as_text(values, "null")))
             flags = block.flags.ravel() & (UNRELIABLE | APPROXIMATE | BLANK | UNBOUNDED)
-            for at in np.flatnonzero(flags).tolist():
-                statuses.write(f'{"," * flagged}"{written + at * len(measures)}":"{STATUS[flags[at]]}"')
+            if len(at := np.flatnonzero(flags)):
+                found = zip((written + at * len(measures)).tolist(), flags[at].tolist(), strict=True)
+                statuses.write("," * flagged + ",".join([f'"{place}":"{STATUS[flag]}"' for place, flag in found]))
                 flagged = True
             written += values.size
         file.write("]")

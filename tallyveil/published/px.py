@@ -45,8 +45,8 @@ def _write(cube: DenseTable, codes: AreaCodes, path: Path) -> None:
         for block in cube.blocks():
             contents = [getattr(block, measure) for measure in cube.measures]
             contents += [np.where(block.flags & unknown[bit], np.nan, block.flags & bit > 0) for bit in _flags(cube)]
-            texts, width = as_text(np.stack(contents, axis=-1), MISSING), len(contents)
-            file.writelines(" ".join(texts[at : at + width]) + " \n" for at in range(0, len(texts), width))
+            lines = map(" ".join, zip(*(as_text(each, MISSING) for each in contents), strict=True))
+            file.write(" \n".join([*lines, ""]))
         file.write(";\n")
 
 

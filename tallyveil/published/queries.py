@@ -21,13 +21,11 @@ from tallyveil.margins.sources import Margins, Posterior, capacity_of
 from tallyveil.margins.statistics import statistic_ends
 from tallyveil.margins.subjects import subject_of, subjects_of
 from tallyveil.margins.sums import Areas
-from tallyveil.outputs.layout import KEYS
 from tallyveil.published.districts import DistrictList
 from tallyveil.published.figures import VALUES_PER_BLOCK, Block, assessed, of_counts
 from tallyveil.published.opening import Published
 from tallyveil.published.tables import AnyTable, Selection
 from tallyveil.runtime.arrays import Ints, Sparse, sum_rows
-from tallyveil.runtime.parquet import as_matrix
 from tallyveil.spec.derived import Derived
 from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.tables import Table
@@ -90,10 +88,9 @@ def _selected(release: Published, level: str, tables: list[str], columns: list[s
 def _summed(selection: Selection, table: Table, listed: pa.Table, districts: int) -> Ints:
     """Districts by the table's lines."""
     sums, ids = np.zeros((districts, len(table.lines)), np.int64), listed["geoid"].combine_chunks()
-    for rows in selection.rows(table, max(8 * VALUES_PER_BLOCK // len(table.lines), 1)):
-        rows = rows.filter(pc.is_in(rows["geoid"], ids))
-        at = pc.index_in(ids, rows["geoid"].combine_chunks())
-        counts = as_matrix(rows.drop(KEYS)).astype(np.int64)[at.drop_null().to_numpy()]
+    for areas, numbers in selection.matrices(table, max(8 * VALUES_PER_BLOCK // len(table.lines), 1)):
+        at = pc.index_in(ids, areas["geoid"].combine_chunks())
+        counts = numbers[at.drop_null().to_numpy()].astype(np.int64)
         sums += sum_rows(counts, listed["district"].filter(at.is_valid()).to_numpy(), districts)
     return sums
 

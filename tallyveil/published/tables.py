@@ -1,7 +1,8 @@
 """Some or all of a release's tables, read back in the order of publication."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -13,12 +14,16 @@ from tallyveil.geography.names import AreaNames
 from tallyveil.outputs.layout import KEYS, SUMMARY
 from tallyveil.outputs.seeded import WARNING
 from tallyveil.published.opening import Published
+from tallyveil.runtime.arrays import Floats
+from tallyveil.runtime.parquet import read_matrix
 from tallyveil.spec.derived import Derived
 from tallyveil.spec.dimensions import Layout, layout_of
 from tallyveil.spec.domain import unknown_name
 from tallyveil.spec.tables import Table
 
 AnyTable: TypeAlias = Table | Derived
+# Gives a file's rows in at least one batch.
+Reader: TypeAlias = Callable[[pq.ParquetFile], Iterable[pa.Table]]
 
 
 @dataclass(frozen=True)
@@ -115,16 +120,43 @@ class Selection:
 
         Where there are none, as for a kind of area that no leaf is in, there is one empty batch.
         """
+        return self._batches(table, size, folder, like, partial(_stored, size=size, columns=columns))
+
+    def matrices(
+        self, table: AnyTable, size: int, folder: str = "tables", like: AnyTable | None = None
+    ) -> Iterator[tuple[pa.Table, Floats]]:
+        """The same batches as `rows` gives, each as its keys and a matrix of its numbers, with NaN for null."""
+        for rows in self._batches(table, size, folder, like, _packed):
+            numbers = rows["numbers"].combine_chunks()
+            yield rows.select(KEYS), numbers.flatten().to_numpy().reshape(len(rows), numbers.type.list_size)
+
+    def _batches(
+        self, table: AnyTable, size: int, folder: str, like: AnyTable | None, read: Reader
+    ) -> Iterator[pa.Table]:
         levels, leaf = self.levels_of(like or table), self.release.manifest.specification.hierarchy.leaf
         files = self.release.folder(f"{folder}/{table.name}")
         held, given = None, False
         for path in [files / SUMMARY, *(sorted(files.glob("part-*.parquet")) if leaf in levels else ())]:
             with pq.ParquetFile(path) as file:
-                held = file.schema_arrow.empty_table().select(columns or file.schema.names) if held is None else held
-                for batch in file.iter_batches(size, columns=columns):
-                    kept = pa.table(batch.filter(pc.is_in(batch["level"], pa.array(levels))))
-                    if len(held := pa.concat_tables([held, kept])) >= size:
+                for rows in read(file):
+                    kept = rows.filter(pc.is_in(rows["level"], pa.array(levels, pa.string())))
+                    held = kept if held is None else pa.concat_tables([held, kept])
+                    while len(held) >= size:
                         yield held.slice(0, size)
                         held, given = held.slice(size), True
         if held is not None and (len(held) or not given):
             yield held
+
+
+def _stored(file: pq.ParquetFile, size: int, columns: list[str] | None) -> Iterable[pa.Table]:
+    if not file.metadata.num_rows:
+        return [file.read(columns)]
+    return (pa.Table.from_batches([batch]) for batch in file.iter_batches(size, columns=columns))
+
+
+def _packed(file: pq.ParquetFile) -> Iterator[pa.Table]:
+    """Each row group, with its numbers as one column of lists. Arrow's work is by the column, however short."""
+    columns = file.schema.names[len(KEYS) :]
+    for groups in [[group] for group in range(file.num_row_groups)] or [[]]:
+        numbers = pa.FixedSizeListArray.from_arrays(read_matrix(file, groups, columns).ravel(), len(columns))
+        yield file.read_row_groups(groups, KEYS).append_column("numbers", numbers)

@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 from tallyveil.runtime.arrays import Floats
 from tallyveil.runtime.atomic import atomic_file
 
+COLUMNS_AT_ONCE = 250
+
 
 def part_name(number: int) -> str:
     return f"part-{number:05}.parquet"
@@ -38,7 +40,16 @@ def read_rows(path: Path, rows: range) -> pa.Table:
 
 def as_matrix(rows: pa.Table) -> Floats:
     """Columns of numbers as one matrix, with NaN for null."""
-    return np.column_stack([column.to_numpy() for column in rows.columns]).astype(float)
+    batches = [batch.to_tensor(null_to_nan=True).to_numpy() for batch in rows.to_batches() if len(batch)]
+    return np.vstack([np.empty((0, rows.num_columns)), *batches])
+
+
+def read_matrix(file: pq.ParquetFile, groups: Sequence[int], columns: Sequence[str]) -> Floats:
+    """Some row groups' numbers. A column takes kilobytes while it is being read, so not all are read at once."""
+    matrix = np.empty((sum(file.metadata.row_group(group).num_rows for group in groups), len(columns)))
+    for span in (slice(first, first + COLUMNS_AT_ONCE) for first in range(0, len(columns), COLUMNS_AT_ONCE)):
+        matrix[:, span] = as_matrix(file.read_row_groups(groups, columns[span], use_threads=False))
+    return matrix
 
 
 def write_file(table: pa.Table, path: Path, **options: Any) -> None:
