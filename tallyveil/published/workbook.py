@@ -8,6 +8,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import tee
 from pathlib import Path
 from xml.sax.saxutils import escape
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -42,6 +43,8 @@ SHEET_COLUMNS = 16_000
 HEADER_ROWS = 3  # title, labels, column names
 # A cell takes about 40 bytes of XML. So many of them stay under the 2 GiB that a part of a workbook's zip can hold.
 MOST_CELLS = 50_000_000
+# A table of up to so many values is read once for all its sheets. Each value takes 40 bytes of memory until the last.
+MOST_KEPT = 4_000_000
 TEXT, WHOLE, DECIMAL = "@", "0", "0.00"
 MARKS = {0: "", UNRELIABLE: '" u"', APPROXIMATE: '" e"', UNRELIABLE + APPROXIMATE: '" ue"'}
 LEGEND = "After a number, u means unreliable and e approximate. The cell still holds the number alone."
@@ -56,12 +59,7 @@ def export_xlsx(selection: Selection, out: Path) -> None:
     areas = {depth: len(selection.areas(table)) for depth, table in {t.depth: t for t in selection.tables}.items()}
     _require_room(selection, areas)
     book = xlsxwriter.Workbook(headings := io.BytesIO(), {"in_memory": True})
-    sheets = [
-        _Sheet(figures, ends, slice(first, first + SHEET_COLUMNS), areas[figures.table.depth])
-        for figures in figures_of(selection)
-        for ends in (False, True)[: 1 + selection.has_intervals]
-        for first in range(0, len(figures.table.lines) * (1 + ends), SHEET_COLUMNS)
-    ]
+    sheets = [sheet for figures in figures_of(selection) for sheet in _sheets_of(figures, areas[figures.table.depth])]
     about, notes = book.add_worksheet("About"), [*all_notes(selection), LEGEND]
     about.set_column(0, 0, 32)
     for row, note in enumerate(notes):
@@ -104,6 +102,7 @@ class _Sheet:
     intervals: bool
     span: slice
     areas: int
+    blocks: Iterator[Block]
 
     @property
     def name(self) -> str:
@@ -133,7 +132,7 @@ class _Sheet:
         headings, end, rest = begun.partition(b"</sheetData>")
         yield re.sub(rb'(<dimension ref="A1:[A-Z]+)\d+', rb"\g<1>%d" % (HEADER_ROWS + self.areas), headings, count=1)
         first = HEADER_ROWS + 1
-        for block in self.figures.blocks():
+        for block in self.blocks:
             yield _rows(*self._cells(block, styles), first)
             first += len(block.areas)
         yield end + rest
@@ -155,6 +154,19 @@ class _Sheet:
         return [*cells, *(_text(key, styles) for key in keys)], np.hstack([key_places, places])
 
 
+def _sheets_of(figures: Figures, areas: int) -> list[_Sheet]:
+    lines = len(figures.table.lines)
+    contents = [
+        (ends, slice(first, first + SHEET_COLUMNS))
+        for ends in (False, True)[: 1 + figures.selection.has_intervals]
+        for first in range(0, lines * (1 + ends), SHEET_COLUMNS)
+    ]
+    reads = [figures.blocks() for _ in contents]
+    if areas * lines <= MOST_KEPT:  # a generator lets go of the blocks at its end, and `tee` alone would not
+        reads = [(block for block in copy) for copy in tee(reads[0], len(contents))]
+    return [_Sheet(figures, *content, areas, blocks) for content, blocks in zip(contents, reads, strict=True)]
+
+
 def _styles(book: xlsxwriter.Workbook) -> dict[str, int]:
     """The index of each number format's style. XlsxWriter has no public way to keep one that none of its cells use."""
     formats = [TEXT, *(digits + mark for digits in (WHOLE, DECIMAL) for mark in MARKS.values())]
@@ -171,7 +183,8 @@ def _text(text: str | None, styles: dict[str, int]) -> str | None:
     if text is None:
         return None
     safe = escape(CODED.sub(lambda found: f"_x{ord(found[0]):04X}_", text[:CELL_LENGTH]))
-    return f'" s="{styles[TEXT]}" t="inlineStr"><is><t xml:space="preserve">{safe}</t></is></c>'
+    spaces = ' xml:space="preserve"' * (safe != safe.strip())
+    return f'" s="{styles[TEXT]}" t="inlineStr"><is><t{spaces}>{safe}</t></is></c>'
 
 
 def _rows(cells: list[str | None], places: Ints, first: int) -> bytes:

@@ -215,7 +215,9 @@ def test_the_workbook_has_names_intervals_and_derived_tables(published, export):
         assert AWKWARD in set(found.name)
 
 
-def test_a_wide_table_goes_on_in_the_next_sheet_and_each_states_its_size(published, export, monkeypatch):
+@pytest.mark.parametrize("kept", [0, workbook.MOST_KEPT])
+def test_a_wide_table_goes_on_in_the_next_sheet_and_each_states_its_size(kept, published, export, monkeypatch):
+    monkeypatch.setattr(workbook, "MOST_KEPT", kept)
     monkeypatch.setattr(workbook, "SHEET_COLUMNS", 2)
     path = export(published, "xlsx", "--table", "sizes") / "tables.xlsx"
     book, expected = fastexcel.read_excel(path), tallyveil.read_tables(published, "sizes")["sizes"]
@@ -234,7 +236,8 @@ def test_a_text_in_a_row_is_written_as_the_library_writes_it(text, tmp_path):
     with zipfile.ZipFile(tmp_path / "a.xlsx") as archive:
         theirs = etree.fromstring(archive.read("xl/sharedStrings.xml"))
     ours = etree.fromstring(f'<c r="A1{workbook._text(text, {workbook.TEXT: 1})}')
-    assert ours.findtext(".//t") == theirs.findtext(".//{*}t")
+    found, due = ours.find(".//t"), theirs.find(".//{*}t")
+    assert (found.text, found.attrib) == (due.text, due.attrib)
 
 
 def test_a_workbook_that_is_too_large_is_refused_before_it_is_begun(published, command, monkeypatch, tmp_path):
