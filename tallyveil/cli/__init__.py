@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -58,6 +59,7 @@ def _before_any_command(
 def main() -> None:
     gc.set_threshold(COLLECT_EVERY)
     defer_unused()
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # or its idle threads spin, and slow the other processes
     atexit.register(gc.freeze)  # or the exit spends a second on collecting the libraries' objects
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may be beyond the terminal's encoding

@@ -4,6 +4,7 @@ Prefect reads its settings on import, so it is imported only once they are made.
 """
 
 import atexit
+import gc
 import os
 import secrets
 import time
@@ -44,7 +45,9 @@ def prefect_session(verbose: bool = False) -> Iterator[Session]:
     configure_prefect(workspace)
     api = existing_api(workspace)
     embedded = api is None or api in _EMBEDDED
-    with display(verbose) as screen:
+    with display(verbose) as screen, ExitStack() as loading:
+        gc.disable()  # what the libraries make as they load is never garbage, and collecting would walk it all
+        loading.callback(gc.enable)
         label = "start Prefect" if embedded else f"join Prefect at {api}"
         screen.progress(label, 0, 1)
         if api is None:
@@ -59,6 +62,8 @@ def prefect_session(verbose: bool = False) -> Iterator[Session]:
 
         def answered() -> None:
             load_library()
+            gc.freeze()
+            loading.close()
             require_answer(embedded)
             screen.progress(label, 1, 1)
 

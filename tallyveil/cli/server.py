@@ -81,6 +81,7 @@ def _serve(listener: socket.socket, lifeline: Connection, role: Role, password: 
             thread.start()
         while thread.is_alive() and not server.started:
             time.sleep(0.05)
+    gc.freeze()
     gc.enable()
     while thread.is_alive() and not _is_cut(lifeline, 1):
         pass
@@ -109,7 +110,7 @@ def _inner(role: Role, password: str) -> "ASGIApp":
 
     from tallyveil.service.web import Retrying
 
-    return Retrying(create_app(ephemeral=role is Role.EMBEDDED, final=True))
+    return Retrying(create_app(ephemeral=role is Role.EMBEDDED, final=role is Role.STANDING))
 
 
 def create_database() -> None:
