@@ -202,4 +202,5 @@ def _rows(path: Path, pairs: Pairs) -> Floats:
     keys = read_file(path, KEYS)
     of_level = np.flatnonzero(positions(keys["level"], pa.array([pairs.level])) == 0)
     at = of_level[positions(pairs.ids, keys["geoid"].take(of_level).combine_chunks())]
-    return as_matrix(read_rows(path, range(at.min(), at.max() + 1)).drop(KEYS))[at - at.min()]
+    ends: Floats = as_matrix(read_rows(path, range(at.min(), at.max() + 1)).drop(KEYS))[at - at.min()]
+    return ends
