@@ -1,6 +1,7 @@
 """Run a command of Tallyveil, and sample what it uses.
 
-Memory is the sum of the proportional set sizes of every process, Prefect's server included.
+Memory is the sum of the proportional set sizes of every process, Prefect's server included. CPU seconds are by process,
+because a machine's busy cores do not tell work from a server that spins.
 """
 
 import os
@@ -16,7 +17,7 @@ import numpy as np
 import psutil
 
 GIB = 1 << 30
-DISK_EVERY = 10
+SAMPLE_SECONDS, MEMORY_EVERY, DISK_EVERY = 0.2, 10, 100
 # In Unix time. The lambdas are stages within a step.
 STEPS = """
     SELECT substr(task_key, 1, instr(task_key, '-') - 1) AS step,
@@ -33,11 +34,13 @@ class Usage:
     seconds: float
     memory: float
     disk: float
+    cpu: dict[str, float]
     steps: dict[str, tuple[float, float]]
 
     def __str__(self) -> str:
-        steps = ", ".join(f"{step} {took:.0f} s ({idle:.0f} idle)" for step, (took, idle) in self.steps.items())
-        return f"{self.seconds:.0f} s, {self.memory:.2f} GiB of memory, {self.disk:.2f} GiB of disk; {steps}"
+        cpu = ", ".join(f"{process} {seconds:.1f}" for process, seconds in self.cpu.items())
+        steps = "".join(f"; {step} {took:.0f} s ({idle:.0f} idle)" for step, (took, idle) in self.steps.items())
+        return f"{self.seconds:.1f} s; CPU: {cpu}; {self.memory:.2f} GiB of memory, {self.disk:.2f} of disk{steps}"
 
 
 def size_of(folder: Path) -> int:
@@ -49,30 +52,47 @@ def size_of(folder: Path) -> int:
     return total
 
 
-def watch(folder: Path, *words: object) -> Usage:
-    """The workspace is in `folder`, whose size is the disk that is used. Memory is sampled once a second."""
-    environment, workspace = dict(os.environ), folder / "workspace"
-    environment["TALLYVEIL_HOME"] = str(workspace)
-    samples, memory, disk = [_idle_so_far()], 0, 0
-    with psutil.Popen([sys.executable, "-m", "tallyveil", *map(str, words)], env=environment) as process:
+def watch(folder: Path, *words: object, library: Path | None = None, script: str | None = None) -> Usage:
+    """The workspace is in `folder`, whose size is the disk that is used.
+
+    `library` holds another copy of the package. A `script` is run in the place of the command line.
+    """
+    environment = os.environ | {"TALLYVEIL_HOME": str(folder / "workspace")}
+    environment |= {"PYTHONPATH": str(library)} if library else {}
+    command = [sys.executable, *(["-c", script] if script else ["-m", "tallyveil"]), *map(str, words)]
+    samples, memory, disk, spent, servers = [_idle_so_far()], 0, 0, {}, set()
+    with psutil.Popen(command, env=environment, cwd=library, stdout=sys.stderr) as process:
         while process.returncode is None:
             with suppress(psutil.Error):
                 members = (process, *process.children(recursive=True))
-                memory = max(memory, sum(member.memory_full_info().pss for member in members))
+                spent |= {member.pid: sum(member.cpu_times()[:2]) for member in members}
+                if len(samples) % MEMORY_EVERY == 0:
+                    memory = max(memory, sum(member.memory_full_info().pss for member in members))
+                    servers |= {member.pid for member in members[1:] if _listens(member)}
             if len(samples) % DISK_EVERY == 0:
                 disk = max(disk, size_of(folder))
             with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-                process.wait(1)
+                process.wait(SAMPLE_SECONDS)
             samples.append(_idle_so_far())
     if process.returncode:
-        sys.exit(f"tallyveil {words[0]} failed with status {process.returncode}.")
+        sys.exit(f"{words} failed with status {process.returncode}.")
+    cpu = {"main": spent.pop(process.pid), "server": sum(spent.pop(pid) for pid in servers)}
     clock, idle = np.array(samples).T
-    with closing(sqlite3.connect(next(workspace.rglob("prefect.db")))) as database:
+    steps = _steps(folder, clock, idle) if servers else {}
+    disk = max(disk, size_of(folder))
+    return Usage(clock[-1] - clock[0], memory / GIB, disk / GIB, cpu | {"workers": sum(spent.values())}, steps)
+
+
+def _listens(process: psutil.Process) -> bool:
+    return any(each.status == psutil.CONN_LISTEN for each in process.net_connections())
+
+
+def _steps(folder: Path, clock: np.ndarray, idle: np.ndarray) -> dict[str, tuple[float, float]]:
+    with closing(sqlite3.connect(next((folder / "workspace").rglob("prefect.db")))) as database:
         spans = {step: np.array(span) for step, *span in database.execute(STEPS, [clock[0]])}
     steps = {step: np.diff([span, np.interp(span, clock, idle)]).ravel() for step, span in spans.items()}
     steps["the rest"] = np.array([clock[-1] - clock[0], idle[-1] - idle[0]]) - sum(steps.values())
-    by_step = {step: (float(took), float(idled)) for step, (took, idled) in steps.items()}
-    return Usage(clock[-1] - clock[0], memory / GIB, max(disk, size_of(folder)) / GIB, by_step)
+    return {step: (float(took), float(idled)) for step, (took, idled) in steps.items()}
 
 
 def _idle_so_far() -> tuple[float, float]:
