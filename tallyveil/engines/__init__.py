@@ -20,9 +20,11 @@ def engine_of(universe: Universe, estimator: str = Options.estimator) -> Engine:
 
 
 def is_small(specification: Specification, cuts: list[list[int]], options: Options) -> bool:
-    """Whether a release with these partitions would take one process less time than it takes to start others."""
-    slow = engine_of(specification.persons).visits_every_record or options.replicates or options.solver != "auto"
-    return not slow and has_few_counts(specification, cuts)
+    """Whether a release with these partitions would take one process less time than it takes to start others.
+
+    That leaves out a search among many records, which musters them itself.
+    """
+    return not options.replicates and options.solver == "auto" and has_few_counts(specification, cuts)
 
 
 def has_few_counts(specification: Specification, cuts: list[list[int]]) -> bool:

@@ -64,7 +64,6 @@ class CubeEngine:
     """The `Engine` of `measure = "cells"`."""
 
     gives_unbiased_estimates = keeps_universes_consistent = True
-    visits_every_record = False
     error_model: type[ErrorModel] = CubeModel
 
     def pool(self, estimation: Estimation, universe: Universe, workers: Workers) -> None:

@@ -87,8 +87,6 @@ class Engine(Protocol):
     gives_unbiased_estimates: bool
     # Whether a universe keeps within the published counts of the one that it is `bounded_by`.
     keeps_universes_consistent: bool
-    # Whether its time follows the number of people, so that even a few areas are worth several processes.
-    visits_every_record: bool
     error_model: type[ErrorModel]
 
     def pool(self, estimation: Estimation, universe: Universe, workers: Workers) -> None:

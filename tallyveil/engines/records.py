@@ -40,7 +40,7 @@ TRUST = Trust(0.9, 0.36)
 class RecordsEngine:
     """The `Engine` of `measure = "tables"`."""
 
-    gives_unbiased_estimates = keeps_universes_consistent = visits_every_record = True
+    gives_unbiased_estimates = keeps_universes_consistent = True
     error_model: type[ErrorModel] = ProgrammeModel
 
     def pool(self, estimation: Estimation, universe: Universe, workers: Workers) -> None:

@@ -26,6 +26,8 @@ CONFIDENCE, Z = 0.9, 1.645
 SLACK = 0.12
 # Given t > 0, the ratio v / m is about how many people come together. It is held under this plus 2 standard deviations.
 LARGEST_CLUMP = 6.0
+# So many intervals are remembered, as a power of two.
+REMEMBERED_BITS = 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,17 +66,22 @@ def ends_of(published: NDArray[Any], errors: Errors, capacity: Ints | None = Non
 
 @compiled
 def _ends(published: Ints, bias: Singles, variance: Singles) -> tuple[Ints, Ints, Floats]:
-    """In a sparse table most counts are like the one before, and its interval is not worked out again."""
+    """Errors are stored coarsely, and most of a sparse table's counts are 0, so the same few intervals recur.
+
+    `known` has a count, its bias and variance, and its three results, at a hash of those. Its zeros are right for zeros.
+    """
     low, high, error = np.empty_like(published), np.empty_like(published), np.empty(len(published))
-    last_mean = last_variance = least = most = 0.0
+    known, of_bias, of_variance = np.zeros((1 << REMEMBERED_BITS, 6)), bias.view(np.uint32), variance.view(np.uint32)
     for i in range(len(published)):
-        count, spread = published[i], float(variance[i])
-        mean = max(count - float(bias[i]), spread / (LARGEST_CLUMP + 2 * math.sqrt(spread)))
-        if mean != last_mean or spread != last_variance:
+        count, shift, spread = published[i], float(bias[i]), float(variance[i])
+        key = np.uint64(of_bias[i]) << np.uint64(14) ^ np.uint64(of_variance[i]) ^ np.uint64(count)
+        at = key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - REMEMBERED_BITS)
+        if (known[at, 0] != count) | (known[at, 1] != shift) | (known[at, 2] != spread):
+            mean = max(count - shift, spread / (LARGEST_CLUMP + 2 * math.sqrt(spread)))
             least, most = _interval(mean, spread) if spread > 0 else (np.rint(mean), np.rint(mean))
-            last_mean, last_variance = mean, spread
-        low[i], high[i] = min(int(least), count), max(int(most), count)
-        error[i] = _mean_distance(count - mean, spread) if count else mean
+            known[at, 0], known[at, 1], known[at, 2], known[at, 3], known[at, 4] = count, shift, spread, least, most
+            known[at, 5] = _mean_distance(count - mean, spread) if count else mean
+        low[i], high[i], error[i] = min(int(known[at, 3]), count), max(int(known[at, 4]), count), known[at, 5]
     return low, high, error
 
 

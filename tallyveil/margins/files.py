@@ -34,6 +34,7 @@ class ErrorFiles:
             self.path(universe, partition),
             write_statistics=False,
             use_dictionary=False,
+            use_byte_stream_split=[f"{name}.list.element" for name in COLUMNS[1:]],
         )
 
     def read(self, universe: str, depth: int, areas: range) -> Errors:

@@ -23,6 +23,7 @@ from tallyveil.outputs.batches import Batch, batches_of, file_name, parts_of
 from tallyveil.outputs.layout import KEYS, ReleaseFolder, interval_files
 from tallyveil.runtime.arrays import Floats
 from tallyveil.runtime.atomic import atomic_file
+from tallyveil.runtime.parquet import by_differences
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.specification import Specification
 
@@ -133,12 +134,13 @@ def _add(tally: Tally, key: tuple[int, str], universe: str, table: str | None, e
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    return pq.ParquetWriter(path, schema, compression="zstd", write_statistics=KEYS)
+    whole = [field.name for field in schema if field.type == pa.int64()]
+    return pq.ParquetWriter(path, schema, compression="zstd", write_statistics=KEYS, **by_differences(whole, ["level"]))
 
 
 def _rows(batch: Batch, ends: Ends, schema: pa.Schema) -> pa.Table:
     level, ids, _ = batch
-    columns = np.stack([ends.low.T, ends.high.T], axis=1).reshape(-1, len(ids))
-    return pa.table(
-        [pa.repeat(level, len(ids)), ids, *(pa.array(each, from_pandas=True) for each in columns)], schema=schema
-    )
+    columns = np.empty((2 * ends.low.shape[1], len(ids)), ends.low.dtype)
+    columns[::2], columns[1::2] = ends.low.T, ends.high.T
+    arrays = [pa.array(each, from_pandas=True) for each in columns]
+    return pa.table([pa.repeat(level, len(ids)), ids, *arrays], schema=schema)

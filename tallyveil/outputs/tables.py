@@ -70,7 +70,7 @@ def write_part(job: TablesJob) -> None:
         write_microdata(hierarchy, universe, areas, records[universe.name], path, ids.get(universe.name, {}))
     for table in specification.tables_at(hierarchy.leaf):
         rows = _rows(table, hierarchy.leaf, areas[hierarchy.leaf], counts[table.universe])
-        write_file(rows, job.release.tables(table.name) / name, write_statistics=KEYS)
+        write_file(rows, job.release.tables(table.name) / name, write_statistics=KEYS, use_dictionary=["level"])
     sums = PartSums(areas, hierarchy.leaf)
     sums.add(sp.hstack(list(counts.values()), format="csr"))
     sums.write(job.sums / name)

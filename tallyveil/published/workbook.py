@@ -76,7 +76,7 @@ def export_xlsx(selection: Selection, out: Path) -> None:
         destination(out, selection.private) as target,
         atomic_file(target) as partial,
         ZipFile(headings) as begun,
-        ZipFile(partial, "w", ZIP_DEFLATED) as whole,
+        ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=2) as whole,
     ):
         for name in begun.namelist():
             with whole.open(name, "w") as part:

@@ -11,6 +11,7 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, 
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -67,6 +68,9 @@ class Workers:
     def spare(self) -> None:
         """Start no processes for the work to come, which is too little for them, unless the user asked for them."""
 
+    def muster(self, *modules: str) -> None:
+        """Work worth sharing is to come. Start any processes now, and let them import the `modules` meanwhile."""
+
     def close(self) -> None:
         """Release whatever runs the jobs."""
 
@@ -108,6 +112,11 @@ class LocalWorkers(Workers):
     def spare(self) -> None:
         self.count = self._asked or 1
 
+    def muster(self, *modules: str) -> None:
+        self.count = self._asked or cores()
+        if self.count > 1 and self._pool is None:
+            self._submit(_import, [modules] * self.count)
+
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
@@ -116,6 +125,11 @@ class LocalWorkers(Workers):
 
 def cores() -> int:
     return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+
+
+def _import(modules: Sequence[str]) -> None:
+    for name in modules:
+        import_module(name)
 
 
 def _as_finished(futures: list[Future[Result]]) -> Iterator[Result]:

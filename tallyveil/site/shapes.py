@@ -23,7 +23,7 @@ def write_shapes(site: Path, directory: Directory, boundaries: pa.Table) -> list
     """`boundaries` has `level`, `geoid` and `shape`, all of one level. Returns the levels that have outlines."""
     given, shapes = boundaries["level"][0].as_py(), _projected(shapely.from_wkb(boundaries["shape"].to_numpy()))
     of_leaves = pc.index_in(directory.leaves[given], boundaries["geoid"].combine_chunks()).fill_null(-1).to_numpy()
-    drawn = []
+    drawn: list[str] = []
     for number, (level, ids) in enumerate(directory.ids.items()):
         pairs = np.unique(np.column_stack([directory.of_leaves(level), of_leaves])[of_leaves >= 0], axis=0)
         # It may cut through the areas that are given. And those of another kind may cover only part of it.

@@ -127,7 +127,9 @@ def _filled(section: UniverseSection, charged: UniverseSection) -> UniverseSecti
         budget |= {"rho": theirs.rho, "epsilon": theirs.epsilon}
     asked = {name for queries in theirs.queries_at.values() for query in queries for name in query.split("*")}
     recodes = {name: recode for name, recode in charged.recodes.items() if name in asked and not recode.column}
-    filled: dict[str, object] = {"budget": own.model_copy(update=budget), "recodes": recodes | section.recodes}
+    recodes |= section.recodes
+    in_order = {name: recodes[name] for name in (*charged.recodes, *recodes) if name in recodes}
+    filled: dict[str, object] = {"budget": own.model_copy(update=budget), "recodes": in_order}
     if isinstance(section, PersonsSection) and isinstance(charged, PersonsSection):
         filled["measure"] = section.measure or charged.measure
     if isinstance(charged, HouseholdsSection):

@@ -31,7 +31,7 @@ VISIBLE, MOST_RECENTRINGS = 2e-3, 10
 # A block that mixes variances further apart than this has no digits left for the smaller. Only very uneven shares
 # come near it. Precision is then given up: the start is made less diffuse, down to LEAST_DIFFUSE, then weights capped.
 WIDEST_RANGE, LEAST_DIFFUSE = 1e15, 30
-# So many rows are turned into columns at once, which the processor's first cache holds.
+# So many rows are turned into columns and tabulated at once, which the processor's first cache holds.
 TILE = 16
 
 
@@ -66,17 +66,15 @@ class FinalCube:
     def tabulator(self, cells: Floats) -> Callable[[Table], Floats]:
         """Gives any table's lines by areas, from values in the rows of `self.cells`.
 
-        Each residence type's areas are put side by side once, so that a line is a sum of long rows.
+        Each residence type's areas are put side by side once, a few at a time, so that a line is a sum of short rows.
         """
-        size, present = cells.shape[1], (self.row_of >= 0).T
-        kinds = sorted(np.flatnonzero(present.any(axis=1)), key=lambda kind: -present[kind].sum())
-        blocks = [_side_by_side(cells, self.row_of[present[kind] | (kind == kinds[0]), kind]) for kind in kinds]
+        size, present = cells.shape[1], [np.flatnonzero(rows >= 0) for rows in self.row_of.T]
+        kinds = [(k, areas, _tiles(cells, self.row_of[areas, k])) for k, areas in enumerate(present) if len(areas)]
 
         def lines(table: Table) -> Floats:
-            parts = (_of_type(table, kind, size) @ block for kind, block in zip(kinds, blocks, strict=True))
-            values: Floats = next(parts, np.zeros((len(table.lines), len(self.row_of))))
-            for kind, part in zip(kinds[1:], parts, strict=True):
-                values[:, present[kind]] += part
+            values = np.zeros((len(table.lines), len(self.row_of)))
+            for kind, areas, tiles in kinds:
+                _add_lines(values, areas, tiles, *_of_type(table, kind, size))
             return values
 
         return lines
@@ -340,17 +338,36 @@ def _answers(cells: Floats, row_of: Ints, answer: Ints, count: int) -> Floats:
 
 
 @lru_cache(maxsize=4096)
-def _of_type(table: Table, kind: int, size: int) -> Sparse:
-    """The table's lines by the cells of one residence type."""
-    return table.matrix[kind * size : (kind + 1) * size].T.tocsr().astype(float)
+def _of_type(table: Table, kind: int, size: int) -> tuple[Ints, Ints]:
+    """The cells of one residence type in each of the table's lines, end to end, after where each line's begin."""
+    matrix = table.matrix[kind * size : (kind + 1) * size].T.tocsr()
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64)
 
 
 @compiled
-def _side_by_side(cells: Floats, rows: Ints) -> Floats:
-    """Some rows as columns, with zeros for a row of -1."""
-    columns = np.empty((cells.shape[1], len(rows)))
-    for first in range(0, len(rows), TILE):
-        for c in range(cells.shape[1]):
-            for j in range(first, min(first + TILE, len(rows))):
-                columns[c, j] = cells[rows[j], c] if rows[j] >= 0 else 0.0
-    return columns
+def _tiles(cells: Floats, rows: Ints) -> Floats:
+    """Some rows as tiles by cells by TILE rows."""
+    tiles = np.empty((-(-len(rows) // TILE), cells.shape[1], TILE))
+    tiles[-1] = 0
+    for at in range(len(rows)):
+        row, tile = cells[rows[at]], tiles[at // TILE]
+        for c in range(len(row)):
+            tile[c, at % TILE] = row[c]
+    return tiles
+
+
+@compiled
+def _add_lines(values: Floats, areas: Ints, tiles: Floats, starts: Ints, cells: Ints) -> None:
+    """Add the tiles' lines to the `areas`' columns of `values`."""
+    total = np.empty(TILE)
+    for number in range(len(tiles)):
+        tile, own = tiles[number], areas[number * TILE : (number + 1) * TILE]
+        for line in range(len(values)):
+            for j in range(TILE):
+                total[j] = 0.0
+            for at in range(starts[line], starts[line + 1]):
+                cell = np.uint64(cells[at])
+                for j in range(TILE):
+                    total[j] += tile[cell, j]
+            for j in range(len(own)):
+                values[line, np.uint64(own[j])] += total[j]

@@ -64,10 +64,8 @@ def measured_totals(siblings: Siblings, some: Bools, evidence: Evidence, childre
     family's cell counts in for query q, or -1. A query's answers are weighed by how much of the total they are expected
     to hold, as a plain sum would add the whole noise of answers that are nearly empty.
     """
-    sums, weights, answer = (
-        np.ascontiguousarray(each) for each in (evidence.sums[children], evidence.sum_weight[children], answer)
-    )
-    value, variance = _totals(siblings.observed, siblings.parent, some, sums, weights, answer)
+    sums, weights = (np.ascontiguousarray(each[children]) for each in (evidence.sums, evidence.sum_weight))
+    value, variance = _totals(siblings.observed, siblings.parent, some, sums, weights, np.ascontiguousarray(answer))
     return Observed(value, variance, False)
 
 
@@ -181,8 +179,8 @@ def _totals(cells: Observed, parent: Floats, some: Bools, sums: Floats, weights:
     for query in queries:
         estimates = _weighed(size, query.values, query.noise, query.shares)
         _pool(weighed, estimates[0], estimates[1], query.usable)
-    for at, i in enumerate(leaves):
-        totals[0, i, 0], totals[1, i, 0] = weighed[0, at] / weighed[1, at], 1 / weighed[1, at]
+    for at, leaf in enumerate(leaves):
+        totals[0, leaf, 0], totals[1, leaf, 0] = weighed[0, at] / weighed[1, at], 1 / weighed[1, at]
     return totals
 
 
@@ -200,8 +198,8 @@ def _answers_to(
     noise, usable = np.empty((len(leaves), count)), np.ones(len(leaves), np.bool_)
     for at, i in enumerate(leaves):
         noise[at] = 1 / weights[i]
-        for c in range(len(some)):
-            usable[at] &= some[c] or variance[i, c] == 0 or answer[c] < 0 or place[answer[c]] < 0
+        for cell in range(len(some)):
+            usable[at] &= some[cell] or variance[i, cell] == 0 or answer[cell] < 0 or place[answer[cell]] < 0
     return Answers(_cut(sums, leaves, columns[:count]), noise, shares[:count], usable)
 
 

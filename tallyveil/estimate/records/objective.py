@@ -112,14 +112,19 @@ def move_record(walk: Walk, old: Ints, new: Ints) -> None:
         shift(walk, new[m], 1)
 
 
-@compiled
 def count_into(index: CellIndex, objective: Objective, values: Values, first: Ints, copies: Ints) -> None:
     """Add so many `copies` of each record to the residuals, or take them out. Leaf i has those from `first[i]` on."""
+    _count_into(index, objective, start_walk(objective), values, first, copies)
+
+
+@compiled
+def _count_into(index: CellIndex, objective: Objective, walk: Walk, values: Values, first: Ints, copies: Ints) -> None:
     cells = np.empty(len(index.starts), np.int64)
     for leaf in range(len(first) - 1):
+        if first[leaf] < first[leaf + 1]:
+            walk_to(objective, walk, leaf)
         for r in range(first[leaf], first[leaf + 1]):
             locate(index, values[r], cells)
-            for depth in range(len(objective.widths)):
-                for cell in cells:
-                    if cell < objective.widths[depth]:
-                        objective.residual[objective.rows[leaf, depth] + cell] += copies[r]
+            for cell in cells:
+                walk.moved[cell] += copies[r]
+    walk_to(objective, walk, -1)

@@ -162,6 +162,7 @@ def _search(batches: Sequence[LeafBatch], effort: int, workers: Workers) -> list
         last = [Turn(batches[0], effort, 0, 0, stages + stages[-1:] * tuning.GREEDY_SWEEPS, {})]
         workers.all("fit records", _take, [turn for turn in last if not turn.path("json").exists()])
     else:
+        workers.muster()
         shared, apart = _shared(batches), stages[tuning.ALONE : -len(tuning.PARTS)]
         cuts = pairwise(len(apart) * n // tuning.ROUNDS for n in range(tuning.ROUNDS + 1))
         rounds = [stages[: tuning.ALONE], *(apart[first:stop] for first, stop in cuts)]

@@ -20,6 +20,8 @@ from tallyveil.runtime.compiled import compiled, inner
 # Each phase divides the tolerance by SHRINK: more makes fewer phases, and longer ones. A phase gives up after looking
 # at the arcs MOST_SCANS times over: more would leave fewer families to Pyomo, and be slower to find one infeasible.
 SHRINK, MOST_SCANS = 4, 3000
+# The tolerance starts at the largest cost over this. From higher, the first phases only churn, and from lower, crawl.
+HEAD_START = 32
 CLOSED = 1 << 62  # the cost of an arc with no room
 # A cycle runs at most this many arcs through one child before it meets the source or a cell of the parent.
 LONGEST_DETOUR = 14
@@ -72,7 +74,7 @@ def cheapest(parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bool
 def _network_of(
     parent: Ints, first_cell: int, above: Ints, floor: Ints, free: Bools, cost: Ints
 ) -> tuple[Network, int]:
-    """The network with every choice at its nearest whole number, and the first tolerance: the largest cost.
+    """The network with every choice at its nearest whole number, and the tolerance to start from.
 
     Node 0 is the source, then come the parent's cells, and then each child's sums.
     """
@@ -106,7 +108,8 @@ def _network_of(
         tail[out], head[out], reverse[out], costs[out] = start, end, back, price if price >= 0 else CLOSED
         tail[back], head[back], reverse[back], costs[back] = end, start, out, CLOSED if price >= 0 else -price
         choice[a], filled[start], filled[end], largest = out, out + 1, back + 1, max(largest, abs(price))
-    return Network(starts, tail, head, reverse, costs, choice, excess, np.zeros(nodes, np.int64)), largest
+    tolerance = max(largest // HEAD_START, 2)
+    return Network(starts, tail, head, reverse, costs, choice, excess, np.zeros(nodes, np.int64)), tolerance
 
 
 @inner
