@@ -13,11 +13,15 @@ import pytest
 from programmes import PROGRAMME, invent
 
 import tallyveil
+from tallyveil.api import Steps
 from tallyveil.engines import cube
 from tallyveil.errors import MeasurementsLost
 from tallyveil.estimate.records import rounds
 from tallyveil.privacy.ledger import Ledger
 from tallyveil.published.opening import Published
+from tallyveil.runtime.workers import Workers
+from tallyveil.spec.config import load_config
+from tallyveil.steps.run import open_run
 
 PATIENCE = 300
 RECORDS, TREE = "tallyveil.estimate.records", "tallyveil.geography.tree"
@@ -97,6 +101,17 @@ def test_a_programme_killed_between_batches_resumes_to_the_same_records(turns, r
     assert command("reconcile", folder / "out", "--out", folder / "again", "--workers", 1)[0] == 0
     assert Published.open(folder / "again").manifest.files == resumed.manifest.files
     assert left == taken[turns:] and len({number for _, number in left}) > 2
+
+
+def test_a_resumed_run_takes_up_the_first_run_s_draft(small_country, tmp_path):
+    drafts = []
+    for _ in range(2):
+        with open_run(load_config(small_country), tmp_path / "out") as run:
+            steps = Steps(run, tmp_path / "out", Workers())
+            steps.prepare()
+            steps.measure()
+            drafts.append(run.candidate().folder)
+    assert drafts[0] == drafts[1]
 
 
 def test_a_run_stopped_between_solving_and_auditing_still_audits(register, monkeypatch):

@@ -148,6 +148,15 @@ def test_processes_are_spared_unless_they_were_asked_for(asked, elsewhere):
         assert (os.getpid() not in workers.all("work", operator.call, [os.getpid] * 2)) == elsewhere
 
 
+@pytest.mark.parametrize(("asked", "elsewhere"), [(None, True), (1, False)])
+def test_spared_processes_can_be_mustered(asked, elsewhere, monkeypatch):
+    monkeypatch.setattr("tallyveil.runtime.workers.cores", lambda: 2)
+    with LocalWorkers(asked) as workers:
+        workers.spare()
+        workers.muster("colorsys")
+        assert (os.getpid() not in workers.all("work", operator.call, [os.getpid] * 2)) == elsewhere
+
+
 @pytest.mark.parametrize("count", [1, 2])
 def test_work_left_for_later_gives_its_results_or_its_error(count):
     with LocalWorkers(count) as workers:
