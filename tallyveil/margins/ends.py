@@ -68,7 +68,7 @@ def ends_of(published: NDArray[Any], errors: Errors, capacity: Ints | None = Non
 def _ends(published: Ints, bias: Singles, variance: Singles) -> tuple[Ints, Ints, Floats]:
     """Errors are stored coarsely, and most of a sparse table's counts are 0, so the same few intervals recur.
 
-    `known` has a count, its bias and variance, and its three results, at a hash of those. Its zeros are right for zeros.
+    `known` has a count, its bias and variance, and its three results, at a hash of those. Zeros are right for zeros.
     """
     low, high, error = np.empty_like(published), np.empty_like(published), np.empty(len(published))
     known, of_bias, of_variance = np.zeros((1 << REMEMBERED_BITS, 6)), bias.view(np.uint32), variance.view(np.uint32)
