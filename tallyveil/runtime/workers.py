@@ -88,6 +88,9 @@ class LocalWorkers(Workers):
         super().__init__(progress)
         self.count, self._asked = count or cores(), count
         self._pool: ProcessPoolExecutor | None = None
+        if self.count > 1:  # set now, as the processes may start while other threads read the environment
+            for name, value in (SINGLE_THREADED | KEEP_MEMORY).items():
+                os.environ.setdefault(name, value)
 
     def _run(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
         if self.count == 1 or (len(jobs) == 1 and self._pool is None):
@@ -103,11 +106,9 @@ class LocalWorkers(Workers):
 
     def _submit(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Future[Result]]:
         if self._pool is None:
-            for name, value in (SINGLE_THREADED | KEEP_MEMORY).items():
-                os.environ.setdefault(name, value)
             self._pool = ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _start_worker)
         with _deaths_explained():
-            return [self._pool.submit(function, job) for job in jobs]
+            return [self._pool.submit(_interruptible, function, job) for job in jobs]
 
     def spare(self) -> None:
         self.count = self._asked or 1
@@ -185,7 +186,17 @@ def _thread_pools(modules: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def _interruptible(function: Callable[[Job], Result], job: Job) -> Result:
+    """Ctrl-C stops a worker's job. An idle worker ignores it, or each would print a traceback."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return function(job)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.set_threshold(COLLECT_EVERY)
     defer_unused()
     follow_parent()
@@ -193,7 +204,6 @@ def _start_worker() -> None:
 
 def start_helper() -> None:
     """Set up a process that does one thing for a command. It makes little garbage, and the command ends it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     _start_worker()
     gc.disable()
 

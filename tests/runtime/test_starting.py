@@ -2,6 +2,7 @@
 
 import operator
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -155,6 +156,15 @@ def test_spared_processes_can_be_mustered(asked, elsewhere, monkeypatch):
         workers.spare()
         workers.muster("colorsys")
         assert (os.getpid() not in workers.all("work", operator.call, [os.getpid] * 2)) == elsewhere
+
+
+def test_an_interrupt_stops_a_job_and_spares_an_idle_worker():
+    with LocalWorkers(2) as workers:
+        for pid in set(workers.all("work", operator.call, [os.getpid] * 2)):
+            os.kill(pid, signal.SIGINT)
+        with pytest.raises(KeyboardInterrupt):
+            workers.all("interrupted", signal.raise_signal, [signal.SIGINT])
+        assert workers.all("more", abs, [-1, -1]) == [1, 1]
 
 
 @pytest.mark.parametrize("count", [1, 2])
