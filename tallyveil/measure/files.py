@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 
 from tallyveil.geography.tree import Partition, Tree
 from tallyveil.runtime.arrays import Bools, Floats, Ints
-from tallyveil.runtime.parquet import by_differences
 from tallyveil.spec.budget import Query
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.universe import Universe
@@ -71,8 +70,7 @@ def write_answers(
 ) -> None:
     """Write a row group for each query, from its areas' ids and their answers."""
     texts, schema = SCHEMA.names[:5], pa.schema(SCHEMA, metadata)
-    options = by_differences(["values.list.element"], SCHEMA.names[:-1]) | {"write_batch_size": 1 << 15}
-    with pq.ParquetWriter(path, schema, compression="zstd", write_statistics=texts, **options) as writer:
+    with pq.ParquetWriter(path, schema, compression="zstd", write_statistics=texts, write_batch_size=1 << 15) as writer:
         for ids, answer in answers:
             same = [pa.repeat(text, len(ids)) for text in (universe, level, answer.query, mechanism)]
             values = pa.ListArray.from_arrays(answer.starts.astype(np.int32), answer.values, SCHEMA.types[-1])

@@ -23,7 +23,6 @@ from tallyveil.outputs.batches import Batch, batches_of, file_name, parts_of
 from tallyveil.outputs.layout import KEYS, ReleaseFolder, interval_files
 from tallyveil.runtime.arrays import Floats
 from tallyveil.runtime.atomic import atomic_file
-from tallyveil.runtime.parquet import by_differences
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.specification import Specification
 
@@ -49,9 +48,7 @@ class IntervalsWriter:
         found: list[list[dict[str, Any]]] = [[] for _ in self.sources]
         for key in sorted(sums, key=lambda key: self.release.groupings.index(key[1])):
             values, errors, shown, halves, areas = sums[key].tolist()
-            error, margin = (
-                float(f"{total / count:.3g}") if count else None for total, count in ((errors, values), (halves, shown))
-            )
+            error, margin = _mean(errors, values), _mean(halves, shown)
             names = dict(zip(("level", "universe", "table"), key[1:], strict=True))
             found[key[0]].append(names | {"areas": int(areas), "error": error, "margin": margin})
         return found
@@ -120,6 +117,11 @@ def mean_margins(specification: Specification, errors: list[dict[str, Any]]) -> 
     return found
 
 
+def _mean(total: float, count: float) -> float | None:
+    """To three digits. The first rounding keeps the order of summing from deciding a tie."""
+    return float(f"{round(total / count, 9):.3g}") if count else None
+
+
 def _add(tally: Tally, key: tuple[int, str], universe: str, table: str | None, ends: Ends, shown: Any) -> None:
     widths = ends.high - ends.low
     shown = shown & np.isfinite(widths)
@@ -134,8 +136,9 @@ def _add(tally: Tally, key: tuple[int, str], universe: str, table: str | None, e
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    whole = [field.name for field in schema if field.type == pa.int64()]
-    return pq.ParquetWriter(path, schema, compression="zstd", write_statistics=KEYS, **by_differences(whole, ["level"]))
+    whole = {field.name: "DELTA_BINARY_PACKED" for field in schema if field.type == pa.int64()}  # quick, and small
+    options = {"write_statistics": KEYS, "use_dictionary": ["level"], "column_encoding": whole}
+    return pq.ParquetWriter(path, schema, compression="zstd", **options)
 
 
 def _rows(batch: Batch, ends: Ends, schema: pa.Schema) -> pa.Table:

@@ -57,11 +57,6 @@ def write_file(table: pa.Table, path: Path, **options: Any) -> None:
         pq.write_table(table, partial, compression="zstd", **options)
 
 
-def by_differences(columns: Sequence[str], repeated: Sequence[str]) -> dict[str, Any]:
-    """A writer's options for `columns` of whole numbers, which a dictionary takes longer to encode."""
-    return {"use_dictionary": list(repeated), "column_encoding": dict.fromkeys(columns, "DELTA_BINARY_PACKED")}
-
-
 def copy_with_metadata(source: Path, target: Path, metadata: Mapping[bytes, bytes]) -> None:
     """Copy a file with more key-value metadata. Only its footer is written anew, so no value is decoded."""
     old, schema = pq.read_metadata(source), pq.read_schema(source)

@@ -145,6 +145,7 @@ def test_units_are_exact_in_each_piece_and_an_uncut_tract_is_measured_once(tmp_p
 
 def test_the_bureaus_layout_has_whole_blocks(small_country, tmp_path):
     document = tomllib.loads(small_country.read_text(encoding="utf-8"))
+    del document["input"]["boundaries"]
     files = {name: pd.read_parquet(small_country.with_name(f"{name}.parquet")) for name in ("persons", "units")}
     files["areas"] = pd.read_csv(small_country.with_name("areas.csv"), dtype=str)
     for name in ("persons", "units"):

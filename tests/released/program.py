@@ -5,6 +5,7 @@ Change it only by an upgrade step of `CHANGELOG.md`.
 It runs in the folder that `make_office.py` stored, and uses every public name, argument, command and flag.
 """
 
+import json
 import os
 import random
 import shlex
@@ -55,6 +56,7 @@ export releases/2025 --format long --out long --names names.csv
 export releases/2025 --format jsonstat --out jsonstat
 export releases/2025 --format sdmx --out sdmx --agency OFFICE
 export releases/2025 --format px --out px
+export releases/2025 --format site --out site --boundaries regions.geojson --texts texts.toml
 export usa-release --format pl --out pl-2
 import-pl pl-2 --out imported-2
 evaluate register.toml releases/2025 --out evaluation --workers 1
@@ -140,6 +142,13 @@ def use_commands():
     Path("members.csv").write_text("code,home,sex\n11,1,f\n11,1,m\n21,2,f\n")
     Path("fixed.dat").write_text("H112\nP11f\nP11m\nH211\nP21f\n")
     Path("names.csv").write_text("level,geoid,name\nstreet,north-0-1,High Street\n")
+    Path("texts.toml").write_text('language = "es"\ntexts.title = "Registro"\n')
+    corners = {"north": [[0, 0], [1, 0], [0, 1], [0, 0]], "south": [[0, 0], [1, 0], [0, -1], [0, 0]]}
+    regions = [
+        {"type": "Feature", "properties": {"geoid": name}, "geometry": {"type": "Polygon", "coordinates": [ring]}}
+        for name, ring in corners.items()
+    ]
+    Path("regions.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": regions}))
     for name in ("drafted", "coded"):
         Path(name).mkdir()
     for line in [*COMMANDS.strip().splitlines(), *(f"{line} --help" for line in ELSEWHERE.strip().splitlines())]:
