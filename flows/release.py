@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Timer
 
 from prefect import flow
 
@@ -10,16 +9,12 @@ from tallyveil.engines import is_small
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.config import Config, load_config
 from tallyveil.spec.options import Options
-from tallyveil.steps.measure import draw
 from tallyveil.steps.order import run_in_order
 from tallyveil.steps.run import Run, open_run
 from tallyveil.tasks.cluster import workers_for
 from tallyveil.tasks.oversight import Oversight
 from tallyveil.tasks.release import charge, measure, prepare, publish, reconcile, validate
 from tallyveil.tasks.step import METER, Meter, say, setting, shown, tell
-
-# If the input takes longer to read than so many seconds, the workers start meanwhile.
-LONG_READ = 1.5
 
 
 @flow(name="release", flow_run_name="release {out.name}", persist_result=False)
@@ -64,13 +59,7 @@ class _Tasks:
     oversight: Oversight
 
     def prepare(self) -> None:
-        timer = Timer(LONG_READ, self.workers.muster, (draw.__module__, run_in_order.__module__))
-        timer.start()
-        try:
-            prepare(self.run)
-        finally:
-            timer.cancel()
-            timer.join()
+        prepare(self.run)
         if is_small(self.run.config.specification, self.run.tree.cuts, self.run.options):
             self.workers.spare()
 

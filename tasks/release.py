@@ -83,8 +83,8 @@ class _Staged(Workers):
     def later(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Callable[[], list[Result]]:
         return self._workers.later(label, function, jobs)
 
-    def muster(self, *modules: str) -> None:
-        self._workers.muster(*modules)
+    def muster(self) -> None:
+        self._workers.muster()
 
     def all(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
         results: list[Result] = []  # kept from Prefect, which walks through whatever a task returns

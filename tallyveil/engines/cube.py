@@ -9,7 +9,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -171,7 +171,20 @@ class CubeEngine:
         self, model: LeafModel | None, alongside: Alongside | None, job: PartitionJob
     ) -> Unaudited | None:
         """Solve and store a partition's families. If one is to be audited, that and the partition's record are left."""
-        estimation, partition, measured = job.estimation, job.partition, job.measured()
+        measured = job.measured()
+        whole, unaudited = self._solve_families(model, job, measured)
+        job.estimation.solution.write(job.universe_name, job.partition, whole)
+        if alongside:
+            alongside(job, partial(_infer, job, measured, whole))
+        if unaudited.candidates:
+            return unaudited
+        _audit_one(unaudited)
+        return None
+
+    def _solve_families(
+        self, model: LeafModel | None, job: PartitionJob, measured: Evidence
+    ) -> tuple[Sparse, Unaudited]:
+        estimation, partition = job.estimation, job.partition
         specification, published = estimation.specification, estimation.original is None
         name = specification.document.solver.name
         solver = FamilySolver(
@@ -189,7 +202,7 @@ class CubeEngine:
                 continue
             if model and (siblings := siblings_of(specification, split, evidence)):
                 problem, belief = model.with_posterior(problem, siblings)
-                beliefs.append((split, belief))
+                beliefs.append((replace(split, problem=None), belief))  # the problems would fill the memory
             counts = solver.solve(problem)
             solved[split.children.start] = split.cells, counts
             if audited:
@@ -200,14 +213,7 @@ class CubeEngine:
         whole = assemble(job, list((solved | refits).values())) if refits else whole
         if model and published:
             keep_leaves(job, beliefs)
-        estimation.solution.write(job.universe_name, partition, whole)
-        if alongside:
-            alongside(job, partial(_infer, job, measured, whole))
-        unaudited = Unaudited(job, {"families": solver.outcomes, "refitted": len(refits)}, candidates)
-        if candidates:
-            return unaudited
-        _audit_one(unaudited)
-        return None
+        return whole, Unaudited(job, {"families": solver.outcomes, "refitted": len(refits)}, candidates)
 
 
 class BureauCubeEngine(CubeEngine):

@@ -11,7 +11,6 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, 
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -68,8 +67,8 @@ class Workers:
     def spare(self) -> None:
         """Start no processes for the work to come, which is too little for them, unless the user asked for them."""
 
-    def muster(self, *modules: str) -> None:
-        """Work worth sharing is to come. Start any processes now, and let them import the `modules` meanwhile."""
+    def muster(self) -> None:
+        """Undo `spare`, as work worth sharing is to come."""
 
     def close(self) -> None:
         """Release whatever runs the jobs."""
@@ -88,9 +87,6 @@ class LocalWorkers(Workers):
         super().__init__(progress)
         self.count, self._asked = count or cores(), count
         self._pool: ProcessPoolExecutor | None = None
-        if self.count > 1:  # set now, as the processes may start while other threads read the environment
-            for name, value in (SINGLE_THREADED | KEEP_MEMORY).items():
-                os.environ.setdefault(name, value)
 
     def _run(self, label: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
         if self.count == 1 or (len(jobs) == 1 and self._pool is None):
@@ -106,6 +102,8 @@ class LocalWorkers(Workers):
 
     def _submit(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Future[Result]]:
         if self._pool is None:
+            for name, value in (SINGLE_THREADED | KEEP_MEMORY).items():
+                os.environ.setdefault(name, value)
             self._pool = ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _start_worker)
         with _deaths_explained():
             return [self._pool.submit(_interruptible, function, job) for job in jobs]
@@ -113,10 +111,8 @@ class LocalWorkers(Workers):
     def spare(self) -> None:
         self.count = self._asked or 1
 
-    def muster(self, *modules: str) -> None:
+    def muster(self) -> None:
         self.count = self._asked or cores()
-        if self.count > 1 and self._pool is None:
-            self._submit(_import, [modules] * self.count)
 
     def close(self) -> None:
         if self._pool is not None:
@@ -126,11 +122,6 @@ class LocalWorkers(Workers):
 
 def cores() -> int:
     return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
-
-
-def _import(modules: Sequence[str]) -> None:
-    for name in modules:
-        import_module(name)
 
 
 def _as_finished(futures: list[Future[Result]]) -> Iterator[Result]:

@@ -154,7 +154,7 @@ def test_spared_processes_can_be_mustered(asked, elsewhere, monkeypatch):
     monkeypatch.setattr("tallyveil.runtime.workers.cores", lambda: 2)
     with LocalWorkers(asked) as workers:
         workers.spare()
-        workers.muster("colorsys")
+        workers.muster()
         assert (os.getpid() not in workers.all("work", operator.call, [os.getpid] * 2)) == elsewhere
 
 
