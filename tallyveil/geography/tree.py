@@ -191,7 +191,7 @@ def build_tree(
 def _cut(starts: Ints, specification: Specification, leaves: bool) -> list[int]:
     """Cut a level between families. An area above the leaves takes more memory: it has its own covariance."""
     count = int(starts[-1])
-    values = (4 if leaves else 16) * max(
+    values = (8 if leaves else 16) * max(
         universe.cells.values_in_memory(leaves) for universe in specification.universes
     )
     size = max(1, min(VALUES_PER_PARTITION // values, 200_000, max(FEWEST_AREAS, count // PARTITIONS_WANTED)))
