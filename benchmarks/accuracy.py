@@ -2,7 +2,8 @@
 
 python benchmarks/accuracy.py FOLDER [STUDY ...] [--seeds N]
 
-It prints the tables of docs/accuracy.md. FOLDER keeps the countries between runs.
+It prints the tables of docs/accuracy.md. FOLDER keeps the countries between runs. A study may also be the path of a
+programme's configuration, for the error of its cells at each level.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import accuracy_figures as figures
@@ -104,6 +106,10 @@ def households(folder: Path) -> list[Method]:
     return [Method("default", census_of(folder, 40_000))]
 
 
+def as_given(config: Path, folder: Path) -> list[Method]:
+    return [Method("default", config)]
+
+
 STUDIES = {
     "preset": Study(preset, figures.of_preset, 5),
     "no-units": Study(no_units, figures.of_leaves, 5),
@@ -114,7 +120,7 @@ STUDIES = {
 
 def score(job: tuple[Study, Method, int]) -> dict[str, object]:
     study, method, seed = job
-    with tempfile.TemporaryDirectory(dir=method.config.parent.parent) as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         home, out, start = Path(scratch, "workspace"), Path(scratch, "evaluation"), time.process_time()
         settings = {"estimator": method.estimator, "seed": seed, "home": home}
         release = tallyveil.release(method.config, Path(scratch, "release"), say=lambda _: None, **settings)
@@ -130,12 +136,12 @@ def main() -> None:
     parser.add_argument("studies", nargs="*", metavar="STUDY", help=f"Any of {', '.join(STUDIES)}. Default: all.")
     parser.add_argument("--seeds", type=int, help="Default: a number for each study, from 2 to 5.")
     arguments = parser.parse_args()
-    if unknown := set(arguments.studies) - set(STUDIES):
+    if unknown := {name for name in arguments.studies if name not in STUDIES and not Path(name).is_file()}:
         parser.error(f"There is no study named {unknown.pop()}. Choose from {', '.join(STUDIES)}.")
     arguments.folder.mkdir(parents=True, exist_ok=True)
     with LocalWorkers() as workers:
         for name in arguments.studies or STUDIES:
-            study = STUDIES[name]
+            study = STUDIES.get(name) or Study(partial(as_given, Path(name)), figures.of_cells, 3)
             methods, seeds = study.methods(arguments.folder), range(1, (arguments.seeds or study.seeds) + 1)
             jobs = [(study, method, seed) for seed in seeds for method in methods]
             rows = pd.DataFrame(workers.all(name, score, jobs)).groupby("method")

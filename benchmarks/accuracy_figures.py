@@ -33,12 +33,16 @@ def of_preset(scores: Scores) -> Rows:
             yield from ((f"{standing}, {name}: {figure}", value) for figure, value in found.items())
 
 
-def of_programme(scores: Scores) -> Rows:
+def of_cells(scores: Scores) -> Rows:
     for universe in scores["tables"]:
         errors = {level: found["table_cell"][universe] for level, found in scores["levels"].items()}
         errors = {level: error for level, error in errors.items() if error is not None}
         yield from ((f"{universe}, {level}: cell", error) for level, error in errors.items())
         yield f"{universe}: mean of the levels", fmean(errors.values())
+
+
+def of_programme(scores: Scores) -> Rows:
+    yield from of_cells(scores)
     yield "district: total", scores["levels"]["district"]["total"]
     yield from _zeros(scores)
 
