@@ -166,9 +166,13 @@ def _alone(function: Callable[[Job], Result], job: Job) -> Result:
     """Run one job at a time in a process, on one thread, whatever the engine.
 
     Pyomo redirects the process's output while it solves, and BLAS sums in an order that depends on its threads.
+
+    The collector counts objects and not bytes, so arrays that a job leaves in a cycle would pile up for many jobs.
     """
     with _ONE_JOB, _thread_pools(len(sys.modules)).limit(limits=1):
-        return function(job)
+        result = function(job)
+    gc.collect(1)
+    return result
 
 
 @lru_cache(maxsize=1)

@@ -1,11 +1,13 @@
 """What a command does to start quickly: compiling ahead, making Prefect's database, and sparing processes."""
 
+import gc
 import operator
 import os
 import signal
 import sqlite3
 import subprocess
 import sys
+import weakref
 from contextlib import closing
 
 import pytest
@@ -17,7 +19,7 @@ from tallyveil.cli import compiling as compiling_module
 from tallyveil.cli.server import ONE_COMMAND
 from tallyveil.engines import engine_of
 from tallyveil.runtime.prefect_settings import NO_TELEMETRY
-from tallyveil.runtime.workers import LocalWorkers
+from tallyveil.runtime.workers import LocalWorkers, Workers
 from tallyveil.spec.config import load_config
 from tallyveil.spec.options import Options
 from tallyveil.steps import run as run_module
@@ -156,6 +158,20 @@ def test_spared_processes_can_be_mustered(asked, elsewhere, monkeypatch):
         workers.spare()
         workers.muster()
         assert (os.getpid() not in workers.all("work", operator.call, [os.getpid] * 2)) == elsewhere
+
+
+def test_what_a_job_leaves_in_a_cycle_is_freed_before_the_next():
+    def job(_):
+        def cycle():
+            return cycle
+
+        return weakref.ref(cycle)
+
+    gc.disable()
+    try:
+        assert [left() for left in Workers().all("work", job, [1])] == [None]
+    finally:
+        gc.enable()
 
 
 def test_an_interrupt_stops_a_job_and_spares_an_idle_worker():

@@ -68,11 +68,12 @@ class FinalCube:
 
         Each residence type's areas are put side by side once, a few at a time, so that a line is a sum of short rows.
         """
-        size, present = cells.shape[1], [np.flatnonzero(rows >= 0) for rows in self.row_of.T]
+        size, count = cells.shape[1], len(self.row_of)  # if `lines` held `self`, the two would outlive the job
+        present = [np.flatnonzero(rows >= 0) for rows in self.row_of.T]
         kinds = [(k, areas, _tiles(cells, self.row_of[areas, k])) for k, areas in enumerate(present) if len(areas)]
 
         def lines(table: Table) -> Floats:
-            values = np.zeros((len(table.lines), len(self.row_of)))
+            values = np.zeros((len(table.lines), count))
             for kind, areas, tiles in kinds:
                 _add_lines(values, areas, tiles, *_of_type(table, kind, size))
             return values
