@@ -21,7 +21,7 @@ def timed(name: str, scratch: Path, *words: object) -> None:
     except SystemExit:
         print(f"{name}: refused", flush=True)
     else:
-        print(f"{name}: {usage.seconds:.1f} s, {usage.memory:.1f} GiB", flush=True)
+        print(f"{name}: {usage.seconds:.1f} s", flush=True)
 
 
 def main() -> None:
@@ -29,7 +29,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         scratch, release = Path(temporary), Path(temporary, "release")
         timed("check", scratch, "check", *config)
-        timed("plan", scratch, "plan", *config)
+        timed("plan", scratch, "plan", *config, "--out", scratch / "plan.html")
         timed("release", scratch, "release", *config, "--out", release)
         timed("verify", scratch, "verify", release)
         timed("evaluate", scratch, "evaluate", config[0], release, "--out", scratch / "evaluation")
