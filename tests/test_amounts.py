@@ -141,7 +141,7 @@ def test_an_amount_of_households(tmp_path):
     config = CONFIG | {"persons": {"attributes": {"sex": {"values": ["f", "m"]}}}, "households": households}
     out, true = release(tmp_path, config | {"tables": tables}, persons), persons.drop_duplicates("home").rent.mean()
     low, high = read(out, "rent", "nation", intervals=True)[0]
-    assert low <= true <= high and high - low < 0.1 * true
+    assert 0.95 * true < low <= true <= high < 1.05 * true
     assert read(out, "rent", "nation")[0, 0] == pytest.approx(true, rel=0.01)
 
 
