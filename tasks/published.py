@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tallyveil.evaluation.comparison import PAGE, evaluate
+from tallyveil.evaluation.comparison import PAGE, WRITTEN, evaluate
 from tallyveil.gate import verification
 from tallyveil.outputs.seeded import WARNING
 from tallyveil.risk import study
@@ -34,11 +34,11 @@ def compare(config: Path, releases: list[Path], out: Path, processes: int | None
     """Measure the releases' errors against the input. Prefect learns only where the result is."""
     with LocalWorkers(processes, progress) as workers:
         evaluate(config, releases, out, Workspace.open(), workers)
-    say(f"The evaluation is {out / PAGE}. It is CONFIDENTIAL: keep it as you keep the records.")
+    say(WRITTEN.format(out / PAGE))
 
 
 @step("study", "study the risk")
 def study_risk(config: Path, release: Path, known: list[str], secret: list[str], swap_share: float, out: Path) -> None:
     """Study what the release's tables give away. Prefect learns only where the result is."""
     study.Study.open(config, release, known, secret, swap_share, out).run(Workspace.open(), progress)
-    say(f"The study is {out / study.PAGE}. It is CONFIDENTIAL: keep it as you keep the records.")
+    say(study.WRITTEN.format(out / study.PAGE))

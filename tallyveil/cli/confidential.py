@@ -6,9 +6,14 @@ from typing import Annotated
 import typer
 
 from tallyveil.cli.init import listed
+from tallyveil.cli.judging import judging_aside
 from tallyveil.cli.release import Processes
+from tallyveil.cli.terminal import display, say
+from tallyveil.runtime.workers import LocalWorkers
+from tallyveil.runtime.workspace import Workspace
 
 
+@judging_aside()
 def evaluate(
     config: Annotated[Path, typer.Argument(help="The configuration that names the confidential input.")],
     releases: Annotated[list[Path], typer.Argument(metavar="RELEASE...", help="The folders of releases of it.")],
@@ -16,17 +21,15 @@ def evaluate(
     workers: Processes = None,
 ) -> None:
     """Compare releases with the confidential input. The result is confidential."""
-    from tallyveil.cli.connection import prefect_session
-    from tallyveil.evaluation.subjects import open_subjects
+    from tallyveil.evaluation import comparison
 
-    open_subjects(config, releases, out)  # refuse before the seconds that Prefect takes to start
-    with prefect_session() as session:
-        from tallyveil.flows.confidential import evaluate as flow
-
-        session.wait()
-        flow(config.absolute(), [release.absolute() for release in releases], out.absolute(), workers)
+    folders = [release.absolute() for release in releases]
+    with display() as screen, LocalWorkers(workers, screen.progress) as pool:
+        comparison.evaluate(config.absolute(), folders, out.absolute(), Workspace.open(), pool)
+    say(comparison.WRITTEN.format(out / comparison.PAGE))
 
 
+@judging_aside()
 def risk(
     config: Annotated[Path, typer.Argument(help="The configuration that names the confidential input.")],
     release: Annotated[Path, typer.Argument(help="The folder of a release of it.")],
@@ -41,13 +44,10 @@ def risk(
     ] = 0.5,
 ) -> None:
     """Study what the tables give away, beside swapping and cell keys. The result is confidential."""
-    from tallyveil.cli.connection import prefect_session
-    from tallyveil.risk.study import Study
+    from tallyveil.risk.study import PAGE, WRITTEN, Study
 
     known, secret = listed(",".join(known)), listed(",".join(secret))
-    Study.open(config, release, known, secret, swap_share, out)  # refuse before the seconds that Prefect takes to start
-    with prefect_session() as session:
-        from tallyveil.flows.confidential import risk as flow
-
-        session.wait()
-        flow(config.absolute(), release.absolute(), known, secret, out.absolute(), swap_share)
+    study = Study.open(config.absolute(), release.absolute(), known, secret, swap_share, out.absolute())
+    with display() as screen:
+        study.run(Workspace.open(), screen.progress)
+    say(WRITTEN.format(out / PAGE))

@@ -26,7 +26,7 @@ from tallyveil.estimate.past.blocks import Block, Estimated
 from tallyveil.estimate.past.cubes import CubeBlocks, evidence_of
 from tallyveil.estimate.pool.covariance import basis_of
 from tallyveil.estimate.prior import spread
-from tallyveil.estimate.prior.cells import believe, keep_leaves
+from tallyveil.estimate.prior.cells import LeafBeliefs, beliefs_of, believe
 from tallyveil.estimate.prior.model import LeafModel, learn_model, siblings_of
 from tallyveil.estimate.solution import Solution
 from tallyveil.estimate.solve import round_kernel
@@ -108,11 +108,8 @@ class CubeEngine:
         )
 
     def infer(self, job: PartitionJob) -> Inference:
-        return _infer(
-            job,
-            job.measured(),
-            job.estimation.solution.read(job.universe_name, job.partition.depth, job.partition.areas),
-        )
+        counts = job.estimation.solution.read(job.universe_name, job.partition.depth, job.partition.areas)
+        return _infer(job, job.measured(), counts, LeafBeliefs.stored(job))
 
     def records(self, solution: Solution, universe: Universe, leaves: range) -> Records:
         return universe.cube.records(solution.read(universe.name, len(solution.tree.cuts) - 1, leaves))
@@ -172,10 +169,10 @@ class CubeEngine:
     ) -> Unaudited | None:
         """Solve and store a partition's families. If one is to be audited, that and the partition's record are left."""
         measured = job.measured()
-        whole, unaudited = self._solve_families(model, job, measured)
+        whole, leaves, unaudited = self._solve_families(model, job, measured)
         job.estimation.solution.write(job.universe_name, job.partition, whole)
-        if alongside:
-            alongside(job, partial(_infer, job, measured, whole))
+        if not (alongside and alongside(job, partial(_infer, job, measured, whole, leaves))) and leaves:
+            leaves.store(job)
         if unaudited.candidates:
             return unaudited
         _audit_one(unaudited)
@@ -183,7 +180,7 @@ class CubeEngine:
 
     def _solve_families(
         self, model: LeafModel | None, job: PartitionJob, measured: Evidence
-    ) -> tuple[Sparse, Unaudited]:
+    ) -> tuple[Sparse, LeafBeliefs | None, Unaudited]:
         estimation, partition = job.estimation, job.partition
         specification, published = estimation.specification, estimation.original is None
         name = specification.document.solver.name
@@ -211,9 +208,8 @@ class CubeEngine:
         whole = assemble(job, list(solved.values()))
         refits = {family.children.start: (family.cells, family.nearer) for family in strayed(job, measured, whole)}
         whole = assemble(job, list((solved | refits).values())) if refits else whole
-        if model and published:
-            keep_leaves(job, beliefs)
-        return whole, Unaudited(job, {"families": solver.outcomes, "refitted": len(refits)}, candidates)
+        leaves = beliefs_of(job, beliefs) if model and published else None
+        return whole, leaves, Unaudited(job, {"families": solver.outcomes, "refitted": len(refits)}, candidates)
 
 
 class BureauCubeEngine(CubeEngine):
@@ -231,7 +227,7 @@ class BureauCubeEngine(CubeEngine):
         return None
 
 
-def _infer(job: PartitionJob, measured: Evidence, counts: Sparse) -> Inference:
+def _infer(job: PartitionJob, measured: Evidence, counts: Sparse, leaves: LeafBeliefs | None) -> Inference:
     """A total is pooled, except a modelled leaf's: that has its own posterior, or its cells' and coarser queries'."""
     final = job.pooling.final(job.partition, measured)
     noise, everyone = final.cell_variances(), totals_of(job.estimation.specification, job.universe)
@@ -239,7 +235,7 @@ def _infer(job: PartitionJob, measured: Evidence, counts: Sparse) -> Inference:
     cells, whole = Estimated(final.cells, noise), Estimated(estimate[:, None], variances[which])
     if job.follows:
         cells, whole = CubeBlocks.of(job, measured).with_past(cells, whole)
-    belief = believe(job, counts, final.row_of, *cells)
+    belief = believe(job, counts, final.row_of, *cells, leaves)
     terms = [*map(final.tabulator, cell_terms(belief.mean, belief.variance, noise))]
 
     def sums(table: Table) -> Floats:

@@ -64,7 +64,8 @@ def cell_terms(mean: Floats, variance: Floats, noise: Floats) -> list[Floats]:
 
 
 # Is offered a partition's `Engine.infer` as soon as it is solved, so that its measurements are decoded once for both.
-Alongside = Callable[[PartitionJob, Callable[[], Inference]], None]
+# It returns whether it will need that no more.
+Alongside = Callable[[PartitionJob, Callable[[], Inference]], bool]
 
 
 class LevelSize(NamedTuple):

@@ -26,6 +26,7 @@ from tallyveil.spec.domain import Box
 
 FORMAT_VERSION = 1
 PAGE, FIGURES, NOTICE = "evaluation.html", "evaluation.json", "CONFIDENTIAL.txt"
+WRITTEN = "The evaluation is {}. It is CONFIDENTIAL: keep it as you keep the records."
 WARNING = (
     "CONFIDENTIAL. These figures come from the confidential records, with no noise, and can disclose them. "
     "Keep them as you keep the records. Choosing what to publish by them is outside the privacy guarantee."

@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 
 from tallyveil import sql
 from tallyveil.gate.counts import EXAMPLES, Breaches
+from tallyveil.geography.public import VALUES_PER_PART
 from tallyveil.geography.tree import Partition
 from tallyveil.margins.subjects import subject_of, subjects_of
 from tallyveil.outputs.layout import KEYS, ReleaseFolder, derived_in, tables_in
-from tallyveil.runtime.parquet import as_matrix, read_file
+from tallyveil.runtime.parquet import as_matrix, read_batches, read_file
 from tallyveil.spec.derived import Derived
 from tallyveil.spec.specification import Specification
 from tallyveil.spec.statistics import Quantile
@@ -76,20 +77,22 @@ def inspect_intervals(job: FileJob) -> Breaches:
     specification, release, name = job
     breaches = Breaches()
     for table in tables_in(specification, "intervals", name):
-        rows, folders = read_file(release.tables(table.name) / name), [release.intervals(table.name)]
-        folders += filter(Path.exists, [release.subtotals(table.name)])
-        for folder in folders:
-            ends, place = read_file(folder / name), release.name_of(folder / name)
-            if not ends.select(KEYS).equals(rows.select(KEYS)):
+        counted, subtotals = release.tables(table.name) / name, release.subtotals(table.name)
+        keys = read_file(counted, KEYS)
+        for folder in (release.intervals(table.name), *filter(Path.exists, [subtotals])):
+            place = release.name_of(folder / name)
+            if not read_file(folder / name, KEYS).equals(keys):
                 breaches.add("intervals", 1, [f"{place} lists other areas than its table"])
                 continue
-            counts, bounds = ([column.to_numpy() for column in each.columns[2:]] for each in (rows, ends))
-            if folder != folders[0]:
-                counts = list(subject_of(specification, table).subtotalling @ np.array(counts))
-            broken = np.full(len(rows), any(bound.dtype.kind != "i" for bound in bounds))  # a null makes floats
-            for count, low, high in zip(counts, bounds[::2], bounds[1::2], strict=True):
-                broken |= (low < 0) | (low > count) | (count > high)
-            breaches.flag("intervals", broken, place, rows["geoid"])
+            size = max(VALUES_PER_PART // (4 * len(table.lines)), 100)
+            for rows, ends in zip(read_batches(counted, size), read_batches(folder / name, size), strict=True):
+                counts, bounds = ([c.to_numpy(zero_copy_only=False) for c in of.columns[2:]] for of in (rows, ends))
+                if folder == subtotals:
+                    counts = list(subject_of(specification, table).subtotalling @ np.array(counts))
+                broken = np.full(len(rows), any(bound.dtype.kind != "i" for bound in bounds))  # a null makes floats
+                for count, low, high in zip(counts, bounds[::2], bounds[1::2], strict=True):
+                    broken |= (low < 0) | (low > count) | (count > high)
+                breaches.flag("intervals", broken, place, rows["geoid"])
     for derived in derived_in(specification, name):
         breaches.merge(_inspect_derived(derived, job))
     return breaches

@@ -34,6 +34,7 @@ class ErrorFiles:
             self.path(universe, partition),
             write_statistics=False,
             use_dictionary=False,
+            write_batch_size=1 << 16,
             use_byte_stream_split=[f"{name}.list.element" for name in COLUMNS[1:]],
         )
 

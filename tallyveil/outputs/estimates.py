@@ -46,12 +46,13 @@ class Assessor:
             for level in filter(None, jobs):
                 workers.all(f"estimate {universe.name}: {level[0].level}", assessor._alone, level)
 
-    def alongside(self, job: PartitionJob, infer: Callable[[], Inference]) -> None:
+    def alongside(self, job: PartitionJob, infer: Callable[[], Inference]) -> bool:
         """Write a partition that has just been solved, unless an interrupted run has left its parents unwritten."""
         tree, depth = job.estimation.tree, job.partition.depth
         above = tree.partitions(depth - 1, tree.families(job.partition)[0]) if depth else []
         if self._is_due(job) and not any(self._is_due(replace(job, partition=parents)) for parents in above):
             self._write(job, infer)
+        return not self._is_due(job)
 
     def _is_due(self, job: PartitionJob) -> bool:
         wanted = subjects_of(job.estimation.specification, job.universe_name).at(job.partition.depth)

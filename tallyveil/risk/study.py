@@ -25,6 +25,7 @@ from tallyveil.spec.config import Config
 
 FORMAT_VERSION = 1
 PAGE, FIGURES = "risk.html", "risk.json"
+WRITTEN = "The study is {}. It is CONFIDENTIAL: keep it as you keep the records."
 
 
 @dataclass(frozen=True)

@@ -139,9 +139,13 @@ class Marginal:
         return cell
 
     def tabulate(self, domain: Domain, records: Records, areas: int) -> Sparse:
-        """Areas by this marginal's own cells."""
-        places = records.area.astype(np.int32), self.cell_of(domain, records.values)
-        return sp.csr_array((records.counts, places), shape=(areas, self.size))
+        """Areas by this marginal's own cells. Where records outnumber those, counting is quicker than sorting."""
+        area, cell = records.area.astype(np.int32), self.cell_of(domain, records.values)
+        if areas * self.size > len(area):
+            return sp.csr_array((records.counts, (area, cell)), shape=(areas, self.size))
+        counts = np.zeros(areas * self.size, np.int64)
+        np.add.at(counts, area * self.size + cell, records.counts)
+        return sp.csr_array(counts.reshape(areas, self.size))
 
 
 @dataclass(frozen=True, eq=False)

@@ -239,21 +239,25 @@ def test_a_release_in_many_parts_with_no_unit_file(tmp_path, monkeypatch):
     assert one["impossible_leaves"] == {}
 
 
-def test_the_command_keeps_its_figures_from_prefect_and_spends_nothing(made, tmp_path, home, migrate):
+AS_FLOW = """
+import sys
+from pathlib import Path
+from tallyveil.cli.connection import prefect_session
+
+with prefect_session() as session:
+    from tallyveil.flows.confidential import evaluate
+
+    session.wait()
+    config, *releases, _, out = map(Path, sys.argv[2:])
+    evaluate(config, releases, out, 1)
+"""
+
+
+@pytest.mark.parametrize("as_flow", [False, True])
+def test_the_figures_reach_neither_the_terminal_nor_prefect_and_cost_nothing(made, tmp_path, home, migrate, as_flow):
     migrate(home)
-    config, *releases = made
-    command = [
-        sys.executable,
-        "-m",
-        "tallyveil",
-        "evaluate",
-        config,
-        *releases,
-        "--out",
-        tmp_path / "out",
-        "--workers",
-        "1",
-    ]
+    program = ["-c", AS_FLOW] if as_flow else ["-m", "tallyveil"]
+    command = [sys.executable, *program, "evaluate", *made, "--out", tmp_path / "out"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0 and "CONFIDENTIAL" in done.stdout, done.stderr
     files = list((tmp_path / "out").iterdir())
@@ -265,7 +269,7 @@ def test_the_command_keeps_its_figures_from_prefect_and_spends_nothing(made, tmp
     found = json.loads((tmp_path / "out/evaluation.json").read_text())["releases"][0]
     index = str(found["groups"]["persons_by_race_0003"]["dissimilarity"]["block"]["true"])
     stored = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
-    assert str(tmp_path / "out").encode() in stored and len(index) > 6
+    assert (str(tmp_path / "out").encode() in stored) == as_flow and len(index) > 6
     assert index.encode() not in stored + (done.stdout + done.stderr).encode()
     assert not (home / "ledger.sqlite").exists() and not list((home / "scratch").iterdir())
 

@@ -192,7 +192,7 @@ def test_an_unforeseen_error_stays_in_the_workspace(made, tmp_path, home, monkey
 
 
 def test_a_study_repeats_its_figures_spends_nothing_and_leaves_nothing(made, figures, tmp_path, home):
-    """`tests/released` runs the command under Prefect, and looks in its database."""
+    """`tests/released` runs the flow, and looks in its database."""
     assert study(*made, tmp_path / "out") == figures
     assert [path for path in home.rglob("*") if path.is_file()] == []
 

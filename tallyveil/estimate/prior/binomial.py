@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tallyveil.runtime.arrays import Floats
-from tallyveil.runtime.compiled import compiled
+from tallyveil.runtime.compiled import compiled, inner
 
 # The shapes and the chances of being empty that are tried, and on how many cells. Each trades time for fit.
 SHAPES, EMPTIES, CELLS_LEARNT_FROM = (
@@ -50,8 +50,8 @@ def learn(estimates: Floats, variances: Floats, forecasts: Sequence[Floats]) -> 
     telling = np.flatnonzero(forecasts[0] > TELLING)
     some = np.random.default_rng(0).choice(telling, min(len(telling), CELLS_LEARNT_FROM), replace=False)
     sample = estimates.ravel()[some], variances.ravel()[some]
-    each = np.array([[_posteriors(*sample, m.ravel()[some], r, 0.0)[2:] for r in SHAPES] for m in forecasts])
-    scores = np.stack([np.log((1 - empty) * each[:, :, 0] + empty * each[:, :, 1]).sum(axis=2) for empty in EMPTIES], 2)
+    each = np.array([_posteriors(*sample, m.ravel()[some], SHAPES, 0.0)[2:] for m in forecasts])
+    scores = np.stack([np.log((1 - empty) * each[:, 0] + empty * each[:, 1]).sum(axis=1) for empty in EMPTIES], 2)
     forecast, _, empty = np.unravel_index(scores.argmax(), scores.shape)
     weights = np.exp(scores[forecast, :, empty] - scores.max())
     return Learnt(int(forecast), float(weights.sum() / (weights @ (1 / SHAPES))), float(EMPTIES[empty]))
@@ -61,33 +61,35 @@ def posterior(
     estimates: Floats, variances: Floats, forecasts: Sequence[Floats], prior: Learnt
 ) -> tuple[Floats, Floats]:
     """Each count's posterior mean and variance. Both are 0 where its forecast is."""
-    found = _posteriors(
-        estimates.ravel(), variances.ravel(), forecasts[prior.forecast].ravel(), prior.shape, prior.empty
-    )
+    forecast, shapes = forecasts[prior.forecast].ravel(), np.array([prior.shape])
+    found = _posteriors(estimates.ravel(), variances.ravel(), forecast, shapes, prior.empty)
     return found[0].reshape(estimates.shape), found[1].reshape(estimates.shape)
 
 
 @compiled
-def _posteriors(estimates: Floats, variances: Floats, expected: Floats, shape: float, empty: float) -> Floats:
-    """Four rows: the posterior means and variances, and each estimate's likelihood if not `empty`, and if so."""
-    found = np.zeros((4, len(estimates)))
+def _posteriors(estimates: Floats, variances: Floats, expected: Floats, shapes: Floats, empty: float) -> Floats:
+    """As estimates by shapes: the posterior means and variances, and the likelihood if not `empty`, and if so."""
+    found, sums = np.zeros((4, len(estimates), len(shapes))), np.empty((5, len(shapes)))
     for i in range(len(estimates)):
         if expected[i] <= 0:
-            found[2, i] = found[3, i] = 1.0
+            found[2:, i] = 1.0
             continue
         noise = max(variances[i], FINEST)
         if 2 * WINDOW * math.sqrt(noise) > MOST_TERMS or estimates[i] > 1e6:
-            mean, variance, likelihood = _by_normal(estimates[i], noise, expected[i], shape)
+            origin = _by_normal(estimates[i], noise, expected[i], shapes, sums)
         else:
-            mean, variance, likelihood = _by_sum(estimates[i], noise, expected[i], shape)
+            origin = _by_sum(estimates[i], noise, expected[i], shapes, sums)
         if_empty = math.exp(-(max(estimates[i], -WINDOW * math.sqrt(noise)) ** 2) / (2 * noise))
-        filled = (1 - empty) * likelihood / ((1 - empty) * likelihood + empty * if_empty)
-        found[0, i], found[1, i] = filled * mean, filled * (variance + (1 - filled) * mean**2)
-        found[2, i], found[3, i] = likelihood, if_empty
+        for s in range(len(shapes)):
+            likelihood, shift = sums[0, s], sums[1, s] / sums[0, s]
+            mean, variance = origin + shift, max(sums[2, s] / likelihood - shift**2, 0.0)
+            filled = (1 - empty) * likelihood / ((1 - empty) * likelihood + empty * if_empty)
+            found[0, i, s], found[1, i, s] = filled * mean, filled * (variance + (1 - filled) * mean**2)
+            found[2, i, s], found[3, i, s] = likelihood, if_empty
     return found
 
 
-@compiled
+@inner
 def _mass(count: int, mean: float, shape: float) -> float:
     """The negative binomial's probability of a count."""
     log = -shape * math.log1p(mean / shape)
@@ -97,46 +99,54 @@ def _mass(count: int, mean: float, shape: float) -> float:
     return math.exp(log)
 
 
-@compiled
-def _by_sum(estimate: float, variance: float, expected: float, shape: float) -> tuple[float, float, float]:
-    """One cell's posterior mean, variance and likelihood: sums of prior(k) exp(-(k - estimate)^2 / (2 variance)).
+@inner
+def _by_sum(estimate: float, variance: float, expected: float, shapes: Floats, sums: Floats) -> float:
+    """Fill three rows of `sums` with sums of prior(k) exp(-(k - estimate)^2 / (2 variance)) times 1, k and k^2.
 
-    The prior is `near` + `wide` + `anywhere`, and the exponential is `fit`. Each follows from its value for k - 1.
+    There k counts from the origin that is returned. The prior is `near` + `wide` + `anywhere`, and the exponential is
+    `fit`. Each follows from its value for k - 1, and only `near` differs between the shapes.
     """
     radius, estimate = WINDOW * math.sqrt(variance), max(estimate, -WINDOW * math.sqrt(variance))
-    first, wide_mean = max(int(estimate - radius + 0.5), 0), max(expected, 1.0)
-    near = (1 - WIDE_SHARE) * _mass(first, expected, shape)
+    first, wide_mean, near, odds = max(int(estimate - radius + 0.5), 0), max(expected, 1.0), sums[3], sums[4]
+    for s in range(len(shapes)):
+        near[s], odds[s] = (1 - WIDE_SHARE) * _mass(first, expected, shapes[s]), expected / (expected + shapes[s])
+        sums[0, s] = sums[1, s] = sums[2, s] = 0.0
     # The last term keeps any count possible, however far out.
     wide, anywhere = WIDE_SHARE * _mass(first, wide_mean, WIDE_SHAPE), WIDE_SHARE**2 / (1 + max(estimate, 0)) ** 2
-    odds, wide_odds = expected / (expected + shape), wide_mean / (wide_mean + WIDE_SHAPE)
-    fit = math.exp(-((first - estimate) ** 2) / (2 * variance))
+    wide_odds, fit = wide_mean / (wide_mean + WIDE_SHAPE), math.exp(-((first - estimate) ** 2) / (2 * variance))
     step, bend = math.exp((estimate - first - 0.5) / variance), math.exp(-1 / variance)
-    total = moment = square = 0.0
     for k in range(max(int(estimate + radius + 0.5), first) - first + 1):
-        weight, count = (near + wide + anywhere) * fit, first + k
-        total, moment, square = total + weight, moment + weight * k, square + weight * k * k
-        near *= odds * (count + shape) / (count + 1)
-        wide *= wide_odds * (count + WIDE_SHAPE) / (count + 1)
+        count, over_next = first + k, 1 / (first + k + 1)
+        for s in range(len(shapes)):
+            weight = (near[s] + wide + anywhere) * fit
+            sums[0, s] += weight
+            sums[1, s] += weight * k
+            sums[2, s] += weight * k * k
+            near[s] *= odds[s] * (count + shapes[s]) * over_next
+        wide *= wide_odds * (count + WIDE_SHAPE) * over_next
         fit, step = fit * step, step * bend
-    return first + moment / total, max(square / total - (moment / total) ** 2, 0.0), total
+    return first
 
 
-@compiled
-def _by_normal(estimate: float, variance: float, expected: float, shape: float) -> tuple[float, float, float]:
-    """One cell's posterior mean, variance and likelihood, for wide noise or a huge count.
+@inner
+def _by_normal(estimate: float, variance: float, expected: float, shapes: Floats, sums: Floats) -> float:
+    """As `_by_sum`, for wide noise or a huge count.
 
     The prior is taken as a mixture of normals around `expected`. `parts` has each one's weight and variance.
     """
-    total = moment = square = 0.0
-    parts = (
-        (1 - WIDE_SHARE, expected + expected**2 / shape),
-        (WIDE_SHARE, max(expected, 1.0) ** 2 / WIDE_SHAPE),
-        (WIDE_SHARE**2, max(estimate - expected, 1.0) ** 2 if estimate > 0 else expected**2),
-    )
-    for share, spread in parts:
-        gain = spread / (spread + variance)
-        distance = min((estimate - expected) ** 2 / (2 * (spread + variance)), 600)
-        weight = share * math.sqrt(1 - gain + 1e-30) * math.exp(-distance)
-        shift = max(expected + gain * (estimate - expected), 0.0) - expected
-        total, moment, square = total + weight, moment + weight * shift, square + weight * (shift**2 + gain * variance)
-    return expected + moment / total, max(square / total - (moment / total) ** 2, 0.0), total
+    for s in range(len(shapes)):
+        sums[0, s] = sums[1, s] = sums[2, s] = 0.0
+        parts = (
+            (1 - WIDE_SHARE, expected + expected**2 / shapes[s]),
+            (WIDE_SHARE, max(expected, 1.0) ** 2 / WIDE_SHAPE),
+            (WIDE_SHARE**2, max(estimate - expected, 1.0) ** 2 if estimate > 0 else expected**2),
+        )
+        for share, spread in parts:
+            gain = spread / (spread + variance)
+            distance = min((estimate - expected) ** 2 / (2 * (spread + variance)), 600)
+            weight = share * math.sqrt(1 - gain + 1e-30) * math.exp(-distance)
+            shift = max(expected + gain * (estimate - expected), 0.0) - expected
+            sums[0, s] += weight
+            sums[1, s] += weight * shift
+            sums[2, s] += weight * (shift**2 + gain * variance)
+    return expected

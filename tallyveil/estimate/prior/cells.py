@@ -6,7 +6,7 @@ whoever the parent may have there. Arrays have a row for each area and residence
 """
 
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,8 +34,25 @@ class CellBelief:
     total: Floats | None = None
 
 
-def keep_leaves(job: PartitionJob, families: list[tuple[FamilySplit, LeafBelief]]) -> None:
-    """Store what the leaves' model made of some families, for `believe`."""
+class LeafBeliefs(NamedTuple):
+    """What the leaves' model made of a partition: a column for each count that it covers, and the leaves' `totals`."""
+
+    entries: Floats
+    totals: Floats
+
+    @classmethod
+    def stored(cls, job: PartitionJob) -> "LeafBeliefs | None":
+        if not (job.at_leaves and (path := job.pooling.path("leaves", job.partition)).exists()):
+            return None
+        with np.load(path) as stored:
+            return cls(stored["entries"], stored["totals"])
+
+    def store(self, job: PartitionJob) -> None:
+        with atomic_file(job.pooling.path("leaves", job.partition)) as partial, partial.open("wb") as file:
+            np.savez(file, entries=self.entries, totals=self.totals)
+
+
+def beliefs_of(job: PartitionJob, families: list[tuple[FamilySplit, LeafBelief]]) -> LeafBeliefs:
     entries, filled = np.empty((6, sum(belief.mean.size for _, belief in families))), 0
     totals = np.full((2, len(job.partition.areas)), np.nan)
     for split, belief in families:
@@ -47,15 +64,12 @@ def keep_leaves(job: PartitionJob, families: list[tuple[FamilySplit, LeafBelief]
         for column, value in zip(entries[:, filled : (filled := filled + part.size)], values, strict=True):
             column.reshape(part.shape)[:] = value
         totals[:, split.children] = belief.total
-    with atomic_file(leaves_path(job)) as partial, partial.open("wb") as file:
-        np.savez(file, entries=entries, totals=totals)
+    return LeafBeliefs(entries, totals)
 
 
-def leaves_path(job: PartitionJob) -> Path:
-    return job.pooling.path("leaves", job.partition)
-
-
-def believe(job: PartitionJob, counts: Sparse, row_of: Ints, estimates: Floats, noise: Floats) -> CellBelief:
+def believe(
+    job: PartitionJob, counts: Sparse, row_of: Ints, estimates: Floats, noise: Floats, leaves: LeafBeliefs | None
+) -> CellBelief:
     """A solved partition's posterior, from its `counts`, and its pooled `estimates` with their variances `noise`.
 
     It is stored for the level below. That of the level above must have been.
@@ -64,8 +78,8 @@ def believe(job: PartitionJob, counts: Sparse, row_of: Ints, estimates: Floats, 
     sizes = (counts @ indicator(universe.type_of_cell, universe.types)).toarray()[area, kind] + LEAST_SIZE
     if job.partition.depth:
         of_parent, parents = _parents(job, area, kind)
-        if job.at_leaves and leaves_path(job).exists():
-            return _of_leaves(job, row_of, sizes / np.bincount(of_parent, sizes)[of_parent], of_parent, parents)
+        if leaves:
+            return _of_leaves(leaves, row_of, sizes / np.bincount(of_parent, sizes)[of_parent], of_parent, parents)
         shares = np.maximum(parents.mean[of_parent], 1e-4)
     else:
         shares = independent(counts.toarray(), universe.cells.marginals[0]).reshape(universe.types, -1)[kind] + 1e-4
@@ -91,13 +105,12 @@ def _parents(job: PartitionJob, area: Ints, kind: Ints) -> tuple[Ints, CellBelie
     return row_of[families.of_area[area], kind], CellBelief(*load_rows(paths, range(first, first + row_of.max() + 1)))
 
 
-def _of_leaves(job: PartitionJob, row_of: Ints, chance: Floats, of_parent: Ints, parents: CellBelief) -> CellBelief:
+def _of_leaves(leaves: LeafBeliefs, row_of: Ints, chance: Floats, of_parent: Ints, parents: CellBelief) -> CellBelief:
     """The model takes the parent's count as true. A leaf shares that error by its `part` of the family's variance."""
     mean = chance[:, None] * parents.mean[of_parent]
     variance = chance[:, None] * (parents.variance + parents.mean**2)[of_parent] - mean**2
-    with np.load(leaves_path(job)) as stored:
-        (area, cell, parent, part, own_mean, own_variance), totals = stored["entries"], stored["totals"]
-    kind, column = np.divmod(cell.astype(np.int64), job.universe.cells_per_type)
+    (area, cell, parent, part, own_mean, own_variance), totals = leaves
+    kind, column = np.divmod(cell.astype(np.int64), mean.shape[1])
     row = row_of[area.astype(np.int64), kind]
     of_sum = parents.variance[of_parent[row], column] + (parents.mean[of_parent[row], column] - parent) ** 2
     where = row[row >= 0], column[row >= 0]

@@ -12,10 +12,10 @@ import numpy as np
 
 from tallyveil.estimate.records import tuning
 from tallyveil.estimate.records.annealing import Rng, accepts, below, uniform
-from tallyveil.estimate.records.index import CellIndex, Zeros, broken_zero, locate, meets
+from tallyveil.estimate.records.index import WORD, CellIndex, Zeros, broken_zero, locate, zeros_met
 from tallyveil.estimate.records.objective import Objective, Walk, move_record, replacing_cost, shift, walk_to
 from tallyveil.runtime.arrays import Floats, Ints
-from tallyveil.runtime.compiled import compiled, inlined
+from tallyveil.runtime.compiled import compact, inlined
 from tallyveil.spec.cells import Values
 
 
@@ -49,7 +49,7 @@ class Work(NamedTuple):
     classes: Ints
 
 
-@compiled
+@compact
 def sweep(
     index: CellIndex,
     zeros: Zeros,
@@ -103,15 +103,10 @@ def _sweep_leaf(
         for a in range(len(record)):
             if classes[a] == index.sizes[a] or (typed and a == 0 and spare[record[0]] == 0):
                 continue
-            _score(index, walk, cells, a, record[a], scores, of_groups)
-            _rule_out(zeros, record, a, index.sizes[a], scores)
-            for v in range(index.sizes[a] if classes[a] > 1 else 0):
-                if people.classes[a, v] != people.classes[a, record[a]]:
-                    scores[v] = np.inf
-            for kind in range(len(room) if typed and a == 0 else 0):
-                if room[kind] == 0 and kind != record[0]:
-                    scores[kind] = np.inf
-            value = _draw(scores, index.sizes[a], record[a], temperature, rng)
+            low, high = _allow(zeros, people, leaf, record, a, index.sizes[a], scores)
+            if low < high:
+                _score(index, walk, cells, a, record[a], low, high, scores, of_groups)
+            value = _draw(scores, low, high, record[a], temperature, rng)
             if value != record[a]:
                 if typed and a == 0:
                     _retype(spare, room, record[0], value)
@@ -132,60 +127,74 @@ def _sweep_leaf(
 
 
 @inlined
-def _score(index: CellIndex, walk: Walk, cells: Ints, a: int, present: int, scores: Floats, of_groups: Floats) -> None:
-    """Fill `scores` with what each value of attribute a would add to the objective, were the record taken out first.
+def _allow(
+    zeros: Zeros, people: RecordArrays, leaf: int, record: Values, a: int, size: int, scores: Floats
+) -> tuple[int, int]:
+    """Start each value of attribute a at a score of 0, or of infinity if its class, a zero or a bound rules it out.
 
-    The record has the value `present`, and is in `cells[m]` of marginal m. For each axis f of the attribute,
-    `of_groups` adds up each group's cost over the marginals u that use f. A value gets the costs of its groups.
+    Returns the lowest and the highest value that are left, of which the record's own counts as one.
     """
-    cost, size = walk.cost, index.sizes[a]
+    present, own = record[a], people.classes[a, record[a]]
     for v in range(size):
-        scores[v] = 0.0
+        scores[v] = 0.0 if people.classes[a, v] == own else np.inf
+    for word in range(len(zeros.admits)):
+        near = zeros_met(zeros, word, record, a) & zeros.named[word, a] if zeros.named[word, a] else 0
+        for v in range(size if near else 0):
+            scores[v] = np.inf if zeros.admits[word, a, v] & near else scores[v]
+    for kind in range(size if a == 0 and people.room.shape[1] > 1 else 0):
+        if people.room[leaf, kind] == 0 and kind != present:
+            scores[kind] = np.inf
+    low, high = 0, size - 1
+    while low < present and scores[low]:
+        low += 1
+    while high > present and scores[high]:
+        high -= 1
+    return low, high
+
+
+@inlined
+def _score(
+    index: CellIndex, walk: Walk, cells: Ints, a: int, present: int, low: int, high: int, scores: Floats, sums: Floats
+) -> None:
+    """Add to `scores` what each value from `low` to `high` would add to the objective, were the record taken out first.
+
+    The record has the value `present` of attribute a, and is in `cells[m]` of marginal m. For each axis f of the
+    attribute, `sums` adds up each group's cost over the marginals u that use f. A value gets the costs of its groups.
+    """
     for f in range(index.first_axis[a], index.first_axis[a + 1]):
-        here, groups = index.group[f, present], index.groups[f]
-        for g in range(groups):
-            of_groups[g] = 0.0
-        for u in range(index.first_use[f], index.first_use[f + 1]):
+        here, least, most = index.group[f, present], index.least[f, low], index.most[f, high]
+        for g in range(least, most + 1):
+            sums[np.uint64(g)] = 0.0
+        for u in range(index.first_use[f], index.first_use[f + 1] if least < most else 0):
             cell, stride = cells[index.marginal[u]], index.stride[u]
             first = cell - here * stride
-            for g in range(groups):
-                of_groups[g] += cost[np.uint64(first + g * stride)]
-            of_groups[here] -= 2 * walk.curvature[cell]
-        for v in range(size):
-            scores[v] += of_groups[np.uint64(index.group[f, v])]
+            for g in range(least, most + 1):
+                sums[np.uint64(g)] += walk.cost[np.uint64(first + g * stride)]
+            sums[here] -= 2 * walk.curvature[cell]
+        for v in range(low, high + 1 if least < most else 0):
+            scores[np.uint64(v)] += sums[np.uint64(index.group[f, np.uint64(v)])]
 
 
 @inlined
-def _rule_out(zeros: Zeros, record: Values, a: int, size: int, scores: Floats) -> None:
-    """Give an infinite score to each value of attribute a that would put the record in a structural zero."""
-    for k in range(zeros.first_of_attribute[a], zeros.first_of_attribute[a + 1]):
-        c = zeros.conditions[k]
-        if meets(zeros, zeros.zero[c], record, c):
-            for v in range(size):
-                if zeros.inside[c, v]:
-                    scores[v] = np.inf
-
-
-@inlined
-def _draw(scores: Floats, size: int, present: int, temperature: float, rng: Rng) -> int:
-    """Draw a value below `size`, with probability in proportion to exp(-score / temperature).
+def _draw(scores: Floats, low: int, high: int, present: int, temperature: float, rng: Rng) -> int:
+    """Draw a value from `low` to `high`, with probability in proportion to exp(-score / temperature).
 
     At a temperature of 0 it is the best, and the `present` one wins a tie. It overwrites the scores.
     """
     best, least = present, scores[present] - 1e-9
-    for v in range(size):
-        if scores[v] < least:
-            best, least = v, scores[v]
+    for v in range(low, high + 1):
+        if scores[np.uint64(v)] < least:
+            best, least = v, scores[np.uint64(v)]
     if temperature == 0:
         return best
     total = 0.0
-    for v in range(size):
-        if scores[v] - least < tuning.NEVER_DRAWN * temperature:
-            total += math.exp((least - scores[v]) / temperature)
-        scores[v] = total
+    for v in range(low, high + 1):
+        if scores[np.uint64(v)] - least < tuning.NEVER_DRAWN * temperature:
+            total += math.exp((least - scores[np.uint64(v)]) / temperature)
+        scores[np.uint64(v)] = total
     drawn = uniform(rng) * total
-    for v in range(size):
-        if scores[v] > drawn:
+    for v in range(low, high + 1):
+        if scores[np.uint64(v)] > drawn:
             return v
     return best
 
@@ -217,7 +226,7 @@ def _cross(zeros: Zeros, people: RecordArrays, record: Values, other: Values, rn
 
     One attribute at a time cannot turn a child into a worker, where zeros lie all the way between them.
     """
-    if len(zeros.zero) == 0:
+    if len(zeros.attribute) == 0:
         return False
     pool = people.donors if uniform(rng) < tuning.INVENTED_DONOR else people.values
     donor, a = pool[below(rng, len(pool))], zeros.attribute[below(rng, len(zeros.attribute))]
@@ -240,7 +249,7 @@ def borrow(zeros: Zeros, record: Values, donor: Values, a: int) -> int:
     record[a], times = donor[a], 1
     z = broken_zero(zeros, record)
     while z >= 0:
-        if meets(zeros, z, donor, -1):
+        if zeros_met(zeros, z // WORD, donor, -1) >> z % WORD & 1:
             return 0
         for c in range(zeros.first_condition[z], zeros.first_condition[z + 1]):
             record[zeros.attribute[c]] = donor[zeros.attribute[c]]

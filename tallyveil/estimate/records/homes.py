@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tallyveil.estimate.records.batch import People
-from tallyveil.estimate.records.index import CellIndex, Zeros, locate, meets
+from tallyveil.estimate.records.index import CellIndex, Zeros, first_zero, locate, zeros_met
 from tallyveil.runtime.arrays import Ints
-from tallyveil.runtime.compiled import compiled, inlined
+from tallyveil.runtime.compiled import compact, inlined
 from tallyveil.spec.cells import Values
 from tallyveil.spec.domain import Box, Domain
 from tallyveil.spec.households import Linkage
@@ -139,7 +139,7 @@ def homes_of(leaf: Ints, home: Ints, values: Values, room: Ints, marginals: int)
     return homes
 
 
-@compiled
+@compact
 def settle(membership: Membership, index: CellIndex, zeros: Zeros, homes: HomeArrays, persons: Values) -> None:
     """Work out every household's tally, values, cells and violation from its members and its own attributes."""
     homes.tally[:] = 0
@@ -200,9 +200,10 @@ def violation_of(membership: Membership, zeros: Zeros, homes: HomeArrays, row: i
     condition c. `exits[c, value]` has the nearest counts of members, below and above, that do so.
     """
     violation, own = 0, -1
-    for z in range(len(zeros.first_condition) - 1):
-        if meets(zeros, z, homes.values[row], -1):
-            nearest = UNLIMITED
+    for word in range(len(zeros.admits)):
+        met = zeros_met(zeros, word, homes.values[row], -1)
+        while met:
+            z, met, nearest = first_zero(word, met), met & met - 1, UNLIMITED
             for c in range(zeros.first_condition[z], zeros.first_condition[z + 1]):
                 h, steps = zeros.attribute[c], 1
                 if membership.source[h] == COUNTED:

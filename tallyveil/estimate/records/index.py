@@ -11,44 +11,51 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tallyveil.runtime.arrays import Bools, Ints
+from tallyveil.runtime.arrays import Bools, Indices, Ints
 from tallyveil.runtime.compiled import inlined
 from tallyveil.spec.cells import Marginal, Values
 from tallyveil.spec.domain import Box, Domain
+
+WORD = 62  # so many zeros share a whole number, which stays positive
 
 
 class CellIndex(NamedTuple):
     """All that finds a record's cells. An axis is an attribute or a recode of it, and a use is an axis in one marginal.
 
     Attribute a has `sizes[a]` values, and the axes from `first_axis[a]` up to the next attribute's. Axis f puts value v
-    in `group[f, v]`, one of `groups[f]`, and has the uses from `first_use[f]` on. Use u belongs to the marginal
-    `marginal[u]`, in which a step along that axis is `stride[u]` cells.
+    in `group[f, v]`, and has the uses from `first_use[f]` on. Use u belongs to the marginal
+    `marginal[u]`, in which a step along that axis is `stride[u]` cells. Its `attribute[u]` with the value v moves a
+    record by `steps[u, v]` cells. The values from v to w lie in the groups from `least[f, v]` to `most[f, w]`.
     """
 
     sizes: Ints
     first_axis: Ints
     group: Ints
-    groups: Ints
+    least: Ints
+    most: Ints
     first_use: Ints
-    marginal: Ints
+    marginal: Indices
     stride: Ints
+    attribute: Indices
+    steps: NDArray[np.int32]
     starts: Ints
 
 
 class Zeros(NamedTuple):
     """The structural zeros. Their condition c is that `attribute[c]` has a value v with `inside[c, v]`.
 
-    Zero z has the conditions from `first_condition[z]` up to the next zero's, and `zero[c]` is the zero of each. Those
-    on attribute a are listed in `conditions`, from `first_of_attribute[a]` on.
+    Zero z has the conditions from `first_condition[z]` up to the next zero's. It is also bit z % WORD of the word
+    z // WORD. That bit is set in `admits[word, a, v]` unless the zero has a condition on attribute a that v fails, and
+    in `named[word, a]` if it has any. So a record lies in the zeros whose bits all its values have.
     """
 
     first_condition: Ints
     attribute: Ints
     inside: Bools
-    zero: Ints
-    first_of_attribute: Ints
-    conditions: Ints
+    admits: Ints
+    named: Ints
 
 
 def index_of(domain: Domain, marginals: Sequence[Marginal]) -> CellIndex:
@@ -60,15 +67,20 @@ def index_of(domain: Domain, marginals: Sequence[Marginal]) -> CellIndex:
     axes = sorted(uses, key=domain.position)
     group = np.zeros((len(axes), max(domain.shape, default=0)), np.int64)
     for row, axis in zip(group, (domain.axes[name] for name in axes), strict=True):
-        row[: len(axis.group)] = axis.group
+        row[:] = np.pad(axis.group, (0, len(row) - len(axis.group)), "edge")
+    attributes, counts = _ints([domain.position(name) for name in axes]), _ints([len(uses[name]) for name in axes])
+    marginal, stride = (_ints([use[at] for name in axes for use in uses[name]]) for at in range(2))
     return CellIndex(
         _ints(domain.shape),
-        _starts([domain.position(name) for name in axes], len(domain.shape)),
+        _starts(attributes, len(domain.shape)),
         group,
-        _ints([len(domain.axes[name].values) for name in axes]),
-        _ints(np.cumsum([0, *(len(uses[name]) for name in axes)]).tolist()),
-        _ints([number for name in axes for number, _ in uses[name]]),
-        _ints([stride for name in axes for _, stride in uses[name]]),
+        np.minimum.accumulate(group[:, ::-1], axis=1)[:, ::-1].copy(),
+        np.maximum.accumulate(group, axis=1),
+        np.append(0, np.cumsum(counts)),
+        marginal.astype(np.uint32),
+        stride,
+        attributes.repeat(counts).astype(np.uint32),
+        (group.repeat(counts, axis=0) * stride[:, None]).astype(np.int32),
         _ints([marginal.start for marginal in marginals]),
     )
 
@@ -82,10 +94,14 @@ def zeros_of(domain: Domain, boxes: Sequence[Box]) -> Zeros:
     for row, (_, _, values) in zip(inside, conditions, strict=True):
         row[list(values)] = True
     zero, attribute = _ints([number for number, _, _ in conditions]), _ints([at for _, at, _ in conditions])
-    order = np.argsort(attribute, kind="stable")
-    return Zeros(
-        _starts(zero, len(boxes)), attribute, inside, zero, _starts(attribute[order], len(domain.shape)), order
-    )
+    named = np.zeros((-(-len(boxes) // WORD), len(domain.shape)), np.int64)
+    admits = np.zeros((*named.shape, inside.shape[1]), np.int64)
+    for z in range(len(boxes)):
+        (word, bit), own = divmod(z, WORD), zero == z
+        admits[word] |= 1 << bit
+        admits[word, attribute[own]] ^= ~inside[own] * (1 << bit)
+        named[word, attribute[own]] |= 1 << bit
+    return Zeros(_starts(zero, len(boxes)), attribute, inside, admits, named)
 
 
 def _ints(values: Sequence[int]) -> Ints:
@@ -102,26 +118,33 @@ def locate(index: CellIndex, record: Values, cells: Ints) -> None:
     """Fill in the cell of each marginal that the record counts in."""
     for m in range(len(cells)):
         cells[m] = index.starts[m]
-    for a in range(len(record)):
-        for f in range(index.first_axis[a], index.first_axis[a + 1]):
-            group = index.group[f, record[a]]
-            for u in range(index.first_use[f], index.first_use[f + 1]):
-                cells[index.marginal[u]] += group * index.stride[u]
+    for u in range(len(index.marginal)):
+        cells[index.marginal[u]] += index.steps[u, np.uint16(record[index.attribute[u]])]
 
 
 @inlined
-def meets(zeros: Zeros, z: int, record: Values, but: int) -> bool:
-    """Whether the record meets every condition of zero z, other than condition `but`."""
-    for c in range(zeros.first_condition[z], zeros.first_condition[z + 1]):
-        if c != but and not zeros.inside[c, record[zeros.attribute[c]]]:
-            return False
-    return True
+def zeros_met(zeros: Zeros, word: int, record: Values, but: int) -> int:
+    """The bits of a word's zeros whose conditions the record meets, leaving out any on the attribute `but`."""
+    met = (1 << WORD) - 1
+    for a in range(len(record)):
+        met &= zeros.admits[word, a, np.uint16(record[a])] | -np.int64(a == but)
+    return met
+
+
+@inlined
+def first_zero(word: int, met: int) -> int:
+    """The number of the zero that has the lowest bit of `met`."""
+    z = word * WORD
+    while not met & 1:
+        z, met = z + 1, met >> 1
+    return z
 
 
 @inlined
 def broken_zero(zeros: Zeros, record: Values) -> int:
     """The number of the first structural zero that the record lies in, or -1."""
-    for z in range(len(zeros.first_condition) - 1):
-        if meets(zeros, z, record, -1):
-            return z
+    for word in range(len(zeros.admits)):
+        met = zeros_met(zeros, word, record, -1)
+        if met:
+            return first_zero(word, met)
     return -1

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tallyveil.estimate.records.index import CellIndex, locate
 from tallyveil.runtime.arrays import Floats, Ints
-from tallyveil.runtime.compiled import compiled, inlined
+from tallyveil.runtime.compiled import compact, compiled, inlined
 from tallyveil.spec.cells import Values
 
 
@@ -117,7 +117,7 @@ def count_into(index: CellIndex, objective: Objective, values: Values, first: In
     _count_into(index, objective, start_walk(objective), values, first, copies)
 
 
-@compiled
+@compact
 def _count_into(index: CellIndex, objective: Objective, walk: Walk, values: Values, first: Ints, copies: Ints) -> None:
     cells = np.empty(len(index.starts), np.int64)
     for leaf in range(len(first) - 1):

@@ -35,7 +35,7 @@ from tallyveil.estimate.records.trial import (
     undo_trial,
 )
 from tallyveil.runtime.arrays import Floats, Ints
-from tallyveil.runtime.compiled import compiled, inlined
+from tallyveil.runtime.compiled import compact, inlined
 
 # What person p does, with person q as partner. p joins q's household, founds one beside it, or stays and changes. The
 # two swap places, or exchange some attributes. p's household takes other own attributes, or trades some with q's.
@@ -48,6 +48,7 @@ class Proposals(NamedTuple):
     `odds` has the cumulative chances of the kinds of move. A partner is of the same leaf, or with an `order` of the
     persons, near in that order. Many moves then start from the places in `focus`. An exchange takes along the
     attributes that it must, to keep the marginals of `kept`. Those that are `spared` it leaves for a second exchange.
+    With a `window`, moves start from so many places, which slide once through the order.
     """
 
     moves: float
@@ -59,6 +60,7 @@ class Proposals(NamedTuple):
     spared: HeldMarginals
     temperature: float = 0.0
     penalty: float = 0.0
+    window: int = 0
 
 
 @inlined
@@ -181,7 +183,7 @@ def propose(state: SearchState, objective: Objective, walk: Walk, proposals: Pro
         len(index.starts) for side in sides for index in (side.layout, side.held.layout, proposals.kept.layout)
     )
     length, person, home, leaf = np.zeros((4, 4), np.int64)  # a move changes at most four persons
-    touched, entries = np.zeros(COPIES, np.int64), np.zeros((24 * widest, 3), np.int64)
+    touched, entries = np.zeros(COPIES, np.int64), np.zeros((24 * widest, 4), np.int64)
     records, cells = np.zeros((4, values.shape[1]), values.dtype), np.zeros((2, widest), np.int64)
     if len(proposals.spared.depths):
         memory = directory(proposals.spared, state.ancestors, state.leaf, values)
@@ -191,7 +193,7 @@ def propose(state: SearchState, objective: Objective, walk: Walk, proposals: Pro
     return _propose(state, objective, walk, proposals, trial, rng)
 
 
-@compiled
+@compact
 def _propose(state: SearchState, objective: Objective, walk: Walk, proposals: Proposals, trial: Trial, rng: Rng) -> int:
     """Propose leaf by leaf, where the walk prices moves quickly. With an `order`, propose among all persons at once."""
     first, kept, local = state.people.first, 0, len(proposals.order) == 0
@@ -215,8 +217,9 @@ def _propose_among(
     """
     kept, local, temperature, penalty = 0, len(proposals.order) == 0, proposals.temperature, proposals.penalty
     start, stop = (state.people.first[leaf], state.people.first[leaf + 1]) if local else (0, len(proposals.order))
-    for _ in range(int(proposals.moves * (stop - start) + uniform(rng))):
-        p, q = _pair(proposals, start, stop, rng)
+    moves = int(proposals.moves * (stop - start) + uniform(rng))
+    for move in range(moves):
+        p, q = _pair(proposals, start, stop, move / moves, rng)
         kind, drawn = 0, uniform(rng)
         while drawn >= proposals.odds[kind]:
             kind += 1
@@ -262,14 +265,16 @@ def _propose_among(
 
 
 @inlined
-def _pair(proposals: Proposals, start: int, stop: int, rng: Rng) -> tuple[int, int]:
-    """Draw a person and a partner from the places `start` to `stop`.
+def _pair(proposals: Proposals, start: int, stop: int, done: float, rng: Rng) -> tuple[int, int]:
+    """Draw a person and a partner from the places `start` to `stop`, when the share `done` of the moves are made.
 
     In an order of n persons, the partner is n^(u^3) places to either side, for a uniform u: mostly near.
     """
     p, order, focus = start + below(rng, stop - start), proposals.order, proposals.focus
     if len(order) == 0:
         return p, start + below(rng, stop - start)
+    if 0 < proposals.window < len(order):
+        p = (int(done * len(order)) + p % proposals.window) % len(order)
     if len(focus) and uniform(rng) < (tuning.FOCUS_IF_SPARED if len(proposals.spared.depths) else tuning.FOCUS):
         p = focus[below(rng, len(focus))]
     distance = int(float(len(order)) ** (uniform(rng) ** 3))

@@ -211,7 +211,8 @@ class RecordSearch:
             plain = plain._replace(attributes=np.zeros(1, np.int64))
         if self._mobile:
             order = np.argsort(self.ancestors[state.leaf, -2] + random.random(len(state.leaf)))
-            yield plain._replace(moves=moves * tuning.BETWEEN_SHARE, odds=tuning.MOVES_BETWEEN, order=order)
+            between = plain._replace(moves=moves * tuning.BETWEEN_SHARE, odds=tuning.MOVES_BETWEEN, order=order)
+            yield between if self.specification.earlier else between._replace(window=tuning.WINDOW)
 
     def _regroupings(
         self, households: Universe, plain: Proposals, stage: CoolingStage, random: np.random.Generator

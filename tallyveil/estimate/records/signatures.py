@@ -14,7 +14,7 @@ import numpy as np
 from tallyveil.estimate.records.annealing import Rng, below
 from tallyveil.estimate.records.index import CellIndex, index_of, locate
 from tallyveil.runtime.arrays import Ints
-from tallyveil.runtime.compiled import compiled, inlined
+from tallyveil.runtime.compiled import compact, inlined
 from tallyveil.spec.cells import Marginal, Values
 from tallyveil.spec.domain import Domain
 
@@ -59,7 +59,7 @@ def directory(held: HeldMarginals, ancestors: Ints, leaf: Ints, values: Values) 
     return np.column_stack([keys[order], order])
 
 
-@compiled
+@compact
 def _signatures(held: HeldMarginals, ancestors: Ints, leaf: Ints, values: Values) -> Ints:
     signatures, cells = np.empty(len(leaf), np.int64), np.empty(len(held.depths), np.int64)
     for p in range(len(leaf)):

@@ -50,8 +50,10 @@ class Trial(NamedTuple):
     """The log of a move. `length` counts its persons, `touched` households, `entries` and founded households.
 
     `record`, `home` and `leaf` have what each `person` is to become, and once that is done, what they were. An entry is
-    a leaf, a cell and a change of its count. `cells` is room to work in, and `rng` decides the move's details. A second
-    move is looked up in `memory`: a directory of persons if some marginals are spared, and else a table of moves.
+    a leaf, a cell, a change of its count, and the first depth at which it counts. `cells` is room to work in, and `rng`
+    decides the move's details. A second move is looked up in `memory`: a directory of persons if some marginals are
+    spared, and else a table of moves.
+
     Household `touched[k]` as it was is copied to the row `len(homes.unused) + k`.
     """
 
@@ -169,6 +171,9 @@ def count_persons(state: SearchState, trial: Trial, first: int) -> int:
 
     The persons are changed already, so the trial has what they were: i = 0 takes that out, and i = 1 adds what they
     are. A signature is a hash of the change in the held counts, and 0 if there is none.
+
+    One who moves and keeps a cell changes it only from the depth at which the two leaves are `apart`. To spare a
+    branch, every entry is written, and kept only if it is a change.
     """
     values, side, signature = state.people.values, state.persons, 0
     for e in range(first, trial.length[PERSONS]):
@@ -180,10 +185,15 @@ def count_persons(state: SearchState, trial: Trial, first: int) -> int:
             record, leaf = (values[p], state.leaf[p]) if i else (trial.record[e], trial.leaf[e])
             signature += (2 * i - 1) * signature_of(side.held, state.ancestors, leaf, record, trial.cells[i], 1)
             locate(side.layout, record, trial.cells[i])
+        old, new, apart, at = trial.leaf[e], state.leaf[p], 0, trial.length[ENTRIES]
+        while moved and state.ancestors[old, apart] == state.ancestors[new, apart]:
+            apart += 1
         for m in range(len(side.layout.starts)):
-            if moved or trial.cells[0, m] != trial.cells[1, m]:
-                _enter(trial, trial.leaf[e], trial.cells[0, m], -1)
-                _enter(trial, state.leaf[p], trial.cells[1, m], 1)
+            same = trial.cells[0, m] == trial.cells[1, m]
+            _enter(trial, at, old, trial.cells[0, m], -1, apart * same)
+            _enter(trial, at + 1, new, trial.cells[1, m], 1, apart * same)
+            at += 2 * (moved | (not same))
+        trial.length[ENTRIES] = at
     return signature
 
 
@@ -207,9 +217,11 @@ def count_homes(state: SearchState, trial: Trial, first: int) -> int:
         for i in range(1 - was, 1 + now):
             which, sign = row if i else copy, 2 * i - 1
             signature += sign * signature_of(side.held, state.ancestors, leaf, homes.values[which], trial.cells[0], 2)
+            at = trial.length[ENTRIES]
             for m in range(homes.cells.shape[1]):
-                if was != now or homes.cells[row, m] != homes.cells[copy, m]:
-                    _enter(trial, leaf, homes.cells[which, m], sign)
+                _enter(trial, at, leaf, homes.cells[which, m], sign, 0)
+                at += (was != now) | (homes.cells[row, m] != homes.cells[copy, m])
+            trial.length[ENTRIES] = at
     return signature
 
 
@@ -222,10 +234,8 @@ def _differ(one: Values, other: Values) -> bool:
 
 
 @inlined
-def _enter(trial: Trial, leaf: int, cell: int, change: int) -> None:
-    at = trial.length[ENTRIES]
-    trial.entries[at, 0], trial.entries[at, 1], trial.entries[at, 2] = leaf, cell, change
-    trial.length[ENTRIES] += 1
+def _enter(trial: Trial, at: int, leaf: int, cell: int, change: int, depth: int) -> None:
+    trial.entries[at, 0], trial.entries[at, 1], trial.entries[at, 2], trial.entries[at, 3] = leaf, cell, change, depth
 
 
 @inlined
@@ -242,7 +252,7 @@ def price_of(objective: Objective, walk: Walk, trial: Trial, local: bool, direct
             walk.cost[cell] += 2 * change * walk.curvature[cell]
             walk.moved[cell] += change
             continue
-        for depth in range(len(objective.widths)):
+        for depth in range(trial.entries[at, 3], len(objective.widths)):
             if cell < objective.widths[depth]:
                 c = objective.rows[leaf, depth] + cell
                 price += objective.weight[c] * (2 * change * objective.residual[c] + 1)

@@ -36,8 +36,9 @@ LANES, ONE_LANE = 2, 1
 MOVES_WITHIN, MOVES_BETWEEN = np.cumsum([0.3, 0.12, 0.2, 0.23, 0.16]), np.cumsum([0.6, 0.1, 0, 0.2, 0.11])
 HELD_PERSON_MOVES = np.cumsum([0, 0, 0.1, 0.05, 0.86])
 HELD_HOUSEHOLD_MOVES = np.cumsum([0.25, 0.05, 0.05, 0.3, 0.1, 0.05, 0.21])
-# The moves between leaves for each one within. They free the leaves' sizes, and are slower to price.
-BETWEEN_SHARE = 0.1
+# The moves between leaves for each one within. They free the leaves' sizes, and are slower to price. They start from
+# a window of so many persons at a time, whose records and areas the processor's cache holds.
+BETWEEN_SHARE, WINDOW = 0.1, 20_000
 # How often a donor is invented, and not a record of the search. Those offer new combinations, and fit less often.
 INVENTED_DONOR = 0.25
 # Larger moves are accepted less often, and cross what single ones cannot. These are the chances that one who moves also

@@ -1,0 +1,36 @@
+"""The flat arrays find the same cells and structural zeros as the specification does."""
+
+import itertools
+
+import numba
+import numpy as np
+import pytest
+from programmes import programme
+
+from tallyveil.estimate.records.index import WORD, broken_zero, index_of, locate, zeros_of
+from tallyveil.spec.zeros import within_any
+
+
+@numba.njit
+def found(index, zeros, records):
+    cells, broken = np.empty((len(records), len(index.starts)), np.int64), np.empty(len(records), np.int64)
+    for at, record in enumerate(records):
+        locate(index, record, cells[at])
+        broken[at] = broken_zero(zeros, record)
+    return cells, broken
+
+
+@pytest.mark.parametrize("count", [0, 3, WORD, 2 * WORD + 9])
+def test_every_record_gets_its_cells_and_its_first_zero(count):
+    cells, random = programme().specification.persons.cells, np.random.default_rng(count)
+    domain, marginals = cells.domain, cells.marginals
+    records = np.array(list(itertools.product(*map(range, domain.shape))), np.int16)
+    boxes = [
+        {axis.name: frozenset({int(random.integers(len(axis.values)))}) for axis in domain.attributes[skipped:]}
+        for skipped in random.integers(2, size=count)
+    ]
+    located, broken = found(index_of(domain, marginals), zeros_of(domain, boxes), records)
+    assert (located.T == [marginal.start + marginal.cell_of(domain, records) for marginal in marginals]).all()
+    within = np.array([*(within_any(domain, [box], records) for box in boxes), np.ones(len(records), bool)])
+    assert (broken % (count + 1) == within.argmax(axis=0)).all()
+    assert count <= WORD or broken.max() >= WORD
