@@ -5,6 +5,7 @@ python benchmarks/commands.py FOLDER CONFIG [OPTION OF release ...]
 It works in a new workspace inside FOLDER. A command that refuses the release, as an export may, is reported as such.
 """
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -21,7 +22,7 @@ def timed(name: str, scratch: Path, *words: object) -> None:
     except SystemExit:
         print(f"{name}: refused", flush=True)
     else:
-        print(f"{name}: {usage.seconds:.1f} s", flush=True)
+        print(f"{name}: {usage.seconds:.1f} s, {usage.memory:.1f} GiB", flush=True)
 
 
 def main() -> None:
@@ -37,6 +38,7 @@ def main() -> None:
         timed("query", scratch, "query", release, *leaves[:10].to_pylist())
         for form in FORMATS:
             timed(f"export {form}", scratch, "export", release, "--format", form, "--out", scratch / form)
+            shutil.rmtree(scratch / form, ignore_errors=True)
 
 
 if __name__ == "__main__":

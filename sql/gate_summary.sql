@@ -1,25 +1,16 @@
--- Compare the larger areas' published rows, and the invariant totals, with the sums of the leaves.
--- Line -1 marks that an area is there, and the last two are the microdata's population and the leaves on the spine.
+-- Hold the larger areas that are `published`, and the invariant totals, against the sums of the leaves.
 WITH summed AS (
-    SELECT level, geoid, line, sum(value) AS value FROM {{ sums | parquet }} GROUP BY ALL
-), published AS (
-    SELECT level, geoid, line, sum(value) AS value FROM {{ published | parquet }} GROUP BY ALL
+    SELECT level, geoid, sum(people) AS people, sum(on_spine) AS on_spine, sum(filled) AS filled
+    FROM {{ sums | parquet }}
+    GROUP BY ALL
 ), faults AS (
-    SELECT DISTINCT CASE WHEN line < 0 THEN 'missing_areas' ELSE 'levels_agree' END AS rule, level, geoid
-    FROM (FROM summed WHERE level IN ({{ levels | map("literal") | join(", ") }}) AND level <> {{ leaf | literal }} AND line < {{ population }}) AS summed
-    FULL JOIN published USING (level, geoid, line)
-    WHERE CASE
-        WHEN line < 0 THEN summed.value IS NULL OR published.value IS DISTINCT FROM 1
-        ELSE summed.value IS DISTINCT FROM published.value
-    END
+    SELECT unnest(['missing_areas'] || if(times IS NULL AND filled > 0, ['levels_agree'], [])) AS rule, level, geoid
+    FROM (FROM summed WHERE level IN ({{ levels | map("literal") | join(", ") }}) AND level <> {{ leaf | literal }}) AS summed
+    FULL JOIN (SELECT level, geoid, count(*) AS times FROM published GROUP BY ALL) AS published USING (level, geoid)
+    WHERE summed.people IS NULL OR times IS DISTINCT FROM 1
     UNION ALL
     SELECT 'invariant_totals', level, geoid
-    FROM (
-        SELECT level, geoid, coalesce(sum(value) FILTER (line = {{ population }}), 0) AS people
-        FROM summed
-        WHERE level = {{ exact | literal }} AND line >= {{ population }}
-        GROUP BY ALL
-    ) AS summed
+    FROM (FROM summed WHERE level = {{ exact | literal }} AND people + on_spine > 0) AS summed
     FULL JOIN (
         SELECT level, geoid, min(count) AS people, count(*) = 1 AND min(universe) = 'persons' AS once
         FROM {{ totals | parquet }}

@@ -46,8 +46,9 @@ from tallyveil.spec.universe import Universe
 
 # One family is audited in the first partition of each level, and in every so many after it. Fewer are quicker.
 AUDIT_EVERY = 8
-# Bytes for each count that is not zero, as measured: in the tables and microdata, and in the stored posteriors.
-PUBLISHED_BYTES, POSTERIOR_BYTES = 8, 200
+# Bytes, as measured, for each count that is not zero in the tables and microdata. And for each cell above the leaves:
+# its estimate, and a third of its posterior, as that is stored once and the estimate three times.
+PUBLISHED_BYTES, POOLED_BYTES = 8, 8 + 16 / 3
 # The fit knows little that the posterior does not, and it keeps the spread at a cost in error.
 TRUST = Trust(0.25, 0.6)
 
@@ -135,9 +136,8 @@ class CubeEngine:
         entries = len(types) * min(cells, 1.3 * math.sqrt(people / len(types)))
         components, size, _ = basis_of(universe).shape
         covariances = components * np.sum((types * size / universe.types) ** 2)
-        pooling = 8 * types.sum() * universe.cells_per_type + ENTRY_BYTES * covariances
-        lines, working = sum(len(table.lines) for table in tables), entries * POSTERIOR_BYTES * universe.kind.has_prior
-        return LevelSize(lines, entries, entries * PUBLISHED_BYTES, working, pooling)
+        pooling = POOLED_BYTES * types.sum() * universe.cells_per_type + ENTRY_BYTES * covariances
+        return LevelSize(sum(len(table.lines) for table in tables), entries, entries * PUBLISHED_BYTES, 0, pooling)
 
     def rehearsals(self, options: Options) -> rehearsals.Rehearsals:
         solving: rehearsals.Rehearsals = {round_kernel.cheapest: rehearsals.solve} if options.solver == "auto" else {}

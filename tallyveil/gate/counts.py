@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from tallyveil.gate.households import broken_links
 from tallyveil.gate.relations import published_lines, relations_of
-from tallyveil.outputs.layout import ReleaseFolder
+from tallyveil.outputs.layout import KEYS, ReleaseFolder
 from tallyveil.outputs.microdata import id_columns
 from tallyveil.outputs.sums import groupings
 from tallyveil.published.records import read_records
@@ -30,6 +30,7 @@ from tallyveil.spec.universe import Universe
 from tallyveil.spec.zeros import within_any
 
 EXAMPLES = 5
+SUMS_PER_GROUP = 500  # the sums are read back a few areas at a time
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Breaches:
 
 @dataclass(frozen=True)
 class PartInspection:
-    """`sums` receives the leaves' lines, population and number on the spine, added up by every larger area."""
+    """`sums` receives the leaves' `people`, number `on_spine` and `filled` lines, added up by every larger area."""
 
     specification: Specification
     release: ReleaseFolder
@@ -98,25 +99,17 @@ def inspect_part(job: PartInspection) -> Breaches:
     check_lines(specification, leaf, lines, leaf, ids, breaches)
     inhabitable = _check_residence(job, counts, ids, breaches)
     _check_spine(job, areas, inhabitable, breaches)
-    extra = sp.csr_array(np.column_stack([specification.persons.headcounts(counts["persons"]), inhabitable]))
-    lines, sums = sp.hstack([lines, extra], format="csr"), []
-    exact = specification.persons.invariant_depth
+    totals, sums = np.column_stack([specification.persons.headcounts(counts["persons"]), inhabitable]), []
     for number, level, area_ids, group in groupings(areas):
-        if level != leaf or number == exact:
-            published = np.append(published_lines(specification, level), [True, True])
-            summed = sum_rows(lines, group, len(area_ids)) @ sp.diags_array(published, dtype=np.int64)
-            sums.append(as_entries(summed, pa.repeat(level, len(area_ids)), area_ids))
-    write_file(pa.concat_tables(sums), job.sums / name)
+        if level != leaf or number == specification.persons.invariant_depth:
+            published = sp.diags_array(published_lines(specification, level), dtype=np.int64)
+            summed = sum_rows(lines, group, len(area_ids)) @ published
+            lists = (pa.ListArray.from_arrays(summed.indptr, a.astype(np.int64)) for a in (summed.indices, summed.data))
+            sizes = *sum_rows(totals, group, len(area_ids)).T, np.diff(summed.indptr).astype(np.int64)
+            names = [*KEYS, "people", "on_spine", "filled", "lines", "values"]
+            sums.append(pa.table([pa.repeat(level, len(area_ids)), area_ids, *sizes, *lists], names))
+    write_file(pa.concat_tables(sums), job.sums / name, row_group_size=SUMS_PER_GROUP)
     return breaches
-
-
-def as_entries(lines: Sparse, levels: pa.Array, ids: pa.Array) -> pa.Table:
-    """Each area's non-zero lines, and a line -1 with the value 1 that says the area is there."""
-    entries = lines.tocoo()
-    rows = np.concatenate([entries.row, np.arange(len(ids))])
-    line = np.concatenate([entries.col, np.full(len(ids), -1)]).astype(np.int32)
-    value = np.concatenate([entries.data, np.ones(len(ids), np.int64)])
-    return pa.table({"level": levels.take(rows), "geoid": ids.take(rows), "line": line, "value": value})
 
 
 def read_lines(rows: pa.Table, columns: list[str], breaches: Breaches, table: str) -> Sparse:

@@ -1,5 +1,6 @@
 """Write `intervals` and `subtotals`, with the same files and rows as `tables`, and sum up their errors."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from tallyveil.estimate.estimation import Estimation
 from tallyveil.geography.public import Part
@@ -21,8 +23,9 @@ from tallyveil.margins.statistics import statistic_ends
 from tallyveil.margins.subjects import subjects_of
 from tallyveil.outputs.batches import Batch, batches_of, file_name, parts_of
 from tallyveil.outputs.layout import KEYS, ReleaseFolder, interval_files
-from tallyveil.runtime.arrays import Floats
+from tallyveil.runtime.arrays import Bools, Floats
 from tallyveil.runtime.atomic import atomic_file
+from tallyveil.runtime.compiled import compiled
 from tallyveil.runtime.workers import Workers
 from tallyveil.spec.specification import Specification
 
@@ -73,7 +76,7 @@ class IntervalsWriter:
     def _intervals(self, source: Source, batch: Batch, add: Any) -> Iterator[tuple[str, Ends]]:
         """Each folder's intervals. `add` is given those that are summed up, in the areas that can hold anybody."""
         (level, _, areas), estimation = batch, self.estimation
-        specification, inhabitable = estimation.specification, np.unique(areas.groups)
+        specification, inhabitable = estimation.specification, np.bincount(areas.groups, minlength=areas.count) > 0
 
         @cache
         def margins(universe: str) -> Margins:
@@ -81,22 +84,22 @@ class IntervalsWriter:
             return source.margins(estimation.tree, subjects, areas, counts_in(estimation.solution, subjects, areas))
 
         for universe in specification.counted:
-            for subject in subjects_of(specification, universe.name).at(areas.depth):
-                table, (published, _, ends) = subject.table, margins(universe.name)
+            if subjects := subjects_of(specification, universe.name).at(areas.depth):
+                published, _, ends = margins(universe.name)
+                shown = published > 0
+                shown[:, 0] = True  # the total
+                sums = _sums(ends, shown, inhabitable)
+            for subject in subjects:
+                table, name = subject.table, subject.table.name if subject.start else None
                 if table in specification.tables or not subject.start:
-                    cells = np.ix_(inhabitable, subject.start + table.inner_lines)
-                    add(
-                        universe.name,
-                        table.name if subject.start else None,
-                        ends[cells],
-                        (published[cells] > 0) | (not subject.start),
-                    )
+                    add(universe.name, name, sums[subject.start + table.inner_lines], inhabitable.sum())
                 if subject.start:
                     yield f"intervals/{table.name}", ends[:, subject.lines]
                     yield f"subtotals/{table.name}", ends[:, subject.subtotals]
         for derived in specification.derived_at(level):
             ends = statistic_ends(specification, derived, lambda universe: margins(universe)[:2])
-            add(derived.universe, derived.name, ends[inhabitable], ~np.isnan(ends.error[inhabitable]))
+            sums = _sums(ends, ~np.isnan(ends.error), inhabitable)
+            add(derived.universe, derived.name, sums, inhabitable.sum())
             yield f"intervals/{derived.name}", ends
 
 
@@ -122,17 +125,28 @@ def _mean(total: float, count: float) -> float | None:
     return float(f"{round(total / count, 9):.3g}") if count else None
 
 
-def _add(tally: Tally, key: tuple[int, str], universe: str, table: str | None, ends: Ends, shown: Any) -> None:
-    widths = ends.high - ends.low
-    shown = shown & np.isfinite(widths)
-    halves = widths[shown].sum() / 2
-    tally[*key, universe, table] += [
-        np.isfinite(ends.error).sum(),
-        np.nansum(ends.error),
-        shown.sum(),
-        halves,
-        len(shown),
-    ]
+def _add(tally: Tally, key: tuple[int, str], universe: str, table: str | None, sums: Floats, areas: int) -> None:
+    tally[*key, universe, table] += [*sums.sum(axis=0), areas]
+
+
+def _sums(ends: Ends, shown: Bools, inhabitable: Bools) -> Floats:
+    """For each line, the first four figures of a `Tally`, over the inhabitable areas."""
+    low, high, error, shown = map(np.ascontiguousarray, (ends.low, ends.high, ends.error, shown))
+    return _summed(low, high, error, shown, inhabitable)
+
+
+@compiled
+def _summed(low: NDArray[Any], high: NDArray[Any], error: Floats, shown: Bools, inhabitable: Bools) -> Floats:
+    sums = np.zeros((low.shape[1], 4))
+    for area in np.flatnonzero(inhabitable):
+        for line in range(len(sums)):
+            width = float(high[area, line] - low[area, line])
+            counted = shown[area, line] & math.isfinite(width)
+            sums[line, 0] += math.isfinite(error[area, line])
+            sums[line, 1] += 0.0 if math.isnan(error[area, line]) else error[area, line]
+            sums[line, 2] += counted
+            sums[line, 3] += width / 2 if counted else 0.0
+    return sums
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:

@@ -69,7 +69,7 @@ def index_of(domain: Domain, marginals: Sequence[Marginal]) -> CellIndex:
     for row, axis in zip(group, (domain.axes[name] for name in axes), strict=True):
         row[:] = np.pad(axis.group, (0, len(row) - len(axis.group)), "edge")
     attributes, counts = _ints([domain.position(name) for name in axes]), _ints([len(uses[name]) for name in axes])
-    marginal, stride = (_ints([use[at] for name in axes for use in uses[name]]) for at in range(2))
+    numbers, stride = (_ints([use[at] for name in axes for use in uses[name]]) for at in range(2))
     return CellIndex(
         _ints(domain.shape),
         _starts(attributes, len(domain.shape)),
@@ -77,7 +77,7 @@ def index_of(domain: Domain, marginals: Sequence[Marginal]) -> CellIndex:
         np.minimum.accumulate(group[:, ::-1], axis=1)[:, ::-1].copy(),
         np.maximum.accumulate(group, axis=1),
         np.append(0, np.cumsum(counts)),
-        marginal.astype(np.uint32),
+        numbers.astype(np.uint32),
         stride,
         attributes.repeat(counts).astype(np.uint32),
         (group.repeat(counts, axis=0) * stride[:, None]).astype(np.int32),

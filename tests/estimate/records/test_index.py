@@ -5,7 +5,7 @@ import itertools
 import numba
 import numpy as np
 import pytest
-from programmes import programme
+from programmes import invent, measured, programme
 
 from tallyveil.estimate.records.index import WORD, broken_zero, index_of, locate, zeros_of
 from tallyveil.spec.zeros import within_any
@@ -21,8 +21,9 @@ def found(index, zeros, records):
 
 
 @pytest.mark.parametrize("count", [0, 3, WORD, 2 * WORD + 9])
-def test_every_record_gets_its_cells_and_its_first_zero(count):
-    cells, random = programme().specification.persons.cells, np.random.default_rng(count)
+def test_every_record_gets_its_cells_and_its_first_zero(count, tmp_path):
+    with measured(programme(), invent(), tmp_path) as run:
+        cells, random = run.config.specification.persons.cells, np.random.default_rng(count)
     domain, marginals = cells.domain, cells.marginals
     records = np.array(list(itertools.product(*map(range, domain.shape))), np.int16)
     boxes = [
@@ -30,7 +31,7 @@ def test_every_record_gets_its_cells_and_its_first_zero(count):
         for skipped in random.integers(2, size=count)
     ]
     located, broken = found(index_of(domain, marginals), zeros_of(domain, boxes), records)
-    assert (located.T == [marginal.start + marginal.cell_of(domain, records) for marginal in marginals]).all()
+    assert np.array_equal(located.T, [marginal.start + marginal.cell_of(domain, records) for marginal in marginals])
     within = np.array([*(within_any(domain, [box], records) for box in boxes), np.ones(len(records), bool)])
     assert (broken % (count + 1) == within.argmax(axis=0)).all()
     assert count <= WORD or broken.max() >= WORD
