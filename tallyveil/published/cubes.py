@@ -9,11 +9,13 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallyveil.published.figures import UNASSESSED, Block, Figures, coded, plain
 from tallyveil.published.tables import Selection
 from tallyveil.runtime.arrays import Floats, Ints
 from tallyveil.runtime.parquet import read_file
+from tallyveil.runtime.workers import ahead
 from tallyveil.spec.dimensions import Dimension, distinct
 from tallyveil.spec.domain import meet
 
@@ -84,6 +86,9 @@ class DenseTable:
 
     def blocks(self) -> Iterator[Block]:
         """Blocks of areas by combinations. A combination that is not a line is a subtotal, or cannot occur."""
+        return ahead(self._blocks())
+
+    def _blocks(self) -> Iterator[Block]:
         shape = self.figures.layout.shape
         size, lines = math.prod(shape), np.ravel_multi_index(tuple(self.figures.layout.positions.T), shape)
         # Where the subtotals are there, all that is left cannot occur, or has no value.
@@ -116,11 +121,14 @@ def _add_up(along: Floats, dimension: Dimension) -> None:
         along[0] = along[smallest].sum(axis=0) if dimension.adds_up else np.nan
 
 
-def as_text(values: Floats, missing: str) -> list[str]:
+def as_text(values: Floats, missing: str) -> pa.Array:
     """The values as plain decimals, with no exponent and no trailing zeros."""
     distinct_values, at = coded(values)
-    texts = [missing if np.isnan(v) else plain(v) for v in distinct_values]
-    return list(np.array(texts, object)[at.ravel()].tolist())
+    return pa.array([missing if np.isnan(v) else plain(v) for v in distinct_values], pa.string()).take(at.ravel())
+
+
+def joined(texts: pa.Array, separator: str) -> bytes:
+    return bytes(pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), separator)[0].as_buffer())
 
 
 def one_line(text: str) -> str:

@@ -14,6 +14,7 @@ from tallyveil.outputs.seeded import destination, with_warning, write_notice
 from tallyveil.published.figures import Figures, all_notes, figures_of
 from tallyveil.published.tables import Selection
 from tallyveil.runtime.atomic import new_folder
+from tallyveil.runtime.workers import ahead
 from tallyveil.spec.dimensions import distinct
 
 # No table can have this name, as a table's has no hyphen.
@@ -62,9 +63,10 @@ def _write_wide(figures: Figures, folder: Path) -> None:
     name, selection = figures.table.name, figures.selection
     files = {"values": f"{name}.csv"} | ({"intervals": f"{name}-intervals.csv"} if selection.has_intervals else {})
     files |= {"flags": f"flags-of-{name}.csv"} if figures.assessed or not figures.whole else {}
-    for block in figures.blocks():
-        for content, file in files.items():
-            write_csv(folder / file, [figures.wide_rows(block, content)], selection.private)
+    rows = ({file: figures.wide_rows(block, content) for content, file in files.items()} for block in figures.blocks())
+    for of_block in ahead(rows):
+        for file, batch in of_block.items():
+            write_csv(folder / file, [batch], selection.private)
 
 
 def export_long(selection: Selection, out: Path) -> None:
@@ -97,11 +99,11 @@ def _long_rows(figures: Figures) -> Iterator[pa.Table]:
 def write_csv(path: Path, batches: Iterable[pa.Table], private: bool) -> None:
     """Add the batches to the file, which may be new. Unless they are `private`, every row says that it is not."""
     with path.open("ab") as file:
-        for batch in batches if private else map(with_warning, batches):
+        for batch in ahead(map(_inert, batches if private else map(with_warning, batches))):
             if is_first := not file.tell():
                 file.write(codecs.BOM_UTF8)  # without it, Excel misreads accents
             options = arrow_csv.WriteOptions(include_header=is_first, quoting_header="none")
-            arrow_csv.write_csv(_inert(batch), file, options)
+            arrow_csv.write_csv(batch, file, options)
 
 
 def _inert(rows: pa.Table) -> pa.Table:

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallyveil.outputs.seeded import WARNING
-from tallyveil.published.cubes import AREA, MEASURE, PERIOD, AreaCodes, DenseTable, as_text
+from tallyveil.published.cubes import AREA, MEASURE, PERIOD, AreaCodes, DenseTable, as_text, joined
 from tallyveil.published.delimited import export_folder
 from tallyveil.published.figures import APPROXIMATE, AT_LEAST, AT_MOST, BLANK, FLAGS, UNBOUNDED, UNRELIABLE, figures_of
 from tallyveil.published.tables import Selection
@@ -28,24 +30,26 @@ def export_jsonstat(selection: Selection, out: Path) -> None:
 
 def _write(cube: DenseTable, codes: AreaCodes, path: Path) -> None:
     measures, written, flagged = list(cube.measures), 0, False
-    with path.open("w", encoding="utf-8") as file, tempfile.TemporaryFile("w+", dir=path.parent) as statuses:
-        file.write(json.dumps(_heading(cube, codes), ensure_ascii=False).removesuffix("}") + ', "value": [')
+    endings = pa.array([f'":"{STATUS.get(flag)}"' for flag in range(len(FLAGS))])
+    with path.open("wb") as file, tempfile.TemporaryFile(dir=path.parent) as statuses:
+        file.write(json.dumps(_heading(cube, codes), ensure_ascii=False).removesuffix("}").encode() + b', "value": [')
         for block in cube.blocks():
             values = np.stack([getattr(block, measure) for measure in measures], axis=-1)
-            file.write("," * bool(written) + ",".join(as_text(values, "null")))
+            file.writelines([b"," * bool(written), joined(as_text(values, "null"), ",")])
             flags = block.flags.ravel() & (UNRELIABLE | APPROXIMATE | BLANK | UNBOUNDED)
             if len(at := np.flatnonzero(flags)):
-                found = zip((written + at * len(measures)).tolist(), flags[at].tolist(), strict=True)
-                statuses.write("," * flagged + ",".join([f'"{place}":"{STATUS[flag]}"' for place, flag in found]))
+                places = pa.array(written + at * len(measures)).cast(pa.string())
+                found = pc.binary_join_element_wise('"', places, endings.take(flags[at]), "")
+                statuses.writelines([b"," * flagged, joined(found, ",")])
                 flagged = True
             written += values.size
-        file.write("]")
+        file.write(b"]")
         if flagged:
-            file.write(', "status": {')
+            file.write(b', "status": {')
             statuses.seek(0)
             shutil.copyfileobj(statuses, file)
-            file.write("}")
-        file.write("}\n")
+            file.write(b"}")
+        file.write(b"}\n")
 
 
 def _heading(cube: DenseTable, codes: AreaCodes) -> dict[str, Any]:

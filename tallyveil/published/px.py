@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tallyveil.outputs.seeded import NOT_PRIVATE
-from tallyveil.published.cubes import AREA, MEASURE, PERIOD, AreaCodes, DenseTable, as_text, one_line
+from tallyveil.published.cubes import AREA, MEASURE, PERIOD, AreaCodes, DenseTable, as_text, joined, one_line
 from tallyveil.published.delimited import export_folder
 from tallyveil.published.figures import APPROXIMATE, BLANK, UNASSESSED, UNBOUNDED, UNRELIABLE, figures_of
 from tallyveil.published.tables import Selection
@@ -39,15 +40,15 @@ def _flags(cube: DenseTable) -> dict[int, str]:
 
 def _write(cube: DenseTable, codes: AreaCodes, path: Path) -> None:
     unknown = {UNRELIABLE: BLANK | UNBOUNDED | UNASSESSED, APPROXIMATE: BLANK | UNBOUNDED, UNBOUNDED: BLANK}
-    with path.open("w", encoding="utf-8", newline="\r\n") as file:
-        file.writelines(f"{keyword}={value};\n" for keyword, value in _keywords(cube, codes))
-        file.write("DATA=\n")
+    with path.open("wb") as file:
+        heading = "".join(f"{keyword}={value};\n" for keyword, value in _keywords(cube, codes))
+        file.write(f"{heading}DATA=\n".replace("\n", "\r\n").encode())
         for block in cube.blocks():
             contents = [getattr(block, measure) for measure in cube.measures]
             contents += [np.where(block.flags & unknown[bit], np.nan, block.flags & bit > 0) for bit in _flags(cube)]
-            lines = map(" ".join, zip(*(as_text(each, MISSING) for each in contents), strict=True))
-            file.write(" \n".join([*lines, ""]))
-        file.write(";\n")
+            lines = pc.binary_join_element_wise(*(as_text(each, MISSING) for each in contents), "\r\n", " ")
+            file.write(joined(lines, ""))
+        file.write(b";\r\n")
 
 
 def _keywords(cube: DenseTable, codes: AreaCodes) -> Iterator[tuple[str, str]]:

@@ -88,7 +88,7 @@ def _selected(release: Published, level: str, tables: list[str], columns: list[s
 def _summed(selection: Selection, table: Table, listed: pa.Table, districts: int) -> Ints:
     """Districts by the table's lines."""
     sums, ids = np.zeros((districts, len(table.lines)), np.int64), listed["geoid"].combine_chunks()
-    for areas, numbers in selection.matrices(table, max(8 * VALUES_PER_BLOCK // len(table.lines), 1)):
+    for areas, numbers in selection.matrices(table, max(8 * VALUES_PER_BLOCK // len(table.lines), 1), ids=ids):
         at = pc.index_in(ids, areas["geoid"].combine_chunks())
         counts = numbers[at.drop_null().to_numpy()].astype(np.int64)
         sums += sum_rows(counts, listed["district"].filter(at.is_valid()).to_numpy(), districts)

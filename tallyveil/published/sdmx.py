@@ -28,6 +28,7 @@ from tallyveil.published.figures import (
 )
 from tallyveil.published.tables import Selection
 from tallyveil.runtime.arrays import Floats
+from tallyveil.runtime.workers import ahead
 from tallyveil.spec.dimensions import Dimension, distinct
 from tallyveil.spec.period import standard_period
 
@@ -109,7 +110,7 @@ def _write_data(figures: Figures, flow: str, dimensions: Mapping[str, Dimension]
     lines = {name: pa.array(map(_code, dimension.codes)).take(at) for (name, dimension), at in positions}
     statuses = pa.array([next((code for bit, code in STATUS.items() if flag & bit), "A") for flag in range(len(FLAGS))])
     with path.open("wb") as file:
-        for number, block in enumerate(figures.blocks(subtotals=True)):
+        for number, block in enumerate(ahead(figures.blocks(subtotals=True))):
             area, line = np.indices(block.values.shape).reshape(2, -1)
             columns = {"STRUCTURE": "dataflow", "STRUCTURE_ID": flow, "ACTION": "R"}
             columns["REF_AREA"] = pa.array(map(_code, codes.codes(block.areas)), pa.string()).take(area)

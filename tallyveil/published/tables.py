@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -123,10 +124,14 @@ class Selection:
         return self._batches(table, size, folder, like, partial(_stored, size=size, columns=columns))
 
     def matrices(
-        self, table: AnyTable, size: int, folder: str = "tables", like: AnyTable | None = None
+        self, table: AnyTable, size: int, folder: str = "tables", like: AnyTable | None = None, ids: pa.Array = None
     ) -> Iterator[tuple[pa.Table, Floats]]:
-        """The same batches as `rows` gives, each as its keys and a matrix of its numbers, with NaN for null."""
-        for rows in self._batches(table, size, folder, like, _packed):
+        """The same batches as `rows` gives, each as its keys and a matrix of its numbers, with NaN for null.
+
+        With `ids`, other areas may be left out.
+        """
+        read = partial(_packed, levels=pa.array(self.levels_of(like or table), pa.string()), ids=ids)
+        for rows in self._batches(table, size, folder, like, read):
             numbers = rows["numbers"].combine_chunks()
             yield rows.select(KEYS), numbers.flatten().to_numpy().reshape(len(rows), numbers.type.list_size)
 
@@ -154,9 +159,15 @@ def _stored(file: pq.ParquetFile, size: int, columns: list[str] | None) -> Itera
     return (pa.Table.from_batches([batch]) for batch in file.iter_batches(size, columns=columns))
 
 
-def _packed(file: pq.ParquetFile) -> Iterator[pa.Table]:
-    """Each row group, with its numbers as one column of lists. Arrow's work is by the column, however short."""
-    columns = file.schema.names[len(KEYS) :]
-    for groups in [[group] for group in range(file.num_row_groups)] or [[]]:
-        numbers = pa.FixedSizeListArray.from_arrays(read_matrix(file, groups, columns).ravel(), len(columns))
-        yield file.read_row_groups(groups, KEYS).append_column("numbers", numbers)
+def _packed(file: pq.ParquetFile, levels: pa.Array, ids: pa.Array | None) -> Iterator[pa.Table]:
+    """Each row group with any of the areas. Its numbers are one column of lists, as Arrow's work is by the column."""
+    columns, keys = file.schema.names[len(KEYS) :], [file.read_row_group(g, KEYS) for g in range(file.num_row_groups)]
+    wanted = [group for group, rows in enumerate(keys) if _has_any(rows["level"], levels)]
+    for groups in [[group] for group in wanted if ids is None or _has_any(keys[group]["geoid"], ids)] or [[]]:
+        numbers = read_matrix(file, groups, columns).ravel() if groups else np.zeros(0)
+        rows = keys[groups[0]] if groups else file.read_row_groups([], KEYS)
+        yield rows.append_column("numbers", pa.FixedSizeListArray.from_arrays(numbers, len(columns)))
+
+
+def _has_any(values: pa.ChunkedArray, among: pa.Array) -> bool:
+    return bool(pc.any(pc.is_in(values, among)).as_py())

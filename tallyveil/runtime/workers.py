@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
@@ -146,6 +146,28 @@ def threads(count: int) -> Iterator[Each]:
     """A `map` for compiled work in this process. As in a job, BLAS keeps to one thread."""
     with ThreadPoolExecutor(count) as pool, _thread_pools(len(sys.modules)).limit(limits=1):
         yield pool.map if count > 1 else map
+
+
+def ahead(items: Iterator[Result]) -> Iterator[Result]:
+    """The same items, each made in a thread while the caller uses the one before. None ends them."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
+@contextmanager
+def beside(steps: Iterable[object]) -> Iterator[None]:
+    """Take all the steps in a thread while the block runs. If that fails or is interrupted, no more are taken."""
+    ended = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        taken = pool.submit(any, (ended.is_set() for _ in steps))
+        try:
+            yield
+            taken.result()
+        finally:
+            ended.set()
 
 
 def versions() -> dict[str, str]:

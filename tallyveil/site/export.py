@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from importlib.resources import files
 from itertools import pairwise
@@ -29,6 +30,7 @@ from tallyveil.published.tables import AnyTable, Selection
 from tallyveil.readers.toml import read_toml
 from tallyveil.report.wording import Wording, resolve_wording
 from tallyveil.runtime.atomic import sha256
+from tallyveil.runtime.workers import beside
 from tallyveil.site.directory import AREAS_PER_FILE, LONGEST_KEY, PLAIN, Directory
 from tallyveil.site.packing import packed, write_data
 from tallyveil.site.shapes import write_shapes
@@ -89,12 +91,14 @@ def export_site(
     periods, margins = [*(Selection.of(each) for each in earlier), selection], manifest.margins_of_error
     for name in FOLDERS:  # for their hashes
         release.folder(name)
-    with export_folder(selection, out) as site, tempfile.TemporaryDirectory() as scratch:
+    with export_folder(selection, out) as site, tempfile.TemporaryDirectory() as scratch, ExitStack() as aside:
         with sql.connect(Path(scratch)) as database:
             tree = build_tree(
                 database, manifest.specification, release.path, Path(scratch, "tree"), manifest.partitions
             )
         directory, tables = Directory(selection, tree), []
+        if has_errors := bool(margins and not margins.from_replicates):
+            aside.enter_context(beside(write_errors(site, selection, tree)))
         for number, figures in enumerate(figures_of(selection)):
             found = {at: same for at, each in enumerate(periods) if (same := _same_table(figures, each))}
             changed = [at for at in found if at - 1 in found and _has_changes(periods[at], periods[at - 1], found[at])]
@@ -103,8 +107,6 @@ def export_site(
             reach = {at: _reach(Figures(periods[at], same), directory) for at, same in found.items()}
             tables.append(_summary(figures, directory) | {"hasTrend": len(found) > 1})
             write_data(site, f"tables/{number}", _details(figures) | {"reach": reach, "changes": changed})
-        if has_errors := bool(margins and not margins.from_replicates):
-            write_errors(site, selection, tree)
         boundaries = release.described(BOUNDARIES) if boundaries is None else boundaries
         drawn = write_shapes(site, directory, boundaries) if boundaries else []
         about = {

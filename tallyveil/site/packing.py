@@ -27,9 +27,10 @@ def packed(data: bytes, effort: int = 1) -> str:
 
 
 def _narrowed(array: NDArray[Any]) -> tuple[str, str]:
+    blank = np.isnan(array)
     with np.errstate(invalid="ignore", over="ignore"):
         forms = ((name, array.astype(kind)) for name, kind in TYPES.items())
-        name, narrow = next(form for form in forms if np.array_equal(form[1], array, equal_nan=True))
+        name, narrow = next(form for form in forms if ((form[1] == array) | blank & np.isnan(form[1])).all())
     return name, packed(narrow.tobytes())
 
 

@@ -4,7 +4,7 @@ Every array has a column for each combination of a table's dimensions.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -65,8 +65,8 @@ def write_values(site: Path, name: str, whole: Figures, levels: Sequence[str], h
             chunks.flush()
 
 
-def write_errors(site: Path, selection: Selection, tree: Tree) -> None:
-    """Write the spine, each of its areas' errors, and each family's terms of `margins/sums.py`."""
+def write_errors(site: Path, selection: Selection, tree: Tree) -> Iterator[None]:
+    """Write the spine, each of its areas' errors, and each family's terms of `margins/sums.py`, a partition a step."""
     manifest = selection.release.manifest
     specification, files = manifest.specification, ErrorFiles(selection.release.errors, tree.cuts)
     for depth in range(len(tree.cuts)):
@@ -102,6 +102,7 @@ def write_errors(site: Path, selection: Selection, tree: Tree) -> None:
                         subject, name = subjects.named[figures.table.name], f"{kind}/{number}/{at}"
                         lines = (each[:, subject.start : subject.subtotals.stop] for each in arrays)
                         chunks.setdefault(name, Chunks(site, name, step_of(figures))).add(*_spread(figures, lines, 0))
+            yield
         for each in chunks.values():
             each.flush()
 
