@@ -30,7 +30,7 @@ def export_jsonstat(selection: Selection, out: Path) -> None:
 
 def _write(cube: DenseTable, codes: AreaCodes, path: Path) -> None:
     measures, written, flagged = list(cube.measures), 0, False
-    endings = pa.array([f'":"{STATUS.get(flag)}"' for flag in range(len(FLAGS))])
+    endings = pa.array([f'":"{STATUS[flag]}"' if flag in STATUS else None for flag in range(len(FLAGS))])
     with path.open("wb") as file, tempfile.TemporaryFile(dir=path.parent) as statuses:
         file.write(json.dumps(_heading(cube, codes), ensure_ascii=False).removesuffix("}").encode() + b', "value": [')
         for block in cube.blocks():

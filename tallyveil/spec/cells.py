@@ -144,7 +144,7 @@ class Marginal:
         if areas * self.size > len(area):
             return sp.csr_array((records.counts, (area, cell)), shape=(areas, self.size))
         counts = np.zeros(areas * self.size, np.int64)
-        np.add.at(counts, area * self.size + cell, records.counts)
+        np.add.at(counts, np.ravel_multi_index((area, cell), (areas, self.size)), records.counts)
         return sp.csr_array(counts.reshape(areas, self.size))
 
 

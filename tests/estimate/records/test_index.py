@@ -8,6 +8,7 @@ import pytest
 from programmes import invent, measured, programme
 
 from tallyveil.estimate.records.index import WORD, broken_zero, index_of, locate, zeros_of
+from tallyveil.spec.cells import Records
 from tallyveil.spec.zeros import within_any
 
 
@@ -35,3 +36,16 @@ def test_every_record_gets_its_cells_and_its_first_zero(count, tmp_path):
     within = np.array([*(within_any(domain, [box], records) for box in boxes), np.ones(len(records), bool)])
     assert (broken % (count + 1) == within.argmax(axis=0)).all()
     assert count <= WORD or broken.max() >= WORD
+
+
+@pytest.mark.parametrize("rows", [0, 5, 5_000])
+def test_few_records_and_many_are_counted_alike(rows, tmp_path):
+    with measured(programme(), invent(), tmp_path) as run:
+        cells, random = run.config.specification.persons.cells, np.random.default_rng(rows)
+    values = random.integers(cells.domain.shape, size=(rows, len(cells.domain.shape)))
+    records = Records(random.integers(4, size=rows), values, random.integers(10**9, size=rows))
+    expected = np.zeros((4, cells.width), np.int64)
+    for marginal in cells.marginals:
+        for area, cell, count in zip(records.area, marginal.cell_of(cells.domain, values), records.count, strict=True):
+            expected[area, marginal.start + cell] += count
+    assert np.array_equal(cells.tabulate(records, 4).toarray(), expected)

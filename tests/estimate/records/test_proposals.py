@@ -9,6 +9,7 @@ from programmes import measured
 
 from tallyveil.engines import engine_of
 from tallyveil.estimate.prior.shares import posteriors
+from tallyveil.estimate.records import tuning
 from tallyveil.estimate.records.annealing import CoolingStage, seeded_rng
 from tallyveil.estimate.records.batch import LeafBatch
 from tallyveil.estimate.records.search import RecordSearch
@@ -25,8 +26,10 @@ ONE_OLD = {
 }
 
 
+@pytest.mark.parametrize("window", [tuning.WINDOW, 30])
 @pytest.mark.parametrize("changes", [WITH_UNITS, ONE_OLD], ids=["units", "one member"])
-def test_sweeps_keep_their_counts_and_bounds_true_and_cold_ones_only_gain(changes, tmp_path):
+def test_sweeps_keep_their_counts_and_bounds_true_and_cold_ones_only_gain(changes, window, tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "WINDOW", window)
     inputs, random = invent(), np.random.default_rng(0)
     persons = inputs["persons"]
     persons = persons[(persons.age != "old") | persons.key.isna() | ~persons.duplicated(["key", "age"])]
