@@ -40,8 +40,9 @@ class Reading:
 
 def read_boundaries(path: Path, hierarchy: Hierarchy, geography: PublicFolder, tell: Tell) -> pa.Table:
     """The outlines of one level: that of which the file has the most areas."""
-    features, areas = _features(path), pa.concat_tables(map(read_file, geography.paths)).combine_chunks()
-    rows, codes = _properties(features), codes_of(hierarchy, areas)
+    features, areas = _features(path), pa.concat_tables(map(read_file, geography.paths))
+    rows = _properties(features)
+    codes = codes_of(hierarchy, areas, rows.column_names)
     readings = [each for level in areas.column_names[:0:-1] for each in _readings(level, areas, codes, rows)]
     if not readings:
         raise ConfigError(
@@ -101,8 +102,7 @@ def _readings(level: str, areas: pa.Table, codes: dict[str, pa.Array], rows: pa.
     allowed = ~np.asarray(pc.is_in(rows["level"], others)) if "level" in rows.column_names else np.ones(len(rows), bool)
     if not allowed.any():
         return
-    given = {name: keys for name, keys in codes.items() if name in rows.column_names}
-    given = {name: keys for name, keys in given.items() if pc.any(pc.is_in(keys, rows[name].unique())).as_py()}
+    given = {name: keys for name, keys in codes.items() if pc.any(pc.is_in(keys, rows[name].unique())).as_py()}
     distinct = pa.table([areas[level], *given.values()], ["", *given]).drop_null().group_by(["", *given]).aggregate([])
     ids, given = distinct[""], {name: distinct[name].combine_chunks() for name in given}
     shared, whole = {name: given[name] for name in shared_columns(ids, given)}, keys_of(ids)

@@ -1,6 +1,6 @@
 """Match the rows of a public file, of names or of boundaries, to the listed areas by their codes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,13 +14,14 @@ from tallyveil.spec.hierarchy import NESTED_SEPARATOR, Hierarchy
 
 def keys_of(codes: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The codes without what their spellings may differ in, such as case and leading zeros."""
-    plain = pa.chunked_array([codes]).combine_chunks() if isinstance(codes, pa.Array) else codes.combine_chunks()
-    coded = plain.fill_null("").dictionary_encode()
-    return spelling_keys(tidy_id(coded.dictionary)).take(coded.indices)
+    chunks = codes.chunks if isinstance(codes, pa.ChunkedArray) else [codes]
+    coded = (chunk.fill_null("").dictionary_encode() for chunk in chunks)
+    keys = [spelling_keys(tidy_id(each.dictionary)).take(each.indices) for each in coded]
+    return pa.chunked_array(keys, pa.string()).combine_chunks()
 
 
-def codes_of(hierarchy: Hierarchy, areas: pa.Table) -> dict[str, pa.Array]:
-    """What each leaf has in every column that a file may place its rows by."""
+def codes_of(hierarchy: Hierarchy, areas: pa.Table, columns: Collection[str]) -> dict[str, pa.Array]:
+    """What each leaf has in those of a file's `columns` by which it may place its rows."""
     codes = {fold(name): areas[name] for name in areas.column_names}
     for kind in areas.column_names[len(hierarchy.names) :]:  # under `area_within` an id is parent/code
         for level in reversed(hierarchy.names[1:-1]):
@@ -33,8 +34,9 @@ def codes_of(hierarchy: Hierarchy, areas: pa.Table) -> dict[str, pa.Array]:
                 break
     if hierarchy.code:
         codes[fold(hierarchy.code)] = areas[hierarchy.smallest]
-    codes |= {fold(name): column for name, column in geography_columns(hierarchy, areas).items()}
-    return {name: keys_of(column) for name, column in codes.items()}
+    if any(fold(name) in columns for name in hierarchy.columns):  # they are as large as the list itself
+        codes |= {fold(name): column for name, column in geography_columns(hierarchy, areas).items()}
+    return {name: keys_of(column) for name, column in codes.items() if name in columns}
 
 
 def _joined(columns: Sequence[pa.Array], rows: int) -> pa.Array:

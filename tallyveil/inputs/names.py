@@ -60,7 +60,7 @@ def read_names(
     if not naming and "geoid" in header:
         found = list(_by_id(file, rows, areas))
     else:
-        codes = {name: keys for name, keys in codes_of(hierarchy, areas).items() if name in header}
+        codes = codes_of(hierarchy, areas, header)
         lowest = [name for name in groupings if any(stems.get(column) == name for column in codes)]
         naming = naming or {"name": lowest[-1] if lowest else hierarchy.smallest}
         found = [_by_columns(file, rows, column, level, areas[level], codes) for column, level in naming.items()]
