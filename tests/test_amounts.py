@@ -81,8 +81,8 @@ TRUTHS = {
 }
 
 
-def release(folder, config=CONFIG, persons=PERSONS):
-    settings = {"seed": 1, "home": folder / "home", "say": lambda _: None}
+def release(folder, config=CONFIG, persons=PERSONS, seed=1):
+    settings = {"seed": seed, "home": folder / "home", "say": lambda _: None}
     return tallyveil.release(config, folder / "out", persons=persons, areas=TOWNS, **settings)
 
 
@@ -139,10 +139,12 @@ def test_an_amount_of_households(tmp_path):
     households = {"id": "home", "attributes": {"rent": {"amount": [0, 5_000]}}}
     tables = {"sexes": {"by": ["sex"]}, "rent": {"universe": "households", "mean": "rent"}}
     config = CONFIG | {"persons": {"attributes": {"sex": {"values": ["f", "m"]}}}, "households": households}
-    out, true = release(tmp_path, config | {"tables": tables}, persons), persons.drop_duplicates("home").rent.mean()
-    low, high = read(out, "rent", "nation", intervals=True)[0]
-    assert 0.95 * true < low <= true <= high < 1.05 * true
-    assert read(out, "rent", "nation")[0, 0] == pytest.approx(true, rel=0.01)
+    outs = [release(tmp_path / str(seed), config | {"tables": tables}, persons, seed) for seed in range(1, 5)]
+    true = persons.drop_duplicates("home").rent.mean()
+    low, high = np.array([read(out, "rent", "nation", intervals=True)[0] for out in outs]).T / true
+    assert low.min() > 0.95 and low.max() <= 1 <= high.min()
+    assert high.mean() < 1.045  # the noise in the empty top bands moves one draw's from 1.025 to 1.055
+    assert [read(out, "rent", "nation")[0, 0] for out in outs] == pytest.approx([true] * len(outs), rel=0.01)
 
 
 def test_a_value_in_an_open_band_is_a_bound_in_every_form(made, command, tmp_path):
