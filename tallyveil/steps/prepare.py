@@ -72,6 +72,7 @@ def _freeze(run: Run, scratch: Path, findings: list[Finding]) -> None:
             _admit(run, fingerprints)
             if unmeasured := run.planned(tree) - ledger.commits(run.key).keys():
                 crosstabs = Crosstabs(scratch / "crosstabs")
+                pa.default_memory_pool().release_unused()  # or what the list of areas took adds to DuckDB's peak
                 checked.write_crosstabs(crosstabs, tree)
                 crosstabs.write_fingerprints(fingerprints, headcounts)
         del tree  # Windows cannot rename a folder while its files are mapped
