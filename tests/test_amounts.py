@@ -143,6 +143,7 @@ def test_an_amount_of_households(tmp_path):
     true = persons.drop_duplicates("home").rent.mean()
     low, high = np.array([read(out, "rent", "nation", intervals=True)[0] for out in outs]).T / true
     assert low.min() > 0.95 and low.max() <= 1 <= high.min()
+    assert (high - low).max() < 0.1
     assert high.mean() < 1.045  # the noise in the empty top bands moves one draw's from 1.025 to 1.055
     assert [read(out, "rent", "nation")[0, 0] for out in outs] == pytest.approx([true] * len(outs), rel=0.01)
 
